@@ -1,0 +1,28 @@
+AC_PREREQ([2.69])
+AC_INIT([zrndv], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_SRCDIR([include/rdma/fi_ext_zrndv.h])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+dnl ZRNDV_NEED(VARIABLE, MODULE, DEBIAN PACKAGE, RPM PACKAGE)
+AC_DEFUN([ZRNDV_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
+	[AC_MSG_ERROR([$2 is missing: install $3 (Debian) or $4 (RPM)])])])
+
+ZRNDV_NEED([FABRIC], [libfabric >= 1.17], [libfabric-dev], [libfabric-devel])
+ZRNDV_NEED([NL], [libnl-route-3.0], [libnl-route-3-dev], [libnl3-devel])
+AC_CHECK_HEADER([uthash.h], [],
+	[AC_MSG_ERROR([uthash.h is missing: install uthash-dev (Debian) or uthash-devel (RPM)])])
+
+PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
+AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A span: a run of bytes within an array of iovecs. */
+#ifndef ZRNDV_BASE_IOV_H
+#define ZRNDV_BASE_IOV_H
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/base.h"
+
+enum { ZRNDV_IOV_MAX = 8 };
+
+/* offset + len never exceeds the sum of the iovecs. */
+struct zrndv_span {
+	const struct iovec *iov;
+	size_t count;
+	size_t offset;
+	size_t len;
+};
+
+/* Adds up the lengths: -FI_EINVAL for too many iovecs, -FI_EMSGSIZE if the sum overflows. */
+static inline int zrndv_iov_total(const struct iovec *iov, size_t count, size_t *total)
+{
+	*total = 0;
+	if (count > ZRNDV_IOV_MAX || (count && !iov))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < count; i++)
+		if (__builtin_add_overflow(*total, iov[i].iov_len, total))
+			return -FI_EMSGSIZE;
+	return 0;
+}
+
+/* Writes the span as at most ZRNDV_IOV_MAX iovecs, none empty, and returns how many. */
+size_t zrndv_span_slice(struct zrndv_span span, struct iovec *out);
+
+void zrndv_span_gather_many(void *to, const struct zrndv_span *from);
+void zrndv_span_scatter_many(const struct zrndv_span *to, const void *from);
+
+/* Both spans have the same length. */
+void zrndv_span_copy(struct zrndv_span to, struct zrndv_span from);
+
+/* memcpy without the call for the sizes that fit a cache line. Pointers may be NULL if !len. */
+ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
+{
+	char *d = to;
+	const char *s = from;
+
+	if (len > 32) {
+		memcpy(d, s, len);
+	} else if (len > 16) {
+		memcpy(d, s, 16);
+		memcpy(d + len - 16, s + len - 16, 16);
+	} else if (len >= 8) {
+		memcpy(d, s, 8);
+		memcpy(d + len - 8, s + len - 8, 8);
+	} else if (len >= 4) {
+		memcpy(d, s, 4);
+		memcpy(d + len - 4, s + len - 4, 4);
+	} else if (len) {
+		d[0] = s[0];
+		d[len / 2] = s[len / 2];
+		d[len - 1] = s[len - 1];
+	}
+}
+
+ZRNDV_INLINE void zrndv_span_gather(void *to, struct zrndv_span from)
+{
+	if (zrndv_unlikely(from.count != 1))
+		zrndv_span_gather_many(to, &from);
+	else if (from.len)
+		zrndv_copy(to, (char *)from.iov->iov_base + from.offset, from.len);
+}
+
+ZRNDV_INLINE void zrndv_span_scatter(struct zrndv_span to, const void *from)
+{
+	if (zrndv_unlikely(to.count != 1))
+		zrndv_span_scatter_many(&to, from);
+	else if (to.len)
+		zrndv_copy((char *)to.iov->iov_base + to.offset, from, to.len);
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Messages, through libfabric's log or, where the user must see them, to stderr. */
+#ifndef ZRNDV_BASE_LOG_H
+#define ZRNDV_BASE_LOG_H
+
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+#include "base/base.h"
+
+/* Our identity to libfabric's log and parameter calls. */
+extern struct fi_provider zrndv_prov;
+
+/* Control characters in the text, which may come from a user or a peer, are replaced. */
+void zrndv_log(enum fi_log_level level, const char *func, int line, const char *format, ...)
+	__attribute__((format(printf, 4, 5)));
+
+#define zrndv_warn(...) zrndv_log(FI_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
+#define zrndv_info(...) zrndv_log(FI_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+
+/*
+ * libfabric shows no warning unless FI_LOG_LEVEL asks. An alert is for what
+ * only the user can mend: it always goes to stderr, but not twice in a row.
+ */
+void zrndv_alert(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

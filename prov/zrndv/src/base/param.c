@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "base/param.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/parse.h"
+
+enum kind { SIZE, COUNT, TIME, FLAG, ONE_OF, SOME_OF, TEXT };
+
+struct param {
+	const char *name;
+	enum kind kind;
+	size_t offset, size;
+	const char *preset; /* NULL: ZRNDV_UNSET, or no text */
+	const char *help;
+	const char *const *choices;
+};
+
+#define FIELD(field) offsetof(struct zrndv_params, field), sizeof((struct zrndv_params){ 0 }.field)
+
+static const char *const movers[] = { "auto", "get", "put", "coop", "copy", NULL };
+static const char *const back_ends[] = { "auto", "cma", "xpmem", "knem", "none", NULL };
+
+static const struct param table[] = {
+	{ "TRANSPORTS", SOME_OF, FIELD(transports), "self,shm,rc,ud,tcp",
+	  "Transports that may be used", zrndv_transport_names },
+	{ "IFACE", TEXT, FIELD(iface), NULL,
+	  "Interface name or CIDR range that gives the endpoint its address", NULL },
+	{ "RNDV_THRESHOLD", SIZE, FIELD(rndv_threshold), NULL,
+	  "Size from which a transfer goes by rendezvous", NULL },
+	{ "RNDV", ONE_OF, FIELD(mover), "auto", "How rendezvous moves its bytes", movers },
+	{ "SINGLE_COPY", ONE_OF, FIELD(single_copy), "auto", "How a local peer's memory is reached",
+	  back_ends },
+	{ "STATS", FLAG, FIELD(stats), "0", "Print the paths used when an endpoint closes", NULL },
+	{ "AUTO_PROGRESS", FLAG, FIELD(auto_progress), "0",
+	  "Run a progress thread even if the program asks for none", NULL },
+	{ "AUTH_KEY", TEXT, FIELD(auth_key), NULL,
+	  "Key that peers must share, for programs that set no auth_key", NULL },
+	{ "CONNECT_TIMEOUT", TIME, FIELD(connect_timeout), "30s",
+	  "How long to retry a peer that is not there yet", NULL },
+	{ "PEER_TIMEOUT", TIME, FIELD(peer_timeout), "60s",
+	  "How long a peer's host may stay silent", NULL },
+	{ "LINGER", TIME, FIELD(linger), "10s",
+	  "How long closing an endpoint waits for completed sends to leave", NULL },
+	{ "UNEXPECTED_LIMIT", SIZE, FIELD(unexpected_limit), "1GiB",
+	  "Memory for messages that have no receive, past which senders are held back", NULL },
+};
+
+static void describe(const struct param *param, char *out, size_t size)
+{
+	static const char *const kinds[] = {
+		[SIZE] = "a size such as 4096, 64k or 1MiB",
+		[COUNT] = "a whole number",
+		[TIME] = "a time such as 30, 500ms, 10s or 2min",
+		[FLAG] = "1, yes, on, true, 0, no, off or false",
+		[ONE_OF] = "one of",
+		[SOME_OF] = "a comma-separated list from",
+	};
+	size_t used;
+
+	if (param->kind == TEXT) {
+		snprintf(out, size, "text of at most %zu characters", param->size - 1);
+		return;
+	}
+	used = snprintf(out, size, "%s", kinds[param->kind]);
+	for (size_t i = 0; param->choices && param->choices[i] && used < size; i++)
+		used += snprintf(out + used, size - used, "%s %s", i ? "," : "", param->choices[i]);
+}
+
+void zrndv_params_define(void)
+{
+	char allowed[128];
+
+	for (const struct param *param = table; param < table + ZRNDV_COUNT(table); param++) {
+		describe(param, allowed, sizeof(allowed));
+		/* Strings throughout: libfabric's own parser reads "8k" as 8. */
+		fi_param_define(&zrndv_prov, param->name, FI_PARAM_STRING, "%s: %s (default: %s)",
+				param->help, allowed, param->preset ? param->preset : "unset");
+	}
+}
+
+static bool parse(const struct param *param, struct zrndv_text text, void *field)
+{
+	switch (param->kind) {
+	case SIZE:
+		return zrndv_parse_size(text, field);
+	case COUNT:
+		return zrndv_parse_count(text, field);
+	case TIME:
+		return zrndv_parse_time(text, field);
+	case FLAG:
+		return zrndv_parse_flag(text, field);
+	case ONE_OF:
+		return zrndv_parse_choice(text, param->choices, field);
+	case SOME_OF:
+		return zrndv_parse_choices(text, param->choices, field);
+	default:
+		if (text.len >= param->size)
+			return false;
+		memcpy(field, text.at, text.len);
+		return true;
+	}
+}
+
+int zrndv_params_read(struct zrndv_params *params)
+{
+	memset(params, 0, sizeof(*params));
+	for (const struct param *param = table; param < table + ZRNDV_COUNT(table); param++) {
+		void *field = (char *)params + param->offset;
+		char allowed[128], *value = NULL;
+		struct zrndv_text text;
+
+		fi_param_get(&zrndv_prov, param->name, &value);
+		text = zrndv_text_of(value);
+		if (!text.len)
+			text = zrndv_text_of(param->preset);
+		if (!text.len && param->kind != TEXT) {
+			*(uint64_t *)field = ZRNDV_UNSET;
+		} else if (!parse(param, text, field)) {
+			describe(param, allowed, sizeof(allowed));
+			zrndv_alert("FI_ZRNDV_%s=\"%.100s\" is not valid; it takes %s", param->name,
+				    field == params->auth_key ? "..." : value, allowed);
+			return -FI_EINVAL;
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Values as people type them: any letter case, stray spaces, and the usual spellings of units. */
+#ifndef ZRNDV_BASE_PARSE_H
+#define ZRNDV_BASE_PARSE_H
+
+#include "base/base.h"
+
+/* Part of a NUL-terminated string, with no white space at either end. */
+struct zrndv_text {
+	const char *at;
+	size_t len;
+};
+
+/* NULL gives the empty text. */
+struct zrndv_text zrndv_text_of(const char *string);
+
+bool zrndv_parse_count(struct zrndv_text text, uint64_t *count);
+/* k, KB and KiB all mean 1024. */
+bool zrndv_parse_size(struct zrndv_text text, uint64_t *bytes);
+/* A bare number means seconds. */
+bool zrndv_parse_time(struct zrndv_text text, uint64_t *ns);
+bool zrndv_parse_flag(struct zrndv_text text, uint64_t *flag);
+/* `choices` ends with NULL. */
+bool zrndv_parse_choice(struct zrndv_text text, const char *const *choices, uint64_t *index);
+bool zrndv_parse_choices(struct zrndv_text text, const char *const *choices, uint64_t *mask);
+
+#endif

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's counts of the paths that its data took, and of notable events. */
+#ifndef ZRNDV_BASE_STATS_H
+#define ZRNDV_BASE_STATS_H
+
+#include <rdma/fi_ext_zrndv.h>
+
+#include "base/base.h"
+
+/* In order of preference. */
+enum zrndv_transport { ZRNDV_SELF, ZRNDV_SHM, ZRNDV_RC, ZRNDV_UD, ZRNDV_TCP, ZRNDV_TRANSPORTS };
+
+enum zrndv_protocol {
+	ZRNDV_EAGER,
+	ZRNDV_GET,
+	ZRNDV_PUT,
+	ZRNDV_COOP,
+	ZRNDV_COPY,
+	ZRNDV_ATOMIC,
+	ZRNDV_PROTOCOLS
+};
+
+enum zrndv_event {
+	ZRNDV_EV_UNEXPECTED,   /* a message came before its receive */
+	ZRNDV_EV_OVER_BUDGET,  /* a message went by rendezvous for want of credit */
+	ZRNDV_EV_MOVER_FAILED, /* a registration, get or put failed, and copy took over */
+	ZRNDV_EV_TAKEOVER,     /* the receiver finished a copy by get */
+	ZRNDV_EV_PEER_LOST,    /* a connection ended without a goodbye */
+	ZRNDV_EV_PEER_REFUSED, /* an incoming connection was turned away */
+	ZRNDV_EVENTS
+};
+
+/* The names that users see. The first ends with NULL. */
+extern const char *const zrndv_transport_names[ZRNDV_TRANSPORTS + 1];
+
+struct zrndv_path_stats {
+	uint64_t ops;
+	uint64_t bytes;
+};
+
+struct zrndv_stats {
+	struct zrndv_path_stats path[ZRNDV_TRANSPORTS][ZRNDV_PROTOCOLS];
+	uint64_t event[ZRNDV_EVENTS];
+};
+
+static inline void zrndv_stats_count(struct zrndv_path_stats *path, size_t bytes)
+{
+	path->ops++;
+	path->bytes += bytes;
+}
+
+size_t zrndv_stats_paths(const struct zrndv_stats *stats, struct fi_zrndv_path *out, size_t count);
+size_t zrndv_stats_events(const struct zrndv_stats *stats, struct fi_zrndv_event *out,
+			  size_t count);
+void zrndv_stats_print(const struct zrndv_stats *stats);
+
+#endif

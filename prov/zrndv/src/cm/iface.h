@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Which of this host's addresses an endpoint takes, from the kernel's links and routes. */
+#ifndef ZRNDV_CM_IFACE_H
+#define ZRNDV_CM_IFACE_H
+
+#include <net/if.h>
+#include <netinet/in.h>
+
+#include "base/base.h"
+
+/* IPv4 addresses are held in their IPv6-mapped form throughout. */
+struct zrndv_iface {
+	char name[IF_NAMESIZE];
+	unsigned int index;
+	struct in6_addr ip;
+	const char *why; /* a static text that says why it was chosen */
+};
+
+struct zrndv_iface_wish {
+	const char *choice;	       /* FI_ZRNDV_IFACE, or "" */
+	const char *name;	       /* the domain that the program named, or NULL */
+	int family;		       /* AF_INET, AF_INET6 or AF_UNSPEC */
+	bool local_only;	       /* the program will talk within this host alone */
+	const struct in6_addr *source; /* the program's own choice of address, or NULL */
+	const struct in6_addr *peer;   /* a peer that is known already, or NULL */
+};
+
+/*
+ * -FI_EINVAL, with an alert that lists the candidates, if `choice` fits no interface;
+ * -FI_ENODATA if the rest of the wish cannot be met.
+ */
+int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *iface);
+
+struct zrndv_route {
+	unsigned int index; /* of the outgoing interface */
+	struct in6_addr source;
+	bool local; /* the peer's address is one of this host's */
+};
+
+/* Asks the kernel how it would reach `peer`. */
+int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route);
+
+#endif

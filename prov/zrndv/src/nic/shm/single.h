@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Single copy between the processes of one host, through CMA, KNEM or XPMEM.
+ * The shared-memory NIC decides whether an access is still allowed; this only moves bytes.
+ */
+#ifndef ZRNDV_NIC_SHM_SINGLE_H
+#define ZRNDV_NIC_SHM_SINGLE_H
+
+#include "base/iov.h"
+#include "base/param.h"
+
+/* An endpoint's open back ends, and what it knows of one peer. */
+struct zrndv_single;
+struct zrndv_single_peer;
+
+/* Sent with the hello: what a peer needs in order to reach us. */
+struct zrndv_single_card {
+	uint64_t back_ends; /* a bit for each enum zrndv_single_copy */
+	uint64_t xpmem_segment;
+};
+
+/* Sent with each exposed buffer. */
+struct zrndv_single_region {
+	uint64_t cookie; /* KNEM's, or 0 */
+	uint64_t count;
+	struct {
+		uint64_t addr, len;
+	} iov[ZRNDV_IOV_MAX];
+};
+
+/* NULL if the settings allow no back end, none works, or memory is short. */
+struct zrndv_single *zrndv_single_open(const struct zrndv_params *params, struct zrndv_stats *stats,
+				       struct zrndv_single_card *card);
+void zrndv_single_close(struct zrndv_single *single);
+
+/* `pid` is the peer's as we see it, or 0. NULL if no back end suits both sides. */
+struct zrndv_single_peer *zrndv_single_meet(struct zrndv_single *single,
+					    const struct zrndv_single_card *card, pid_t pid);
+void zrndv_single_part(struct zrndv_single_peer *peer);
+
+int zrndv_single_expose(struct zrndv_single_peer *peer, const struct zrndv_span *span,
+			bool writable, struct zrndv_single_region *region);
+void zrndv_single_hide(struct zrndv_single_peer *peer, uint64_t cookie);
+
+/*
+ * Moves the whole span from or to the same offset of the peer's region, which
+ * is validated here. -FI_EPERM means that no later call can succeed either.
+ */
+int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *span,
+		      const struct zrndv_single_region *region, bool write);
+
+#endif
