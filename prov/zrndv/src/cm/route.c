@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/iface.h"
+
+#include <netlink/msg.h>
+#include <netlink/route/route.h>
+
+#include "cm/netlink.h"
+
+struct query {
+	const struct in6_addr *peer;
+	struct zrndv_route *route;
+};
+
+static int read_reply(struct nl_msg *reply, void *arg)
+{
+	struct query *query = arg;
+	struct rtnl_route *route;
+	int err = rtnl_route_parse(nlmsg_hdr(reply), &route);
+
+	if (err)
+		return err;
+	query->route->local = rtnl_route_get_type(route) == RTN_LOCAL;
+	if (rtnl_route_get_nnexthops(route) &&
+	    zrndv_netlink_ip(rtnl_route_get_pref_src(route), &query->route->source))
+		query->route->index = rtnl_route_nh_get_ifindex(rtnl_route_nexthop_n(route, 0));
+	rtnl_route_put(route);
+	return NL_OK;
+}
+
+/* libnl 3.7 has no call for "ip route get". */
+static int ask(struct nl_sock *sock, void *arg)
+{
+	const struct in6_addr *peer = ((struct query *)arg)->peer;
+	int family = zrndv_ip_family(peer), err;
+	int len = family == AF_INET ? sizeof(struct in_addr) : sizeof(*peer);
+	struct rtmsg header = { .rtm_family = family, .rtm_dst_len = 8 * len };
+	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, 0);
+
+	if (!request)
+		return -NLE_NOMEM;
+	nl_socket_disable_auto_ack(sock);
+	nl_socket_modify_cb(sock, NL_CB_VALID, NL_CB_CUSTOM, read_reply, arg);
+	err = nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO);
+	if (!err)
+		err = nla_put(request, RTA_DST, len, peer->s6_addr + sizeof(*peer) - len);
+	if (!err)
+		err = nl_send_auto(sock, request);
+	nlmsg_free(request);
+	return err < 0 ? err : nl_recvmsgs_default(sock);
+}
+
+int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route)
+{
+	int err;
+
+	*route = (struct zrndv_route){ 0 };
+	err = zrndv_netlink_run(ask, &(struct query){ peer, route });
+	if (err && err != -FI_ENODATA)
+		return err;
+	return route->index ? 0 : -FI_ENETUNREACH;
+}
