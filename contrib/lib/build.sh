@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# Gets zrndv and what it needs onto this machine. All but Debian's packages goes under build/.
+
+TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+WARNINGS="-Wall -Wextra${CI:+ -Werror}"
+
+# install_packages [PACKAGE...]: installs what is missing of these and of what a build needs.
+install_packages() {
+	local package missing=() sudo=()
+
+	if ! command -v apt-get >/dev/null; then
+		echo "This is not Debian, so nothing is installed; README.md lists what zrndv needs."
+		return
+	fi
+	for package in autoconf automake libtool pkgconf make gcc libc6-dev libfabric-dev \
+		libibverbs-dev libnl-route-3-dev uthash-dev lowdown iproute2 "$@"; do
+		[[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	echo "Installing missing packages: ${missing[*]}"
+	((EUID == 0)) || sudo=(sudo)
+	local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
+	# One unreachable source fails the update, though it may hold nothing that we need.
+	quietly "${apt[@]}" update || true
+	quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+	local output
+
+	output=$("$@" 2>&1) && return
+	printf '%s\n' "$output" "Failed: $*" >&2
+	return 1
+}
+
+# build plain|asan|tsan [MAKE ARGUMENT...]: builds in build/VARIANT, and exports the environment
+# in which programs use that build, on loopback.
+build() {
+	local flags
+
+	case $1 in
+	plain) flags="-g -O2" ;;
+	asan) flags="-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
+	tsan) flags="-g -O1 -fsanitize=thread" ;;
+	esac
+	export BUILD=$TOP/build/$1
+	export FI_PROVIDER=zrndv FI_PROVIDER_PATH=$BUILD/prov/zrndv/.libs FI_ZRNDV_IFACE=lo
+	export PATH=$BUILD/util:$PATH
+
+	mkdir -p "$BUILD" || return
+	[[ -x $TOP/configure ]] || quietly autoreconf -fi "$TOP" || return
+	[[ -f $BUILD/Makefile ]] || quietly env -C "$BUILD" ../../configure CFLAGS="$flags" || return
+	make -s -C "$BUILD" -j"$(nproc)" CFLAGS="$flags $WARNINGS" LIBTOOLFLAGS=--silent "${@:2}" >/dev/null
+}
+
+# conda_env NAME: sets CONDA to a prefix with that software from conda-forge.
+# Fails with 77, the status of a skipped test, if there is no micromamba to get it with.
+conda_env() {
+	local -A specs=(
+		[mpich5]="mpich=5 libfabric=2.6"
+		[openmpi5]="openmpi=5 libfabric=2.6"
+		[libfabric2.6]="libfabric=2.6"
+		[libfabric1.22]="libfabric=1.22"
+	)
+
+	CONDA=$TOP/build/conda/$1
+	[[ -f $CONDA/ready ]] && return
+	if ! command -v micromamba >/dev/null; then
+		echo "conda-forge's ${specs[$1]} needs micromamba"
+		return 77
+	fi
+	# shellcheck disable=SC2086 # one word for each package
+	quietly micromamba create -y -p "$CONDA" -c conda-forge ${specs[$1]} && touch "$CONDA/ready"
+}
