@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Private to the harness: the memory that the runner shares with one test's ranks. */
+#ifndef FT_BOARD_H
+#define FT_BOARD_H
+
+#include <stdatomic.h>
+
+#include "harness/harness.h"
+
+enum { FT_TEXT_MAX = 512 };
+
+enum ft_verdict { FT_PASSED, FT_FAILED, FT_SKIPPED, FT_VERDICTS };
+
+struct ft_seat {
+	_Atomic pid_t pid;
+	atomic_uint barriers; /* how many it has reached */
+	atomic_bool doomed;   /* its death is part of the test */
+	atomic_bool finished; /* it ran the body to its end */
+	atomic_bool gone;
+
+	/* Where it was last seen. Ranks are forked, so the runner can follow the pointer. */
+	_Atomic(const char *) file;
+	atomic_int line;
+	char note[FT_TEXT_MAX];
+
+	char share[FT_SHARE_MAX];
+};
+
+struct ft_board {
+	_Atomic enum ft_verdict verdict;
+	char reason[2 * FT_TEXT_MAX];
+	struct ft_seat seat[FT_RANKS_MAX];
+	_Alignas(64) char shared[FT_SHARED_SIZE];
+};
+
+extern struct ft_board *ft_board;
+
+/* In the runner: forks the ranks, waits for them, and prints the result. */
+enum ft_verdict ft_job_run(const struct ft_test *test);
+/* In a rank: the whole of its life. */
+_Noreturn void ft_rank_main(const struct ft_test *test);
+
+void ft_nodes_close(void);
+void ft_buffers_free(void);
+
+#endif

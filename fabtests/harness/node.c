@@ -1,0 +1,320 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opening and closing nodes, and reading their completions. */
+#include "harness/node.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness/board.h"
+
+/* Unlike FT_OK, it leaves the test's own line in the report. */
+#define MUST(call) ft_check_return(call, 0, #call)
+
+enum { BATCH = 16 };
+
+struct ft_region {
+	struct fid_mr *mr;
+	LIST_ENTRY(ft_region) link;
+};
+
+/* The newest first, which is also the order to close them in. */
+static _Thread_local LIST_HEAD(, ft_node) nodes;
+
+struct fi_info *ft_hints(void)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	if (!hints)
+		ft_fail("cannot allocate hints");
+	hints->caps = FT_CAPS;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	return hints;
+}
+
+static void open_domain(struct ft_node *node)
+{
+	struct ft_setup *setup = &node->setup;
+	struct fi_info *hints = setup->hints ? setup->hints : ft_hints();
+
+	hints->caps |= setup->caps;
+	if (setup->threading)
+		hints->domain_attr->threading = setup->threading;
+	if (setup->progress)
+		hints->domain_attr->data_progress = setup->progress;
+	MUST(fi_getinfo(FT_API, setup->host, setup->service,
+			setup->host || setup->service ? FI_SOURCE : 0, hints, &node->info));
+	fi_freeinfo(hints);
+	setup->hints = NULL;
+
+	if (setup->sibling) {
+		node->fabric = setup->sibling->fabric;
+		node->domain = setup->sibling->domain;
+		return;
+	}
+	MUST(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
+	MUST(fi_domain(node->fabric, node->info, &node->domain, NULL));
+}
+
+static void bind_av(struct ft_node *node)
+{
+	const struct ft_setup *setup = &node->setup;
+	struct fi_av_attr attr = { .type = setup->av_type ? setup->av_type : FI_AV_TABLE };
+
+	if (setup->share_av)
+		node->av = setup->sibling->av;
+	else
+		MUST(fi_av_open(node->domain, &attr, &node->av, NULL));
+	MUST(fi_ep_bind(node->ep, &node->av->fid, 0));
+}
+
+static void bind_cq(struct ft_node *node)
+{
+	static const uint64_t directions[] = { FI_TRANSMIT, FI_RECV };
+	const struct ft_setup *setup = &node->setup;
+	struct fi_cq_attr attr = { .size = setup->cq_size,
+				   .format = setup->format ? setup->format : FI_CQ_FORMAT_TAGGED,
+				   .wait_obj = setup->wait };
+
+	if (setup->share_cq)
+		node->cq = setup->sibling->cq;
+	else
+		MUST(fi_cq_open(node->domain, &attr, &node->cq, NULL));
+	for (size_t i = 0; i < FT_COUNT(directions); i++) {
+		uint64_t selective = setup->selective & directions[i] ? FI_SELECTIVE_COMPLETION : 0;
+
+		MUST(fi_ep_bind(node->ep, &node->cq->fid, directions[i] | selective));
+	}
+}
+
+static void bind_counters(struct ft_node *node)
+{
+	static const uint64_t events[] = { FI_SEND,  FI_RECV,	     FI_READ,
+					   FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE };
+	struct fi_cntr_attr attr = { .events = FI_CNTR_EVENTS_COMP, .wait_obj = node->setup.wait };
+	int count = node->setup.caps & FI_RMA_EVENT ? FT_CNTRS : FT_REMOTE_READ;
+
+	for (int i = 0; i < count; i++) {
+		MUST(fi_cntr_open(node->domain, &attr, &node->cntr[i], NULL));
+		MUST(fi_ep_bind(node->ep, &node->cntr[i]->fid, events[i]));
+	}
+}
+
+struct ft_node *ft_open(const struct ft_setup *setup)
+{
+	struct ft_node *node = calloc(1, sizeof(*node));
+
+	if (!node)
+		ft_fail("cannot allocate a node");
+	if (setup)
+		node->setup = *setup;
+	STAILQ_INIT(&node->loose);
+	open_domain(node);
+	MUST(fi_endpoint(node->domain, node->info, &node->ep, NULL));
+	bind_av(node);
+	if (!node->setup.no_cq)
+		bind_cq(node);
+	if (node->setup.counters)
+		bind_counters(node);
+	if (!node->setup.disabled)
+		MUST(fi_enable(node->ep));
+	LIST_INSERT_HEAD(&nodes, node, link);
+	return node;
+}
+
+struct ft_name ft_name_of(struct ft_node *node)
+{
+	struct ft_name name = { .len = sizeof(name.bytes) };
+
+	MUST(fi_getname(&node->ep->fid, name.bytes, &name.len));
+	return name;
+}
+
+fi_addr_t ft_insert(struct ft_node *node, const struct ft_name *name)
+{
+	fi_addr_t addr;
+
+	ft_check_return(fi_av_insert(node->av, name->bytes, 1, &addr, 0, NULL), 1, "fi_av_insert");
+	return addr;
+}
+
+void ft_connect(struct ft_node *node)
+{
+	struct ft_name mine = ft_name_of(node);
+
+	ft_allgather(&mine, sizeof(mine), node->name);
+	for (int rank = 0; rank < ft_ranks; rank++)
+		node->peer[rank] = ft_insert(node, &node->name[rank]);
+	for (int rank = 1; rank < FT_RANKS_MAX && ft_opt.transport == FT_SELF; rank++) {
+		node->name[rank] = mine;
+		node->peer[rank] = node->peer[0];
+	}
+}
+
+struct ft_node *ft_start(const struct ft_setup *setup)
+{
+	struct ft_node *node = ft_open(setup);
+
+	ft_connect(node);
+	return node;
+}
+
+struct fid_mr *ft_expose(struct ft_node *node, void *buf, size_t len, uint64_t access, uint64_t key)
+{
+	struct ft_region *region = ft_alloc(sizeof(*region));
+
+	MUST(fi_mr_reg(node->domain, buf, len, access, 0, key, 0, &region->mr, NULL));
+	LIST_INSERT_HEAD(&node->regions, region, link);
+	return region->mr;
+}
+
+void ft_close(struct ft_node *node)
+{
+	const struct ft_setup *setup = &node->setup;
+	struct ft_region *region;
+
+	LIST_REMOVE(node, link);
+	if (node->ep && !setup->any_path)
+		ft_check_transports(node);
+	if (node->ep)
+		MUST(fi_close(&node->ep->fid));
+	LIST_FOREACH(region, &node->regions, link)
+		MUST(fi_close(&region->mr->fid));
+	for (int i = 0; i < FT_CNTRS; i++)
+		if (node->cntr[i])
+			MUST(fi_close(&node->cntr[i]->fid));
+	if (node->cq && !setup->share_cq)
+		MUST(fi_close(&node->cq->fid));
+	if (node->av && !setup->share_av)
+		MUST(fi_close(&node->av->fid));
+	if (!setup->sibling) {
+		MUST(fi_close(&node->domain->fid));
+		MUST(fi_close(&node->fabric->fid));
+	}
+	fi_freeinfo(node->info);
+	free(node);
+}
+
+void ft_nodes_close(void)
+{
+	for (struct ft_node *node = LIST_FIRST(&nodes), *next; node; node = next) {
+		next = LIST_NEXT(node, link);
+		ft_close(node);
+	}
+}
+
+void ft_drive(void)
+{
+	struct ft_node *node;
+
+	LIST_FOREACH(node, &nodes, link) {
+		if (node->cq)
+			fi_cq_read(node->cq, NULL, 0);
+		else if (node->cntr[0])
+			fi_cntr_read(node->cntr[0]);
+	}
+	ft_relax();
+}
+
+static void record(struct ft_node *node, const struct fi_cq_err_entry *entry, fi_addr_t source)
+{
+	struct ft_op *op = entry->op_context;
+	const char *text;
+
+	if (!op || op->many) {
+		op = memset(ft_alloc(sizeof(*op)), 0, sizeof(*op));
+		STAILQ_INSERT_TAIL(&node->loose, op, link);
+	}
+	if (op->done)
+		ft_fail("an operation completed twice, now with error %d", entry->err);
+	op->entry = *entry;
+	op->source = source;
+	if (entry->err) {
+		text = fi_cq_strerror(node->cq, entry->prov_errno, entry->err_data, NULL, 0);
+		snprintf(op->error, sizeof(op->error), "%s", text ? text : "");
+	}
+	op->done = true;
+}
+
+void ft_poll(struct ft_node *node)
+{
+	struct fi_cq_tagged_entry entries[BATCH];
+	fi_addr_t sources[BATCH];
+	ssize_t count = fi_cq_readfrom(node->cq, entries, BATCH, sources);
+
+	if (count == -FI_EAVAIL) {
+		struct fi_cq_err_entry entry = { 0 };
+
+		/* Another thread may have taken it. */
+		if (fi_cq_readerr(node->cq, &entry, 0) == 1)
+			record(node, &entry, FI_ADDR_NOTAVAIL);
+	} else if (count <= 0) {
+		ft_check_return(count, -FI_EAGAIN, "fi_cq_readfrom");
+	}
+	for (ssize_t i = 0; i < count; i++) {
+		struct fi_cq_err_entry entry = { 0 };
+
+		/* An error entry starts with the fields of a tagged one. */
+		memcpy(&entry, &entries[i], sizeof(entries[i]));
+		record(node, &entry, sources[i]);
+	}
+}
+
+void ft_progress(void)
+{
+	struct ft_node *node;
+
+	LIST_FOREACH(node, &nodes, link) {
+		if (node->cq)
+			ft_poll(node);
+		else if (node->cntr[0])
+			fi_cntr_read(node->cntr[0]);
+	}
+	ft_relax();
+}
+
+static void repeat(void (*turn)(void), double seconds)
+{
+	double end = ft_now() + seconds;
+
+	do
+		turn();
+	while (ft_now() < end);
+}
+
+void ft_drive_for(double seconds)
+{
+	repeat(ft_drive, seconds);
+}
+
+void ft_progress_for(double seconds)
+{
+	repeat(ft_progress, seconds);
+}
+
+int ft_op_wait(struct ft_op *op)
+{
+	while (!op->done)
+		ft_progress();
+	return op->entry.err;
+}
+
+void ft_op_expect(struct ft_op *op, int err)
+{
+	if (ft_op_wait(op) != err)
+		ft_fail("an operation ended with %d (%s), not %d (%s) %s", op->entry.err,
+			fi_strerror(op->entry.err), err, fi_strerror(err), op->error);
+}
+
+void ft_op_next(struct ft_node *node, struct ft_op *op)
+{
+	struct ft_op *first;
+
+	while (!(first = STAILQ_FIRST(&node->loose)))
+		ft_progress();
+	STAILQ_REMOVE_HEAD(&node->loose, link);
+	memcpy(op, first, sizeof(*op));
+	ft_free(first);
+}

@@ -1,0 +1,256 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A rank's side of one test: its verdict, and what it shares with the others. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <inttypes.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "harness/board.h"
+#include "harness/node.h"
+
+enum { TURNS_PER_YIELD = 16, SERVICE_MAX = 8 };
+
+static const double nap = 0.0002;
+
+int ft_rank, ft_ranks;
+
+static struct ft_seat *my_seat(void)
+{
+	return &ft_board->seat[ft_rank];
+}
+
+static const char *iface_of(int rank)
+{
+	static char name[IF_NAMESIZE];
+	const char *at = ft_opt.ifaces;
+
+	while (rank--)
+		at = strchr(at, ',') ? strchr(at, ',') + 1 : ft_opt.ifaces;
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, ","), at);
+	return name;
+}
+
+void ft_rank_main(const struct ft_test *test)
+{
+	setenv("FI_ZRNDV_IFACE", iface_of(ft_rank), true);
+	my_seat()->pid = getpid();
+	test->body();
+	ft_case("(past the end of the test)");
+	ft_barrier_wait(true);
+	ft_nodes_close();
+	ft_buffers_free();
+	my_seat()->finished = true;
+	/* Not _exit: the provider's clean-up and the leak check run now. */
+	exit(EXIT_SUCCESS);
+}
+
+/* Relaxed, so that the checks give ThreadSanitizer no ordering that would hide a race. */
+void ft_here(const char *file, int line)
+{
+	atomic_store_explicit(&my_seat()->file, file, memory_order_relaxed);
+	atomic_store_explicit(&my_seat()->line, line, memory_order_relaxed);
+}
+
+void ft_case(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(my_seat()->note, FT_TEXT_MAX, format, args);
+	va_end(args);
+}
+
+static _Noreturn void conclude(enum ft_verdict verdict, const char *format, va_list args)
+{
+	enum ft_verdict open = FT_PASSED;
+	int used = 0;
+
+	/* The first verdict counts, and the runner ends the rest once it has been written. */
+	if (!atomic_compare_exchange_strong(&ft_board->verdict, &open, verdict))
+		for (;;)
+			pause();
+	if (verdict == FT_FAILED)
+		used = sprintf(ft_board->reason, "rank %d: ", ft_rank);
+	vsnprintf(ft_board->reason + used, sizeof(ft_board->reason) - used, format, args);
+	fflush(stdout);
+	/* In a rank's child, the runner would not notice our end. */
+	if (getpid() != my_seat()->pid)
+		kill(0, SIGKILL);
+	_exit(EXIT_FAILURE);
+}
+
+void ft_fail(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	conclude(FT_FAILED, format, args);
+}
+
+void ft_skip(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	conclude(FT_SKIPPED, format, args);
+}
+
+void ft_check_equal(uint64_t got, uint64_t want, const char *what)
+{
+	if (got != want)
+		ft_fail("%s is %" PRId64 " (%#" PRIx64 "), not %" PRId64 " (%#" PRIx64 ")", what,
+			got, got, want, want);
+}
+
+void ft_check_return(ssize_t got, ssize_t want, const char *what)
+{
+	if (got != want)
+		ft_fail("%s returned %zd (%s), not %zd (%s)", what, got,
+			fi_strerror(got < 0 ? (int)-got : 0), want,
+			fi_strerror(want < 0 ? (int)-want : 0));
+}
+
+size_t ft_output_count(const char *text)
+{
+	size_t count = 0;
+	struct stat file;
+	char *all;
+
+	if (fstat(STDERR_FILENO, &file) || !(all = calloc(1, file.st_size + 1)) ||
+	    pread(STDERR_FILENO, all, file.st_size, 0) < 0)
+		ft_fail("cannot read the output: %s", strerror(errno));
+	for (const char *at = all; (at = strstr(at, text)); at++)
+		count++;
+	free(all);
+	return count;
+}
+
+void ft_barrier_wait(bool drive)
+{
+	unsigned int reached = ++my_seat()->barriers;
+
+	for (int rank = 0; rank < ft_ranks; rank++) {
+		while (ft_board->seat[rank].barriers < reached && !ft_gone(rank)) {
+			if (drive)
+				ft_drive();
+			else
+				ft_sleep(nap);
+		}
+	}
+}
+
+void ft_allgather(const void *mine, size_t len, void *all)
+{
+	if (len > FT_SHARE_MAX)
+		ft_fail("cannot share %zu bytes", len);
+	memcpy(my_seat()->share, mine, len);
+	ft_barrier_wait(true);
+	for (int rank = 0; rank < ft_ranks; rank++)
+		memcpy((char *)all + rank * len, ft_board->seat[rank].share, len);
+	ft_barrier_wait(true);
+}
+
+void *ft_shared(void)
+{
+	return ft_board->shared;
+}
+
+pid_t ft_pid(int rank)
+{
+	while (!ft_board->seat[rank].pid)
+		ft_sleep(nap);
+	return ft_board->seat[rank].pid;
+}
+
+void ft_kill(int rank)
+{
+	ft_board->seat[rank].doomed = true;
+	if (!ft_gone(rank))
+		kill(rank == ft_rank ? getpid() : ft_pid(rank), SIGKILL);
+	while (!ft_gone(rank))
+		ft_sleep(nap);
+}
+
+bool ft_gone(int rank)
+{
+	return ft_board->seat[rank].gone;
+}
+
+double ft_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void ft_sleep(double seconds)
+{
+	struct timespec left = { .tv_sec = (time_t)seconds };
+
+	left.tv_nsec = (long)((seconds - (double)left.tv_sec) * 1e9);
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
+}
+
+void ft_relax(void)
+{
+	static _Thread_local unsigned int turns;
+
+	if (++turns % TURNS_PER_YIELD == 0)
+		sched_yield();
+}
+
+const char *ft_host(int rank)
+{
+	static char text[INET_ADDRSTRLEN];
+	const char *name = iface_of(rank);
+	struct ifaddrs *all, *one;
+
+	if (getifaddrs(&all))
+		ft_fail("getifaddrs: %s", strerror(errno));
+	for (one = all; one; one = one->ifa_next)
+		if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
+		    !strcmp(one->ifa_name, name))
+			break;
+	if (!one)
+		ft_fail("%s has no IPv4 address", name);
+	inet_ntop(AF_INET, &((struct sockaddr_in *)one->ifa_addr)->sin_addr, text, sizeof(text));
+	freeifaddrs(all);
+	return text;
+}
+
+/* A bound socket that does not listen keeps its port from all but SO_REUSEADDR's users. */
+static unsigned int hold_port(void)
+{
+	struct sockaddr_in addr = { .sin_family = AF_INET };
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
+	socklen_t len = sizeof(addr);
+
+	inet_pton(AF_INET, ft_host(0), &addr.sin_addr);
+	if (fd < 0 || bind(fd, (struct sockaddr *)&addr, len) ||
+	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
+	    getsockname(fd, (struct sockaddr *)&addr, &len))
+		ft_fail("cannot reserve a port: %s", strerror(errno));
+	return ntohs(addr.sin_port);
+}
+
+const char *ft_service(void)
+{
+	char mine[SERVICE_MAX] = "", *all = ft_alloc(ft_ranks * sizeof(mine));
+
+	if (ft_rank == 0)
+		snprintf(mine, sizeof(mine), "%u", hold_port());
+	ft_allgather(mine, sizeof(mine), all);
+	return all;
+}
