@@ -22,7 +22,7 @@ struct param {
 #define FIELD(field) offsetof(struct zrndv_params, field), sizeof((struct zrndv_params){ 0 }.field)
 
 static const char *const movers[] = { "auto", "get", "put", "coop", "copy", NULL };
-static const char *const back_ends[] = { "auto", "cma", "xpmem", "knem", "none", NULL };
+const char *const zrndv_single_copy_names[] = { "auto", "cma", "xpmem", "knem", "none", NULL };
 
 static const struct param table[] = {
 	{ "TRANSPORTS", SOME_OF, FIELD(transports), "self,shm,rc,ud,tcp",
@@ -33,7 +33,9 @@ static const struct param table[] = {
 	  "Size from which a transfer goes by rendezvous", NULL },
 	{ "RNDV", ONE_OF, FIELD(mover), "auto", "How rendezvous moves its bytes", movers },
 	{ "SINGLE_COPY", ONE_OF, FIELD(single_copy), "auto", "How a local peer's memory is reached",
-	  back_ends },
+	  zrndv_single_copy_names },
+	{ "KNEM_DMA_THRESHOLD", SIZE, FIELD(knem_dma_threshold), "2MiB",
+	  "Size of transfer from which KNEM uses a DMA engine, if it has one", NULL },
 	{ "STATS", FLAG, FIELD(stats), "0", "Print the paths used when an endpoint closes", NULL },
 	{ "AUTO_PROGRESS", FLAG, FIELD(auto_progress), "0",
 	  "Run a progress thread even if the program asks for none", NULL },

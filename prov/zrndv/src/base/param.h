@@ -25,12 +25,16 @@ enum zrndv_single_copy {
 	ZRNDV_SINGLE_NONE
 };
 
+/* Ends with NULL. */
+extern const char *const zrndv_single_copy_names[];
+
 /* Every number is a uint64_t: bytes, nanoseconds, a mask, or one of the enums above. */
 struct zrndv_params {
 	uint64_t transports;	 /* a bit for each enum zrndv_transport */
 	uint64_t rndv_threshold; /* ZRNDV_UNSET leaves it to each NIC */
 	uint64_t mover;
 	uint64_t single_copy;
+	uint64_t knem_dma_threshold;
 	uint64_t stats;
 	uint64_t auto_progress;
 	uint64_t connect_timeout;

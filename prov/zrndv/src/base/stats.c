@@ -10,9 +10,12 @@ const char *const zrndv_transport_names[] = { "self", "shm", "rc", "ud", "tcp", 
 static const char *const protocol_names[] = { "eager", "get", "put", "coop", "copy", "atomic" };
 
 static const char *const event_names[ZRNDV_EVENTS] = {
-	[ZRNDV_EV_UNEXPECTED] = "unexpected",	  [ZRNDV_EV_OVER_BUDGET] = "over_budget",
-	[ZRNDV_EV_MOVER_FAILED] = "mover_failed", [ZRNDV_EV_TAKEOVER] = "takeover",
-	[ZRNDV_EV_PEER_LOST] = "peer_lost",	  [ZRNDV_EV_PEER_REFUSED] = "peer_refused",
+	[ZRNDV_EV_UNEXPECTED] = "unexpected",	    [ZRNDV_EV_OVER_BUDGET] = "over_budget",
+	[ZRNDV_EV_MOVER_FAILED] = "mover_failed",   [ZRNDV_EV_TAKEOVER] = "takeover",
+	[ZRNDV_EV_CMA_MOVE] = "cma_move",	    [ZRNDV_EV_KNEM_MOVE] = "knem_move",
+	[ZRNDV_EV_KNEM_DMA_MOVE] = "knem_dma_move", [ZRNDV_EV_XPMEM_MOVE] = "xpmem_move",
+	[ZRNDV_EV_XPMEM_ATTACH] = "xpmem_attach",   [ZRNDV_EV_PEER_LOST] = "peer_lost",
+	[ZRNDV_EV_PEER_REFUSED] = "peer_refused",
 };
 
 size_t zrndv_stats_paths(const struct zrndv_stats *stats, struct fi_zrndv_path *out, size_t count)

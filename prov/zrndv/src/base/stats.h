@@ -21,12 +21,17 @@ enum zrndv_protocol {
 };
 
 enum zrndv_event {
-	ZRNDV_EV_UNEXPECTED,   /* a message came before its receive */
-	ZRNDV_EV_OVER_BUDGET,  /* a message went by rendezvous for want of credit */
-	ZRNDV_EV_MOVER_FAILED, /* a registration, get or put failed, and copy took over */
-	ZRNDV_EV_TAKEOVER,     /* the receiver finished a copy by get */
-	ZRNDV_EV_PEER_LOST,    /* a connection ended without a goodbye */
-	ZRNDV_EV_PEER_REFUSED, /* an incoming connection was turned away */
+	ZRNDV_EV_UNEXPECTED,	/* a message came before its receive */
+	ZRNDV_EV_OVER_BUDGET,	/* a message went by rendezvous for want of credit */
+	ZRNDV_EV_MOVER_FAILED,	/* a registration, get or put failed, and copy took over */
+	ZRNDV_EV_TAKEOVER,	/* the receiver finished a copy by get */
+	ZRNDV_EV_CMA_MOVE,	/* a segment of a local get or put went by CMA, */
+	ZRNDV_EV_KNEM_MOVE,	/* by KNEM, */
+	ZRNDV_EV_KNEM_DMA_MOVE, /* by KNEM's DMA engine, */
+	ZRNDV_EV_XPMEM_MOVE,	/* or by XPMEM */
+	ZRNDV_EV_XPMEM_ATTACH,	/* a part of a peer's memory had to be attached */
+	ZRNDV_EV_PEER_LOST,	/* a connection ended without a goodbye */
+	ZRNDV_EV_PEER_REFUSED,	/* an incoming connection was turned away */
 	ZRNDV_EVENTS
 };
 

@@ -17,6 +17,7 @@ struct zrndv_single_peer;
 struct zrndv_single_card {
 	uint64_t back_ends; /* a bit for each enum zrndv_single_copy */
 	uint64_t xpmem_segment;
+	uint64_t probe; /* the address of a word to try CMA on */
 };
 
 /* Sent with each exposed buffer. */
@@ -27,6 +28,9 @@ struct zrndv_single_region {
 		uint64_t addr, len;
 	} iov[ZRNDV_IOV_MAX];
 };
+
+/* The likely cause of a back end's error and its cure, as a static text. */
+const char *zrndv_single_explain(enum zrndv_single_copy back_end, int err);
 
 /* NULL if the settings allow no back end, none works, or memory is short. */
 struct zrndv_single *zrndv_single_open(const struct zrndv_params *params, struct zrndv_stats *stats,

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The three ways into another process's memory, of which single.c picks one for each move.
+ * Errors are the system's own, negated.
+ */
+#ifndef ZRNDV_NIC_SHM_BACKEND_H
+#define ZRNDV_NIC_SHM_BACKEND_H
+
+#include "base/iov.h"
+#include "base/stats.h"
+
+/* One move. Both sides hold `len` bytes, in pieces that are never empty. */
+struct zrndv_move {
+	struct iovec local[ZRNDV_IOV_MAX], remote[ZRNDV_IOV_MAX];
+	size_t local_count, remote_count;
+	size_t len;
+	bool write;
+};
+
+/* A peer names its memory by number. */
+static inline void *zrndv_pointer(uint64_t address)
+{
+	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Cross-memory attach: process_vm_readv and process_vm_writev. A move uses up its iovecs. */
+int zrndv_cma_open(void);
+int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word);
+int zrndv_cma_move(pid_t pid, struct zrndv_move *move);
+
+/* KNEM: the owner pins a region, and a peer copies by its cookie. */
+struct zrndv_knem {
+	int fd;
+	bool has_dma;
+};
+
+int zrndv_knem_open(struct zrndv_knem *knem);
+void zrndv_knem_close(struct zrndv_knem *knem);
+int zrndv_knem_pin(const struct zrndv_knem *knem, const struct iovec *iov, size_t count,
+		   bool writable, uint64_t *cookie);
+void zrndv_knem_unpin(const struct zrndv_knem *knem, uint64_t cookie);
+/* KNEM cuts a move short at the region's end and calls that success: check the range first. */
+int zrndv_knem_move(const struct zrndv_knem *knem, const struct zrndv_move *move, uint64_t cookie,
+		    uint64_t offset, bool dma);
+
+/* XPMEM: the owner exports its whole address space, and a peer maps parts of it. */
+struct zrndv_xpmem;
+struct zrndv_xpmem_peer;
+
+/* -ELIBACC if there is no libxpmem. */
+int zrndv_xpmem_open(struct zrndv_xpmem **xpmem, uint64_t *segment);
+void zrndv_xpmem_close(struct zrndv_xpmem *xpmem);
+int zrndv_xpmem_meet(struct zrndv_xpmem *xpmem, uint64_t segment, struct zrndv_xpmem_peer **peer);
+void zrndv_xpmem_part(struct zrndv_xpmem_peer *peer);
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, const struct zrndv_move *move,
+		     struct zrndv_stats *stats);
+
+#endif

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "nic/shm/backend.h"
+
+#include <unistd.h>
+
+/* A seccomp filter refuses the calls even on ourselves, and may refuse just one of them. */
+int zrndv_cma_open(void)
+{
+	uint32_t from = 0, to;
+	struct zrndv_move move = {
+		{ { &from, sizeof(from) } }, { { &to, sizeof(to) } }, 1, 1, sizeof(to), true
+	};
+	int err = zrndv_cma_peek(getpid(), (uintptr_t)&from, &to);
+
+	return err ? err : zrndv_cma_move(getpid(), &move);
+}
+
+int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word)
+{
+	struct zrndv_move move = { .local_count = 1, .remote_count = 1, .len = sizeof(*word) };
+
+	move.local[0].iov_base = word;
+	move.remote[0].iov_base = zrndv_pointer(address);
+	move.local[0].iov_len = move.remote[0].iov_len = move.len;
+	return zrndv_cma_move(pid, &move);
+}
+
+/* Leaves the last `left` bytes, which follow the `done` ones. */
+static size_t skip(struct iovec *iov, size_t count, size_t done, size_t left)
+{
+	struct iovec rest[ZRNDV_IOV_MAX];
+
+	count = zrndv_span_slice((struct zrndv_span){ iov, count, done, left }, rest);
+	memcpy(iov, rest, count * sizeof(*iov));
+	return count;
+}
+
+/* A call stops early, with no error, at 2 GiB or at a bad page; the next one tells which. */
+int zrndv_cma_move(pid_t pid, struct zrndv_move *move)
+{
+	while (move->len) {
+		ssize_t done = (move->write ? process_vm_writev : process_vm_readv)(
+			pid, move->local, move->local_count, move->remote, move->remote_count, 0);
+
+		if (done < 0 && errno == EINTR)
+			continue;
+		if (done <= 0)
+			return done ? -errno : -EFAULT;
+		move->len -= done;
+		move->local_count = skip(move->local, move->local_count, done, move->len);
+		move->remote_count = skip(move->remote, move->remote_count, done, move->len);
+	}
+	return 0;
+}

@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "nic/shm/backend.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+/*
+ * A peer's memory is attached in aligned windows, whose pages fault in on first
+ * use. A window follows the peer's mmap and munmap, so it never goes stale.
+ */
+enum { WINDOWS = 32 };
+#define WINDOW_SIZE (16 * ZRNDV_MIB)
+
+/* libxpmem's binary interface. Every call fails with -1. */
+enum { XPMEM_READ_WRITE = 2, XPMEM_BY_MODE = 1, XPMEM_OWNER_ONLY = 0600 };
+
+struct xpmem_place {
+	int64_t permit, offset;
+};
+
+struct zrndv_xpmem {
+	void *library;
+	int64_t (*make)(void *start, size_t size, int rule, void *mode);
+	int (*remove)(int64_t segment);
+	int64_t (*get)(int64_t segment, int access, int rule, void *mode);
+	int (*release)(int64_t permit);
+	void *(*attach)(struct xpmem_place place, size_t size, void *at);
+	int (*detach)(void *at);
+	int64_t segment;
+};
+
+struct window {
+	char *at; /* NULL if the slot is free */
+	uintptr_t start;
+	uint64_t used; /* when, by the peer's clock */
+};
+
+struct zrndv_xpmem_peer {
+	const struct zrndv_xpmem *xpmem;
+	int64_t permit;
+	uint64_t clock;
+	struct window window[WINDOWS];
+};
+
+#define RESOLVE(xpmem, call) ((xpmem)->call = dlsym((xpmem)->library, "xpmem_" #call))
+
+int zrndv_xpmem_open(struct zrndv_xpmem **out, uint64_t *segment)
+{
+	struct zrndv_xpmem *xpmem = calloc(1, sizeof(*xpmem));
+	int err = -ELIBACC;
+
+	if (!xpmem)
+		return -ENOMEM;
+	/* The library never closes its device, so each reload would leak a descriptor. */
+	xpmem->library = dlopen("libxpmem.so.0", RTLD_NOW | RTLD_NODELETE);
+	if (!xpmem->library)
+		goto free_xpmem;
+	if (!RESOLVE(xpmem, make) || !RESOLVE(xpmem, remove) || !RESOLVE(xpmem, get) ||
+	    !RESOLVE(xpmem, release) || !RESOLVE(xpmem, attach) || !RESOLVE(xpmem, detach))
+		goto unload;
+	errno = EIO;
+	xpmem->segment =
+		xpmem->make(NULL, SIZE_MAX, XPMEM_BY_MODE, zrndv_pointer(XPMEM_OWNER_ONLY));
+	if (xpmem->segment == -1) {
+		err = -errno;
+		goto unload;
+	}
+	*segment = xpmem->segment;
+	*out = xpmem;
+	return 0;
+
+unload:
+	dlclose(xpmem->library);
+free_xpmem:
+	free(xpmem);
+	return err;
+}
+
+void zrndv_xpmem_close(struct zrndv_xpmem *xpmem)
+{
+	xpmem->remove(xpmem->segment);
+	dlclose(xpmem->library);
+	free(xpmem);
+}
+
+int zrndv_xpmem_meet(struct zrndv_xpmem *xpmem, uint64_t segment, struct zrndv_xpmem_peer **out)
+{
+	struct zrndv_xpmem_peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return -ENOMEM;
+	peer->xpmem = xpmem;
+	peer->permit = xpmem->get((int64_t)segment, XPMEM_READ_WRITE, XPMEM_BY_MODE, NULL);
+	if (peer->permit == -1) {
+		int err = -errno;
+
+		free(peer);
+		return err;
+	}
+	*out = peer;
+	return 0;
+}
+
+static void close_window(const struct zrndv_xpmem_peer *peer, struct window *window)
+{
+	if (window->at)
+		peer->xpmem->detach(window->at);
+	*window = (struct window){ 0 };
+}
+
+void zrndv_xpmem_part(struct zrndv_xpmem_peer *peer)
+{
+	for (size_t i = 0; i < WINDOWS; i++)
+		close_window(peer, &peer->window[i]);
+	peer->xpmem->release(peer->permit);
+	free(peer);
+}
+
+/* Makes room by closing the window that was used longest ago. NULL, with errno, on failure. */
+static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start,
+				  struct zrndv_stats *stats)
+{
+	struct window *oldest = peer->window;
+	void *at;
+
+	for (struct window *window = peer->window; window < peer->window + WINDOWS; window++) {
+		if (window->at && window->start == start)
+			return window;
+		if (window->used < oldest->used)
+			oldest = window;
+	}
+	close_window(peer, oldest);
+	at = peer->xpmem->attach((struct xpmem_place){ peer->permit, (int64_t)start }, WINDOW_SIZE,
+				 NULL);
+	if ((intptr_t)at == -1)
+		return NULL;
+	stats->event[ZRNDV_EV_XPMEM_ATTACH]++;
+	*oldest = (struct window){ .at = at, .start = start };
+	return oldest;
+}
+
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, const struct zrndv_move *move,
+		     struct zrndv_stats *stats)
+{
+	struct zrndv_span local = { move->local, move->local_count, 0, 0 };
+
+	for (size_t i = 0; i < move->remote_count; i++) {
+		uintptr_t address = (uintptr_t)move->remote[i].iov_base;
+		uintptr_t end = address + move->remote[i].iov_len;
+
+		for (; address < end; address += local.len, local.offset += local.len) {
+			size_t within = address % WINDOW_SIZE;
+			struct window *window = find_window(peer, address - within, stats);
+
+			if (!window)
+				return -errno;
+			window->used = ++peer->clock;
+			local.len = zrndv_min(end - address, WINDOW_SIZE - within);
+			if (move->write)
+				zrndv_span_gather(window->at + within, local);
+			else
+				zrndv_span_scatter(local, window->at + within);
+		}
+	}
+	return 0;
+}
