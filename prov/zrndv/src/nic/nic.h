@@ -26,7 +26,7 @@ enum {
 
 /* Flags of send. */
 enum {
-	ZRNDV_SEND_MORE = 1, /* another frame follows at once: it may wait for the next poll */
+	ZRNDV_SEND_MORE = 1, /* another frame follows at once: it may wait for flush */
 	ZRNDV_SEND_OWED = 2, /* the application has yet to poll for it, so it may wait too */
 };
 
@@ -80,8 +80,10 @@ struct zrndv_nic_host {
 };
 
 struct zrndv_nic_ops {
-	/* Delivers a bounded amount, sends what was held back, and says if anything happened. */
+	/* Delivers a bounded amount, and says if anything happened. */
 	bool (*poll)(struct zrndv_nic *nic);
+	/* Optional. Ends each turn of a busy NIC: sends the frames that were allowed to wait. */
+	void (*flush)(struct zrndv_nic *nic);
 	/* Optional. Timers and housekeeping, some 20,000 times a second while polled. */
 	void (*tick)(struct zrndv_nic *nic, uint64_t now);
 	/*
