@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "nic/self/self.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+#define THRESHOLD (16 * ZRNDV_KIB)
+#define QUEUE_MAX (256 * ZRNDV_KIB)
+
+struct frame {
+	STAILQ_ENTRY(frame) entry;
+	size_t header_len, len;
+	char bytes[];
+};
+
+/* Found by a number that is never used twice, so that a released buffer is out of reach. */
+struct exposed {
+	uint64_t serial;
+	struct zrndv_span span;
+	UT_hash_handle hh;
+};
+
+struct self {
+	struct zrndv_nic nic;
+	struct zrndv_link link;
+	STAILQ_HEAD(, frame) frames;
+	size_t queued;
+	struct exposed *exposed;
+	uint64_t serial;
+};
+
+static struct self *self_of(struct zrndv_link *link)
+{
+	return zrndv_container(link, struct self, link);
+}
+
+static ssize_t self_send(struct zrndv_link *link, const void *header, size_t header_len,
+			 const struct zrndv_span *payload, unsigned int flags,
+			 struct zrndv_nic_work *work)
+{
+	struct self *self = self_of(link);
+	struct zrndv_span part = *payload;
+	struct frame *frame;
+
+	part.len = zrndv_min(part.len, THRESHOLD);
+	if (link->err || self->queued >= QUEUE_MAX)
+		return -FI_EAGAIN;
+	frame = malloc(sizeof(*frame) + header_len + part.len);
+	if (!frame)
+		return -FI_EAGAIN;
+	frame->header_len = header_len;
+	frame->len = part.len;
+	zrndv_span_gather(mempcpy(frame->bytes, header, header_len), part);
+	STAILQ_INSERT_TAIL(&self->frames, frame, entry);
+	self->queued += header_len + part.len;
+	self->nic.busy = true;
+	return (ssize_t)part.len;
+}
+
+static void drop_first(struct self *self)
+{
+	struct frame *frame = STAILQ_FIRST(&self->frames);
+
+	STAILQ_REMOVE_HEAD(&self->frames, entry);
+	self->queued -= frame->header_len + frame->len;
+	self->nic.busy = self->queued;
+	free(frame);
+}
+
+static bool self_drain(struct zrndv_link *link)
+{
+	struct self *self = self_of(link);
+
+	while (self->queued) {
+		struct frame *frame = STAILQ_FIRST(&self->frames);
+		int err = self->nic.env->host->deliver(link, frame->bytes, frame->header_len,
+						       frame->bytes + frame->header_len, frame->len,
+						       frame->len);
+
+		if (err == -FI_EAGAIN)
+			return false;
+		if (err)
+			zrndv_link_fail(link, err, NULL);
+		drop_first(self);
+	}
+	return true;
+}
+
+static bool self_poll(struct zrndv_nic *nic)
+{
+	self_drain(&zrndv_container(nic, struct self, nic)->link);
+	return true;
+}
+
+static bool self_arm(struct zrndv_nic *nic, uint64_t *wake_at)
+{
+	return !nic->busy;
+}
+
+static bool self_finish(struct zrndv_link *link)
+{
+	return true;
+}
+
+static void self_close(struct zrndv_link *link)
+{
+	while (self_of(link)->queued)
+		drop_first(self_of(link));
+}
+
+static int self_prepare(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
+			struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote)
+{
+	struct self *self = self_of(link);
+	struct exposed *exposed;
+
+	if (!(access & ZRNDV_PEER_GETS)) {
+		buffer->handle = self;
+		return 0;
+	}
+	exposed = malloc(sizeof(*exposed));
+	if (!exposed)
+		return -FI_ENOMEM;
+	exposed->serial = ++self->serial;
+	exposed->span = *span;
+	HASH_ADD(hh, self->exposed, serial, sizeof(exposed->serial), exposed);
+	if (!zrndv_hash_added(exposed)) {
+		free(exposed);
+		return -FI_ENOMEM;
+	}
+	buffer->handle = exposed;
+	remote->len = sizeof(exposed->serial);
+	memcpy(remote->bytes, &exposed->serial, remote->len);
+	return 0;
+}
+
+static void self_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffer)
+{
+	struct self *self = self_of(link);
+	struct exposed *exposed = buffer->handle;
+
+	if (buffer->handle == self)
+		return;
+	HASH_DELETE(hh, self->exposed, exposed);
+	free(exposed);
+}
+
+static int self_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
+		    const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+		    struct zrndv_nic_work *work)
+{
+	struct exposed *exposed;
+
+	HASH_FIND(hh, self_of(link)->exposed, remote->bytes, sizeof(exposed->serial), exposed);
+	if (!exposed)
+		return -FI_ECANCELED;
+	zrndv_span_copy(*span, (struct zrndv_span){ exposed->span.iov, exposed->span.count,
+						    span->offset, span->len });
+	return 0;
+}
+
+static void self_destroy(struct zrndv_nic *nic)
+{
+	free(zrndv_container(nic, struct self, nic));
+}
+
+static const struct zrndv_nic_ops self_ops = {
+	.poll = self_poll,
+	.arm = self_arm,
+	.destroy = self_destroy,
+	.send = self_send,
+	.drain = self_drain,
+	.finish = self_finish,
+	.close = self_close,
+	.prepare = self_prepare,
+	.release = self_release,
+	.get = self_get,
+};
+
+struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
+{
+	struct self *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return NULL;
+	self->nic = (struct zrndv_nic){ .ops = &self_ops, .env = env, .fd = -1 };
+	STAILQ_INIT(&self->frames);
+	return &self->nic;
+}
+
+struct zrndv_link *zrndv_self_link(struct zrndv_nic *nic)
+{
+	struct self *self = zrndv_container(nic, struct self, nic);
+
+	self->link = (struct zrndv_link){
+		.ops = &self_ops,
+		.nic = nic,
+		.transport = ZRNDV_SELF,
+		.threshold = THRESHOLD,
+		.segment = 256 * ZRNDV_KIB,
+		.can_get = true,
+		.mover = ZRNDV_MOVER_GET,
+	};
+	return &self->link;
+}

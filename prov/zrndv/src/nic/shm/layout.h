@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What two local processes share. Everything read from here is the peer's word.
+ *
+ * Each direction has a ring, made by its writer. Each endpoint has a home: the
+ * doorbell that its peers ring, and the pool that holds its larger payloads.
+ *
+ *	ring line:  | mark | header ... | payload, if it is short ...
+ *	               `--- chunk ---> home of the writer: | bell | chunk | chunk | ...
+ */
+#ifndef ZRNDV_NIC_SHM_LAYOUT_H
+#define ZRNDV_NIC_SHM_LAYOUT_H
+
+#include <stdatomic.h>
+
+#include "nic/nic.h"
+
+enum {
+	ZRNDV_RING_LINES = 256,
+	/* A frame that starts near the end runs on into these, and so is never split. */
+	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX) / ZRNDV_LINE,
+	ZRNDV_RING_WORDS = 768,
+	ZRNDV_CHUNK_SIZE = 8192,
+	ZRNDV_CHUNKS = 512,
+	ZRNDV_NO_CHUNK = 0xffff,
+	ZRNDV_BELLS = 64 * 64,
+	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
+	ZRNDV_APART = 2 * ZRNDV_LINE,
+	/* The pool starts on a page boundary, whatever the page size. */
+	ZRNDV_POOL_OFFSET = 65536,
+};
+
+/*
+ * The first word of a frame, stored last. The stamp is the frame's position,
+ * counted in lines since the ring began, and so differs from lap to lap.
+ */
+union zrndv_mark {
+	struct {
+		uint16_t stamp;
+		uint16_t header_len;
+		uint16_t len;
+		uint16_t chunk;
+	};
+	uint64_t word;
+};
+
+struct zrndv_line {
+	_Atomic uint64_t mark;
+	char bytes[ZRNDV_LINE - sizeof(uint64_t)];
+};
+
+/* What the writer has to do for the reader to see a frame. */
+enum zrndv_notice {
+	ZRNDV_NOTICE_UNSET, /* nothing yet: the reader will look when it accepts the ring */
+	ZRNDV_NOTICE_NONE,  /* the reader polls this ring */
+	ZRNDV_NOTICE_WAKE,  /* the same, but it may be asleep */
+	ZRNDV_NOTICE_BELL,  /* ring the bell, and wake it if it is asleep */
+};
+
+struct zrndv_ring {
+	struct zrndv_line line[ZRNDV_RING_LINES + ZRNDV_RING_SLACK];
+
+	/* Written by the reader: often, and rarely. */
+	_Alignas(ZRNDV_APART) _Atomic uint32_t tail;
+	_Alignas(ZRNDV_APART) _Atomic uint32_t notice;
+	_Atomic uint32_t bell;
+
+	/* Written by the writer. */
+	_Alignas(ZRNDV_APART) _Atomic uint32_t wants_room;
+	_Atomic uint32_t goodbye;
+
+	/* One for each buffer that the writer has exposed; see direct.c. */
+	_Alignas(ZRNDV_APART) _Atomic uint32_t access[ZRNDV_RING_WORDS];
+};
+
+struct zrndv_bell {
+	_Atomic uint64_t summary; /* a bit for each word of `rung` that may be non-zero */
+	_Alignas(ZRNDV_APART) _Atomic uint32_t asleep;
+	_Alignas(ZRNDV_APART) _Atomic uint64_t rung[ZRNDV_BELLS / 64];
+};
+
+struct zrndv_home {
+	struct zrndv_bell bell;
+	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_bell)];
+	char chunk[ZRNDV_CHUNKS][ZRNDV_CHUNK_SIZE];
+};
+
+_Static_assert(sizeof(union zrndv_mark) == 8 && sizeof(struct zrndv_ring) <= 24576,
+	       "the shared layout is part of the wire format");
+
+/* Positions start at the second lap, so that zeroed memory holds no frame. */
+#define ZRNDV_RING_START ((uint32_t)ZRNDV_RING_LINES)
+
+static inline uint32_t zrndv_ring_lines(size_t bytes)
+{
+	return (uint32_t)((sizeof(union zrndv_mark) + bytes + ZRNDV_LINE - 1) / ZRNDV_LINE);
+}
+
+static inline struct zrndv_line *zrndv_ring_line(struct zrndv_ring *ring, uint32_t position)
+{
+	return &ring->line[position % ZRNDV_RING_LINES];
+}
+
+#endif

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The sender's pool of chunks. It is larger than a core's L2 cache and is used
+ * in rotation, so a line has left the reader's cache before it is written again.
+ * A chunk comes back when the ring's tail passes its frame: no message says so.
+ */
+#include <fcntl.h>
+
+#include "nic/shm/state.h"
+
+void zrndv_pool_init(struct zrndv_pool *pool)
+{
+	for (size_t i = 0; i < ZRNDV_CHUNKS; i++)
+		pool->free[i] = (uint16_t)i;
+	pool->free_count = ZRNDV_CHUNKS;
+	TAILQ_INIT(&pool->holders);
+}
+
+static void give_back_oldest(struct zrndv_pool *pool, struct zrndv_shm_link *link)
+{
+	pool->free[(pool->first_free + pool->free_count++) % ZRNDV_CHUNKS] = link->first_held;
+	link->first_held = pool->next_held[link->first_held];
+	if (!--link->held)
+		TAILQ_REMOVE(&pool->holders, link, holder_entry);
+}
+
+static void reclaim(struct zrndv_pool *pool, struct zrndv_shm_link *link)
+{
+	/* Acquire: the reader has finished with the chunks before its tail. */
+	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
+	while (link->held && (int32_t)(link->tx_tail - pool->read_at[link->first_held]) >= 0)
+		give_back_oldest(pool, link);
+}
+
+/* A peer gets at most half of what the others leave, so a stalled one starves nobody. */
+static bool within_share(const struct zrndv_pool *pool, const struct zrndv_shm_link *link)
+{
+	return link->held < pool->free_count;
+}
+
+static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_link *link)
+{
+	struct zrndv_pool *pool = &shm->pool;
+	struct zrndv_shm_link *holder;
+
+	/* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
+	if (!pool->backed)
+		pool->backed = !fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk));
+	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry) {
+		reclaim(pool, holder);
+		if (holder->closed && !holder->held)
+			zrndv_shm_link_free(holder);
+	}
+	return pool->backed && within_share(pool, link);
+}
+
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+	struct zrndv_pool *pool = &shm->pool;
+	uint16_t chunk;
+
+	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
+		return ZRNDV_NO_CHUNK;
+	chunk = pool->free[pool->first_free++ % ZRNDV_CHUNKS];
+	pool->free_count--;
+	pool->read_at[chunk] = read_at;
+	if (link->held++) {
+		pool->next_held[link->last_held] = chunk;
+	} else {
+		link->first_held = chunk;
+		TAILQ_INSERT_TAIL(&pool->holders, link, holder_entry);
+	}
+	link->last_held = chunk;
+	return chunk;
+}
+
+void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read)
+{
+	struct zrndv_pool *pool = &zrndv_shm_of(link->link.nic)->pool;
+
+	link->closed = true;
+	while (link->held && !still_read)
+		give_back_oldest(pool, link);
+	if (link->held)
+		reclaim(pool, link);
+	if (!link->held)
+		zrndv_shm_link_free(link);
+}

@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Writing and reading a ring. Inline, so that the short cut makes no call. */
+#ifndef ZRNDV_NIC_SHM_RING_H
+#define ZRNDV_NIC_SHM_RING_H
+
+#include "nic/shm/state.h"
+
+enum {
+	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
+	ZRNDV_SHM_READ_QUOTA = 16,  /* frames from one ring in one poll */
+};
+
+ZRNDV_INLINE bool zrndv_shm_has_room(const struct zrndv_shm_link *link, uint32_t lines)
+{
+	return link->head - link->tx_tail <= ZRNDV_RING_LINES - lines;
+}
+
+/* Makes the frame at the head, whose bytes are in place, visible to the reader. */
+ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_mark mark,
+				    uint32_t lines)
+{
+	struct zrndv_ring *ring = link->tx;
+	uint32_t head = link->head, next = head + lines;
+	_Atomic uint64_t *after = &zrndv_ring_line(ring, next)->mark;
+
+	/*
+	 * The reader looks next at a line that may hold old payload. Clearing it every
+	 * time would cost a second cache line, so do it only if it could pass for a mark.
+	 */
+	if (zrndv_unlikely((uint16_t)atomic_load_explicit(after, memory_order_relaxed) ==
+			   (uint16_t)next))
+		atomic_store_explicit(after, (uint16_t)~next, memory_order_relaxed);
+
+	/* Release: a reader that sees the mark sees the frame, its chunk and the line above. */
+	mark.stamp = (uint16_t)head;
+	atomic_store_explicit(&zrndv_ring_line(ring, head)->mark, mark.word, memory_order_release);
+	link->head = next;
+
+	/* No fence: bell.c covers a reader that stops polling us at this very moment. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (zrndv_unlikely(atomic_load_explicit(&ring->notice, memory_order_relaxed) !=
+			   ZRNDV_NOTICE_NONE))
+		zrndv_bell_notify(link);
+}
+
+/* There is room for it. */
+ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void *header,
+					 size_t header_len, struct zrndv_span payload)
+{
+	char *to = (char *)zrndv_ring_line(link->tx, link->head) + sizeof(union zrndv_mark);
+	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
+				  .len = (uint16_t)payload.len,
+				  .chunk = ZRNDV_NO_CHUNK };
+
+	/* The line that the reader is watching is written last, and so changes hands once. */
+	zrndv_span_gather(to + header_len, payload);
+	memcpy(to, header, header_len);
+	zrndv_shm_publish(link, mark, zrndv_ring_lines(header_len + payload.len));
+}
+
+/* The NIC's send, for a frame that goes into the ring itself; -FI_EAGAIN for any other. */
+ZRNDV_INLINE ssize_t zrndv_shm_send_inline(struct zrndv_link *base, const void *header,
+					   size_t header_len, const struct zrndv_span *payload,
+					   unsigned int flags, struct zrndv_nic_work *work)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+
+	if (zrndv_unlikely(payload->len > ZRNDV_SHM_INLINE_MAX ||
+			   !zrndv_shm_has_room(link, zrndv_ring_lines(header_len + payload->len))))
+		return -FI_EAGAIN;
+	zrndv_shm_write_inline(link, header, header_len, *payload);
+	return (ssize_t)payload->len;
+}
+
+ZRNDV_INLINE bool zrndv_shm_peek(const struct zrndv_shm_link *link, union zrndv_mark *mark)
+{
+	/* Acquire: pairs with the writer's publish. */
+	mark->word = atomic_load_explicit(&zrndv_ring_line(link->rx, link->rx_tail)->mark,
+					  memory_order_acquire);
+	return mark->stamp == (uint16_t)link->rx_tail;
+}
+
+typedef int zrndv_deliver_fn(struct zrndv_link *link, const void *header, size_t header_len,
+			     const void *payload, size_t have, size_t len);
+
+/* Delivers the frame that peek found, and says whether it is gone from the ring. */
+ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark mark,
+				 zrndv_deliver_fn *deliver)
+{
+	const char *header = (char *)zrndv_ring_line(link->rx, link->rx_tail) + sizeof(mark);
+	const char *payload = header + mark.header_len;
+	size_t in_ring = mark.header_len;
+	bool fits = mark.header_len && mark.header_len <= ZRNDV_HEADER_MAX && !(mark.header_len % 8);
+	int err = -EPROTO;
+
+	if (zrndv_likely(mark.chunk == ZRNDV_NO_CHUNK)) {
+		fits = fits && mark.len <= ZRNDV_WHOLE_MAX;
+		in_ring += mark.len;
+	} else {
+		fits = fits && mark.len <= ZRNDV_CHUNK_SIZE && mark.chunk < ZRNDV_CHUNKS;
+		payload = link->peer_home->chunk[mark.chunk % ZRNDV_CHUNKS];
+	}
+	if (zrndv_likely(fits))
+		err = deliver(&link->link, header, mark.header_len, payload, mark.len, mark.len);
+	if (zrndv_unlikely(err)) {
+		link->malformed = err != -FI_EAGAIN;
+		if (link->malformed)
+			zrndv_link_fail(&link->link, err, "it sent a malformed frame");
+		return false;
+	}
+	/* Release: we have finished with the lines and the chunk before the writer reuses them. */
+	link->rx_tail += zrndv_ring_lines(in_ring);
+	atomic_store_explicit(&link->rx->tail, link->rx_tail, memory_order_release);
+	return true;
+}
+
+/* Delivers from the frame that peek found. Returns false if frames remain. */
+ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark mark,
+				 zrndv_deliver_fn *deliver)
+{
+	bool more = true;
+
+	link->heard = true;
+	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota; quota--) {
+		if (!zrndv_shm_take(link, mark, deliver))
+			break;
+		more = zrndv_shm_peek(link, &mark);
+	}
+	if (zrndv_unlikely(link->peer_sleeps))
+		zrndv_bell_made_room(link);
+	return !more;
+}
+
+/* Whether a poll would find anything. */
+ZRNDV_INLINE bool zrndv_shm_pending(struct zrndv_nic *nic)
+{
+	const struct zrndv_shm *shm = zrndv_shm_of(nic);
+	union zrndv_mark mark;
+
+	for (size_t i = 0; i < shm->hot_count; i++)
+		if (zrndv_shm_peek(shm->hot[i], &mark))
+			return true;
+	return atomic_load_explicit(&shm->home->bell.summary, memory_order_relaxed);
+}
+
+/* The NIC's poll, over a given host's deliver. */
+ZRNDV_INLINE bool zrndv_shm_poll(struct zrndv_nic *nic, zrndv_deliver_fn *deliver)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	union zrndv_mark mark;
+	bool any = false;
+
+	for (size_t i = 0; i < shm->hot_count; i++) {
+		if (zrndv_shm_peek(shm->hot[i], &mark)) {
+			zrndv_shm_read(shm->hot[i], mark, deliver);
+			any = true;
+		}
+	}
+	if (zrndv_unlikely(atomic_load_explicit(&shm->home->bell.summary, memory_order_relaxed))) {
+		zrndv_bell_answer(shm);
+		any = true;
+	}
+	return any;
+}
+
+#endif

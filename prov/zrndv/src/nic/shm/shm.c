@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of the shared-memory NIC, of its links, and of the memory that they share. */
+#include "nic/shm/shm.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "nic/shm/ring.h"
+
+/* A forked child has no business with our rings, and must not keep them alive. */
+static void *map(int fd, size_t size)
+{
+	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (at == MAP_FAILED)
+		return NULL;
+	madvise(at, size, MADV_DONTFORK);
+	return at;
+}
+
+static void unmap(void *at, size_t size)
+{
+	if (at)
+		munmap(at, size);
+}
+
+/* Sealed against shrinking and backed for `backed` bytes, since a missing page is a SIGBUS. */
+static void *create(const char *name, size_t size, size_t backed, int *fd)
+{
+	void *at = NULL;
+	int err;
+
+	*fd = ZRNDV_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (*fd < 0) {
+		errno = -*fd;
+		return NULL;
+	}
+	err = ftruncate(*fd, (off_t)size);
+	if (!err)
+		err = TEMP_FAILURE_RETRY(fallocate(*fd, 0, 0, (off_t)backed));
+	if (!err && !fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		at = map(*fd, size);
+	if (!at)
+		zrndv_fd_close(fd);
+	return at;
+}
+
+static void *attach(int fd, size_t size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat stat;
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &stat) ||
+	    stat.st_size != (off_t)size) {
+		errno = EPROTO;
+		return NULL;
+	}
+	return map(fd, size);
+}
+
+static bool shm_poll(struct zrndv_nic *nic)
+{
+	return zrndv_shm_poll(nic, nic->env->host->deliver);
+}
+
+/* The ring and the chunks outlive us for as long as the peer has them, even unread. */
+static bool shm_finish(struct zrndv_link *link)
+{
+	atomic_store_explicit(&zrndv_shm_link_of(link)->tx->goodbye, 1, memory_order_release);
+	return true;
+}
+
+void zrndv_shm_link_free(struct zrndv_shm_link *link)
+{
+	unmap(link->tx, sizeof(*link->tx));
+	free(link);
+}
+
+static void shm_close(struct zrndv_link *base)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	bool still_read = link->held && zrndv_direct_peer_lives(link);
+
+	if (link->rx) {
+		zrndv_bell_remove(link);
+		/* Past all that can have been written, which gives the writer its chunks back. */
+		atomic_store(&link->rx->tail, link->rx_tail + 2 * ZRNDV_RING_LINES);
+	}
+	zrndv_shm_unblock(link);
+	unmap(link->rx, sizeof(*link->rx));
+	unmap(link->peer_home, sizeof(*link->peer_home));
+	if (link->exposer)
+		zrndv_single_part(link->exposer);
+	if (link->mover)
+		zrndv_single_part(link->mover);
+	zrndv_fd_close(&link->pidfd);
+	zrndv_pool_retire(link, still_read);
+}
+
+static void shm_destroy(struct zrndv_nic *nic)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	struct zrndv_shm_link *link;
+
+	ZRNDV_FOREACH_SAFE(link, &shm->pool.holders, holder_entry)
+		zrndv_shm_link_free(link);
+	if (shm->single)
+		zrndv_single_close(shm->single);
+	unmap(shm->home, sizeof(*shm->home));
+	zrndv_fd_close(&shm->home_fd);
+	free(shm->readers);
+	free(shm);
+}
+
+static const struct zrndv_nic_ops shm_ops = {
+	.poll = shm_poll,
+	.tick = zrndv_bell_tick,
+	.arm = zrndv_bell_arm,
+	.disarm = zrndv_bell_disarm,
+	.destroy = shm_destroy,
+	.send = zrndv_shm_send,
+	.drain = zrndv_shm_drain,
+	.finish = shm_finish,
+	.close = shm_close,
+	.prepare = zrndv_direct_prepare,
+	.release = zrndv_direct_release,
+	.get = zrndv_direct_get,
+	.put = zrndv_direct_put,
+};
+
+struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
+{
+	struct zrndv_shm *shm = calloc(1, sizeof(*shm));
+
+	if (!shm)
+		return NULL;
+	shm->home = create("zrndv-home", sizeof(*shm->home), sizeof(shm->home->bell), &shm->home_fd);
+	if (!shm->home) {
+		free(shm);
+		return NULL;
+	}
+	shm->nic = (struct zrndv_nic){ .ops = &shm_ops, .env = env, .fd = -1, .busy = true };
+	shm->single = zrndv_single_open(env->params, env->stats, &shm->card);
+	TAILQ_INIT(&shm->blocked);
+	zrndv_pool_init(&shm->pool);
+	return &shm->nic;
+}
+
+int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **out,
+		   struct zrndv_shm_card *card, int fds[ZRNDV_SHM_FDS])
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	struct zrndv_shm_link *link = calloc(1, sizeof(*link));
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->tx = create("zrndv-ring", sizeof(*link->tx), sizeof(*link->tx), &fds[0]);
+	if (!link->tx) {
+		free(link);
+		return -errno;
+	}
+	link->head = link->tx_tail = link->rx_tail = ZRNDV_RING_START;
+	atomic_init(&link->tx->tail, ZRNDV_RING_START);
+	link->sock = sock;
+	link->pid = pid;
+	link->pidfd = -1;
+	/* We may expose buffers before the peer's card comes, so suppose that it is like ours. */
+	if (shm->single)
+		link->exposer = zrndv_single_meet(shm->single, &shm->card, pid);
+	link->link = (struct zrndv_link){
+		.ops = &shm_ops,
+		.nic = nic,
+		.transport = ZRNDV_SHM,
+		.threshold = 256 * ZRNDV_KIB,
+		.head = 64 * ZRNDV_KIB,
+		.segment = 128 * ZRNDV_KIB,
+		.can_get = link->exposer,
+		.can_put = link->exposer,
+		.mover = ZRNDV_MOVER_COPY,
+	};
+	fds[1] = shm->home_fd;
+	*card = (struct zrndv_shm_card){ shm->card, nic->env->sleeps };
+	*out = &link->link;
+	return 0;
+}
+
+int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_card *card,
+		     const int fds[ZRNDV_SHM_FDS])
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	int err;
+
+	link->peer_home = attach(fds[1], sizeof(*link->peer_home));
+	if (!link->peer_home)
+		return -errno;
+	mprotect(link->peer_home->chunk, sizeof(link->peer_home->chunk), PROT_READ);
+	link->rx = attach(fds[0], sizeof(*link->rx));
+	if (!link->rx)
+		return -errno;
+	err = zrndv_bell_add(link);
+	if (err) {
+		unmap(link->rx, sizeof(*link->rx));
+		link->rx = NULL;
+		return err;
+	}
+	link->peer_sleeps = card->sleeps;
+	if (link->exposer)
+		link->mover =
+			zrndv_single_meet(zrndv_shm_of(base->nic)->single, &card->single, link->pid);
+	base->can_get = base->can_put = link->mover;
+	return 0;
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shared-memory NIC, as the connection manager sees it. */
+#ifndef ZRNDV_NIC_SHM_SHM_H
+#define ZRNDV_NIC_SHM_SHM_H
+
+#include "nic/nic.h"
+#include "nic/shm/single.h"
+
+enum { ZRNDV_SHM_FDS = 2 };
+
+/* Travels with the descriptors of a ring and of its writer's home. */
+struct zrndv_shm_card {
+	struct zrndv_single_card single;
+	uint64_t sleeps;
+};
+
+struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env);
+
+/*
+ * Makes a link and our ring on it. `sock` is a socket to the peer that outlives the link,
+ * and `pid` the peer's, or 0. The caller sends the card and `fds`, then closes fds[0].
+ */
+int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **link,
+		   struct zrndv_shm_card *card, int fds[ZRNDV_SHM_FDS]);
+
+/* Starts reading the peer's ring. The descriptors remain the caller's. */
+int zrndv_shm_accept(struct zrndv_link *link, const struct zrndv_shm_card *card,
+		     const int fds[ZRNDV_SHM_FDS]);
+
+/* The peer wrote to the socket: look at its ring. */
+void zrndv_shm_nudge(struct zrndv_link *link);
+
+#endif

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shared-memory NIC's private state, and the calls between its files. */
+#ifndef ZRNDV_NIC_SHM_STATE_H
+#define ZRNDV_NIC_SHM_STATE_H
+
+#include "nic/shm/layout.h"
+#include "nic/shm/single.h"
+
+enum { ZRNDV_HOT_MAX = 8 };
+
+/* How fast each kind of store has filled chunks for one peer; see fill.c. */
+struct zrndv_fill {
+	uint32_t cost[2];
+	uint32_t chunks;
+	bool stream;
+};
+
+struct zrndv_shm_link {
+	struct zrndv_link link;
+
+	struct zrndv_ring *tx;
+	uint32_t head;	  /* where the next frame goes */
+	uint32_t tx_tail; /* the reader's position when we last looked */
+
+	struct zrndv_ring *rx; /* NULL until the peer's has been accepted */
+	uint32_t rx_tail;
+	bool peer_sleeps, malformed;
+	bool heard; /* a frame came since the last tick */
+	struct zrndv_home *peer_home;
+
+	/* The pool's chunks that the peer has yet to read, oldest first. */
+	uint16_t held, first_held, last_held;
+	bool closed; /* and kept only until they come back */
+	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
+	struct zrndv_fill fill;
+
+	bool hot, cooling, blocked;
+	uint32_t bell;
+	uint32_t blocked_at; /* the tail that left no room */
+	uint64_t heard_at;
+	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
+
+	int sock, pidfd;
+	pid_t pid;
+	struct zrndv_single_peer *exposer, *mover;
+	uint32_t access_serial;
+	uint64_t access_used[ZRNDV_RING_WORDS / 64];
+};
+
+TAILQ_HEAD(zrndv_shm_links, zrndv_shm_link);
+
+struct zrndv_pool {
+	bool backed;
+	uint32_t first_free, free_count;
+	uint16_t free[ZRNDV_CHUNKS]; /* a queue, so that the chunk freed longest ago is next */
+	uint16_t next_held[ZRNDV_CHUNKS];
+	uint32_t read_at[ZRNDV_CHUNKS]; /* the ring position by which the chunk has been read */
+	struct zrndv_shm_links holders;
+};
+
+struct zrndv_shm {
+	struct zrndv_nic nic;
+	struct zrndv_home *home;
+	size_t hot_count;
+	struct zrndv_shm_link *hot[ZRNDV_HOT_MAX];
+
+	/* The links that we read. Link i has bell i % ZRNDV_BELLS. */
+	struct zrndv_shm_link **readers;
+	size_t reader_slots, reader_count, sweep;
+
+	struct zrndv_shm_links blocked; /* those that had no room for a frame */
+	int home_fd;
+	struct zrndv_single *single;
+	struct zrndv_single_card card;
+	struct zrndv_pool pool;
+};
+
+static inline struct zrndv_shm_link *zrndv_shm_link_of(struct zrndv_link *link)
+{
+	return zrndv_container(link, struct zrndv_shm_link, link);
+}
+
+static inline struct zrndv_shm *zrndv_shm_of(struct zrndv_nic *nic)
+{
+	return zrndv_container(nic, struct zrndv_shm, nic);
+}
+
+/* shm.c */
+void zrndv_shm_link_free(struct zrndv_shm_link *link);
+
+/* ring.c */
+ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t header_len,
+		       const struct zrndv_span *payload, unsigned int flags,
+		       struct zrndv_nic_work *work);
+/* Returns false if frames remain. */
+bool zrndv_shm_read_some(struct zrndv_shm_link *link);
+bool zrndv_shm_drain(struct zrndv_link *link);
+void zrndv_shm_unblock(struct zrndv_shm_link *link);
+
+/* pool.c */
+void zrndv_pool_init(struct zrndv_pool *pool);
+/* A chunk that stays the link's until `read_at`; ZRNDV_NO_CHUNK if it may have none now. */
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at);
+/* Frees the link, at once or when its reader is done with our chunks. */
+void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read);
+
+/* fill.c */
+void zrndv_fill_chunk(struct zrndv_fill *fill, char *chunk, const struct zrndv_span *from);
+
+/* bell.c */
+int zrndv_bell_add(struct zrndv_shm_link *link);
+void zrndv_bell_remove(struct zrndv_shm_link *link);
+void zrndv_bell_notify(struct zrndv_shm_link *link);
+void zrndv_bell_made_room(struct zrndv_shm_link *link);
+void zrndv_bell_answer(struct zrndv_shm *shm);
+void zrndv_bell_tick(struct zrndv_nic *nic, uint64_t now);
+bool zrndv_bell_arm(struct zrndv_nic *nic, uint64_t *wake_at);
+void zrndv_bell_disarm(struct zrndv_nic *nic);
+
+/* direct.c */
+bool zrndv_direct_peer_lives(struct zrndv_shm_link *link);
+int zrndv_direct_prepare(struct zrndv_link *link, const struct zrndv_span *span,
+			 unsigned int access, struct zrndv_nic_buffer *buffer,
+			 struct zrndv_nic_remote *remote);
+void zrndv_direct_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffer);
+int zrndv_direct_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
+		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+		     struct zrndv_nic_work *work);
+int zrndv_direct_put(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
+		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+		     struct zrndv_nic_work *work);
+
+#endif

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reading frames from a socket: short ones many at a time, long ones straight into place. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "nic/tcp/state.h"
+
+/*
+ * Whatever is read ahead of a long payload is copied twice. So read little after
+ * one, a whole short frame otherwise, and all that fits once short frames queue up.
+ */
+enum { AFTER_LONG = 128, USUAL = 4608 };
+
+static void malformed(struct zrndv_tcp_link *link, int err)
+{
+	zrndv_link_fail(&link->link, err, "it sent a malformed frame");
+	link->ended = true;
+}
+
+static bool valid(const struct zrndv_tcp_prefix *prefix)
+{
+	if (prefix->kind >= ZRNDV_TCP_MOVE)
+		return prefix->kind <= ZRNDV_TCP_GOODBYE && !prefix->header_len && !prefix->len;
+	return prefix->header_len && prefix->header_len <= ZRNDV_HEADER_MAX &&
+	       !(prefix->header_len % 8) &&
+	       prefix->len <= (prefix->kind == ZRNDV_TCP_FRAME ? ZRNDV_TCP_FRAME_MAX : 0);
+}
+
+static int handle(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *prefix,
+		  const char *bytes, size_t have)
+{
+	struct zrndv_link *base = &link->link;
+	uint64_t header[ZRNDV_HEADER_MAX / 8]; /* aligned, as the stream is not */
+
+	zrndv_copy(header, bytes, prefix->header_len);
+	switch (prefix->kind) {
+	case ZRNDV_TCP_FRAME:
+		return base->nic->env->host->deliver(base, header, prefix->header_len,
+						     bytes + prefix->header_len, have, prefix->len);
+	case ZRNDV_TCP_CONTROL:
+		return zrndv_tcp_of(base->nic)->control(base, header, prefix->header_len);
+	case ZRNDV_TCP_MOVE:
+		if (link->peer_moved || link->moving || link->rx_sock == link->tx_sock ||
+		    bytes != link->in->bytes + link->in->to)
+			return -EPROTO;
+		link->peer_moved = true;
+		zrndv_tcp_set_rx(link, link->may_follow ? link->tx_sock : -1);
+		return 0;
+	default:
+		base->goodbye = link->ended = true;
+		zrndv_link_fail(base, -FI_ESHUTDOWN, NULL);
+		return 0;
+	}
+}
+
+/* Hands on the frames in the buffer, and says if there was one. */
+static bool parse(struct zrndv_tcp_link *link)
+{
+	struct zrndv_tcp_buffer *in = link->in;
+	struct zrndv_tcp_prefix prefix;
+	size_t from = in->from;
+	uint8_t flags = 0;
+
+	link->stalled = false;
+	while (!link->ended && in->to - in->from >= sizeof(prefix)) {
+		size_t left = in->to - in->from - sizeof(prefix), have;
+		int err;
+
+		memcpy(&prefix, in->bytes + in->from, sizeof(prefix));
+		if (!valid(&prefix)) {
+			malformed(link, -EPROTO);
+			break;
+		}
+		if (left < prefix.header_len + (prefix.len <= ZRNDV_WHOLE_MAX ? prefix.len : 0))
+			break;
+		have = zrndv_min(left - prefix.header_len, prefix.len);
+		err = handle(link, &prefix, in->bytes + in->from + sizeof(prefix), have);
+		if (err == -FI_EAGAIN) {
+			link->stalled = true;
+			zrndv_tcp_attend(link);
+			break;
+		}
+		if (err)
+			malformed(link, err);
+		in->from += sizeof(prefix) + prefix.header_len + have;
+		link->owed = prefix.len - have;
+		if (prefix.len > ZRNDV_WHOLE_MAX)
+			link->read_size = AFTER_LONG;
+		flags = prefix.flags;
+	}
+	if (flags & ZRNDV_TCP_ACK_NOW)
+		setsockopt(link->rx_sock, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
+	return in->from != from;
+}
+
+/* One read: the rest of a long payload, if one is owed, and then into the buffer. */
+static ssize_t read_once(struct zrndv_tcp_link *link)
+{
+	const struct zrndv_nic_host *host = link->link.nic->env->host;
+	struct zrndv_tcp_buffer *in = link->in;
+	struct iovec iov[ZRNDV_IOV_MAX + 1];
+	struct msghdr msg = { .msg_iov = iov };
+	struct zrndv_span place;
+	size_t ahead, placed;
+	ssize_t got;
+
+	in->to -= in->from;
+	memmove(in->bytes, in->bytes + in->from, in->to);
+	in->from = 0;
+	ahead = zrndv_min(link->read_size ? link->read_size : USUAL, sizeof(in->bytes) - in->to);
+
+	if (!link->owed) {
+		got = recv(link->rx_sock, in->bytes + in->to, ahead, 0);
+		if (got > 0) {
+			in->to += (size_t)got;
+			link->read_size = (size_t)got == ahead && ahead > AFTER_LONG ?
+						  sizeof(in->bytes) :
+						  USUAL;
+		}
+		return got;
+	}
+
+	place = host->place(&link->link, link->owed);
+	if (!place.len) {
+		place.len = link->owed;
+		got = recv(link->rx_sock, in->bytes, zrndv_min(link->owed, sizeof(in->bytes)), 0);
+	} else {
+		msg.msg_iovlen = zrndv_span_slice(place, iov);
+		if (place.len == link->owed)
+			iov[msg.msg_iovlen++] = (struct iovec){ in->bytes, ahead };
+		got = recvmsg(link->rx_sock, &msg, 0);
+	}
+	if (got > 0) {
+		placed = zrndv_min((size_t)got, place.len);
+		in->to = (size_t)got - placed;
+		link->owed -= placed;
+		host->placed(&link->link, placed);
+	}
+	return got;
+}
+
+bool zrndv_tcp_receive(struct zrndv_tcp_link *link)
+{
+	size_t total = 0;
+	bool any = false;
+
+	if (link->ended || !zrndv_tcp_buffer_get(link, &link->in))
+		return false;
+	if (link->stalled)
+		any = parse(link);
+	while (!link->stalled && !link->ended && link->rx_sock >= 0 && (!any || link->owed) &&
+	       total < link->link.segment) {
+		ssize_t got = read_once(link);
+
+		if (got <= 0) {
+			if (!got || (errno != EAGAIN && errno != EINTR)) {
+				zrndv_tcp_broken(link, got ? -errno : -FI_ECONNRESET);
+				link->ended = true;
+			}
+			break;
+		}
+		total += (size_t)got;
+		any = true;
+		parse(link);
+	}
+	zrndv_tcp_buffer_put_if_empty(link, &link->in);
+	return any;
+}
+
+bool zrndv_tcp_drain(struct zrndv_link *base)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+
+	/* Lets a read find the end of what has arrived, even if the peer is still sending. */
+	shutdown(link->tx_sock, SHUT_RDWR);
+	shutdown(link->rx_sock, SHUT_RDWR);
+	while (zrndv_tcp_receive(link))
+		;
+	return link->ended || link->rx_sock < 0;
+}

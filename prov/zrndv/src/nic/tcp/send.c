@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Writing frames to a socket. A packet costs microseconds, so frames share one
+ * whenever they may wait: in `out` until the next flush, or else in the kernel.
+ */
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "nic/tcp/state.h"
+
+/* So many frames, each this soon after the last, and none allowed to wait, make a burst. */
+enum { BURST = 4 };
+#define BURST_GAP (10 * ZRNDV_US)
+
+#define FRAME_ROOM (sizeof(struct zrndv_tcp_prefix) + ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX)
+
+static void set_nagle(struct zrndv_tcp_link *link, bool on)
+{
+	if (link->nagle != on)
+		setsockopt(link->tx_sock, IPPROTO_TCP, TCP_NODELAY, &(int){ !on }, sizeof(int));
+	link->nagle = on;
+}
+
+void zrndv_tcp_end_burst(struct zrndv_tcp_link *link)
+{
+	set_nagle(link, false);
+	link->burst = 0;
+}
+
+/*
+ * Nothing obliges a program to call us again after an inject, so we cannot hold one.
+ * The kernel can: in a burst, Nagle's algorithm gathers the frames, and we ask the
+ * reader to acknowledge at once so that the last of them does not wait for a timer.
+ */
+static uint8_t pace(struct zrndv_tcp_link *link)
+{
+	if (link->burst > 1 && zrndv_now() - link->sent_at > BURST_GAP)
+		link->burst = 1;
+	set_nagle(link, link->burst >= BURST);
+	return link->burst + 1 >= BURST ? ZRNDV_TCP_ACK_NOW : 0;
+}
+
+/* Writes `out` and then `payload`, and advances both by what the socket took. */
+static void write_out(struct zrndv_tcp_link *link, struct zrndv_span *payload)
+{
+	struct zrndv_tcp_buffer *out = link->out;
+	struct iovec iov[1 + ZRNDV_IOV_MAX] = { { out->bytes + out->from, out->to - out->from } };
+	struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 1 + zrndv_span_slice(*payload, iov + 1) };
+	ssize_t sent = payload->len ?
+			       sendmsg(link->tx_sock, &msg, MSG_NOSIGNAL) :
+			       send(link->tx_sock, iov[0].iov_base, iov[0].iov_len, MSG_NOSIGNAL);
+	size_t own;
+
+	if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+		zrndv_tcp_broken(link, -errno);
+		return;
+	}
+	sent = sent < 0 ? 0 : sent;
+	own = zrndv_min((size_t)sent, iov[0].iov_len);
+	out->from += own;
+	payload->offset += (size_t)sent - own;
+	payload->len -= (size_t)sent - own;
+	if (out->from < out->to || payload->len)
+		zrndv_tcp_set_full(link, true);
+}
+
+bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan)
+{
+	struct zrndv_nic_work *lender = link->lender;
+
+	if (!link->out)
+		return true;
+	if (link->full || link->link.err || (lender && !may_finish_loan))
+		return false;
+	write_out(link, &link->lent);
+	if (link->full || link->link.err)
+		return false;
+
+	zrndv_tcp_buffer_put_if_empty(link, &link->out);
+	free(link->lent_copy.iov_base);
+	link->lent_copy.iov_base = NULL;
+	if (link->moving) {
+		set_nagle(link, false);
+		link->old_tx_sock = link->tx_sock;
+		link->tx_sock = link->rx_sock;
+		link->moving = false;
+	}
+	if (lender) {
+		link->lender = NULL;
+		lender->pending = false;
+		link->link.nic->env->host->done(&link->link, lender, 0);
+	}
+	return true;
+}
+
+/* Makes sure that a frame may follow in `out`, and fits. */
+static bool make_room(struct zrndv_tcp_link *link)
+{
+	if (link->full || link->link.err || link->said_goodbye)
+		return false;
+	if (link->out &&
+	    (link->lent.len || link->moving || link->out->to + FRAME_ROOM > sizeof(link->out->bytes)) &&
+	    !zrndv_tcp_push(link, false))
+		return false;
+	zrndv_tcp_attend(link);
+	return zrndv_tcp_buffer_get(link, &link->out);
+}
+
+static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, const void *header)
+{
+	char *to = mempcpy(link->out->bytes + link->out->to, &prefix, sizeof(prefix));
+
+	zrndv_copy(to, header, prefix.header_len);
+	link->out->to += sizeof(prefix) + prefix.header_len;
+}
+
+ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t header_len,
+		       const struct zrndv_span *payload, unsigned int flags,
+		       struct zrndv_nic_work *work)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+	size_t len = zrndv_min(payload->len, work ? base->segment : ZRNDV_WHOLE_MAX);
+	struct zrndv_span part = { payload->iov, payload->count, payload->offset, len };
+	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME, 0 };
+	/* The first frame never waits for its completion: it may be the only one. */
+	bool waits = flags & ZRNDV_SEND_MORE || (flags & ZRNDV_SEND_OWED && link->burst);
+
+	if (!make_room(link))
+		return -FI_EAGAIN;
+
+	if (len > ZRNDV_WHOLE_MAX) {
+		zrndv_tcp_end_burst(link);
+		append(link, prefix, header);
+		write_out(link, &part);
+		if (part.len) {
+			link->lent = part;
+			link->lender = work;
+			work->pending = true;
+		} else {
+			zrndv_tcp_buffer_put_if_empty(link, &link->out);
+		}
+		return (ssize_t)len;
+	}
+
+	if (!waits)
+		prefix.flags = pace(link);
+	append(link, prefix, header);
+	zrndv_span_gather(link->out->bytes + link->out->to, part);
+	link->out->to += len;
+	if (!waits) {
+		zrndv_tcp_push(link, false);
+		if (link->burst++)
+			link->sent_at = zrndv_now();
+	}
+	return (ssize_t)len;
+}
+
+bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind)
+{
+	if (!make_room(link))
+		return false;
+	append(link, (struct zrndv_tcp_prefix){ .kind = kind }, NULL);
+	return true;
+}
+
+int zrndv_tcp_control(struct zrndv_link *base, const void *bytes, size_t len)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+
+	if (!make_room(link))
+		return -FI_EAGAIN;
+	append(link, (struct zrndv_tcp_prefix){ 0, (uint16_t)len, ZRNDV_TCP_CONTROL, 0 }, bytes);
+	zrndv_tcp_push(link, false);
+	return 0;
+}
+
+/* The frame has begun, so the rest of it must follow: from a copy. */
+void zrndv_tcp_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+
+	link->lender = NULL;
+	work->pending = false;
+	if (base->err)
+		return;
+	link->lent_copy = (struct iovec){ malloc(link->lent.len), link->lent.len };
+	if (!link->lent_copy.iov_base) {
+		zrndv_link_fail(base, -FI_ENOMEM, NULL);
+		return;
+	}
+	zrndv_span_gather(link->lent_copy.iov_base, link->lent);
+	link->lent = (struct zrndv_span){ &link->lent_copy, 1, 0, link->lent.len };
+}
+
+static bool acknowledged(int sock)
+{
+	int unacknowledged = 0;
+
+	return sock < 0 || ioctl(sock, SIOCOUTQ, &unacknowledged) || !unacknowledged;
+}
+
+/* Closing with input unread resets the connection, which drops all that is unacknowledged. */
+bool zrndv_tcp_finish(struct zrndv_link *base)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+
+	if (!link->said_goodbye)
+		link->said_goodbye = zrndv_tcp_send_marker(link, ZRNDV_TCP_GOODBYE);
+	zrndv_tcp_end_burst(link);
+	return base->err || (link->said_goodbye && zrndv_tcp_push(link, false) &&
+			     acknowledged(link->tx_sock) && acknowledged(link->old_tx_sock));
+}
