@@ -4,6 +4,13 @@
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 WARNINGS="-Wall -Wextra${CI:+ -Werror}"
 
+# usage [ARGUMENT...]: shows the script's opening comment and exits, with status 2 unless help was asked for.
+usage() {
+	sed -n '2,/^[^#]/s/^# //p' "$TOP/contrib/${0##*/}"
+	[[ $* == -h || $* == --help ]] && exit
+	exit 2
+}
+
 # install_packages [PACKAGE...]: installs what is missing of these and of what a build needs.
 install_packages() {
 	local package missing=() sudo=()
@@ -35,24 +42,26 @@ quietly() {
 	return 1
 }
 
-# build plain|asan|tsan [MAKE ARGUMENT...]: builds in build/VARIANT, and exports the environment
-# in which programs use that build, on loopback.
-build() {
-	local flags
-
+# configure plain|asan|tsan: prepares build/VARIANT, which $BUILD then names.
+configure() {
 	case $1 in
-	plain) flags="-g -O2" ;;
-	asan) flags="-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
-	tsan) flags="-g -O1 -fsanitize=thread" ;;
+	plain) BUILD_CFLAGS="-g -O2" ;;
+	asan) BUILD_CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
+	tsan) BUILD_CFLAGS="-g -O1 -fsanitize=thread" ;;
 	esac
 	export BUILD=$TOP/build/$1
-	export FI_PROVIDER=zrndv FI_PROVIDER_PATH=$BUILD/prov/zrndv/.libs FI_ZRNDV_IFACE=lo
-	export PATH=$BUILD/util:$PATH
-
 	mkdir -p "$BUILD" || return
 	[[ -x $TOP/configure ]] || quietly autoreconf -fi "$TOP" || return
-	[[ -f $BUILD/Makefile ]] || quietly env -C "$BUILD" ../../configure CFLAGS="$flags" || return
-	make -s -C "$BUILD" -j"$(nproc)" CFLAGS="$flags $WARNINGS" LIBTOOLFLAGS=--silent "${@:2}" >/dev/null
+	[[ -f $BUILD/Makefile ]] || quietly env -C "$BUILD" ../../configure CFLAGS="$BUILD_CFLAGS"
+}
+
+# build VARIANT [MAKE ARGUMENT...]: and exports the environment in which programs use that build,
+# on loopback.
+build() {
+	configure "$1" || return
+	export FI_PROVIDER=zrndv FI_PROVIDER_PATH=$BUILD/prov/zrndv/.libs FI_ZRNDV_IFACE=lo
+	export PATH=$BUILD/util:$PATH
+	make -s -C "$BUILD" -j"$(nproc)" CFLAGS="$BUILD_CFLAGS $WARNINGS" LIBTOOLFLAGS=--silent "${@:2}" >/dev/null
 }
 
 # conda_env NAME: sets CONDA to a prefix with that software from conda-forge.

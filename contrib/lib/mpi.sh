@@ -1,13 +1,15 @@
 # shellcheck shell=bash
-# Compiles and starts MPI jobs that stay on this machine. Needs build.sh.
+# Compiles and starts MPI jobs that stay on this machine. Needs build.sh; the checks need tally.sh.
 
 # use_mpi mpich5|openmpi5|openmpi4: sets MPICC and MPIEXEC. Open MPI 4 is Debian's.
 use_mpi() {
 	if [[ $1 == openmpi4 ]]; then
-		MPICC=mpicc.openmpi MPIEXEC=mpiexec.openmpi
+		MPICC=(mpicc.openmpi) MPIEXEC=mpiexec.openmpi
 	else
 		conda_env "$1" || return
-		MPICC=$CONDA/bin/mpicc MPIEXEC=$CONDA/bin/mpiexec
+		# These libraries find their own C++ runtime when they run, not when we link.
+		MPICC=("$CONDA/bin/mpicc" "-Wl,-rpath,$CONDA/lib,--allow-shlib-undefined")
+		MPIEXEC=$CONDA/bin/mpiexec
 	fi
 	export MPIEXEC MPICH_CC=gcc OMPI_CC=gcc
 	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -22,9 +24,13 @@ launchers_use() {
 
 # mpi_compile PROGRAM SOURCE...
 mpi_compile() {
-	# conda-forge's libraries find their own C++ runtime when they run, not when we link.
 	# shellcheck disable=SC2086 # a list of flags
-	"$MPICC" -std=gnu11 -O2 -g -pthread $WARNINGS -Wl,--allow-shlib-undefined -o "$@"
+	"${MPICC[@]}" -std=gnu11 -O2 -g -pthread $WARNINGS -o "$@"
+}
+
+# mpi_tests PROGRAM: compiles the tests of fabtests/mpi.
+mpi_tests() {
+	mpi_compile "$1" "$TOP"/fabtests/mpi/{main,test,p2p,collectives,rma,queues,two_hosts}.c
 }
 
 namespaces=(--net --mount --pid --fork --mount-proc --kill-child)
@@ -53,4 +59,18 @@ isolated() {
 stats_sum() {
 	sed -nE "s/.*zrndv: stats .* transport=($2) protocol=($3) (.* )?$1=([0-9]+).*/\\4/p" |
 		awk '{ sum += $1 } END { printf "%.0f\n", sum }'
+}
+
+# job COMMAND...: prints the job's output and keeps it for `carried`.
+job() {
+	output=$(isolated "$@" 2>&1) || fail "$output"
+	echo "$output"
+}
+
+# carried ops|bytes TRANSPORT PROTOCOL LEAST [MOST]: operations count at both of their ends.
+carried() {
+	local sum
+
+	sum=$(stats_sum "$1" "$2" "$3" <<<"$output")
+	((sum >= $4 && sum <= ${5:-sum})) || fail "$2 $3 carried $sum $1, not ${5:+from }$4 ${5:+to }${5:-or more}"
 }
