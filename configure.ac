@@ -4,7 +4,7 @@ AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_CONFIG_SRCDIR([include/rdma/fi_ext_zrndv.h])
 AC_CONFIG_HEADERS([config.h])
-AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
@@ -20,6 +20,10 @@ ZRNDV_NEED([FABRIC], [libfabric >= 1.17], [libfabric-dev], [libfabric-devel])
 ZRNDV_NEED([NL], [libnl-route-3.0], [libnl-route-3-dev], [libnl3-devel])
 AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash.h is missing: install uthash-dev (Debian) or uthash-devel (RPM)])])
+
+AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown], [false])
+AS_IF([test "$LOWDOWN" = false && test ! -f "$srcdir/MANIFEST"],
+	[AC_MSG_ERROR([lowdown is missing: install it, or build from a release tarball])])
 
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
