@@ -1,0 +1,71 @@
+/*
+ * Revocable access, in nic/shm/direct.c: once release has returned, no put writes to the
+ * buffer, and no get succeeds with bytes that the user wrote afterwards. The word's
+ * operations count only as acq_rel: seq_cst does not order them with later plain stores.
+ *
+ * Flaw 1: release has no fence after it clears the word
+ * Flaw 2: get has no fence before its second look
+ * Flaw 3: release does not wait for a claim
+ * Flaw 4: put gives up its claim without release
+ */
+#define THREADS 2
+#define CELLS 3
+#define DEPTH 8
+#define WORD 0
+#define SOURCE 1
+#define SINK 2
+#include "memory.pml"
+
+#define OPEN 0
+#define CLAIMED 1
+#define CLEAR 2
+#define REUSED 1
+
+inline swap_if_open(new)
+{
+	d_step {
+		observe(WORD, LAST(WORD), ACQUIRE, word);
+		if
+		:: word == OPEN -> append(WORD, new, ACQ_REL)
+		:: else
+		fi;
+		skip
+	}
+}
+
+active proctype owner()
+{
+	byte word = CLAIMED;
+
+	do
+	:: word == OPEN -> break
+	:: else -> swap_if_open(CLEAR); word = (FLAW == 3 -> OPEN : word)
+	od;
+	fence(1);
+	store(SOURCE, REUSED, RELAXED);
+	touch(SINK, REUSED)
+}
+
+active proctype peer()
+{
+	byte word, bytes, segment;
+
+	for (segment : 1 .. 2) {
+		if
+		:: load(WORD, ACQUIRE, word);
+			if
+			:: word == OPEN ->
+				load(SOURCE, RELAXED, bytes);
+				fence(2);
+				load(WORD, ACQUIRE, word);
+				assert(word != OPEN || bytes != REUSED)
+			:: else
+			fi
+		:: swap_if_open(CLAIMED);
+			if
+			:: word == OPEN -> touch(SINK, 0); store(WORD, OPEN, UNLESS(4, RELEASE))
+			:: else
+			fi
+		fi
+	}
+}

@@ -1,0 +1,175 @@
+/*
+ * The doorbell of nic/shm/bell.c: a reader that sleeps gets every frame, while it accepts
+ * rings and moves them in and out of its hot set at any moment. The tick's sweep, which
+ * would hide a lost ring, is left out. The writers share a word of the bell. Stores
+ * that a fence follows are relaxed here, which is weaker and keeps the search small.
+ *
+ * Flaw 1: notify has no fence
+ * Flaw 2: arm has no fence
+ * Flaw 3: set_notice has no fence
+ * Flaw 4: the writer sets the summary before its bit
+ * Flaw 5: the reader stops polling a ring without a last look
+ *
+ * Also: -DWRITERS=1 -DFRAMES=2 -DCOOLINGS=0
+ * Also: -DWRITERS=2 -DFRAMES=1 -DCOOLINGS=0
+ */
+#ifndef WRITERS
+#define WRITERS 1
+#define FRAMES 1
+#define COOLINGS 1
+#endif
+
+#define THREADS (WRITERS + 1)
+#define CELLS (2 * WRITERS + 3)
+#define DEPTH 14
+#define WRITTEN(link) (link)
+#define NOTICE(link) (WRITERS + link)
+#define RUNG (2 * WRITERS)
+#define SUMMARY (RUNG + 1)
+#define ASLEEP (RUNG + 2)
+#include "memory.pml"
+#include "socket.pml"
+
+#define UNSET 0
+#define WAKE 1
+#define BELL 2
+
+#define COLD 0
+#define HOT 1
+#define COOLING 2
+
+bool accepted;
+
+inline ring_bell(number)
+{
+#if FLAW == 4
+	update(SUMMARY, word, 1);
+	update(RUNG, word, word | 1 << number);
+#else
+	update(RUNG, word, word | 1 << number);
+	load(SUMMARY, SEQ_CST, word);
+	if
+	:: !word -> update(SUMMARY, word, 1)
+	:: else
+	fi;
+#endif
+	word = 0
+}
+
+active [WRITERS] proctype writer()
+{
+	byte frame, notice, word;
+
+	/* One writer is enough to race with the acceptance of its ring. */
+	WRITERS == 1 || accepted;
+	for (frame : 1 .. FRAMES) {
+		store(WRITTEN(_pid), frame, RELAXED);
+		fence(1);
+		load(NOTICE(_pid), SEQ_CST, notice);
+		if
+		:: notice == UNSET
+		:: notice == WAKE -> wake_if(ASLEEP, word)
+		:: notice == BELL -> ring_bell(_pid); wake_if(ASLEEP, word)
+		fi;
+		notice = 0
+	}
+	atomic { skip; forget(MINE) }
+}
+
+inline set_notice(value)
+{
+	store(NOTICE(link), value, RELAXED);
+	fence(3)
+}
+
+inline read_ring()
+{
+	load(WRITTEN(link), ACQUIRE, word);
+	d_step { left = left - (word - read[link]); read[link] = word; word = 0 }
+}
+
+inline nudge_if_written()
+{
+	load(WRITTEN(link), ACQUIRE, word);
+	if
+	:: word != read[link] && FLAW != 5 -> ring_bell(link)
+	:: else -> word = 0
+	fi
+}
+
+inline poll()
+{
+	for (link : 0 .. WRITERS - 1) {
+		if
+		:: state[link] != COLD -> read_ring()
+		:: else
+		fi
+	}
+	load(SUMMARY, RELAXED, word);
+	if
+	:: word ->
+		update(SUMMARY, word, 0);
+		update(RUNG, bits, 0);
+		for (link : 0 .. WRITERS - 1) {
+			if
+			:: bits & 1 << link && state[link] == COLD ->
+				/* The hot set may be full. */
+				if
+				:: COOLINGS -> state[link] = HOT; set_notice(WAKE)
+				:: true
+				fi;
+				read_ring()
+			:: else
+			fi
+		}
+		bits = 0
+	:: else
+	fi
+}
+
+inline tick()
+{
+	link = 0;
+	if
+	:: state[0] == HOT && coolings < COOLINGS -> coolings++; state[0] = COOLING; set_notice(BELL)
+	:: state[0] == COOLING -> state[0] = COLD; nudge_if_written()
+	:: true
+	fi
+}
+
+inline arm_and_sleep()
+{
+	store(ASLEEP, 1, RELAXED);
+	fence(2);
+	for (link : 0 .. WRITERS - 1) {
+		if
+		:: state[link] != COLD -> load(WRITTEN(link), ACQUIRE, word); bits = bits | word != read[link]
+		:: else
+		fi
+	}
+	load(SUMMARY, RELAXED, word);
+	if
+	:: !word && !bits -> sleep()
+	:: else
+	fi;
+	d_step { word = 0; bits = 0 }
+	store(ASLEEP, 0, RELAXED)
+}
+
+active proctype reader()
+{
+	byte state[WRITERS], read[WRITERS];
+	byte left = WRITERS * FRAMES, link, word, bits, coolings;
+
+	for (link : 0 .. WRITERS - 1) {
+		if
+		:: COOLINGS -> state[link] = HOT; set_notice(WAKE)
+		:: true -> set_notice(BELL); nudge_if_written()
+		fi
+	}
+	accepted = true;
+	do
+	:: left -> tick(); arm_and_sleep(); poll()
+	:: else -> break
+	od
+}
