@@ -102,7 +102,6 @@ void zrndv_direct_release(struct zrndv_link *base, struct zrndv_nic_buffer *buff
 
 	if (buffer->handle == link)
 		return;
-	/* Sequentially consistent: the word is clear before the user may change the buffer. */
 	word = &link->tx->access[exposed->word];
 	for (seen = exposed->value; !atomic_compare_exchange_strong(word, &seen, 0);
 	     seen = exposed->value) {
@@ -110,6 +109,8 @@ void zrndv_direct_release(struct zrndv_link *base, struct zrndv_nic_buffer *buff
 			break;
 		sched_yield();
 	}
+	/* Pairs with get: if it read what the user writes next, it sees the word clear. */
+	atomic_thread_fence(memory_order_seq_cst);
 	zrndv_single_hide(link->exposer, exposed->cookie);
 	free_word(link, exposed->word);
 	free(exposed);
