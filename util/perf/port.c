@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "perf/port.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/fi_cm.h>
+
+#include "perf/quit.h"
+
+#define CHECK(call) port_check(call, #call)
+
+enum { PAGE = 4096, INJECT_MAX = 256, POLLS_PER_LOOK = 1 << 16 };
+
+void port_check(ssize_t result, const char *call)
+{
+	if (result)
+		quit(OUTCOME_FAILED, "%.*s: %s", (int)strcspn(call, "("), call,
+		     fi_strerror((int)-result));
+}
+
+/* NULL if the provider has no endpoint with these capabilities. */
+static struct fi_info *find(const struct port_wish *wish, uint64_t caps)
+{
+	struct fi_info *hints = fi_allocinfo(), *list = NULL, *best;
+	int err;
+
+	if (!hints || !(hints->fabric_attr->prov_name = strdup(wish->provider)))
+		quit(OUTCOME_FAILED, "out of memory");
+	hints->caps = caps;
+	hints->mode = FI_CONTEXT | FI_CONTEXT2;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->mr_mode =
+		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+	err = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list);
+	fi_freeinfo(hints);
+	if (err == -FI_ENODATA)
+		return NULL;
+	port_check(err, "fi_getinfo");
+	/* On one host, nothing need listen where others can reach it. */
+	for (best = list; !wish->remote && best; best = best->next)
+		if (best->domain_attr->name && !strcmp(best->domain_attr->name, "lo"))
+			break;
+	best = fi_dupinfo(best ? best : list);
+	fi_freeinfo(list);
+	if (!best)
+		quit(OUTCOME_FAILED, "out of memory");
+	return best;
+}
+
+static void add_buffer(struct port *port, uint64_t caps, size_t size)
+{
+	int mode = port->info->domain_attr->mr_mode;
+	bool target = caps & (FI_RMA | FI_ATOMIC);
+	uint64_t access = FI_SEND | FI_RECV;
+	void *memory;
+
+	if (posix_memalign(&memory, PAGE, PAGE + size))
+		quit(OUTCOME_FAILED, "no memory for a buffer of %zu bytes", size);
+	port->note = memset(memory, 0, PAGE + size);
+	port->data = (char *)memory + PAGE;
+	if (!target && !(mode & FI_MR_LOCAL))
+		return;
+	if (target)
+		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+	CHECK(fi_mr_reg(port->domain, memory, PAGE + size, access, 0, 1, 0, &port->mr, NULL));
+	if (mode & FI_MR_ENDPOINT) {
+		CHECK(fi_mr_bind(port->mr, &port->ep->fid, 0));
+		CHECK(fi_mr_enable(port->mr));
+	}
+	port->desc = fi_mr_desc(port->mr);
+	port->card.key = fi_mr_key(port->mr);
+	port->card.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)port->data : PAGE;
+}
+
+const char *port_open(struct port *port, const struct port_wish *wish, uint64_t caps, size_t size)
+{
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
+	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
+	size_t name_len = sizeof(port->card.name);
+	struct fi_info *info;
+
+	info = find(wish, caps | FI_TAGGED | (wish->remote ? FI_REMOTE_COMM : FI_LOCAL_COMM));
+	/* The shm of libfabric 1.17 does not claim FI_LOCAL_COMM. */
+	if (!info && !wish->remote)
+		info = find(wish, caps | FI_TAGGED);
+	if (!info && !find(wish, 0))
+		quit(OUTCOME_FAILED, "libfabric offers no RDM endpoint of this provider; try "
+				     "fi_info or zrndv_info");
+	if (!info)
+		return wish->remote ? "the capabilities for this test between hosts" :
+				      "the capabilities for this test";
+	if (size > info->ep_attr->max_msg_size) {
+		fi_freeinfo(info);
+		return "messages of this size";
+	}
+	*port = (struct port){ .wish = *wish, .info = info };
+	port->inject = zrndv_min(info->tx_attr->inject_size, INJECT_MAX);
+	CHECK(fi_fabric(info->fabric_attr, &port->fabric, NULL));
+	CHECK(fi_domain(port->fabric, info, &port->domain, NULL));
+	CHECK(fi_av_open(port->domain, &av_attr, &port->av, NULL));
+	CHECK(fi_cq_open(port->domain, &cq_attr, &port->cq, NULL));
+	CHECK(fi_endpoint(port->domain, info, &port->ep, NULL));
+	CHECK(fi_ep_bind(port->ep, &port->av->fid, 0));
+	CHECK(fi_ep_bind(port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_enable(port->ep));
+	CHECK(fi_getname(&port->ep->fid, port->card.name, &name_len));
+	add_buffer(port, caps, size);
+	return NULL;
+}
+
+void port_close(struct port *port)
+{
+	CHECK(fi_close(&port->ep->fid));
+	if (port->mr)
+		CHECK(fi_close(&port->mr->fid));
+	CHECK(fi_close(&port->cq->fid));
+	CHECK(fi_close(&port->av->fid));
+	CHECK(fi_close(&port->domain->fid));
+	CHECK(fi_close(&port->fabric->fid));
+	fi_freeinfo(port->info);
+	free(port->kept);
+	free(port->note);
+}
+
+fi_addr_t port_insert(struct port *port, const struct port_card *card)
+{
+	struct port_card safe = *card;
+	fi_addr_t address;
+
+	/* Some providers' names are strings. */
+	safe.name[sizeof(safe.name) - 1] = '\0';
+	if (fi_av_insert(port->av, safe.name, 1, &address, 0, NULL) != 1)
+		quit(OUTCOME_FAILED, "fi_av_insert refuses the other process's name");
+	return address;
+}
+
+static ZRNDV_NOINLINE void report_error(struct port *port, ssize_t result)
+{
+	/* Later versions of libfabric have a longer entry. */
+	struct fi_cq_err_entry entry[2] = { 0 };
+	const char *detail;
+	char text[256];
+
+	if (result != -FI_EAVAIL || fi_cq_readerr(port->cq, entry, 0) != 1)
+		port_check(result, "fi_cq_read");
+	detail = fi_cq_strerror(port->cq, entry->prov_errno, entry->err_data, text, sizeof(text));
+	quit(OUTCOME_FAILED, "an operation failed: %s (%s)", fi_strerror(entry->err),
+	     detail ? detail : "no detail");
+}
+
+void port_poll(struct port *port)
+{
+	struct fi_cq_tagged_entry entries[16];
+	ssize_t count = fi_cq_read(port->cq, entries, ZRNDV_COUNT(entries));
+
+	if (count == -FI_EAGAIN) {
+		if (port->wish.yield)
+			sched_yield();
+		if (++port->empty % POLLS_PER_LOOK == 0 &&
+		    poll(&(struct pollfd){ port->wish.control, POLLRDHUP, 0 }, 1, 0) > 0)
+			quit(OUTCOME_DESERTED, NULL);
+		return;
+	}
+	if (count < 0)
+		report_error(port, count);
+	for (ssize_t i = 0; i < count; i++) {
+		if (entries[i].op_context == &port->aside)
+			port->aside_done = true;
+		else
+			port->pending--;
+	}
+}

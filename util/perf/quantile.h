@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef PERF_QUANTILE_H
+#define PERF_QUANTILE_H
+
+#include <stdlib.h>
+
+static inline int quantile_order(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+/* Sorts the values, of which there is at least one, and interpolates between the nearest two. */
+static inline double quantile(double *values, size_t count, double share)
+{
+	double place = share * (double)(count - 1);
+	size_t below = (size_t)place;
+
+	qsort(values, count, sizeof(*values), quantile_order);
+	if (below + 1 == count)
+		return values[below];
+	return values[below] + (place - (double)below) * (values[below + 1] - values[below]);
+}
+
+#endif

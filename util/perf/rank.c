@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the two ranks do together outside the timed part. */
+#include <sys/socket.h>
+
+#include "perf/pattern.h"
+#include "perf/quit.h"
+#include "perf/test.h"
+
+void rank_tell(struct rank *rank, const void *mine, size_t len)
+{
+	if (send(rank->control, mine, len, MSG_NOSIGNAL) != (ssize_t)len)
+		quit(OUTCOME_DESERTED, NULL);
+}
+
+void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len)
+{
+	for (size_t have = 0; have < len;) {
+		ssize_t got = recv(rank->control, (char *)theirs + have, len - have,
+				   port ? MSG_DONTWAIT : 0);
+
+		if (got > 0)
+			have += got;
+		else if (!got || (errno != EAGAIN && errno != EINTR))
+			quit(OUTCOME_DESERTED, NULL);
+		else if (port)
+			port_poll(port);
+	}
+}
+
+uint64_t rank_agree(struct rank *rank, uint64_t value)
+{
+	uint64_t theirs;
+
+	rank_tell(rank, &value, sizeof(value));
+	rank_hear(rank, &rank->port, &theirs, sizeof(theirs));
+	return rank->id ? theirs : value;
+}
+
+void rank_open(struct rank *rank, uint64_t caps, size_t size)
+{
+	struct port *port = &rank->port;
+	const char *lack = port_open(port, &rank->wish, caps, size);
+
+	if (lack)
+		rank_unsupported(rank, lack);
+	rank_tell(rank, &port->card, sizeof(port->card));
+	rank_hear(rank, NULL, &port->peer_card, sizeof(port->peer_card));
+	port->peer = port_insert(port, &port->peer_card);
+	rank_agree(rank, 0);
+}
+
+void rank_unsupported(struct rank *rank, const char *lack)
+{
+	if (rank->port.ep)
+		port_close(&rank->port);
+	if (rank->id && !rank->wish.remote)
+		quit(OUTCOME_UNSUPPORTED, NULL);
+	quit(OUTCOME_UNSUPPORTED, "left out, as the provider lacks %s", lack);
+}
+
+double rank_distance(struct rank *rank)
+{
+	rank_agree(rank, 0);
+	return rank->probe ? distance_measure(rank->probe, rank->id) : 0;
+}
+
+void rank_verify(const struct port *port, size_t len, uint64_t seed)
+{
+	size_t at = pattern_check(port->data, len, seed);
+
+	if (at < len)
+		quit(OUTCOME_FAILED, "wrong data at byte %zu of %zu", at, len);
+}

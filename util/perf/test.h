@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The tests, and the two processes that take one sample of one of them. */
+#ifndef PERF_TEST_H
+#define PERF_TEST_H
+
+#include "perf/distance.h"
+#include "perf/plan.h"
+#include "perf/port.h"
+
+/* Up to UNIT_MS, less is better. */
+enum unit { UNIT_NS, UNIT_US, UNIT_MS, UNIT_MBPS, UNIT_MOPS };
+extern const char *const units[];
+
+struct sample {
+	double value;
+	double before, after; /* the distance between the cores, or 0 */
+};
+
+/* One of the two processes. Rank 0 starts each exchange and holds the clock. */
+struct rank {
+	int id;
+	int control;		/* a socket to the other rank */
+	struct distance *probe; /* NULL unless the two have a core each on one host */
+	uint64_t n, time;
+	struct port_wish wish;
+	struct port port;
+	struct sample sample;
+};
+
+struct test {
+	const char *name, *preset, *help;
+	enum unit unit;
+	bool usual; /* it runs when no test is named */
+	uint64_t min, max;
+	/* Opens the rank's port, and returns the figure on rank 0. */
+	double (*run)(struct rank *rank);
+};
+
+/* Ends with a NULL name. */
+extern const struct test tests[];
+const struct test *test_named(const char *name);
+
+/* Opens a port of `size` bytes on both ranks, and introduces the two. */
+void rank_open(struct rank *rank, uint64_t caps, size_t size);
+/* A few bytes over the control socket. Hearing drives `port`, if there is one, while it waits. */
+void rank_tell(struct rank *rank, const void *mine, size_t len);
+void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len);
+/* Returns rank 0's value once both ranks have called it. */
+uint64_t rank_agree(struct rank *rank, uint64_t value);
+double rank_distance(struct rank *rank);
+_Noreturn void rank_unsupported(struct rank *rank, const char *lack);
+/* Quits unless the port starts with `len` bytes of this pattern. */
+void rank_verify(const struct port *port, size_t len, uint64_t seed);
+
+/* stream.c: the same exchange, again and again. */
+double run_latency(struct rank *rank);
+double run_ping_pong(struct rank *rank);
+double run_use(struct rank *rank);
+double run_iov(struct rank *rank);
+double run_rate(struct rank *rank);
+double run_bandwidth(struct rank *rank);
+double run_write(struct rank *rank);
+double run_read(struct rank *rank);
+double run_fetch_add(struct rank *rank);
+/* One way, in nanoseconds, on a port that is open already. */
+double measure_latency(struct rank *rank, size_t size);
+
+/* scene.c: a transfer with something else going on. */
+double run_match(struct rank *rank);
+double run_idle(struct rank *rank);
+double run_tcp_idle(struct rank *rank);
+double run_overlap(struct rank *rank);
+double run_beside(struct rank *rank);
+
+#endif
