@@ -5,7 +5,7 @@
 
 #include "api/xfer.h"
 
-enum { KEY = 5, ELEMENTS = 12, WIDEST = 32, ATOMIC_SIZE = 4096 };
+enum { ELEMENTS = 12, WIDEST = 32, ATOMIC_SIZE = 4096 };
 
 enum family { UPDATE, FETCH, COMPARE, FAMILIES };
 

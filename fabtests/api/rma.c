@@ -4,17 +4,7 @@
 
 #include "api/xfer.h"
 
-enum { KEY = 77, EDGE = 33 };
-
-/* A blank region under KEY. */
-static char *window(struct ft_node *node, size_t len)
-{
-	char *buf = ft_alloc(len);
-
-	ft_expose(node, buf, len, REMOTE_ACCESS, KEY);
-	ft_barrier();
-	return buf;
-}
+enum { EDGE = 33 };
 
 static void expect_data_entry(struct ft_node *node, uint64_t data, size_t len)
 {
@@ -32,7 +22,7 @@ static void expect_data_entry(struct ft_node *node, uint64_t data, size_t len)
 FT_TEST(rma, write, .on = FT_ANY)
 {
 	struct ft_node *node = ft_start(NULL);
-	char *buf = window(node, LARGE + 2 * EDGE);
+	char *buf = xfer_window(node, LARGE + 2 * EDGE);
 
 	EACH_SIZE(len) {
 		for (enum xfer_form form = 0; form < (len > INJECT_SIZE ? INJECT : FORMS); form++) {
@@ -63,7 +53,7 @@ FT_TEST(rma, write, .on = FT_ANY)
 FT_TEST(rma, read, .on = FT_ANY)
 {
 	struct ft_node *node = ft_start(NULL);
-	char *buf = window(node, LARGE + EDGE);
+	char *buf = xfer_window(node, LARGE + EDGE);
 
 	ft_fill(buf + EDGE, LARGE, 5);
 	ft_barrier();
@@ -124,7 +114,7 @@ FT_TEST(rma, no_buffer, .on = FT_ANY)
 	struct ft_node *node = ft_start(NULL);
 	struct ft_op write = { 0 }, read = { 0 };
 
-	window(node, SMALL);
+	xfer_window(node, SMALL);
 	if (ft_is(0)) {
 		FT_POST(fi_writev(node->ep, NULL, NULL, 0, node->peer[1], 0, KEY, &write));
 		FT_POST(fi_read(node->ep, NULL, 0, NULL, node->peer[1], SMALL, KEY, &read));
@@ -142,7 +132,7 @@ FT_TEST(rma, data_uses_no_receive, .on = FT_ANY)
 	struct ft_node *node = ft_start(NULL);
 	struct xfer *recv = RECV(node, .len = SMALL);
 
-	window(node, LARGE);
+	xfer_window(node, LARGE);
 	EACH_CLASS(len) {
 		DONE(WRITE(node, .len = len, .key = KEY, .flags = FI_REMOTE_CQ_DATA, .data = len));
 		if (ft_is(1))
@@ -191,7 +181,7 @@ FT_TEST(rma, refused, .on = FT_ANY)
 FT_TEST(rma, last_piece_refused, .on = FT_ANY)
 {
 	struct ft_node *node = ft_start(NULL);
-	char *buf = window(node, LARGE);
+	char *buf = xfer_window(node, LARGE);
 
 	EACH_CLASS(len) {
 		struct iovec iov = { ft_pattern(len, 1), len };
@@ -242,7 +232,7 @@ FT_TEST(rma, ordered, .on = FT_ANY)
 	FT_TRUE(node->info->ep_attr->max_order_raw_size >= LARGE);
 	FT_TRUE(node->info->ep_attr->max_order_waw_size >= LARGE);
 	FT_TRUE(node->info->ep_attr->max_order_war_size >= LARGE);
-	buf = window(node, LARGE);
+	buf = xfer_window(node, LARGE);
 	for (uint64_t round = 0; round < ft_scale(45, 9); round++) {
 		size_t first = xfer_classes[round % 3], second = xfer_classes[round / 3 % 3];
 		size_t both = first < second ? first : second;
@@ -274,7 +264,7 @@ FT_TEST(rma, crossed_fences, .on = FT_ANY)
 	struct ft_node *node = ft_start(NULL);
 	struct xfer *write[2 * ROUNDS], *read[2 * ROUNDS];
 
-	window(node, 2 * (size_t)LARGE);
+	xfer_window(node, 2 * (size_t)LARGE);
 	for (int i = 0; i < 2 * ROUNDS; i++) {
 		struct xfer plan = { .kind = XFER_WRITE,
 				     .from = i % 2,
@@ -304,7 +294,7 @@ FT_TEST(rma, many_reads)
 	size_t count = ft_scale(COUNT, COUNT / 10);
 	struct xfer *read[COUNT];
 
-	ft_fill(window(node, MEDIUM), MEDIUM, 3);
+	ft_fill(xfer_window(node, MEDIUM), MEDIUM, 3);
 	ft_barrier();
 	for (size_t i = 0; i < count; i++)
 		read[i] = READ(node, .from = ft_rank, .len = xfer_classes[i % 2], .key = KEY);

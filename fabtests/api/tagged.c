@@ -2,9 +2,6 @@
 /* Which receive a message matches: tags, masks, sources, peeks, claims and cancellation. */
 #include "api/xfer.h"
 
-#define TSEND(node, ...) SEND(node, .tagged = true, __VA_ARGS__)
-#define TRECV(node, ...) RECV(node, .tagged = true, __VA_ARGS__)
-
 #define TOP_BIT (UINT64_C(1) << 63)
 
 FT_TEST(tagged, ignore_mask, .on = FT_ANY)

@@ -276,6 +276,15 @@ void xfer_wait_unexpected(struct ft_node *node, int rank, uint64_t count)
 	ft_barrier_wait(true);
 }
 
+void *xfer_window(struct ft_node *node, size_t len)
+{
+	void *buf = ft_alloc(len);
+
+	ft_expose(node, buf, len, REMOTE_ACCESS, KEY);
+	ft_barrier_wait(true);
+	return buf;
+}
+
 void xfer_exchange(struct ft_node *node)
 {
 	for (int turn = 0; turn < 4; turn++) {

@@ -17,6 +17,7 @@
 #include "harness/node.h"
 
 enum {
+	KEY = 77,
 	INJECT_SIZE = 4096,
 	SMALL = 100,
 	MEDIUM = 10001,	       /* eager, in more than one frame */
@@ -57,6 +58,8 @@ void xfer_free(struct xfer *xfer);
 #define XFER(node, what, ...) xfer_new(node, &(struct xfer){ .kind = what, __VA_ARGS__ })
 #define SEND(node, ...) FT_AT(xfer_post(XFER(node, XFER_SEND, __VA_ARGS__)))
 #define RECV(node, ...) FT_AT(xfer_post(XFER(node, XFER_RECV, __VA_ARGS__)))
+#define TSEND(node, ...) SEND(node, .tagged = true, __VA_ARGS__)
+#define TRECV(node, ...) RECV(node, .tagged = true, __VA_ARGS__)
 #define WRITE(node, ...) FT_AT(xfer_post(XFER(node, XFER_WRITE, __VA_ARGS__)))
 #define READ(node, ...) FT_AT(xfer_post(XFER(node, XFER_READ, __VA_ARGS__)))
 
@@ -79,6 +82,9 @@ void xfer_wait_unexpected(struct ft_node *node, int rank, uint64_t count);
 #define PENDING(xfer) FT_AT(xfer_check_pending(xfer))
 /* Collective: waits until `count` messages in all have reached `rank` before their receive. */
 #define UNEXPECTED(node, rank, count) FT_AT(xfer_wait_unexpected(node, rank, count))
+
+/* Collective: a blank region under KEY, in every rank. */
+void *xfer_window(struct ft_node *node, size_t len);
 
 /* Collective: an eager message and a rendezvous go each way. */
 void xfer_exchange(struct ft_node *node);

@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Address vectors, and where a message says that it came from. */
+#include <string.h>
+
+#include "api/xfer.h"
+
+/* Like ft_start, but no address has been inserted. */
+static struct ft_node *strangers(const struct ft_setup *setup)
+{
+	struct ft_node *node = ft_open(setup);
+	struct ft_name mine = ft_name_of(node);
+
+	ft_allgather(&mine, sizeof(mine), node->name);
+	for (int rank = 0; rank < ft_ranks; rank++)
+		node->peer[rank] = FI_ADDR_NOTAVAIL;
+	return node;
+}
+
+static void meet(struct ft_node *node, int who, int whom)
+{
+	if (ft_is(who))
+		node->peer[whom] = ft_insert(node, &node->name[whom]);
+}
+
+/* Names that differ in their port, end to end. Nothing is sent to them. */
+static char *made_up_names(const struct ft_name *model, size_t count)
+{
+	char *names = ft_alloc(count * model->len);
+
+	for (size_t i = 0; i < count; i++) {
+		char *name = memcpy(names + i * model->len, model->bytes, model->len);
+
+		name[2] = (char)(1 + i / 256);
+		name[3] = (char)i;
+	}
+	return names;
+}
+
+static void expect_name(struct ft_node *node, fi_addr_t addr, const char *want)
+{
+	struct ft_name got = { .len = sizeof(got.bytes) };
+
+	FT_OK(fi_av_lookup(node->av, addr, got.bytes, &got.len));
+	FT_EQ(got.len, node->info->src_addrlen);
+	FT_TRUE(!memcmp(got.bytes, want, got.len));
+}
+
+FT_TEST(av, table_indices, .on = FT_SELF)
+{
+	enum { COUNT = 5000 };
+	struct ft_node *node = ft_open(NULL);
+	struct ft_name mine = ft_name_of(node);
+	char *names = made_up_names(&mine, COUNT + 4);
+	fi_addr_t holes[] = { 4000, 7, 300 }, got[4];
+
+	FT_RET(fi_av_insert(node->av, names, COUNT, NULL, 0, NULL), COUNT);
+	for (size_t i = 0; i < COUNT; i++)
+		expect_name(node, i, names + i * mine.len);
+	FT_OK(fi_av_remove(node->av, holes, FT_COUNT(holes), 0));
+	FT_RET(fi_av_lookup(node->av, 7, mine.bytes, &(size_t){ FT_NAME_MAX }), -FI_EINVAL);
+	FT_RET(fi_av_remove(node->av, holes, 1, 0), -FI_EINVAL);
+	FT_RET(fi_av_remove(node->av, &(fi_addr_t){ COUNT }, 1, 0), -FI_EINVAL);
+	FT_RET(fi_av_insert(node->av, names + COUNT * mine.len, 4, got, 0, NULL), 4);
+	FT_TRUE(got[0] == 7 && got[1] == 300 && got[2] == 4000 && got[3] == COUNT);
+	for (size_t i = 0; i < 4; i++)
+		expect_name(node, got[i], names + (COUNT + i) * mine.len);
+}
+
+FT_TEST(av, bad_names, .on = FT_SELF)
+{
+	struct ft_node *node = ft_open(NULL);
+	struct ft_name mine = ft_name_of(node);
+	char *names = made_up_names(&mine, 4);
+	fi_addr_t got[4];
+	int errors[4];
+
+	memset(names + mine.len, 0, mine.len);
+	names[2 * mine.len + 1]++; /* the version */
+	FT_RET(fi_av_insert(node->av, names, 4, got, FI_SYNC_ERR, errors), 2);
+	FT_TRUE(got[1] == FI_ADDR_NOTAVAIL && got[2] == FI_ADDR_NOTAVAIL);
+	FT_TRUE(!errors[0] && errors[1] && errors[2] && !errors[3]);
+	expect_name(node, got[3], names + 3 * mine.len);
+	FT_RET(fi_av_insert(node->av, NULL, 0, NULL, 0, NULL), 0);
+	FT_RET(fi_av_insert(node->av, names, 1, got, UINT64_C(1) << 3, NULL), -FI_EBADFLAGS);
+}
+
+FT_TEST(av, short_buffers, .on = FT_SELF)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = ft_alloc(FT_ERROR_MAX), whole[FT_ERROR_MAX];
+	size_t len = 5;
+
+	FT_RET(fi_getname(&node->ep->fid, buf, &len), -FI_ETOOSMALL);
+	FT_EQ(len, node->name[0].len);
+	len = 0;
+	FT_RET(fi_getname(&node->ep->fid, NULL, &len), -FI_ETOOSMALL);
+	FT_EQ(len, node->name[0].len);
+	len = 5;
+	FT_OK(fi_av_lookup(node->av, node->peer[0], buf, &len));
+	FT_EQ(len, node->name[0].len);
+	FT_TRUE(!memcmp(buf, node->name[0].bytes, 5));
+
+	len = sizeof(whole);
+	FT_TRUE(fi_av_straddr(node->av, node->name[0].bytes, whole, &len) == whole);
+	FT_EQ(len, strlen(whole) + 1);
+	FT_CHECK(strstr(whole, ft_host(0)), "no address in \"%s\"", whole);
+	len = 5;
+	fi_av_straddr(node->av, node->name[0].bytes, buf, &len);
+	FT_EQ(len, strlen(whole) + 1);
+	FT_TRUE(!strncmp(buf, whole, 4) && !buf[4]);
+	ft_verify_blank(buf + 5, FT_ERROR_MAX - 5);
+}
+
+static void remove_and_insert(enum fi_av_type type)
+{
+	struct ft_node *node = ft_start(&(struct ft_setup){ .av_type = type });
+
+	for (int round = 0; round < 3; round++) {
+		USABLE(node);
+		ft_barrier();
+		FT_OK(fi_av_remove(node->av, node->peer, ft_ranks, 0));
+		FT_RET(fi_inject(node->ep, NULL, 0, node->peer[1]), -FI_EINVAL);
+		/* Every other round, the addresses change places. */
+		for (int i = 0; i < ft_ranks; i++) {
+			int rank = round % 2 ? i : ft_ranks - 1 - i;
+
+			node->peer[rank] = ft_insert(node, &node->name[rank]);
+		}
+		if (ft_ranks == 1)
+			node->peer[1] = node->peer[0];
+		ft_barrier();
+	}
+	USABLE(node);
+}
+
+FT_TEST(av, table_reuse, .on = FT_ANY)
+{
+	remove_and_insert(FI_AV_TABLE);
+}
+
+FT_TEST(av, map_reuse, .on = FT_ANY)
+{
+	remove_and_insert(FI_AV_MAP);
+}
+
+FT_TEST(av, index_goes_to_another_peer, .ranks = 3)
+{
+	struct ft_node *node = strangers(NULL);
+
+	for (int to = 1; to <= 2; to++) {
+		struct xfer *send;
+
+		meet(node, 0, to);
+		send = SEND(node, .to = to, .len = SMALL);
+		DELIVERED(send, RECV(node, .to = to, .len = SMALL));
+		ft_barrier();
+		if (ft_is(0)) {
+			FT_EQ(node->peer[to], 0);
+			FT_OK(fi_av_remove(node->av, &node->peer[to], 1, 0));
+		}
+	}
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(av, inserted_twice, .on = FT_ANY)
+{
+	struct ft_node *node = ft_start(NULL);
+	fi_addr_t again = ft_insert(node, &node->name[1]);
+	struct xfer *send[4];
+
+	for (int i = 0; i < 4; i++)
+		send[i] = SEND(node, .len = i ? SMALL : LARGE, .addr = i % 2 ? &again : NULL);
+	for (int i = 0; i < 4; i++)
+		DELIVERED(send[i], RECV(node, .len = LARGE));
+	ft_barrier();
+	FT_OK(fi_av_remove(node->av, &again, 1, 0));
+	USABLE(node);
+}
+
+/* It is served, it has no address until the program gives it one, and then it has that. */
+FT_TEST(av, unknown_sender)
+{
+	struct ft_node *node = strangers(NULL);
+	struct xfer *send;
+
+	ft_fill(xfer_window(node, LARGE), LARGE, 1);
+	meet(node, 0, 1);
+	ft_barrier();
+	EACH_CLASS(len) {
+		send = SEND(node, .len = len);
+		DELIVERED(send, RECV(node, .len = len));
+		READ_AS(READ(node, .len = len, .key = KEY), 1);
+	}
+	ft_barrier();
+	if (ft_is(1))
+		FT_RET(fi_inject(node->ep, NULL, 0, 0), -FI_EINVAL);
+
+	/* One that arrived before the insertion matches a receive directed at the new address. */
+	send = TSEND(node, .len = SMALL, .flags = FI_DELIVERY_COMPLETE);
+	if (send->mine)
+		ft_done(&send->op);
+	ft_barrier();
+	meet(node, 1, 0);
+	DELIVERED(send, TRECV(node, .len = SMALL, .directed = true));
+	USABLE(node);
+}
+
+/* The error entry is the whole completion, and carries a name good enough to answer to. */
+FT_TEST(av, source_error)
+{
+	struct ft_node *node = strangers(&(struct ft_setup){ .caps = FI_SOURCE_ERR });
+	struct ft_name name = { 0 };
+
+	meet(node, 0, 1);
+	EACH_CLASS(len) {
+		struct fi_cq_err_entry error = { .err_data = name.bytes,
+						 .err_data_size =
+							 len == SMALL ? 0 : sizeof(name.bytes) };
+		struct xfer *send = TSEND(node, .len = len, .tag = 4),
+			    *recv = TRECV(node, .len = len, .tag = 4);
+
+		if (recv->mine) {
+			while (fi_cq_readerr(node->cq, &error, 0) != 1)
+				ft_drive();
+			FT_EQ(error.err, FI_EADDRNOTAVAIL);
+			FT_TRUE(error.op_context == &recv->op && error.len == len &&
+				error.tag == 4);
+			FT_EQ(error.err_data_size, node->name[0].len);
+			FT_TRUE(!memcmp(error.err_data, node->name[0].bytes, error.err_data_size));
+			ft_vec_verify(&recv->vec, len, send->seed);
+		}
+		DONE(send);
+	}
+	if (ft_is(1))
+		node->peer[0] = ft_insert(node, &name);
+	ft_barrier();
+	USABLE(node);
+}
+
+FT_TEST(av, declined, .on = FT_SELF)
+{
+	struct fi_av_attr bad[] = {
+		{ .name = "shared" }, { .flags = FI_EVENT }, { .type = 9 }, { .rx_ctx_bits = 2 }
+	};
+	struct ft_node *node = ft_start(NULL);
+	struct fi_av_attr attr = { .type = FI_AV_UNSPEC };
+	struct fid_av *av;
+
+	for (size_t i = 0; i < FT_COUNT(bad); i++)
+		FT_CHECK(fi_av_open(node->domain, &bad[i], &av, NULL) < 0, "case %zu was accepted",
+			 i);
+	FT_OK(fi_av_open(node->domain, &attr, &av, NULL));
+	FT_TRUE(attr.type == FI_AV_TABLE || attr.type == FI_AV_MAP);
+	FT_OK(fi_close(&av->fid));
+}
