@@ -16,7 +16,7 @@ set datafile missing NaN
 
 set terminal svg size 1080, 400 font "sans-serif,13" background "white" noenhanced
 set output ARG2
-set multiplot title ARG3 layout 1, 3 margins 0.06, 0.98, 0.27, 0.83 spacing 0.07
+set multiplot title ARG3 layout 1, 3 margins 0.06, 0.97, 0.27, 0.83 spacing 0.07
 array colours[7] = [0xd55e00, 0x0072b2, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x555555]
 array marks[7] = [7, 4, 6, 8, 10, 12, 1]
 do for [i = 1:7] {
@@ -27,7 +27,8 @@ set grid linecolor rgb "#cccccc"
 set border 3
 set tics nomirror
 set logscale x 2
-set xtics 16 format "%.0b %BB"
+set xtics ("8 B" 8, "64 B" 64, "512 B" 512, "4 KiB" 2**12, "32 KiB" 2**15, "256 KiB" 2**18, \
+	"2 MiB" 2**21, "16 MiB" 2**24, "128 MiB" 2**27, "1 GiB" 2**30)
 set xrange [*:*] noextend
 set yrange [0:*]
 unset key

@@ -19,11 +19,8 @@ static void show_progress(uint64_t round, const char *what, size_t done)
 	if (plan.quiet)
 		return;
 	if (isatty(STDERR_FILENO))
-		fprintf(stderr, "\033[Kround %" PRIu64 "/%" PRIu64 " %3zu%% %.30s\r", round + 1,
-			plan.rounds,
-			(size_t)(100 * (round * plan.case_count + done) /
-				 (plan.rounds * plan.case_count)),
-			what);
+		fprintf(stderr, "\033[Kround %" PRIu64 "/%" PRIu64 ", case %zu/%zu %.30s\r",
+			round + 1, plan.rounds, done + 1, plan.case_count, what);
 	else if (!*what)
 		fprintf(stderr, "round %" PRIu64 "/%" PRIu64 "\n", round + 1, plan.rounds);
 }
