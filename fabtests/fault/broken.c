@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A peer goes wrong: it damages the frames that it sends, or scribbles on the memory that it
+ * shares. The other endpoint must stay within its buffers, end all its operations once the
+ * peer is gone, and still serve a sound one.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "fault/hook.h"
+#include "fault/traffic.h"
+
+enum { SOUND, BROKEN, STEPS = 4, HEAD = 96, RING_AND_BELL = 24 << 10 };
+
+static uint64_t random_state;
+static unsigned int calls_spared;
+
+static void damage(uint8_t *bytes, size_t len)
+{
+	static const uint8_t edges[] = { 0, 1, 0x7f, 0x80, 0xff };
+	size_t at = ft_below(&random_state, len);
+
+	switch (ft_below(&random_state, 4)) {
+	case 0:
+		bytes[at] ^= 1 << ft_below(&random_state, 8);
+		break;
+	case 1:
+		bytes[at] = ft_random(&random_state);
+		break;
+	case 2:
+		bytes[at] = edges[ft_below(&random_state, FT_COUNT(edges))];
+		break;
+	default:
+		memset(bytes + at, 0xff, MIN(8, len - at));
+	}
+}
+
+/* Headers come first, and the first iovec is always the provider's own memory. */
+static void damage_frame(void *bytes, size_t len)
+{
+	if (calls_spared)
+		calls_spared--;
+	else if (len && ft_below(&random_state, 2))
+		damage(bytes, MIN(len, HEAD));
+}
+
+static ssize_t damaging_sendmsg(int sock, const struct msghdr *msg, int flags)
+{
+	damage_frame(msg->msg_iov->iov_base, msg->msg_iov->iov_len);
+	return sendmsg(sock, msg, flags);
+}
+
+static ssize_t damaging_send(int sock, const void *bytes, size_t len, int flags)
+{
+	static uint8_t copy[128 << 10];
+
+	len = MIN(len, sizeof(copy));
+	damage_frame(memcpy(copy, bytes, len), len);
+	return send(sock, copy, len, flags);
+}
+
+/* Mostly where something has been written, since the rest is never read. */
+static void scribble(char *start, size_t len)
+{
+	for (int i = 0; i < 16; i++) {
+		size_t line = ft_below(&random_state, MIN(len, RING_AND_BELL) / 64) * 64;
+
+		if (*(volatile uint64_t *)(start + line) || !ft_below(&random_state, 64))
+			damage((uint8_t *)start + line, 64);
+	}
+}
+
+static void broken_peer(unsigned int life, bool scribbles)
+{
+	struct fault_round round = { .node = fault_serve(BROKEN, NULL), .unchecked = true };
+
+	random_state = ft_opt.seed << 32 | life;
+	/* With the right to write to our memory, it would need no help from the provider. */
+	fault_deny(SYS_process_vm_writev, EPERM);
+	if (!scribbles) {
+		calls_spared = ft_below(&random_state, ft_opt.transport == FT_SHM ? 1 : 12);
+		fault_hook("sendmsg", damaging_sendmsg);
+		fault_hook("send", damaging_send);
+	}
+	round.peer = fault_meet(round.node, SOUND);
+	fault_step(life * STEPS + 1);
+	for (;; round.number++) {
+		fault_round_post(&round);
+		do {
+			if (scribbles)
+				fault_segments(scribble);
+			ft_progress();
+		} while (!fault_round_ended(&round));
+		fault_round_finish(&round);
+	}
+}
+
+static void garbler(unsigned int life)
+{
+	broken_peer(life, false);
+}
+
+static void scribbler(unsigned int life)
+{
+	broken_peer(life, true);
+}
+
+static void sound_peer(unsigned int life)
+{
+	struct ft_node *node = fault_serve(BROKEN, NULL);
+	fi_addr_t peer = fault_meet(node, SOUND);
+
+	fault_step(life * STEPS + 1);
+	fault_send(node, peer, FAULT_LARGE, UINT32_MAX);
+	fault_receive(node, peer, FAULT_LARGE, UINT32_MAX - 1);
+	ft_close(node);
+}
+
+static void breed(void (*body)(unsigned int), unsigned int lives)
+{
+	for (unsigned int life = 0; life < lives; life++) {
+		pid_t child = fault_spawn(body, life);
+
+		fault_await_idle(life * STEPS + 2);
+		ft_sleep(0.015);
+		/* It may have hurt itself. */
+		kill(child, SIGKILL);
+		waitpid(child, NULL, 0);
+		fault_step(life * STEPS + 3);
+		fault_await_idle(life * STEPS + 4);
+	}
+	fault_join(fault_spawn(sound_peer, lives));
+}
+
+static void endure(struct ft_node *node, unsigned int life)
+{
+	struct fault_round round = { .node = node, .unchecked = true };
+
+	round.peer = fault_meet(node, BROKEN);
+	fault_step(life * STEPS + 2);
+	for (; fault_board->step < life * STEPS + 3; round.number++) {
+		fault_round_post(&round);
+		FT_UNTIL(fault_round_ended(&round) || fault_board->step == life * STEPS + 3);
+		FT_UNTIL(fault_round_sent(&round));
+		fault_round_cancel(&round);
+		fault_round_finish(&round);
+	}
+	fault_forget(node, round.peer);
+}
+
+static void meet_broken_peers(void (*body)(unsigned int))
+{
+	const unsigned int lives = ft_scale(60, 30);
+	struct ft_node *node = NULL;
+	fi_addr_t peer;
+
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "50ms", true);
+	if (ft_rank == SOUND)
+		node = fault_serve(SOUND, NULL);
+	ft_barrier();
+	if (!node) {
+		breed(body, lives);
+		return;
+	}
+	for (unsigned int life = 0; life < lives; life++) {
+		ft_case("broken peer %u", life);
+		fault_await(life * STEPS + 1);
+		endure(node, life);
+		fault_step(life * STEPS + 4);
+	}
+	fault_await(lives * STEPS + 1);
+	peer = fault_meet(node, BROKEN);
+	fault_receive(node, peer, FAULT_LARGE, UINT32_MAX);
+	fault_send(node, peer, FAULT_LARGE, UINT32_MAX - 1);
+	FT_TRUE(ft_event(node, "peer_lost"));
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(broken, frames)
+{
+	meet_broken_peers(garbler);
+}
+
+FT_TEST(broken, shared_memory, .on = FT_SHM)
+{
+	meet_broken_peers(scribbler);
+}

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint closes with work behind it. */
+#include <stdlib.h>
+
+#include "fault/traffic.h"
+
+enum { CLOSED = 1, LOOKED };
+
+static void close_and_exit(struct ft_node *node)
+{
+	ft_close(node);
+	ft_kill(ft_rank);
+}
+
+static void compute_until_gone(int rank)
+{
+	while (!ft_gone(rank))
+		ft_sleep(0.001);
+}
+
+FT_TEST(close, after_a_first_inject)
+{
+	struct ft_node *node = fault_start(NULL);
+
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		FT_POST(fi_tinject(node->ep, ft_pattern(FAULT_SMALL, 1), FAULT_SMALL, node->peer[0],
+				   1));
+		close_and_exit(node);
+	}
+	compute_until_gone(1);
+	fault_receive(node, node->peer[1], FAULT_SMALL, 1);
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(close, after_a_first_send)
+{
+	struct ft_node *node = fault_start(NULL);
+
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		fault_send(node, node->peer[0], 20000, 1);
+		close_and_exit(node);
+	}
+	compute_until_gone(1);
+	fault_receive(node, node->peer[1], 20000, 1);
+	ft_expect_path(node, "eager");
+}
+
+/* Unread input makes TCP reset the connection, which could drop the output. */
+FT_TEST(close, with_input_unread)
+{
+	struct ft_node *node = fault_start(NULL);
+
+	fault_greet(node, node->peer[!ft_rank]);
+	ft_barrier();
+	ft_barrier_idle();
+	if (ft_rank == 0)
+		fault_send(node, node->peer[1], FAULT_SMALL, 0);
+	ft_barrier_idle();
+	for (uint64_t tag = 1; ft_rank == 1 && tag <= 5; tag++)
+		FT_POST(fi_tinject(node->ep, ft_pattern(FAULT_SMALL, tag), FAULT_SMALL,
+				   node->peer[0], tag));
+	if (ft_rank == 1)
+		close_and_exit(node);
+	compute_until_gone(1);
+	FT_POST(fi_tinject(node->ep, NULL, 0, node->peer[1], 0));
+	for (uint64_t tag = 1; tag <= 5; tag++)
+		fault_receive(node, node->peer[1], FAULT_SMALL, tag);
+	ft_expect_path(node, "eager");
+}
+
+/* More than a ring or a socket holds, or as many as the provider takes. */
+static void inject_a_backlog(struct ft_node *node)
+{
+	atomic_uint *sent = (atomic_uint *)fault_board->rest;
+	char buf[FAULT_SMALL];
+
+	for (ssize_t ret = 0; !ret && *sent < 5000; *sent += !ret) {
+		ft_fill(buf, sizeof(buf), *sent);
+		ret = fi_tinject(node->ep, buf, sizeof(buf), node->peer[0], *sent);
+		FT_TRUE(!ret || ret == -FI_EAGAIN);
+	}
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(close, lingers_for_a_backlog)
+{
+	atomic_uint *sent = (atomic_uint *)fault_board->rest;
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_LINGER", "30min", true);
+	node = fault_start(NULL);
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		inject_a_backlog(node);
+		fault_step(CLOSED);
+		close_and_exit(node);
+	}
+	fault_await_idle(CLOSED);
+	ft_sleep(0.2);
+	for (uint64_t tag = 0; tag < *sent; tag++)
+		fault_receive(node, node->peer[1], FAULT_SMALL, tag);
+	FT_EQ(ft_output_count("FI_ZRNDV_LINGER"), 0);
+}
+
+FT_TEST(close, warns_when_it_gives_up)
+{
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_LINGER", "100ms", true);
+	node = fault_start(NULL);
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		inject_a_backlog(node);
+		close_and_exit(node);
+	}
+	compute_until_gone(1);
+	FT_EQ(ft_output_count("FI_ZRNDV_LINGER"), 1);
+	fault_receive(node, node->peer[1], FAULT_SMALL, 0);
+}
+
+FT_TEST(close, on_both_sides_at_once)
+{
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_LINGER", "30min", true);
+	node = fault_start(NULL);
+	ft_barrier_idle();
+	for (int i = 0; i < 5000; i++)
+		if (fi_tinject(node->ep, fault_board->rest, FAULT_SMALL, node->peer[!ft_rank], 0))
+			break;
+	ft_expect_path(node, "eager");
+	ft_barrier_idle();
+	ft_close(node);
+}
+
+FT_TEST(close, leaves_posted_receives_alone)
+{
+	struct ft_node *node = fault_start(NULL);
+	struct ft_op recv = { 0 }, read = { 0 };
+	char word[8];
+
+	fault_greet(node, node->peer[!ft_rank]);
+	if (ft_rank == 0)
+		FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 0, 0, &recv));
+	ft_barrier();
+	if (ft_rank == 1)
+		close_and_exit(node);
+	compute_until_gone(1);
+	FT_POST(fi_read(node->ep, word, sizeof(word), NULL, node->peer[1], 0, 0, &read));
+	FT_TRUE(ft_wait(&read));
+	ft_progress_for(0.1);
+	FT_OK(fi_cancel(&node->ep->fid, &recv));
+	ft_failed(&recv, FI_ECANCELED);
+	ft_expect_path(node, "eager");
+}
+
+/*
+ * Rank 1 closes in the middle of a transfer each way, and then reuses both buffers. The
+ * other side must not write to the one, nor succeed with what is now in the other.
+ */
+static void close_in_mid_transfer(unsigned int turns)
+{
+	const size_t len = 4 * FT_MIB;
+	struct ft_node *node = fault_start(NULL);
+	char *source = ft_pattern(len, ft_rank), *sink = ft_alloc(len);
+	struct ft_op send = { 0 }, recv = { 0 };
+	fi_addr_t peer = node->peer[!ft_rank];
+
+	fault_exchange(node, peer, 0);
+	fault_expect_paths(node);
+	FT_POST(fi_trecv(node->ep, sink, len, NULL, FI_ADDR_UNSPEC, 1, 0, &recv));
+	ft_barrier();
+	FT_POST(fi_tsend(node->ep, source, len, NULL, peer, 1, &send));
+	if (ft_rank == 1) {
+		while (turns-- && !(send.done && recv.done)) {
+			ft_progress();
+			ft_sleep(0.0001);
+		}
+		ft_close(node);
+		memset(sink, FT_BLANK, len);
+		memset(source, 0, len);
+		ft_barrier_idle();
+		ft_barrier_idle();
+		ft_verify_blank(sink, len);
+	} else {
+		ft_barrier();
+		ft_wait(&send);
+		fi_cancel(&node->ep->fid, &recv);
+		if (!ft_wait(&recv))
+			ft_verify(sink, len, 1);
+		ft_barrier();
+		ft_close(node);
+	}
+	ft_free(source);
+	ft_free(sink);
+}
+
+FT_TEST(close, takes_its_buffers_back)
+{
+	for (unsigned int turns = 0; turns < 24; turns += 1 + turns / 4) {
+		ft_case("after %u turns", turns);
+		close_in_mid_transfer(turns);
+	}
+}

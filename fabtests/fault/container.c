@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What containers take away. */
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "fault/traffic.h"
+
+/* Whatever is denied, the bytes must come; and over shared memory, not the network. */
+static struct ft_node *exchange(void)
+{
+	struct ft_node *node = fault_start(NULL);
+
+	for (uint64_t number = 0; number < 3; number++)
+		fault_exchange(node, node->peer[!ft_rank], number);
+	ft_expect_path(node, "eager");
+	return node;
+}
+
+static void deny_cma(int err)
+{
+	fault_deny(SYS_process_vm_readv, err);
+	fault_deny(SYS_process_vm_writev, err);
+}
+
+static void expect_copy(struct ft_node *node)
+{
+	ft_expect_path(node, "copy");
+	FT_EQ(ft_event(node, "cma_move"), 0);
+}
+
+FT_TEST(container, denies_cma, .on = FT_SHM)
+{
+	deny_cma(EPERM);
+	expect_copy(exchange());
+}
+
+FT_TEST(container, denies_cma_to_one_side, .on = FT_SHM)
+{
+	if (ft_rank == 0) {
+		deny_cma(ENOSYS);
+		expect_copy(exchange());
+	} else {
+		exchange();
+	}
+}
+
+FT_TEST(container, denies_cma_in_mid_run, .on = FT_SHM)
+{
+	struct fault_round round = { .node = exchange(), .number = 3 };
+	uint64_t copied = ft_path_bytes(round.node, "shm", "copy");
+
+	ft_expect_rendezvous(round.node);
+	round.peer = round.node->peer[!ft_rank];
+	fault_round_post(&round);
+	ft_progress();
+	deny_cma(EPERM);
+	FT_CHECK(!fault_round_finish(&round), "%s", round.error);
+	ft_barrier();
+	fault_exchange(round.node, round.peer, 4);
+	FT_TRUE(ft_path_bytes(round.node, "shm", "copy") >= copied + FAULT_LARGE);
+}
+
+FT_TEST(container, denies_newer_calls)
+{
+	fault_deny(SYS_pidfd_open, ENOSYS);
+	fault_deny(SYS_userfaultfd, EPERM);
+	fault_deny(SYS_membarrier, EPERM);
+	exchange();
+}
+
+FT_TEST(container, denies_shared_memory, .on = FT_TCP)
+{
+	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
+	if (ft_rank == 0)
+		fault_deny(SYS_memfd_create, EPERM);
+	ft_expect_rendezvous(exchange());
+}
+
+/* The ranks are forked from one parent, so their buffers are at the same addresses too. */
+FT_TEST(container, has_equal_pids)
+{
+	fault_become_init();
+	FT_EQ(getpid(), 1);
+	expect_copy(exchange());
+}
+
+FT_TEST(container, hides_one_side)
+{
+	if (ft_rank == 0)
+		fault_become_init();
+	exchange();
+}
+
+FT_TEST(container, has_its_own_users)
+{
+	fault_unshare(0);
+	exchange();
+}
+
+FT_TEST(container, has_a_tiny_dev_shm, .on = FT_SHM)
+{
+	fault_unshare(CLONE_NEWNS);
+	if (mount("tiny", "/dev/shm", "tmpfs", 0, "size=4k"))
+		ft_skip("cannot mount a tmpfs: %s", strerror(errno));
+	exchange();
+}
+
+FT_TEST(container, has_no_dev_shm)
+{
+	fault_unshare(CLONE_NEWNS);
+	if (mount("none", "/dev", "tmpfs", MS_RDONLY, NULL))
+		ft_skip("cannot mount a tmpfs: %s", strerror(errno));
+	FT_TRUE(access("/dev/shm", F_OK));
+	exchange();
+}

@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A link goes silent, or a peer does. */
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fault/traffic.h"
+
+#define DEADLINE "1s"
+static const double past_the_deadline = 3;
+
+/* Gives each of two ranks a network of its own, with one cable between them. */
+static void make_two_hosts(void)
+{
+	char path[64];
+	int fd;
+
+	if (ft_rank == 0)
+		fault_unshare(CLONE_NEWNET);
+	ft_barrier();
+	if (ft_rank == 1) {
+		snprintf(path, sizeof(path), "/proc/%d/ns/user", ft_pid(0));
+		FAULT_SYS(fd = open(path, O_RDONLY | O_CLOEXEC));
+		FAULT_SYS(setns(fd, CLONE_NEWUSER));
+		FAULT_SYS(unshare(CLONE_NEWNET));
+		close(fd);
+		fault_ip("link add cable type veth peer name cable netns %d", ft_pid(0));
+	}
+	ft_barrier();
+	fault_ip("address add 192.0.2.%d/24 dev cable", ft_rank + 1);
+	fault_ip("link set cable up");
+	fault_ip("link set lo up");
+	ft_barrier();
+	setenv("FI_ZRNDV_IFACE", "cable", true);
+	setenv("FI_ZRNDV_PEER_TIMEOUT", DEADLINE, true);
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", DEADLINE, true);
+	setenv("FI_ZRNDV_LINGER", DEADLINE, true);
+}
+
+/* The cable stays up, and the other host hears no more: no reset and no ICMP. */
+static void fall_silent(void)
+{
+	ft_barrier();
+	if (ft_rank == 1) {
+		fault_ip("address flush dev cable");
+		fault_board->killed_at = ft_now();
+		ft_barrier_idle();
+		fault_wait_for_death();
+	}
+	ft_barrier();
+}
+
+static void expect_silence(int err, const char *text)
+{
+	printf("from silence to the error, with a deadline of " DEADLINE ": %.1f s\n",
+	       ft_now() - fault_board->killed_at);
+	FT_CHECK(err == FI_ETIMEDOUT || err == FI_EHOSTUNREACH || err == FI_ECONNRESET, "%s: %s",
+		 fi_strerror(err), text);
+	FT_CHECK(strstr(text, "192.0.2.2"), "\"%s\" does not name the peer", text);
+	ft_kill(1);
+}
+
+FT_TEST(silence, fails_transfers, .on = FT_TCP)
+{
+	struct fault_round round = { .number = 1 };
+
+	make_two_hosts();
+	round.node = fault_start(NULL);
+	round.peer = round.node->peer[!ft_rank];
+	fault_exchange(round.node, round.peer, 0);
+	fall_silent();
+	fault_round_post(&round);
+	FT_TRUE(fault_round_finish(&round));
+	expect_silence(round.err, round.error);
+	fault_expect_paths(round.node);
+}
+
+FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
+{
+	struct fi_cq_tagged_entry entry;
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	make_two_hosts();
+	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
+	fault_greet(node, node->peer[!ft_rank]);
+	ft_drive_for(0.1);
+	fall_silent();
+	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 0, 0, &op));
+	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
+	expect_silence(ft_wait(&op), op.error);
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(silence, fails_a_connect, .on = FT_TCP)
+{
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+	char word[8];
+
+	make_two_hosts();
+	node = fault_start(NULL);
+	fall_silent();
+	FT_POST(fi_read(node->ep, word, sizeof(word), NULL, node->peer[1], 0, 0, &op));
+	expect_silence(ft_wait(&op), op.error);
+	FT_EQ(ft_path_bytes(node, "shm", NULL), 0);
+}
+
+FT_TEST(silence, makes_close_give_up_and_warn, .on = FT_TCP)
+{
+	struct ft_node *node;
+
+	make_two_hosts();
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
+	setenv("FI_ZRNDV_LINGER", "200ms", true);
+	node = fault_start(NULL);
+	fault_greet(node, node->peer[!ft_rank]);
+	fall_silent();
+	fault_send(node, node->peer[1], 8, 0);
+	ft_expect_path(node, "eager");
+	ft_close(node);
+	FT_EQ(ft_output_count("FI_ZRNDV_LINGER"), 1);
+	ft_kill(1);
+}
+
+/* One sleeper is connected, with its buffers full. The other has yet to answer our hello. */
+FT_TEST(silence, of_a_computing_peer_is_no_death, .ranks = 3)
+{
+	enum { SENDS = 600, LEN = 30000 };
+	struct ft_op *ops = memset(ft_alloc(SENDS * sizeof(*ops)), 0, SENDS * sizeof(*ops));
+	struct fault_round first = { 0 };
+	char *buf = ft_pattern(LEN, 1);
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_PEER_TIMEOUT", DEADLINE, true);
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", DEADLINE, true);
+	node = fault_start(NULL);
+	if (ft_rank < 2)
+		fault_greet(node, node->peer[!ft_rank]);
+	ft_barrier();
+	ft_barrier_idle();
+	if (ft_rank) {
+		ft_sleep(past_the_deadline);
+		for (size_t i = 0; ft_rank == 1 && i < SENDS; i++)
+			fault_receive(node, node->peer[0], LEN, 1);
+		if (ft_rank == 2)
+			fault_exchange(node, node->peer[0], 0);
+		return;
+	}
+	first = (struct fault_round){ .node = node, .peer = node->peer[2] };
+	fault_round_post(&first);
+	for (size_t i = 0; i < SENDS; i++)
+		FT_POST(fi_tsend(node->ep, buf, LEN, NULL, node->peer[1], 1, &ops[i]));
+	for (size_t i = 0; i < SENDS; i++) {
+		while (!ops[i].done) {
+			ft_progress();
+			ft_sleep(0.0002);
+		}
+		ft_done(&ops[i]);
+	}
+	FT_CHECK(!fault_round_finish(&first), "%s", first.error);
+	FT_EQ(ft_event(node, "peer_lost"), 0);
+	fault_expect_paths(node);
+}
