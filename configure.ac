@@ -21,6 +21,13 @@ ZRNDV_NEED([NL], [libnl-route-3.0], [libnl-route-3-dev], [libnl3-devel])
 AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash.h is missing: install uthash-dev (Debian) or uthash-devel (RPM)])])
 
+AC_ARG_WITH([verbs], [AS_HELP_STRING([--without-verbs], [leave out the RC and UD transports])])
+AS_IF([test "$with_verbs" != no],
+	[PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.13], [],
+		[AC_MSG_ERROR([libibverbs is missing: install libibverbs-dev (Debian) or
+rdma-core-devel (RPM), or configure --without-verbs])])])
+AM_CONDITIONAL([HAVE_VERBS], [test "$with_verbs" != no])
+
 AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown], [false])
 AS_IF([test "$LOWDOWN" = false && test ! -f "$srcdir/MANIFEST"],
 	[AC_MSG_ERROR([lowdown is missing: install it, or build from a release tarball])])

@@ -49,6 +49,16 @@ static const struct param table[] = {
 	  "How long closing an endpoint waits for completed sends to leave", NULL },
 	{ "UNEXPECTED_LIMIT", SIZE, FIELD(unexpected_limit), "1GiB",
 	  "Memory for messages that have no receive, past which senders are held back", NULL },
+	{ "RC_LIMIT", COUNT, FIELD(rc_limit), "64",
+	  "Peers that an endpoint reaches by RC; further ones use UD", NULL },
+	{ "VERBS_BUFFERS", COUNT, FIELD(verbs_buffers), "256",
+	  "Receive buffers that all RC peers share; UD has twice as many", NULL },
+	{ "UD_ZCOPY_QPS", COUNT, FIELD(ud_zcopy_qps), "4",
+	  "Queue pairs for zero-copy receives over UD", NULL },
+	{ "MR_CACHE_COUNT", COUNT, FIELD(mr_cache_count), "1024",
+	  "Registrations that are kept for reuse; 0 keeps none", NULL },
+	{ "MR_CACHE_SIZE", SIZE, FIELD(mr_cache_size), "4GiB",
+	  "Memory that those registrations may pin", NULL },
 };
 
 static void describe(const struct param *param, char *out, size_t size)

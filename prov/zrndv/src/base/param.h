@@ -41,6 +41,11 @@ struct zrndv_params {
 	uint64_t peer_timeout;
 	uint64_t linger;
 	uint64_t unexpected_limit;
+	uint64_t rc_limit;
+	uint64_t verbs_buffers;
+	uint64_t ud_zcopy_qps;
+	uint64_t mr_cache_count;
+	uint64_t mr_cache_size;
 	char iface[ZRNDV_IFACE_MAX + 1];
 	char auth_key[ZRNDV_AUTH_KEY_MAX + 1];
 };

@@ -32,6 +32,23 @@ enum zrndv_event {
 	ZRNDV_EV_XPMEM_ATTACH,	/* a part of a peer's memory had to be attached */
 	ZRNDV_EV_PEER_LOST,	/* a connection ended without a goodbye */
 	ZRNDV_EV_PEER_REFUSED,	/* an incoming connection was turned away */
+	ZRNDV_EV_TCP_FALLBACK,	/* a peer stays on TCP, though this host has an RDMA device */
+	ZRNDV_EV_RC_FULL,	/* a peer came after the limit of RC connections */
+	ZRNDV_EV_RDMA_READ,	/* a segment of a get went by RDMA read */
+	ZRNDV_EV_RDMA_WRITE,	/* a segment of a put went by RDMA write */
+	ZRNDV_EV_REG_HIT,	/* a registration was found in the cache, */
+	ZRNDV_EV_REG_HINT,	/* through a descriptor at that, */
+	ZRNDV_EV_REG_MISS,	/* or had to be made, */
+	ZRNDV_EV_REG_FAILED,	/* or was refused */
+	ZRNDV_EV_REG_EVICTED,	/* one left the cache to make room, */
+	ZRNDV_EV_REG_STALE,	/* or because its pages were replaced */
+	ZRNDV_EV_PACKED,	/* small IOVs shared a pack buffer */
+	ZRNDV_EV_PACK_FAILED,	/* there was none for them */
+	ZRNDV_EV_UD_RESENT,	/* a datagram was sent again */
+	ZRNDV_EV_UD_DUPLICATE,	/* one came twice */
+	ZRNDV_EV_UD_ZCOPY,	/* a window of a get over UD came in place, */
+	ZRNDV_EV_UD_REPAIR,	/* or had to be mended by copy, */
+	ZRNDV_EV_UD_POOL_EMPTY, /* or found no queue pair */
 	ZRNDV_EVENTS
 };
 

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Which device, port and GID serve an interface, and how a peer is addressed from there. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "nic/verbs/port.h"
+
+enum fit {
+	UNFIT,
+	/* InfiniBand needs no IP interface, so a port may reach the peer. The probe will tell. */
+	ANY_INFINIBAND,
+	ROCE_V1,
+	SAME_INTERFACE,
+	SAME_ADDRESS,
+};
+
+enum { HOP_LIMIT = 64 };
+
+const char zrndv_verbs_absence[] = "this host has no RDMA device";
+
+bool zrndv_verbs_present(void)
+{
+	int count = 0;
+	struct ibv_device **devices = ibv_get_device_list(&count);
+
+	if (devices)
+		ibv_free_device_list(devices);
+	return count;
+}
+
+/* Whether the interface is IP over this InfiniBand port. */
+static bool carries(struct ibv_device *device, unsigned int port, unsigned int ifindex)
+{
+	char name[IF_NAMESIZE], path[160];
+	unsigned int from_zero;
+	FILE *file;
+	bool same;
+
+	if (!if_indextoname(ifindex, name))
+		return false;
+	snprintf(path, sizeof(path), "/sys/class/net/%s/device/infiniband/%s", name,
+		 ibv_get_device_name(device));
+	if (access(path, F_OK))
+		return false;
+	snprintf(path, sizeof(path), "/sys/class/net/%s/dev_port", name);
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	same = fscanf(file, "%u", &from_zero) == 1 && from_zero + 1 == port;
+	fclose(file);
+	return same;
+}
+
+static enum fit fit_of(struct ibv_device *device, const struct ibv_gid_entry *gid,
+		       const struct zrndv_verbs_origin *origin)
+{
+	struct in6_addr ip;
+
+	if (gid->gid_type == IBV_GID_TYPE_IB)
+		return carries(device, gid->port_num, origin->ifindex) ? SAME_INTERFACE :
+									 ANY_INFINIBAND;
+	if (gid->ndev_ifindex != origin->ifindex)
+		return UNFIT;
+	if (gid->gid_type == IBV_GID_TYPE_ROCE_V1)
+		return ROCE_V1;
+	memcpy(&ip, &gid->gid, sizeof(ip));
+	return IN6_ARE_ADDR_EQUAL(&ip, &origin->ip) ? SAME_ADDRESS : SAME_INTERFACE;
+}
+
+/* Takes the device for `port` if it has an active port that fits better than *best. */
+static bool consider(struct zrndv_verbs_port *port, struct ibv_context *context, enum fit *best)
+{
+	struct ibv_device_attr limits;
+	struct ibv_gid_entry *table;
+	struct ibv_port_attr attr;
+	size_t size = 0;
+	ssize_t count;
+
+	if (ibv_query_device(context, &limits))
+		return false;
+	for (unsigned int number = 1; number <= limits.phys_port_cnt; number++)
+		if (!ibv_query_port(context, number, &attr))
+			size += attr.gid_tbl_len;
+	table = size ? calloc(size, sizeof(*table)) : NULL;
+	count = table ? ibv_query_gid_table(context, table, size, 0) : 0;
+
+	for (ssize_t i = 0; i < count; i++) {
+		enum fit fit = fit_of(context->device, &table[i], &port->origin);
+
+		if (fit <= *best || ibv_query_port(context, table[i].port_num, &attr) ||
+		    attr.state != IBV_PORT_ACTIVE)
+			continue;
+		*best = fit;
+		port->context = context;
+		port->limits = limits;
+		port->attr = attr;
+		port->gid = table[i];
+	}
+	free(table);
+	return port->context == context;
+}
+
+int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	enum fit best = UNFIT;
+
+	if (!devices)
+		return -FI_ENODEV;
+	for (struct ibv_device **device = devices; *device && best != SAME_ADDRESS; device++) {
+		struct ibv_context *context, *loser = port->context;
+
+		/* iWARP connects only through rdma_cm. */
+		if ((*device)->transport_type != IBV_TRANSPORT_IB)
+			continue;
+		context = ibv_open_device(*device);
+		if (!context || !consider(port, context, &best))
+			loser = context;
+		if (loser)
+			ibv_close_device(loser);
+	}
+	ibv_free_device_list(devices);
+	return port->context ? 0 : -FI_ENODEV;
+}
+
+struct ibv_ah_attr zrndv_verbs_path(const struct zrndv_verbs_port *port,
+				    const struct zrndv_verbs_address *peer)
+{
+	struct ibv_ah_attr path = { .dlid = peer->lid, .port_num = port->gid.port_num };
+	bool same_subnet = !memcmp(peer->gid, port->gid.gid.raw, sizeof(peer->gid) / 2);
+
+	if (port->gid.gid_type != IBV_GID_TYPE_IB || !same_subnet ||
+	    port->attr.flags & IBV_QPF_GRH_REQUIRED) {
+		path.is_global = 1;
+		path.grh.sgid_index = port->gid.gid_index;
+		path.grh.hop_limit = HOP_LIMIT;
+		memcpy(path.grh.dgid.raw, peer->gid, sizeof(peer->gid));
+	}
+	return path;
+}
+
+int zrndv_verbs_describe(const struct zrndv_verbs_origin *origin,
+			 struct zrndv_verbs_port_info *info)
+{
+	static const char *const kinds[] = { [IBV_GID_TYPE_IB] = "InfiniBand",
+					     [IBV_GID_TYPE_ROCE_V1] = "RoCE v1",
+					     [IBV_GID_TYPE_ROCE_V2] = "RoCE v2" };
+	struct zrndv_verbs_port port = { .origin = *origin };
+	int err = zrndv_verbs_device_open(&port);
+
+	if (err)
+		return err;
+	*info = (struct zrndv_verbs_port_info){ .port = port.gid.port_num,
+						.gid_index = port.gid.gid_index,
+						.kind = kinds[port.gid.gid_type],
+						.mtu = zrndv_verbs_mtu_bytes(
+							port.attr.active_mtu) };
+	snprintf(info->device, sizeof(info->device), "%s",
+		 ibv_get_device_name(port.context->device));
+	ibv_close_device(port.context);
+	return 0;
+}

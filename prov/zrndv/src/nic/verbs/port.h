@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What RC and UD share: a port of a device, its completion queues, and the part of a link
+ * that meters frames and hands them to the host.
+ *
+ *	NIC --> port --+--> cache, pack buffers, table of links
+ *		       +--> RC: shared receive queue; two queue pairs for each link
+ *		       +--> UD: one queue pair for all links; a pool of them for zero copy
+ */
+#ifndef ZRNDV_NIC_VERBS_PORT_H
+#define ZRNDV_NIC_VERBS_PORT_H
+
+#include "nic/verbs/slab.h"
+#include "nic/verbs/verbs.h"
+
+enum {
+	/* Frames that a sender may have out before the peer's host takes them. */
+	ZRNDV_VERBS_CREDITS = 64,
+	ZRNDV_VERBS_BATCH = 16,
+};
+
+/* Completions are fetched a batch at a time. */
+struct zrndv_verbs_cq {
+	struct ibv_cq *cq;
+	int next, count;
+	struct ibv_wc wc[ZRNDV_VERBS_BATCH];
+};
+
+struct zrndv_verbs_port {
+	struct zrndv_verbs_port *next;
+	struct zrndv_nic *nic;
+	const struct zrndv_params *params;
+	uint64_t *event;
+	zrndv_verbs_aside_fn *aside;
+	struct zrndv_verbs_origin origin;
+
+	struct ibv_context *context;
+	struct ibv_device_attr limits;
+	struct ibv_port_attr attr;
+	struct ibv_gid_entry gid; /* it has the port's number too */
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel; /* NULL if nobody sleeps */
+
+	struct zrndv_cache cache;
+	struct zrndv_slabs packs;
+	struct zrndv_verbs_link **links;
+	size_t link_slots;
+	TAILQ_HEAD(, zrndv_verbs_link) holding; /* admitted links with frames to hand over */
+
+	/* Each is made for its first link. */
+	struct zrndv_rc *rc;
+	struct zrndv_ud *ud;
+};
+
+struct zrndv_verbs_link {
+	struct zrndv_link link;
+	struct zrndv_verbs_port *port;
+	uint32_t index, peer_index;
+	uint32_t nonce;
+	bool proven, committed, admitted;
+	bool deaf; /* a frame was bad or lost, so none that follows may reach the host */
+
+	unsigned int credits; /* frames that we may send */
+	unsigned int owed;    /* credits that the peer has yet to be told of */
+	/* Frames that the host has not taken, copied out so that they starve no other link. */
+	STAILQ_HEAD(, zrndv_verbs_held) held;
+	unsigned int held_count;
+	TAILQ_ENTRY(zrndv_verbs_link) holding;
+};
+
+static inline struct zrndv_verbs_link *zrndv_verbs_link_of(struct zrndv_link *link)
+{
+	return zrndv_container(link, struct zrndv_verbs_link, link);
+}
+
+/* `index` is the peer's word. */
+static inline struct zrndv_verbs_link *
+zrndv_verbs_link_at(struct zrndv_verbs_port *port, enum zrndv_transport transport, size_t index)
+{
+	struct zrndv_verbs_link *link = index < port->link_slots ? port->links[index] : NULL;
+
+	return link && link->link.transport == transport ? link : NULL;
+}
+
+/* Credits ride on frames, and travel alone only once there are this many. */
+static inline bool zrndv_verbs_owes_much(const struct zrndv_verbs_link *link)
+{
+	return link->owed >= ZRNDV_VERBS_CREDITS / 2;
+}
+
+/* The error of a verb that has returned NULL; not every driver sets errno. */
+static inline int zrndv_verbs_errno(void)
+{
+	return errno ? -errno : -FI_EIO;
+}
+
+static inline unsigned int zrndv_verbs_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+/* device.c */
+/* Opens the device that serves port->origin, and fills in context, limits, attr and gid. */
+int zrndv_verbs_device_open(struct zrndv_verbs_port *port);
+struct ibv_ah_attr zrndv_verbs_path(const struct zrndv_verbs_port *port,
+				    const struct zrndv_verbs_address *peer);
+
+/* queue.c */
+bool zrndv_verbs_cq_open(struct zrndv_verbs_port *port, struct zrndv_verbs_cq *cq, size_t size,
+			 bool wakes);
+void zrndv_verbs_cq_close(struct zrndv_verbs_cq *cq);
+/* Whether a completion is ready at cq->wc[cq->next]. */
+bool zrndv_verbs_cq_peek(struct zrndv_verbs_cq *cq);
+/* False if there is a completion already. */
+bool zrndv_verbs_cq_arm(struct zrndv_verbs_cq *cq);
+/* Makes a queue pair with as much inline data as the device allows, and says so in attr->cap. */
+struct ibv_qp *zrndv_verbs_qp_open(struct zrndv_verbs_port *port, struct ibv_qp_init_attr *attr);
+void zrndv_verbs_qp_close(struct ibv_qp **qp);
+int zrndv_verbs_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
+/* Makes the pools of a transport. Their sizes are set; `rx` gets as many slots as it can. */
+bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_slabs *tx,
+			    struct zrndv_slabs *rx);
+/* Posts the free slots of `rx`, to `srq` if there is one and else to `qp`. */
+void zrndv_verbs_refill(struct zrndv_slabs *rx, struct ibv_srq *srq, struct ibv_qp *qp);
+
+/* The slot of a receive that zrndv_verbs_refill posted. */
+static inline struct zrndv_slot *zrndv_verbs_slot_of(const struct ibv_wc *wc)
+{
+	return (struct zrndv_slot *)(uintptr_t)wc->wr_id;
+}
+
+/* link.c */
+/* Fills in the common part of a zeroed link, and of its address. */
+int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port *port,
+			  struct zrndv_verbs_address *address);
+/* Silences the link and drops its frames. It stays in the table. */
+void zrndv_verbs_link_end(struct zrndv_verbs_link *link);
+void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why);
+void zrndv_verbs_malformed(struct zrndv_verbs_link *link);
+void zrndv_verbs_credit(struct zrndv_verbs_link *link, unsigned int credits);
+/* Takes a frame of `len` bytes in all. Both lengths are the peer's word. */
+void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_t header_len,
+			 size_t len);
+/* Offers the held frames to the host again, and says if it took one. */
+bool zrndv_verbs_hand_over(struct zrndv_verbs_link *link);
+
+#endif

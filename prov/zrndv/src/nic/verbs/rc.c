@@ -1,0 +1,254 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of RC links, and of the queues that they share. */
+#include "nic/verbs/rc.h"
+
+#include <stdlib.h>
+
+/* In a failure every work request completes, signalled or not. */
+enum { CQ_PER_LINK = ZRNDV_RC_DEPTH + ZRNDV_RC_BULK_DEPTH, CLOSED_SPARE = 16 };
+enum {
+	RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever */
+	RNR_FOR_EVER = 7,
+	RNR_640_US = 12,
+	TIMEOUT_67_MS = 14,
+	TIMEOUT_1_S = 18,
+	PSN_MASK = 0xffffff,
+};
+
+/* How long a closed link's queue pair gets to give back the shared receives that it took. */
+#define CLOSED_FOR (500 * ZRNDV_MS)
+
+static void free_link(struct zrndv_rc *rc, struct zrndv_rc_link *link)
+{
+	TAILQ_REMOVE(&rc->closed, link, entry);
+	zrndv_verbs_qp_close(&link->qp);
+	for (; link->completed != link->queued; link->completed++)
+		zrndv_slot_put(&rc->tx, link->sent[link->completed % ZRNDV_RC_DEPTH]);
+	rc->port->links[link->base.index] = NULL;
+	rc->room++;
+	free(link);
+}
+
+void zrndv_rc_tick(struct zrndv_rc *rc, uint64_t now)
+{
+	struct zrndv_rc_link *link = TAILQ_FIRST(&rc->closed);
+
+	if (link && now > link->closed_at + CLOSED_FOR && !zrndv_verbs_cq_peek(&rc->cq))
+		free_link(rc, link);
+}
+
+void zrndv_rc_destroy(struct zrndv_rc *rc)
+{
+	struct zrndv_rc_link *link;
+
+	ZRNDV_FOREACH_SAFE(link, &rc->closed, entry)
+		free_link(rc, link);
+	if (rc->srq)
+		ibv_destroy_srq(rc->srq);
+	zrndv_verbs_cq_close(&rc->cq);
+	zrndv_slabs_destroy(&rc->tx);
+	zrndv_slabs_destroy(&rc->rx);
+	free(rc);
+}
+
+/* Returns NULL, or the step that failed. */
+static const char *open_queues(struct zrndv_rc *rc)
+{
+	struct zrndv_verbs_port *port = rc->port;
+	const struct ibv_device_attr *limits = &port->limits;
+	size_t receives = zrndv_min(port->params->verbs_buffers, limits->max_srq_wr);
+	struct ibv_srq_init_attr srq = { .attr.max_sge = 1 };
+
+	receives = zrndv_max(zrndv_min(receives, limits->max_cqe / 2), ZRNDV_SLAB_SLOTS);
+	errno = EOPNOTSUPP;
+	if (!limits->max_srq || limits->max_qp_wr < ZRNDV_RC_DEPTH ||
+	    limits->max_cqe < 2 * CQ_PER_LINK)
+		return "the device's queues are too small for RC";
+	rc->room = zrndv_min(zrndv_min(port->params->rc_limit, ZRNDV_RC_INDEX_MAX) + CLOSED_SPARE,
+			     (limits->max_cqe - receives) / CQ_PER_LINK);
+	if (!zrndv_verbs_cq_open(port, &rc->cq, receives + rc->room * CQ_PER_LINK, true))
+		return "cannot make a completion queue";
+	srq.attr.max_wr = receives;
+	rc->srq = ibv_create_srq(port->pd, &srq);
+	if (!rc->srq)
+		return "cannot make a shared receive queue";
+
+	/* The pool for sending grows, so that peers that do not poll cannot use it up. */
+	rc->tx.room = SIZE_MAX;
+	rc->rx.room = receives;
+	rc->tx.slot_size = rc->rx.slot_size = ZRNDV_HEADER_MAX + ZRNDV_RC_PAYLOAD_MAX;
+	if (!zrndv_verbs_pools_open(port, &rc->tx, &rc->rx))
+		return "cannot register buffers (see ulimit -l)";
+	zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
+	return NULL;
+}
+
+static int open_rc(struct zrndv_verbs_port *port, const char **why)
+{
+	struct zrndv_rc *rc = calloc(1, sizeof(*rc));
+	int err;
+
+	if (!rc)
+		return -FI_ENOMEM;
+	rc->port = port;
+	TAILQ_INIT(&rc->attend);
+	TAILQ_INIT(&rc->closed);
+	*why = open_queues(rc);
+	if (!*why) {
+		port->rc = rc;
+		return 0;
+	}
+	err = zrndv_verbs_errno();
+	zrndv_rc_destroy(rc);
+	return err;
+}
+
+static void rc_close(struct zrndv_link *base)
+{
+	struct zrndv_rc_link *link = zrndv_rc_link_of(base);
+	struct zrndv_rc *rc = link->base.port->rc;
+
+	zrndv_rc_post(rc);
+	zrndv_verbs_link_end(&link->base);
+	zrndv_verbs_qp_close(&link->bulk);
+	if (link->qp)
+		zrndv_verbs_qp_enter(link->qp, IBV_QPS_ERR);
+	if (link->listed)
+		TAILQ_REMOVE(&rc->attend, link, entry);
+	link->moves = 0;
+	link->closed_at = zrndv_now();
+	TAILQ_INSERT_TAIL(&rc->closed, link, entry);
+}
+
+static const struct zrndv_nic_ops rc_link_ops = {
+	.send = zrndv_rc_send,
+	.drain = zrndv_rc_drain,
+	.finish = zrndv_rc_finish,
+	.close = rc_close,
+	.abort = zrndv_rc_abort,
+	.prepare = zrndv_rc_prepare,
+	.release = zrndv_rc_release,
+	.get = zrndv_rc_get,
+	.put = zrndv_rc_put,
+};
+
+static bool open_pairs(struct zrndv_rc *rc, struct zrndv_rc_link *link)
+{
+	struct ibv_qp_init_attr frames = { .send_cq = rc->cq.cq,
+					   .recv_cq = rc->cq.cq,
+					   .qp_type = IBV_QPT_RC },
+				bulk = frames;
+
+	frames.srq = rc->srq;
+	frames.cap = (struct ibv_qp_cap){ .max_send_wr = ZRNDV_RC_DEPTH, .max_send_sge = 1 };
+	link->qp = zrndv_verbs_qp_open(rc->port, &frames);
+	link->inline_max = frames.cap.max_inline_data;
+
+	bulk.cap = (struct ibv_qp_cap){ .max_send_wr = ZRNDV_RC_BULK_DEPTH,
+					.max_send_sge =
+						zrndv_min(rc->port->limits.max_sge, ZRNDV_IOV_MAX),
+					.max_recv_wr = 1,
+					.max_recv_sge = 1 };
+	link->bulk = link->qp ? ibv_create_qp(rc->port->pd, &bulk) : NULL;
+	return link->bulk;
+}
+
+int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
+		  struct zrndv_verbs_address *address, const char **why)
+{
+	struct zrndv_rc_link *link;
+	int err = port->rc ? 0 : open_rc(port, why);
+
+	if (err)
+		return err;
+	*why = "cannot make a queue pair";
+	if (!port->rc->room)
+		return -FI_ENOSPC;
+	link = calloc(1, sizeof(*link));
+	err = link ? zrndv_verbs_link_init(&link->base, port, address) : -FI_ENOMEM;
+	if (err) {
+		free(link);
+		return err;
+	}
+	port->rc->room--;
+	*made = &link->base.link;
+	(*made)->ops = &rc_link_ops;
+	(*made)->transport = ZRNDV_RC;
+	(*made)->threshold = 32 * ZRNDV_KIB;
+	(*made)->segment = zrndv_min(port->attr.max_msg_sz, ZRNDV_MIB);
+
+	errno = ENOSPC;
+	if (link->base.index > ZRNDV_RC_INDEX_MAX || !open_pairs(port->rc, link)) {
+		err = zrndv_verbs_errno();
+		rc_close(*made);
+		return err;
+	}
+	address->qpn = link->qp->qp_num;
+	address->bulk_qpn = link->bulk->qp_num;
+	address->reads = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_BULK_DEPTH);
+	return 0;
+}
+
+/* The device waits 4096 ns << timeout for each try; all of them fit into the peer timeout. */
+static uint8_t ack_timeout(const struct zrndv_params *params)
+{
+	uint8_t timeout = TIMEOUT_1_S;
+
+	while (timeout > TIMEOUT_67_MS &&
+	       (RETRIES + 1) * (UINT64_C(4096) << timeout) > params->peer_timeout)
+		timeout--;
+	return timeout;
+}
+
+static int connect_pair(struct ibv_qp *qp, struct ibv_qp_attr *attr)
+{
+	static const struct {
+		enum ibv_qp_state state;
+		int mask;
+	} steps[] = {
+		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
+		{ IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
+		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+				       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC },
+	};
+	int err = 0;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(steps) && !err; i++) {
+		attr->qp_state = steps[i].state;
+		err = -ibv_modify_qp(qp, attr, IBV_QP_STATE | steps[i].mask);
+	}
+	return err;
+}
+
+int zrndv_rc_connect(struct zrndv_rc_link *link, const struct zrndv_verbs_address *peer)
+{
+	const struct zrndv_verbs_port *port = link->base.port;
+	struct zrndv_link *base = &link->base.link;
+	struct ibv_qp_attr attr = {
+		.port_num = port->gid.port_num,
+		.ah_attr = zrndv_verbs_path(port, peer),
+		.path_mtu = zrndv_min(port->attr.active_mtu, peer->mtu),
+		.dest_qp_num = peer->qpn,
+		.rq_psn = peer->nonce & PSN_MASK,
+		.sq_psn = link->base.nonce & PSN_MASK,
+		.max_dest_rd_atomic = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_BULK_DEPTH),
+		.max_rd_atomic = zrndv_min(zrndv_min(port->limits.max_qp_init_rd_atom, peer->reads),
+					   ZRNDV_RC_BULK_DEPTH),
+		.timeout = ack_timeout(port->params),
+		.retry_cnt = RETRIES,
+		/* A peer with no receive left may just be computing. */
+		.rnr_retry = RNR_FOR_EVER,
+		.min_rnr_timer = RNR_640_US,
+	};
+	int err = peer->index > ZRNDV_RC_INDEX_MAX ? -EPROTO : connect_pair(link->qp, &attr);
+
+	if (err)
+		return err;
+	attr.dest_qp_num = peer->bulk_qpn;
+	attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+	/* A put ends with a read. */
+	base->can_get = base->can_put = attr.max_rd_atomic;
+	base->mover = base->can_get ? ZRNDV_MOVER_GET : ZRNDV_MOVER_COPY;
+	return connect_pair(link->bulk, &attr);
+}

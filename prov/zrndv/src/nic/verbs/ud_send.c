@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The sending half of UD's reliability: the window, acknowledgements and retransmission. */
+#include <stdlib.h>
+
+#include "nic/verbs/ud.h"
+
+#define BACKOFF_FIRST (4 * ZRNDV_MS)
+#define BACKOFF_MAX (250 * ZRNDV_MS)
+
+enum {
+	REORDER = 3,	   /* a packet is lost once one sent this much later has arrived */
+	PART_LEAST = 1024, /* of a long payload, in one frame */
+};
+
+void zrndv_ud_drop_first(struct zrndv_ud_packets *packets)
+{
+	struct zrndv_ud_packet *packet = STAILQ_FIRST(packets);
+
+	STAILQ_REMOVE_HEAD(packets, entry);
+	free(packet);
+}
+
+void zrndv_ud_attend(struct zrndv_ud_link *link, bool urgent)
+{
+	if (!link->listed)
+		TAILQ_INSERT_TAIL(&zrndv_ud_of(link)->active, link, entry);
+	link->listed = true;
+	zrndv_ud_of(link)->urgent |= urgent;
+}
+
+/* Puts a packet on the send queue, with the latest of what we have received. */
+static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header, size_t body_len)
+{
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+	struct zrndv_slot *slot = zrndv_ud_has_room(ud, 1) ? zrndv_slot_get(&ud->tx) : NULL;
+	size_t len = sizeof(*header) + body_len;
+	struct ibv_send_wr *wr;
+
+	if (!slot) {
+		ud->urgent = true;
+		return false;
+	}
+	header->index = link->base.peer_index;
+	header->nonce = link->peer_nonce;
+	header->ack = link->expected;
+	header->sack = link->sack;
+	header->stamp = ++link->stamp;
+	header->echo = link->echo;
+	link->unacked = 0;
+	memcpy(slot->bytes, header, len);
+
+	wr = zrndv_ud_request(link, slot);
+	*wr->sg_list = zrndv_slot_sge(slot, len);
+	wr->num_sge = 1;
+	wr->send_flags = len <= ud->inline_max ? IBV_SEND_INLINE : 0;
+	return true;
+}
+
+static void resend(struct zrndv_ud_link *link, struct zrndv_ud_packet *packet)
+{
+	link->base.port->event[ZRNDV_EV_UD_RESENT] += transmit(link, &packet->header, packet->len);
+}
+
+/* Sends what the window allows. */
+static void push(struct zrndv_ud_link *link)
+{
+	struct zrndv_ud_packet *packet;
+
+	while ((packet = link->unsent) && packet->header.seq - link->acked < ZRNDV_UD_WINDOW &&
+	       transmit(link, &packet->header, packet->len))
+		link->unsent = STAILQ_NEXT(packet, entry);
+}
+
+static void restart_timer(struct zrndv_ud_link *link)
+{
+	link->stuck_since = zrndv_now();
+	link->unheard_for = 0;
+	link->backoff = BACKOFF_FIRST;
+	link->resend_at = link->stuck_since + BACKOFF_FIRST;
+}
+
+/* Cuts a message, which is `lead` and then `rest`, into packets: all of them or none. */
+static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, const char *lead,
+		    size_t lead_len, struct zrndv_span rest)
+{
+	struct zrndv_ud_packets made = STAILQ_HEAD_INITIALIZER(made);
+
+	header.total = lead_len + rest.len;
+	header.seq = link->next_seq;
+	header.credits = link->base.owed;
+	do {
+		size_t len = zrndv_min(lead_len + rest.len, link->mtu - sizeof(header));
+		size_t from_lead = zrndv_min(lead_len, len);
+		struct zrndv_span part = { rest.iov, rest.count, rest.offset, len - from_lead };
+		struct zrndv_ud_packet *packet = malloc(sizeof(*packet) + len);
+
+		if (!packet) {
+			while (!STAILQ_EMPTY(&made))
+				zrndv_ud_drop_first(&made);
+			return false;
+		}
+		*packet = (struct zrndv_ud_packet){ .len = len, .header = header };
+		zrndv_copy(packet->body, lead, from_lead);
+		zrndv_span_gather(packet->body + from_lead, part);
+		STAILQ_INSERT_TAIL(&made, packet, entry);
+		lead += from_lead;
+		lead_len -= from_lead;
+		rest.offset += part.len;
+		rest.len -= part.len;
+		header.seq++;
+		header.credits = 0;
+	} while (lead_len + rest.len);
+
+	if (STAILQ_EMPTY(&link->out))
+		restart_timer(link);
+	if (!link->unsent)
+		link->unsent = STAILQ_FIRST(&made);
+	STAILQ_CONCAT(&link->out, &made);
+	link->next_seq = header.seq;
+	link->base.owed = 0;
+	zrndv_ud_attend(link, false);
+	push(link);
+	return true;
+}
+
+ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header_len,
+		      const struct zrndv_span *payload, unsigned int flags,
+		      struct zrndv_nic_work *work)
+{
+	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+	struct zrndv_ud_header frame = { .type = ZRNDV_UD_FRAME, .header_words = header_len / 8 };
+	size_t room = link->mtu - sizeof(frame);
+	struct zrndv_span part = *payload;
+
+	/* A frame of one packet is delivered from where it arrives. */
+	if (part.len > ZRNDV_WHOLE_MAX)
+		part.len = zrndv_max(room, header_len + PART_LEAST) - header_len;
+	if (base->err || !link->base.credits ||
+	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW ||
+	    !enqueue(link, frame, header, header_len, part))
+		return -FI_EAGAIN;
+	link->base.credits--;
+	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_OWED && ud->sent_this_turn))
+		zrndv_ud_post(ud);
+	ud->sent_this_turn = true;
+	return (ssize_t)part.len;
+}
+
+void zrndv_ud_tell(struct zrndv_ud_link *link, enum zrndv_ud_type type,
+		   const struct zrndv_ud_pull *pull)
+{
+	if (!enqueue(link, (struct zrndv_ud_header){ .type = type }, pull ? (const char *)pull : "",
+		     pull ? sizeof(*pull) : 0, (struct zrndv_span){ 0 }))
+		zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
+	zrndv_ud_post(zrndv_ud_of(link));
+}
+
+void zrndv_ud_acknowledged(struct zrndv_ud_link *link, const struct zrndv_ud_header *header)
+{
+	uint32_t sent = link->unsent ? link->unsent->header.seq : link->next_seq;
+	struct zrndv_ud_packet *packet;
+
+	/* Overtaken by a later one, or about packets that we never sent. */
+	if (link->closing || header->ack - link->acked > sent - link->acked)
+		return;
+	if (header->ack != link->acked) {
+		for (; link->acked != header->ack; link->acked++)
+			zrndv_ud_drop_first(&link->out);
+		link->base.proven = true;
+		restart_timer(link);
+	}
+	for (packet = STAILQ_FIRST(&link->out); packet != link->unsent;
+	     packet = STAILQ_NEXT(packet, entry)) {
+		packet->sacked |= header->sack >> (packet->header.seq - link->acked) & 1;
+		if (!packet->sacked && (int32_t)(header->echo - packet->header.stamp) >= REORDER)
+			resend(link, packet);
+	}
+	push(link);
+}
+
+/* Sends what is due. An acknowledgement may wait for a frame to ride on, up to a tick. */
+static void serve(struct zrndv_ud_link *link, unsigned int unacked_max)
+{
+	push(link);
+	if (zrndv_verbs_owes_much(&link->base))
+		zrndv_ud_tell(link, ZRNDV_UD_CREDITS, NULL);
+	if (link->unacked > unacked_max)
+		transmit(link, &(struct zrndv_ud_header){ .type = ZRNDV_UD_ACK }, 0);
+}
+
+void zrndv_ud_flush(struct zrndv_ud *ud)
+{
+	struct zrndv_ud_link *link;
+
+	if (ud->urgent) {
+		ud->urgent = false;
+		TAILQ_FOREACH(link, &ud->active, entry)
+			if (!link->base.link.err)
+				serve(link, ZRNDV_UD_ACK_EVERY - 1);
+	}
+	zrndv_ud_post(ud);
+	ud->sent_this_turn = false;
+}
+
+/* One packet only, as the peer may be computing. Its answer shows which others are lost. */
+static void time_out(struct zrndv_ud_link *link, uint64_t now)
+{
+	if (STAILQ_FIRST(&link->out) != link->unsent) {
+		link->stamp += REORDER;
+		resend(link, STAILQ_FIRST(&link->out));
+	}
+	link->backoff = zrndv_min(2 * link->backoff, BACKOFF_MAX);
+	link->resend_at = now + link->backoff;
+}
+
+void zrndv_ud_tick(struct zrndv_ud *ud, uint64_t now)
+{
+	struct zrndv_ud_link *link;
+
+	ud->urgent = false;
+	ZRNDV_FOREACH_SAFE(link, &ud->active, entry) {
+		if (!link->base.link.err) {
+			serve(link, 0);
+			if (!STAILQ_EMPTY(&link->out) && now >= link->resend_at)
+				time_out(link, now);
+			zrndv_ud_check_path(link, now);
+		}
+		if (link->base.link.err ||
+		    (STAILQ_EMPTY(&link->out) && !link->unacked && !link->must_answer)) {
+			TAILQ_REMOVE(&ud->active, link, entry);
+			link->listed = false;
+		}
+	}
+	zrndv_ud_post(ud);
+}

@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "nic/verbs/watch.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+enum { LOG_SIZE = 1024 };
+
+static struct {
+	unsigned int users;
+	int uffd, stop;
+	pthread_t thread;
+	struct uffdio_range spare; /* a watched page that nothing uses */
+	void *spare_page;
+
+	/* A thread in munmap waits for the monitor, so nothing under this lock frees memory. */
+	pthread_mutex_t lock;
+	uint64_t logged;
+	struct zrndv_range log[LOG_SIZE];
+} watch;
+
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void log_change(const struct uffd_msg *msg)
+{
+	struct zrndv_range range = { msg->arg.remove.start, msg->arg.remove.end };
+
+	if (msg->event == UFFD_EVENT_REMAP)
+		range = (struct zrndv_range){ msg->arg.remap.from,
+					      msg->arg.remap.from + msg->arg.remap.len };
+	watch.log[watch.logged++ % LOG_SIZE] = range;
+}
+
+static void *monitor(void *unused)
+{
+	struct pollfd fds[] = { { watch.uffd, POLLIN, 0 }, { watch.stop, POLLIN, 0 } };
+	struct uffd_msg msg;
+
+	while (!fds[1].revents) {
+		poll(fds, ZRNDV_COUNT(fds), -1);
+		/* The read lets the other thread go on, and it must then find its change logged. */
+		pthread_mutex_lock(&watch.lock);
+		if (read(fds[0].fd, &msg, sizeof(msg)) == sizeof(msg))
+			log_change(&msg);
+		pthread_mutex_unlock(&watch.lock);
+	}
+	/* A thread that ends gives up its stack, which may be watched: nobody would read that. */
+	zrndv_fd_close(&watch.uffd);
+	return NULL;
+}
+
+/* Write-protect mode, with nothing protected, reports the changes and never a fault. */
+static bool enrol(uintptr_t start, size_t len)
+{
+	struct uffdio_register request = { { start, len }, UFFDIO_REGISTER_MODE_WP, 0 };
+
+	return !ioctl(watch.uffd, UFFDIO_REGISTER, &request);
+}
+
+static void close_all(void)
+{
+	zrndv_fd_close(&watch.uffd);
+	zrndv_fd_close(&watch.stop);
+	if (watch.spare_page != MAP_FAILED)
+		munmap(watch.spare_page, watch.spare.len);
+}
+
+static int start_monitor(void)
+{
+	sigset_t all, before;
+	int err;
+
+	pthread_mutex_init(&watch.lock, NULL);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = -pthread_create(&watch.thread, NULL, monitor, NULL);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return err;
+}
+
+static int start(void)
+{
+	struct uffdio_api api = { .api = UFFD_API,
+				  .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
+					      UFFD_FEATURE_EVENT_REMAP };
+	int err;
+
+	watch.uffd = ZRNDV_FD_OPEN(
+		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
+	if (watch.uffd < 0)
+		return watch.uffd;
+	watch.stop = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
+	watch.spare.len = (size_t)getpagesize();
+	watch.spare_page =
+		mmap(NULL, watch.spare.len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	watch.spare.start = (uintptr_t)watch.spare_page;
+
+	if (watch.stop < 0)
+		err = watch.stop;
+	else if (watch.spare_page == MAP_FAILED || ioctl(watch.uffd, UFFDIO_API, &api) ||
+		 !enrol(watch.spare.start, watch.spare.len))
+		err = -errno;
+	else
+		err = start_monitor();
+	if (err)
+		close_all();
+	return err;
+}
+
+/* The child has neither the thread nor the descriptors, and its mappings are not watched. */
+static void enter_child(void)
+{
+	pthread_mutex_init(&users_lock, NULL);
+	watch.users = 0;
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
+
+int zrndv_watch_join(uint64_t *cursor)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int err;
+
+	pthread_once(&once, handle_forks);
+	pthread_mutex_lock(&users_lock);
+	err = watch.users ? 0 : start();
+	if (!err) {
+		watch.users++;
+		pthread_mutex_lock(&watch.lock);
+		*cursor = watch.logged;
+		pthread_mutex_unlock(&watch.lock);
+	}
+	pthread_mutex_unlock(&users_lock);
+	return err;
+}
+
+void zrndv_watch_leave(void)
+{
+	pthread_mutex_lock(&users_lock);
+	if (!--watch.users) {
+		eventfd_write(watch.stop, 1);
+		pthread_join(watch.thread, NULL);
+		close_all();
+	}
+	pthread_mutex_unlock(&users_lock);
+}
+
+/* Widens the range to whole mappings. False if one of them is shared or has a file. */
+static bool widen(struct zrndv_range *range)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	uintptr_t covered = range->start, start, end, inode;
+	char *line = NULL, sharing;
+	size_t size = 0;
+
+	if (!maps)
+		return false;
+	while (covered < range->end && getline(&line, &size, maps) > 0 &&
+	       sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*s %*s %" SCNuPTR, &start, &end,
+		      &sharing, &inode) == 4) {
+		if (end <= covered)
+			continue;
+		if (start > covered || sharing != 'p' || inode)
+			break;
+		range->start = zrndv_min(range->start, start);
+		covered = end;
+	}
+	free(line);
+	fclose(maps);
+	if (covered < range->end)
+		return false;
+	range->end = covered;
+	return true;
+}
+
+/* Watching part of a mapping would split it, and mremap refuses a range that is split. */
+bool zrndv_watch_add(struct zrndv_range range)
+{
+	return widen(&range) && enrol(range.start, range.end - range.start);
+}
+
+bool zrndv_watch_settled(void)
+{
+	struct uffdio_writeprotect request = { watch.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };
+
+	return !ioctl(watch.uffd, UFFDIO_WRITEPROTECT, &request);
+}
+
+bool zrndv_watch_next(uint64_t *cursor, struct zrndv_range *range)
+{
+	uint64_t behind;
+
+	pthread_mutex_lock(&watch.lock);
+	behind = watch.logged - *cursor;
+	if (behind > LOG_SIZE) {
+		*range = (struct zrndv_range){ 0, UINTPTR_MAX };
+		*cursor = watch.logged;
+	} else if (behind) {
+		*range = watch.log[(*cursor)++ % LOG_SIZE];
+	}
+	pthread_mutex_unlock(&watch.lock);
+	return behind;
+}
