@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A socket to another endpoint, local or TCP, and the greeting that is read from it. */
+#ifndef ZRNDV_CM_CHANNEL_H
+#define ZRNDV_CM_CHANNEL_H
+
+#include <sys/un.h>
+
+#include "cm/greeting.h"
+
+/* What the engine does when a descriptor in its epoll set is ready. */
+enum zrndv_role {
+	ZRNDV_ROLE_CLOSED,
+	ZRNDV_ROLE_LISTENER,
+	ZRNDV_ROLE_STRANGER,   /* accepted, and its hello is awaited */
+	ZRNDV_ROLE_PARKED,     /* its hello waits until an older connection has ended */
+	ZRNDV_ROLE_CONNECTING, /* dialled */
+	ZRNDV_ROLE_GREETED,    /* the answer to our hello is awaited */
+	ZRNDV_ROLE_OPEN,
+	ZRNDV_ROLE_NIC,
+	ZRNDV_ROLE_TIMER,
+};
+
+struct zrndv_watch {
+	int fd;
+	enum zrndv_role role;
+	bool added;
+};
+
+struct zrndv_channel {
+	struct zrndv_watch watch;
+	struct zrndv_peer *peer;
+	TAILQ_ENTRY(zrndv_channel) entry;
+	uint64_t since;
+
+	bool local, same_user;
+	pid_t pid; /* of a local peer, as we see it; or 0 */
+
+	size_t have;
+	struct zrndv_greeting greeting;
+	int fds[ZRNDV_SHM_FDS];
+};
+
+TAILQ_HEAD(zrndv_channels, zrndv_channel);
+
+int zrndv_watch_set(struct zrndv_cm *cm, struct zrndv_watch *watch, enum zrndv_role role,
+		    uint32_t events);
+void zrndv_watch_remove(struct zrndv_cm *cm, struct zrndv_watch *watch);
+
+/* The abstract socket on which local peers meet the endpoint of this name. */
+socklen_t zrndv_local_address(const struct zrndv_name *name, struct sockaddr_un *addr);
+int zrndv_socket(int family);
+
+/* Takes over a connected or connecting socket, and closes it on failure. */
+struct zrndv_channel *zrndv_channel_open(struct zrndv_cm *cm, int fd, bool local);
+/* The handshake is over: from now on the engine watches only for wake-ups and for the end. */
+int zrndv_channel_settle(struct zrndv_cm *cm, struct zrndv_channel *channel);
+/* The memory lasts until the turn ends, since an event may still point at it. */
+void zrndv_channel_close(struct zrndv_cm *cm, struct zrndv_channel **channel);
+
+/* These take NULL too. */
+bool zrndv_channel_hung_up(const struct zrndv_channel *channel);
+/* The other host has acknowledged nothing for `timeout`, though the kernel has asked again. */
+bool zrndv_channel_silent(const struct zrndv_channel *channel, uint64_t timeout);
+
+#endif

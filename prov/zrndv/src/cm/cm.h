@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An endpoint's connection manager. It owns the name, the sockets and the NICs, and its
+ * engine accepts, dials, shakes hands, and notices deaths and timeouts.
+ */
+#ifndef ZRNDV_CM_CM_H
+#define ZRNDV_CM_CM_H
+
+#include "cm/peer.h"
+
+/* The transports whose handshake goes over TCP. */
+#define ZRNDV_NETWORK (1U << ZRNDV_RC | 1U << ZRNDV_UD | 1U << ZRNDV_TCP)
+
+enum { ZRNDV_LISTEN_LOCAL, ZRNDV_LISTEN_TCP, ZRNDV_LISTENERS };
+
+struct zrndv_cm_host {
+	/* Memory for a peer, within the host's own state for it. */
+	struct zrndv_peer *(*create)(struct zrndv_cm *cm);
+	void (*destroy)(struct zrndv_peer *peer);
+	/* `tx` has changed. */
+	void (*ready)(struct zrndv_peer *peer);
+	/* `source` has changed. */
+	void (*renamed)(struct zrndv_peer *peer);
+	/* The links are about to close, for the peer's `err`: end all work on them. */
+	void (*lost)(struct zrndv_peer *peer);
+};
+
+struct zrndv_cm {
+	struct zrndv_nic *nic[ZRNDV_TRANSPORTS]; /* each opened on first use */
+	unsigned int nics;			 /* a bit for each that is open */
+	uint64_t turn_at;			 /* when a caller that polls should give a turn */
+	uint64_t timer_at;			 /* when one that sleeps must */
+
+	struct zrndv_nic_env env;
+	const struct zrndv_cm_host *host;
+	uint64_t id;
+	struct zrndv_name name;
+	bool wildcard;
+	size_t key_len;
+	uint8_t key[ZRNDV_AUTH_KEY_MAX];
+
+	int epoll; /* readable when a turn, or an armed NIC, has work */
+	struct zrndv_watch listener[ZRNDV_LISTENERS], nic_watch[ZRNDV_TRANSPORTS], timer;
+	uint64_t timer_set, listen_at, check_at;
+
+	struct zrndv_peers peers, dialling, failed;
+	struct zrndv_named *by_name;
+	struct zrndv_peer *by_id;
+	struct zrndv_channels strangers, closed;
+	size_t stranger_count;
+};
+
+/* Runs the body for each open NIC among the transports in `mask`. */
+#define ZRNDV_FOREACH_NIC(item, cm, mask) \
+	for (unsigned int left_ = (cm)->nics & (mask); \
+	     left_ && ((item) = (cm)->nic[__builtin_ctz(left_)]); left_ &= left_ - 1)
+
+/* Call zrndv_cm_close whatever this returns. `key` has at most ZRNDV_AUTH_KEY_MAX bytes. */
+int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_host *host,
+		  const struct zrndv_nic_env *env, const void *key, size_t key_len);
+
+/*
+ * Takes a name, in place of any other. `shown` is the address that peers are told, which differs
+ * only for a wildcard. If `with_token` is set and we choose the port, the name gets a token.
+ */
+int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
+		    const struct in6_addr *shown, bool with_token);
+
+/* Prepares for zrndv_cm_arm. Call it before the first turn. */
+int zrndv_cm_allow_sleep(struct zrndv_cm *cm);
+
+/* Opens that NIC if need be. NULL if it cannot. */
+struct zrndv_nic *zrndv_cm_nic(struct zrndv_cm *cm, enum zrndv_transport transport);
+
+/* One turn of the engine; says if anything happened. Never call it from within a NIC's poll. */
+bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now);
+
+/* Makes any new work show on `epoll`. False if there is work already. */
+bool zrndv_cm_arm(struct zrndv_cm *cm);
+void zrndv_cm_disarm(struct zrndv_cm *cm);
+/* Makes `epoll` readable, no later than then. */
+void zrndv_cm_wake_at(struct zrndv_cm *cm, uint64_t when);
+
+/* No more frames follow. Call it until it says that closing would lose none. */
+bool zrndv_cm_finish(struct zrndv_peer *peer);
+/* Destroys every peer, whatever its references. */
+void zrndv_cm_close(struct zrndv_cm *cm);
+
+#endif

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Taking a name: the TCP listener, and the local one that is named after it. */
+#include <sys/epoll.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "cm/handshake.h"
+
+enum { PORT_TRIES = 16 };
+
+void zrndv_listen_close(struct zrndv_cm *cm)
+{
+	for (size_t i = 0; i < ZRNDV_COUNT(cm->listener); i++) {
+		zrndv_watch_remove(cm, &cm->listener[i]);
+		zrndv_fd_close(&cm->listener[i].fd);
+	}
+}
+
+void zrndv_listen_pause(struct zrndv_cm *cm, bool pause)
+{
+	for (size_t i = 0; i < ZRNDV_COUNT(cm->listener); i++)
+		if (cm->listener[i].added)
+			zrndv_watch_set(cm, &cm->listener[i], ZRNDV_ROLE_LISTENER,
+					pause ? 0 : EPOLLIN);
+}
+
+static int start(struct zrndv_cm *cm, struct zrndv_watch *listener)
+{
+	if (listen(listener->fd, SOMAXCONN))
+		return -errno;
+	return zrndv_watch_set(cm, listener, ZRNDV_ROLE_LISTENER, EPOLLIN);
+}
+
+static int listen_locally(struct zrndv_cm *cm, struct zrndv_watch *listener,
+			  const struct zrndv_name *name)
+{
+	struct sockaddr_un addr;
+	socklen_t len = zrndv_local_address(name, &addr);
+
+	listener->fd = zrndv_socket(AF_UNIX);
+	if (listener->fd < 0)
+		return listener->fd;
+	return bind(listener->fd, (struct sockaddr *)&addr, len) ? -errno : start(cm, listener);
+}
+
+/* The local listener comes first, so that no local peer finds TCP alone. */
+static int listen_both(struct zrndv_cm *cm, struct zrndv_name *name)
+{
+	struct zrndv_watch *tcp = &cm->listener[ZRNDV_LISTEN_TCP];
+	union zrndv_sockaddr addr;
+	socklen_t len = zrndv_name_sockaddr(name, &addr);
+	int err = 0;
+
+	tcp->fd = zrndv_socket(addr.any.sa_family);
+	if (tcp->fd < 0)
+		return tcp->fd;
+	setsockopt(tcp->fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	if (bind(tcp->fd, &addr.any, len) || getsockname(tcp->fd, &addr.any, &len))
+		return -errno;
+	name->port = addr.in.sin_port;
+	if (zrndv_params_allow(cm->env.params, ZRNDV_SHM))
+		err = listen_locally(cm, &cm->listener[ZRNDV_LISTEN_LOCAL], name);
+	return err ? err : start(cm, tcp);
+}
+
+int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
+		    const struct in6_addr *shown, bool with_token)
+{
+	char text[ZRNDV_NAME_TEXT_MAX];
+	struct zrndv_name name;
+	int tries = wanted->port ? 1 : PORT_TRIES;
+	int err;
+
+	do {
+		zrndv_listen_close(cm);
+		name = *wanted;
+		err = listen_both(cm, &name);
+	} while (err == -FI_EADDRINUSE && --tries);
+	if (!err && with_token && !wanted->port &&
+	    TEMP_FAILURE_RETRY(getrandom(name.token, sizeof(name.token), 0)) < 0)
+		err = -errno;
+	if (err) {
+		zrndv_warn("cannot listen on %s: %s", zrndv_name_text(wanted, text),
+			   fi_strerror(-err));
+		zrndv_listen_close(cm);
+		return err;
+	}
+	cm->wildcard = zrndv_name_is_wildcard(&name);
+	cm->name = name;
+	cm->name.ip = *shown;
+	return 0;
+}

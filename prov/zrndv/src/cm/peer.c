@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/peer.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "cm/cm.h"
+#include "cm/handshake.h"
+#include "nic/tcp/tcp.h"
+
+struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name)
+{
+	struct zrndv_peer *peer = cm->host->create(cm);
+
+	if (!peer)
+		return NULL;
+	*peer = (struct zrndv_peer){ .source = peer, .refs = 1, .cm = cm, .named.name = *name };
+	TAILQ_INSERT_TAIL(&cm->peers, peer, entry);
+	return peer;
+}
+
+struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *name)
+{
+	struct zrndv_named *named = zrndv_directory_find(cm->by_name, name);
+	struct zrndv_peer *peer;
+
+	if (named) {
+		if (zrndv_name_has_token(name))
+			memcpy(named->name.token, name->token, sizeof(name->token));
+		peer = zrndv_container(named, struct zrndv_peer, named);
+		zrndv_peer_hold(peer);
+		return peer;
+	}
+	peer = zrndv_peer_new(cm, name);
+	if (peer && zrndv_directory_add(&cm->by_name, &peer->named)) {
+		zrndv_peer_free(peer);
+		return NULL;
+	}
+	return peer;
+}
+
+void zrndv_peer_free(struct zrndv_peer *peer)
+{
+	zrndv_directory_remove(&peer->cm->by_name, &peer->named);
+	TAILQ_REMOVE(&peer->cm->peers, peer, entry);
+	peer->cm->host->destroy(peer);
+}
+
+void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state)
+{
+	if (peer->state == ZRNDV_PEER_IDLE)
+		zrndv_peer_hold(peer);
+	if (peer->state == ZRNDV_PEER_DIALLING)
+		TAILQ_REMOVE(&peer->cm->dialling, peer, dial_entry);
+	if (state == ZRNDV_PEER_DIALLING)
+		TAILQ_INSERT_TAIL(&peer->cm->dialling, peer, dial_entry);
+	peer->state = state;
+	if (state == ZRNDV_PEER_IDLE)
+		zrndv_peer_put(peer);
+}
+
+void zrndv_peer_fail(struct zrndv_peer *peer, int err, const char *why)
+{
+	if (peer->err || peer->state == ZRNDV_PEER_IDLE)
+		return;
+	peer->err = err;
+	peer->why = why;
+	TAILQ_INSERT_TAIL(&peer->cm->failed, peer, fail_entry);
+	peer->cm->turn_at = 0;
+	if (peer->first)
+		zrndv_link_fail(peer->first, err, why);
+	if (peer->tx)
+		zrndv_link_fail(peer->tx, err, why);
+}
+
+void zrndv_peer_link_failed(struct zrndv_link *link)
+{
+	zrndv_peer_fail(link->owner, link->err, link->why);
+}
+
+int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
+		     enum zrndv_greeting_kind kind)
+{
+	struct zrndv_cm *cm = peer->cm;
+	struct zrndv_nic *nic = zrndv_cm_nic(cm, channel->local ? ZRNDV_SHM : ZRNDV_TCP);
+	struct zrndv_greeting greeting =
+		zrndv_greeting_make(cm, kind, kind == ZRNDV_HELLO ? &peer->named.name : NULL);
+	int fds[ZRNDV_SHM_FDS] = { -1, -1 };
+	struct zrndv_link *link = NULL;
+	int err = -FI_ENOMEM;
+
+	if (nic && channel->local)
+		err = zrndv_shm_link(nic, channel->watch.fd, channel->pid, &link, &greeting.card,
+				     fds);
+	else if (nic)
+		link = zrndv_tcp_link(nic, channel->watch.fd);
+	if (!link)
+		return err;
+	link->owner = peer;
+	err = zrndv_greeting_send(channel, &greeting, channel->local ? fds : NULL);
+	zrndv_fd_close(&fds[0]);
+
+	/* One that said hello and left may have sent frames, and the link is needed to read them.
+	 */
+	if (err && (kind == ZRNDV_HELLO || err != -FI_ECONNRESET)) {
+		link->ops->close(link);
+		return err;
+	}
+	peer->first = peer->tx = link;
+	channel->peer = peer;
+	zrndv_peer_enter(peer, ZRNDV_PEER_GREETED);
+	cm->host->ready(peer);
+	return 0;
+}
+
+static void set_source(struct zrndv_peer *peer, struct zrndv_peer *source)
+{
+	struct zrndv_peer *old = peer->source;
+
+	if (source == old)
+		return;
+	if (source != peer)
+		zrndv_peer_hold(source);
+	peer->source = source;
+	peer->cm->host->renamed(peer);
+	if (old != peer)
+		zrndv_peer_put(old);
+}
+
+/* An endpoint may be known by several addresses. Its id shows that they are one. */
+static int identify(struct zrndv_peer *peer, uint64_t id)
+{
+	struct zrndv_peer *known;
+
+	peer->id = id;
+	HASH_FIND(hh, peer->cm->by_id, &id, sizeof(id), known);
+	if (known) {
+		set_source(peer, known);
+		return 0;
+	}
+	HASH_ADD(hh, peer->cm->by_id, id, sizeof(peer->id), peer);
+	return zrndv_hash_added(peer) ? 0 : -FI_ENOMEM;
+}
+
+int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel)
+{
+	const struct zrndv_greeting *greeting = &channel->greeting;
+	int err;
+
+	if (!channel->local)
+		err = zrndv_tcp_accept(peer->first, channel->watch.fd, greeting->frame_max);
+	else if (channel->fds[ZRNDV_SHM_FDS - 1] == -EMFILE)
+		err = -FI_EMFILE;
+	else
+		err = zrndv_shm_accept(peer->first, &greeting->card, channel->fds);
+	channel->peer = peer;
+	peer->lost = 0;
+	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTED);
+	if (!err)
+		err = identify(peer, greeting->id);
+	return err ? err : zrndv_channel_settle(peer->cm, channel);
+}
+
+void zrndv_peer_converge(struct zrndv_peer *peer)
+{
+	if (peer->accepted && !peer->accepted->local && peer->id != peer->cm->id &&
+	    peer->dialled->watch.role == ZRNDV_ROLE_OPEN)
+		zrndv_tcp_converge(peer->first, peer->cm->id > peer->id);
+}
+
+void zrndv_peer_close(struct zrndv_peer *peer)
+{
+	struct zrndv_cm *cm = peer->cm;
+
+	if (peer->first)
+		peer->first->ops->close(peer->first);
+	peer->first = peer->tx = NULL;
+	zrndv_channel_close(cm, &peer->dialled);
+	zrndv_channel_close(cm, &peer->accepted);
+	if (zrndv_hash_added(peer))
+		HASH_DELETE(hh, cm->by_id, peer);
+	peer->hh.tbl = NULL;
+}
+
+static void report(struct zrndv_peer *peer, bool connected)
+{
+	char text[ZRNDV_NAME_TEXT_MAX];
+
+	if (connected && peer->first->goodbye) {
+		peer->err = -FI_ESHUTDOWN;
+		peer->why = "the peer closed its endpoint";
+		return;
+	}
+	if (connected) {
+		peer->cm->env.stats->event[ZRNDV_EV_PEER_LOST]++;
+	} else if (peer->lost) {
+		peer->err = peer->lost;
+		peer->why = "the peer has gone, and has not come back";
+	}
+	zrndv_warn("%s: %s%s%s", zrndv_name_text(&peer->named.name, text), fi_strerror(-peer->err),
+		   peer->why ? ": " : "", peer->why ? peer->why : "");
+}
+
+bool zrndv_peer_end(struct zrndv_peer *peer)
+{
+	struct zrndv_cm *cm = peer->cm;
+	bool connected;
+
+	/* Its last words may lie behind a greeting that we have not read. */
+	if (peer->state == ZRNDV_PEER_GREETED)
+		zrndv_accept_all(cm);
+	if (peer->dialled && peer->dialled->watch.role == ZRNDV_ROLE_GREETED)
+		zrndv_dial_read_answer(peer);
+	connected = peer->state == ZRNDV_PEER_CONNECTED;
+	if (connected && peer->err != -EPROTO && !peer->first->ops->drain(peer->first))
+		return false;
+
+	report(peer, connected);
+	if (connected || (peer->first && peer->err == -FI_ECONNRESET))
+		peer->lost = peer->err;
+	cm->host->lost(peer);
+	zrndv_peer_close(peer);
+	set_source(peer, peer);
+	TAILQ_REMOVE(&cm->failed, peer, fail_entry);
+	peer->err = 0;
+	zrndv_peer_enter(peer, ZRNDV_PEER_IDLE);
+	return true;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Another endpoint, and our connection to it. The layers above embed a peer in their own
+ * state, send on `tx`, and hear through zrndv_cm_host when that changes.
+ *
+ *	IDLE --connect--> DIALLING --hello sent--> GREETED --answer or hello--> CONNECTED
+ *	  ^  `------------------------ its hello, and our welcome -----------------^  |
+ *	  `---------------------- failed, drained and closed --------------------------'
+ */
+#ifndef ZRNDV_CM_PEER_H
+#define ZRNDV_CM_PEER_H
+
+#include "cm/channel.h"
+#include "cm/directory.h"
+
+enum zrndv_peer_state {
+	ZRNDV_PEER_IDLE,
+	ZRNDV_PEER_DIALLING,
+	ZRNDV_PEER_GREETED,
+	ZRNDV_PEER_CONNECTED,
+};
+
+struct zrndv_peer {
+	struct zrndv_link *tx;	   /* NULL while frames cannot be sent */
+	struct zrndv_peer *source; /* itself, or another peer that is the same endpoint */
+	size_t refs;		   /* a state other than idle holds one */
+	int lost;		   /* how the last connection ended, if none has begun since */
+
+	enum zrndv_peer_state state;
+	struct zrndv_cm *cm;
+	struct zrndv_link *first; /* the link that the handshake made */
+	struct zrndv_channel *dialled, *accepted;
+	uint64_t id;
+
+	uint64_t deadline, retry_at, pause;
+	int err; /* why it is failing */
+	const char *why;
+
+	struct zrndv_named named;
+	UT_hash_handle hh; /* by id */
+	TAILQ_ENTRY(zrndv_peer) entry, dial_entry, fail_entry;
+};
+
+TAILQ_HEAD(zrndv_peers, zrndv_peer);
+
+/* The peer of this name, made if need be, with a reference for the caller. */
+struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *name);
+void zrndv_peer_free(struct zrndv_peer *peer);
+
+static inline void zrndv_peer_hold(struct zrndv_peer *peer)
+{
+	peer->refs++;
+}
+
+static inline void zrndv_peer_put(struct zrndv_peer *peer)
+{
+	if (zrndv_unlikely(!--peer->refs))
+		zrndv_peer_free(peer);
+}
+
+/* Starts to connect, if it is idle. Never waits. */
+void zrndv_peer_connect(struct zrndv_peer *peer);
+
+/* Only takes note, so it may be called from anywhere. `why` is a static text or NULL. */
+void zrndv_peer_fail(struct zrndv_peer *peer, int err, const char *why);
+/* For zrndv_nic_host. */
+void zrndv_peer_link_failed(struct zrndv_link *link);
+
+/* The rest is for the connection manager's own files. */
+
+/* One that no name finds, for a second connection with the same endpoint. */
+struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name);
+void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state);
+/* Makes our half of a link on the channel, and sends the greeting that goes with it. */
+int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
+		     enum zrndv_greeting_kind kind);
+/* Starts reading the frames that follow the channel's greeting. */
+int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel);
+/* After a simultaneous connect: each side calls this for the hello and for the answer. */
+void zrndv_peer_converge(struct zrndv_peer *peer);
+/* Delivers what a failed peer left, and returns it to idle. False if that must be tried again. */
+bool zrndv_peer_end(struct zrndv_peer *peer);
+/* Closes its links and sockets, with no word to the host. */
+void zrndv_peer_close(struct zrndv_peer *peer);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Completion queues and counters. A CQ is a ring, followed by a list of the requests that
+ * failed or found it full. So it never overruns, and completing never allocates.
+ */
+#ifndef ZRNDV_CORE_CQ_H
+#define ZRNDV_CORE_CQ_H
+
+#include "core/request.h"
+#include "core/wait.h"
+
+enum { ZRNDV_CQ_RING = 512, ZRNDV_ERR_DATA_MAX = 256 };
+
+struct zrndv_cq_slot {
+	_Alignas(ZRNDV_LINE) struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+};
+
+struct zrndv_cq {
+	struct fid_cq fid;
+	uint32_t read, written;
+	struct zrndv_requests later;
+	struct zrndv_wait wait;
+
+	size_t users;
+	bool threshold; /* a blocking read waits for as many entries as it is told */
+	atomic_bool signalled;
+	char err_data[ZRNDV_ERR_DATA_MAX];
+	struct zrndv_cq_slot ring[ZRNDV_CQ_RING];
+};
+
+struct zrndv_counter {
+	struct fid_cntr fid;
+	uint64_t value, errors;
+	struct zrndv_wait wait;
+	size_t users;
+};
+
+ZRNDV_INLINE bool zrndv_cq_has_room(const struct zrndv_cq *cq)
+{
+	return cq->written - cq->read < ZRNDV_CQ_RING && TAILQ_EMPTY(&cq->later);
+}
+
+ZRNDV_INLINE bool zrndv_cq_is_empty(const struct zrndv_cq *cq)
+{
+	return cq->written == cq->read && TAILQ_EMPTY(&cq->later);
+}
+
+/* There is room. */
+ZRNDV_INLINE void zrndv_cq_write(struct zrndv_cq *cq, struct fi_cq_tagged_entry entry,
+				 fi_addr_t source)
+{
+	struct zrndv_cq_slot *slot = &cq->ring[cq->written++ % ZRNDV_CQ_RING];
+
+	slot->entry = entry;
+	slot->source = source;
+	zrndv_wait_kick(&cq->wait);
+}
+
+/* Takes NULL too. */
+ZRNDV_INLINE void zrndv_counter_count(struct zrndv_counter *counter, bool failed)
+{
+	if (!counter)
+		return;
+	if (failed)
+		counter->errors++;
+	else
+		counter->value++;
+	zrndv_wait_kick(&counter->wait);
+}
+
+#endif

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's state, with what every operation reads first. */
+#ifndef ZRNDV_CORE_EP_H
+#define ZRNDV_CORE_EP_H
+
+#include "cm/cm.h"
+#include "core/arbiter.h"
+#include "core/av.h"
+#include "core/cq.h"
+#include "core/domain.h"
+#include "core/match.h"
+
+/* Six neighbouring bits, each of which may have a counter. */
+#define ZRNDV_DIRECTIONS (FI_READ | FI_WRITE | FI_RECV | FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE)
+enum { ZRNDV_DIRECTION_COUNT = 6 };
+
+/* Tagged and untagged messages never meet. */
+struct zrndv_inbox {
+	struct zrndv_posted posted;
+	struct zrndv_backlog backlog;
+};
+
+struct zrndv_ep {
+	struct fid_ep fid;
+
+	struct zrndv_domain *domain;
+	uint64_t can; /* the caps that may be used now */
+	struct zrndv_vc **vc;
+	size_t vc_count;
+	size_t short_max;	     /* the longest payload that is sure to go in one frame */
+	uint64_t tx_flags, rx_flags; /* of the calls that take none */
+	struct zrndv_cq *tx_cq, *rx_cq;
+
+	struct zrndv_counter *counter[ZRNDV_DIRECTION_COUNT];
+	uint64_t polls;
+	unsigned int sleepers;
+	bool more;	 /* a NIC may be holding frames back for FI_MORE */
+	bool wants_turn; /* of the CM engine, in the next poll */
+	bool worked;	 /* since the last tick */
+	bool closing;
+
+	struct zrndv_arbiter arbiter;
+	uint64_t caps;
+	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless it is selective or there is no CQ */
+	unsigned int send_flags;       /* for the frames that are sent now */
+	bool orders_rma;
+	struct zrndv_inbox inbox[2];
+	struct zrndv_stats stats;
+	struct zrndv_cm cm;
+
+	uint64_t coarse_time, ticked_at, idle_since;
+	size_t unexpected_bytes;
+	struct zrndv_vcs held; /* those that get no credit while that is past its limit */
+	bool warned_of_limit;
+	struct zrndv_claim *claims;
+	size_t min_multi_recv;
+	uint64_t renames;
+
+	struct zrndv_av *av;
+	struct zrndv_eq *eq;
+	struct zrndv_params params;
+	uint32_t addr_format;
+	bool enabled;
+	TAILQ_ENTRY(zrndv_ep) entry;
+};
+
+ZRNDV_INLINE unsigned int zrndv_direction_index(uint64_t direction)
+{
+	return (unsigned int)(__builtin_ctzll(direction) - __builtin_ctzll(FI_READ));
+}
+
+ZRNDV_INLINE struct zrndv_vc *zrndv_vc_known(const struct zrndv_ep *ep, fi_addr_t addr)
+{
+	return addr < ep->vc_count ? ep->vc[addr] : NULL;
+}
+
+/* The source that a completion reports. */
+ZRNDV_INLINE fi_addr_t zrndv_ep_source(const struct zrndv_ep *ep, struct zrndv_vc *vc)
+{
+	return zrndv_unlikely(ep->caps & FI_SOURCE) ? zrndv_vc_address(vc) : FI_ADDR_NOTAVAIL;
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A virtual connection: all that an endpoint has going on with one peer. New operations wait
+ * in `ordered`. Replies and matched payload wait elsewhere, where nothing can hold them back.
+ */
+#ifndef ZRNDV_CORE_VC_H
+#define ZRNDV_CORE_VC_H
+
+#include "cm/peer.h"
+#include "core/request.h"
+
+struct zrndv_ep;
+
+/* A frame that found the link full. */
+struct zrndv_reply {
+	STAILQ_ENTRY(zrndv_reply) entry;
+	size_t header_len, len;
+	char bytes[];
+};
+
+/* What each new connection starts with. */
+struct zrndv_flow {
+	/* Operations are numbered in each direction, and credit is a limit on their number. */
+	uint64_t sent, send_limit;
+	uint64_t received, receive_limit;
+	/* The same for the bytes of long messages that go before they are asked for. */
+	uint64_t bytes_sent, bytes_send_limit;
+	uint64_t bytes_received, bytes_receive_limit, byte_window;
+	bool ack_due, credit_due;
+
+	size_t own_transfers; /* those that we began */
+	size_t long_rma;      /* those among them that a later operation could overtake */
+
+	/* The operation whose head is arriving; its sink is NULL if the bytes are to be dropped. */
+	size_t head_left;
+	struct zrndv_request *head_sink;
+	bool head_wants_ack;
+
+	/* The frame that the NIC is still placing: of that head, or else for this id. */
+	size_t frame_left;
+	uint64_t frame_id;
+
+	bool heard; /* bulk bytes came since the sinks were last served */
+	uint64_t silent_since;
+	size_t streak; /* bytes sent for the first of the sources */
+};
+
+struct zrndv_vc {
+	uint64_t short_limit; /* the short cut is open while flow.sent is below it */
+	struct zrndv_ep *ep;
+	struct zrndv_requests unacked;
+	uint64_t completed_in; /* the poll in which its frames last completed something */
+	struct zrndv_flow flow;
+	struct zrndv_peer peer;
+
+	struct zrndv_requests ordered;
+	size_t ordered_bytes;
+	STAILQ_HEAD(, zrndv_reply) replies;
+	struct zrndv_requests transfers;
+	struct zrndv_requests sources, sinks; /* those that can move bytes now */
+
+	bool active, held;
+	TAILQ_ENTRY(zrndv_vc) active_entry, held_entry;
+	fi_addr_t addr;
+	uint64_t av_version; /* when `addr` was looked for */
+};
+
+TAILQ_HEAD(zrndv_vcs, zrndv_vc);
+
+static inline struct zrndv_vc *zrndv_vc_of(struct zrndv_peer *peer)
+{
+	return zrndv_container(peer, struct zrndv_vc, peer);
+}
+
+/* All but its peer and its flow are ready for use. */
+struct zrndv_vc *zrndv_vc_new(struct zrndv_ep *ep);
+
+/* The connection for an address, made if need be. */
+int zrndv_vc_resolve(struct zrndv_ep *ep, fi_addr_t addr, struct zrndv_vc **vc);
+/* The address is leaving the AV. The connection stays, since the peer may go on sending. */
+void zrndv_vc_forget(struct zrndv_ep *ep, fi_addr_t addr);
+/* The address by which the program knows this peer, or FI_ADDR_NOTAVAIL. */
+fi_addr_t zrndv_vc_address(struct zrndv_vc *vc);
+
+/* Whether the next operation has to wait for RMA that it could overtake. */
+bool zrndv_vc_keeps_order(const struct zrndv_vc *vc);
+/* Call it after any change to what the short cut depends on. */
+void zrndv_vc_gate(struct zrndv_vc *vc);
+
+/* Sends a frame now, or else as soon as it can, ahead of all that is not a reply. */
+void zrndv_vc_reply(struct zrndv_vc *vc, const void *header, size_t header_len,
+		    const struct zrndv_span *payload);
+/* True once none is left. */
+bool zrndv_vc_send_replies(struct zrndv_vc *vc);
+void zrndv_vc_drop_replies(struct zrndv_vc *vc);
+
+#endif
