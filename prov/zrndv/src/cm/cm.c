@@ -49,11 +49,6 @@ int zrndv_cm_allow_sleep(struct zrndv_cm *cm)
 	return zrndv_watch_set(cm, &cm->timer, ZRNDV_ROLE_TIMER, EPOLLIN);
 }
 
-static int reject_control(struct zrndv_link *link, const void *bytes, size_t len)
-{
-	return -EPROTO;
-}
-
 static struct zrndv_nic *open_nic(struct zrndv_cm *cm, enum zrndv_transport transport)
 {
 	switch (transport) {
@@ -62,9 +57,9 @@ static struct zrndv_nic *open_nic(struct zrndv_cm *cm, enum zrndv_transport tran
 	case ZRNDV_SHM:
 		return zrndv_shm_open(&cm->env);
 	case ZRNDV_TCP:
-		return zrndv_tcp_open(&cm->env, reject_control);
+		return zrndv_tcp_open(&cm->env, zrndv_upgrade_control);
 	default:
-		return NULL;
+		return zrndv_upgrade_open_nic(&cm->env);
 	}
 }
 
@@ -183,6 +178,7 @@ bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now)
 	ZRNDV_FOREACH_SAFE(peer, &cm->failed, fail_entry)
 		any |= zrndv_peer_end(peer);
 	next = zrndv_min(next, zrndv_accept_timers(cm, now));
+	next = zrndv_min(next, zrndv_upgrade_turn(cm, now));
 	free_closed(cm);
 
 	cm->timer_at = next;
@@ -208,7 +204,7 @@ void zrndv_cm_wake_at(struct zrndv_cm *cm, uint64_t when)
 bool zrndv_cm_arm(struct zrndv_cm *cm)
 {
 	uint64_t wake_at = cm->timer_at;
-	bool idle = cm->turn_at;
+	bool idle = cm->turn_at && !zrndv_upgrade_due(cm);
 	struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
@@ -229,7 +225,7 @@ void zrndv_cm_disarm(struct zrndv_cm *cm)
 
 bool zrndv_cm_finish(struct zrndv_peer *peer)
 {
-	return !peer->first || peer->first->ops->finish(peer->first);
+	return !peer->first || (zrndv_upgrade_finish(peer) && peer->first->ops->finish(peer->first));
 }
 
 void zrndv_cm_close(struct zrndv_cm *cm)

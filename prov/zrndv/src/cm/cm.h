@@ -7,6 +7,7 @@
 #define ZRNDV_CM_CM_H
 
 #include "cm/peer.h"
+#include "cm/upgrade.h"
 
 /* The transports whose handshake goes over TCP. */
 #define ZRNDV_NETWORK (1U << ZRNDV_RC | 1U << ZRNDV_UD | 1U << ZRNDV_TCP)
@@ -48,6 +49,7 @@ struct zrndv_cm {
 	struct zrndv_peer *by_id;
 	struct zrndv_channels strangers, closed;
 	size_t stranger_count;
+	struct zrndv_upgrades upgrades;
 };
 
 /* Runs the body for each open NIC among the transports in `mask`. */
@@ -69,7 +71,7 @@ int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
 /* Prepares for zrndv_cm_arm. Call it before the first turn. */
 int zrndv_cm_allow_sleep(struct zrndv_cm *cm);
 
-/* Opens that NIC if need be. NULL if it cannot. */
+/* Opens that NIC if need be; RC's serves UD too. NULL if it cannot. */
 struct zrndv_nic *zrndv_cm_nic(struct zrndv_cm *cm, enum zrndv_transport transport);
 
 /* One turn of the engine; says if anything happened. Never call it from within a NIC's poll. */

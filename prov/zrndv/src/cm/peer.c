@@ -105,10 +105,14 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		link->ops->close(link);
 		return err;
 	}
-	peer->first = peer->tx = link;
+	peer->first = link;
 	channel->peer = peer;
 	zrndv_peer_enter(peer, ZRNDV_PEER_GREETED);
-	cm->host->ready(peer);
+	/* Where TCP may carry no data, that waits for verbs. */
+	if (channel->local || zrndv_params_allow(cm->env.params, ZRNDV_TCP)) {
+		peer->tx = link;
+		cm->host->ready(peer);
+	}
 	return 0;
 }
 
@@ -157,6 +161,8 @@ int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTED);
 	if (!err)
 		err = identify(peer, greeting->id);
+	if (!err && !channel->local)
+		err = zrndv_upgrade_begin(peer);
 	return err ? err : zrndv_channel_settle(peer->cm, channel);
 }
 
@@ -171,6 +177,7 @@ void zrndv_peer_close(struct zrndv_peer *peer)
 {
 	struct zrndv_cm *cm = peer->cm;
 
+	zrndv_upgrade_close(peer);
 	if (peer->first)
 		peer->first->ops->close(peer->first);
 	peer->first = peer->tx = NULL;
@@ -211,7 +218,8 @@ bool zrndv_peer_end(struct zrndv_peer *peer)
 	if (peer->dialled && peer->dialled->watch.role == ZRNDV_ROLE_GREETED)
 		zrndv_dial_read_answer(peer);
 	connected = peer->state == ZRNDV_PEER_CONNECTED;
-	if (connected && peer->err != -EPROTO && !peer->first->ops->drain(peer->first))
+	if (connected && peer->err != -EPROTO &&
+	    !(peer->first->ops->drain(peer->first) && zrndv_upgrade_drain(peer)))
 		return false;
 
 	report(peer, connected);

@@ -28,7 +28,8 @@ struct zrndv_peer {
 
 	enum zrndv_peer_state state;
 	struct zrndv_cm *cm;
-	struct zrndv_link *first; /* the link that the handshake made */
+	struct zrndv_link *first;      /* the link that the handshake made */
+	struct zrndv_upgrade *upgrade; /* once connected by TCP */
 	struct zrndv_channel *dialled, *accepted;
 	uint64_t id;
 

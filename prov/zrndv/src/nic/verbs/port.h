@@ -39,7 +39,7 @@ struct zrndv_verbs_port {
 	struct ibv_port_attr attr;
 	struct ibv_gid_entry gid; /* it has the port's number too */
 	struct ibv_pd *pd;
-	struct ibv_comp_channel *channel; /* NULL if nobody sleeps */
+	struct ibv_comp_channel *channel;
 
 	struct zrndv_cache cache;
 	struct zrndv_slabs packs;

@@ -152,8 +152,8 @@ struct zrndv_nic *zrndv_verbs_open(const struct zrndv_nic_env *env, zrndv_verbs_
 	verbs->aside = aside;
 	verbs->nic.ops = &verbs_ops;
 	verbs->nic.env = env;
-	verbs->nic.fd = env->sleeps ? ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC)) : -1;
-	if (!env->sleeps || verbs->nic.fd >= 0)
+	verbs->nic.fd = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
+	if (verbs->nic.fd >= 0)
 		return &verbs->nic;
 	free(verbs);
 	return NULL;
@@ -192,7 +192,7 @@ static int open_port(struct zrndv_verbs_port *port, const char **why)
 				      .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ };
 	zrndv_info("using %s port %u, GID %u", ibv_get_device_name(port->context->device),
 		   port->gid.port_num, port->gid.gid_index);
-	return env->sleeps ? open_channel(port) : 0;
+	return open_channel(port);
 }
 
 static int find_port(struct verbs *verbs, const struct zrndv_verbs_origin *origin,

@@ -57,8 +57,11 @@ static void *monitor(void *unused)
 			log_change(&msg);
 		pthread_mutex_unlock(&watch.lock);
 	}
-	/* A thread that ends gives up its stack, which may be watched: nobody would read that. */
-	zrndv_fd_close(&watch.uffd);
+	/*
+	 * A thread that ends gives up its stack, which may be watched, and nobody would read
+	 * that. So close the userfaultfd, with no lock that a thread in munmap might hold.
+	 */
+	dup3(watch.stop, watch.uffd, O_CLOEXEC);
 	return NULL;
 }
 
