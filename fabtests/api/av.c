@@ -4,18 +4,6 @@
 
 #include "api/xfer.h"
 
-/* Like ft_start, but no address has been inserted. */
-static struct ft_node *strangers(const struct ft_setup *setup)
-{
-	struct ft_node *node = ft_open(setup);
-	struct ft_name mine = ft_name_of(node);
-
-	ft_allgather(&mine, sizeof(mine), node->name);
-	for (int rank = 0; rank < ft_ranks; rank++)
-		node->peer[rank] = FI_ADDR_NOTAVAIL;
-	return node;
-}
-
 static void meet(struct ft_node *node, int who, int whom)
 {
 	if (ft_is(who))
@@ -145,7 +133,7 @@ FT_TEST(av, map_reuse, .on = FT_ANY)
 
 FT_TEST(av, index_goes_to_another_peer, .ranks = 3)
 {
-	struct ft_node *node = strangers(NULL);
+	struct ft_node *node = xfer_strangers(NULL);
 
 	for (int to = 1; to <= 2; to++) {
 		struct xfer *send;
@@ -180,7 +168,7 @@ FT_TEST(av, inserted_twice, .on = FT_ANY)
 /* It is served, it has no address until the program gives it one, and then it has that. */
 FT_TEST(av, unknown_sender)
 {
-	struct ft_node *node = strangers(NULL);
+	struct ft_node *node = xfer_strangers(NULL);
 	struct xfer *send;
 
 	ft_fill(xfer_window(node, LARGE), LARGE, 1);
@@ -208,7 +196,7 @@ FT_TEST(av, unknown_sender)
 /* The error entry is the whole completion, and carries a name good enough to answer to. */
 FT_TEST(av, source_error)
 {
-	struct ft_node *node = strangers(&(struct ft_setup){ .caps = FI_SOURCE_ERR });
+	struct ft_node *node = xfer_strangers(&(struct ft_setup){ .caps = FI_SOURCE_ERR });
 	struct ft_name name = { 0 };
 
 	meet(node, 0, 1);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Large messages, many messages and many ranks. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -125,6 +126,7 @@ FT_TEST(scale, barriers, .ranks = 8, .by_name = true)
 {
 	struct ft_node *node = ft_start(NULL);
 	atomic_int *reached = ft_shared();
+	double start = ft_now();
 
 	for (int round = 1; round <= 1000; round++) {
 		reached[ft_rank] = round;
@@ -141,6 +143,8 @@ FT_TEST(scale, barriers, .ranks = 8, .by_name = true)
 		for (int rank = 0; rank < ft_ranks; rank++)
 			FT_TRUE(reached[rank] >= round);
 	}
+	if (ft_is(0))
+		printf("1000 barriers took %.3f s\n", ft_now() - start);
 	ft_expect_path(node, "eager");
 }
 

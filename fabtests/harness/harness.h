@@ -80,6 +80,7 @@ struct ft_options {
 	const char *ifaces;    /* comma-separated, dealt to the ranks in turn */
 	uint64_t seed;
 	bool slow;
+	bool sleep; /* nodes that say nothing of waiting are FT_IN_POLL */
 	bool verbose;
 };
 
@@ -141,7 +142,8 @@ bool ft_gone(int rank);
 
 /* ---- Time ---- */
 
-double ft_now(void); /* seconds on the monotonic clock */
+double ft_now(void);	  /* seconds on the monotonic clock */
+double ft_cpu_time(void); /* seconds that this process has used */
 void ft_sleep(double seconds);
 /* For each turn of a loop that waits: lets other processes run. */
 void ft_relax(void);

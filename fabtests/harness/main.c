@@ -25,6 +25,7 @@ static const char usage[] =
 	"  -x, --exclude GLOB      leave these tests out; may be repeated\n"
 	"  -s, --seed NUMBER       for the random tests (default 1)\n"
 	"  -S, --slow              fewer rounds, smaller sizes and longer watchdogs\n"
+	"  -w, --sleep             wait for completions asleep, on the CQ's descriptor\n"
 	"  -l, --list              print the names, and run nothing\n"
 	"  -v, --verbose           show the output of tests that pass too\n"
 	"Exit status: 0 if none failed, 1 if some did, 2 for a wrong command line.\n";
@@ -77,6 +78,7 @@ static void parse(int argc, char **argv)
 		{ "exclude", required_argument, NULL, 'x' },
 		{ "seed", required_argument, NULL, 's' },
 		{ "slow", no_argument, NULL, 'S' },
+		{ "sleep", no_argument, NULL, 'w' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "verbose", no_argument, NULL, 'v' },
 		{ "help", no_argument, NULL, 'h' },
@@ -85,7 +87,7 @@ static void parse(int argc, char **argv)
 	char *end;
 	int option;
 
-	while ((option = getopt_long(argc, argv, "t:a:m:c:r:i:x:s:Slvh", options, NULL)) != -1) {
+	while ((option = getopt_long(argc, argv, "t:a:m:c:r:i:x:s:Swlvh", options, NULL)) != -1) {
 		switch (option) {
 		case 't':
 			ft_opt.transport_name = optarg;
@@ -115,6 +117,9 @@ static void parse(int argc, char **argv)
 			break;
 		case 'S':
 			ft_opt.slow = true;
+			break;
+		case 'w':
+			ft_opt.sleep = true;
 			break;
 		case 'l':
 			list_only = true;

@@ -2,6 +2,7 @@
 /* Opening and closing nodes, and reading their completions. */
 #include "harness/node.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,7 @@
 /* Unlike FT_OK, it leaves the test's own line in the report. */
 #define MUST(call) ft_check_return(call, 0, #call)
 
-enum { BATCH = 16 };
+enum { BATCH = 16, SLEEPERS_MAX = 16 };
 
 struct ft_region {
 	struct fid_mr *mr;
@@ -110,6 +111,10 @@ struct ft_node *ft_open(const struct ft_setup *setup)
 		ft_fail("cannot allocate a node");
 	if (setup)
 		node->setup = *setup;
+	if (ft_opt.sleep && !node->setup.wait && !node->setup.no_cq) {
+		node->setup.wait = FI_WAIT_FD;
+		node->setup.waiting = FT_IN_POLL;
+	}
 	STAILQ_INIT(&node->loose);
 	open_domain(node);
 	MUST(fi_endpoint(node->domain, node->info, &node->ep, NULL));
@@ -238,11 +243,12 @@ static void record(struct ft_node *node, const struct fi_cq_err_entry *entry, fi
 	op->done = true;
 }
 
-void ft_poll(struct ft_node *node)
+static void read_cq(struct ft_node *node, bool blocks)
 {
 	struct fi_cq_tagged_entry entries[BATCH];
 	fi_addr_t sources[BATCH];
-	ssize_t count = fi_cq_readfrom(node->cq, entries, BATCH, sources);
+	ssize_t count = blocks ? fi_cq_sreadfrom(node->cq, entries, BATCH, sources, NULL, -1) :
+				 fi_cq_readfrom(node->cq, entries, BATCH, sources);
 
 	if (count == -FI_EAVAIL) {
 		struct fi_cq_err_entry entry = { 0 };
@@ -260,6 +266,11 @@ void ft_poll(struct ft_node *node)
 		memcpy(&entry, &entries[i], sizeof(entries[i]));
 		record(node, &entry, sources[i]);
 	}
+}
+
+void ft_poll(struct ft_node *node)
+{
+	read_cq(node, false);
 }
 
 void ft_progress(void)
@@ -294,10 +305,40 @@ void ft_progress_for(double seconds)
 	repeat(ft_progress, seconds);
 }
 
+static void sleep_on_descriptors(void)
+{
+	struct pollfd fds[SLEEPERS_MAX];
+	struct ft_node *node;
+	nfds_t count = 0;
+
+	LIST_FOREACH(node, &nodes, link) {
+		if (node->setup.waiting != FT_IN_POLL || count == SLEEPERS_MAX ||
+		    fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
+			return;
+		MUST(fi_control(&node->cq->fid, FI_GETWAIT, &fds[count].fd));
+		fds[count++].events = POLLIN;
+	}
+	poll(fds, count, count ? -1 : 0);
+}
+
+/* One turn of a wait that only a completion can end. */
+static void await_completion(void)
+{
+	struct ft_node *first = LIST_FIRST(&nodes);
+
+	if (first && first->setup.waiting == FT_IN_SREAD) {
+		read_cq(first, true);
+		return;
+	}
+	if (first && first->setup.waiting == FT_IN_POLL)
+		sleep_on_descriptors();
+	ft_progress();
+}
+
 int ft_op_wait(struct ft_op *op)
 {
 	while (!op->done)
-		ft_progress();
+		await_completion();
 	return op->entry.err;
 }
 
@@ -313,7 +354,7 @@ void ft_op_next(struct ft_node *node, struct ft_op *op)
 	struct ft_op *first;
 
 	while (!(first = STAILQ_FIRST(&node->loose)))
-		ft_progress();
+		await_completion();
 	STAILQ_REMOVE_HEAD(&node->loose, link);
 	memcpy(op, first, sizeof(*op));
 	ft_free(first);

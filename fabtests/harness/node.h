@@ -29,6 +29,13 @@ enum { FT_NAME_MAX = 64, FT_ERROR_MAX = 256 };
 
 enum ft_cntr { FT_SEND, FT_RECV, FT_READ, FT_WRITE, FT_REMOTE_READ, FT_REMOTE_WRITE, FT_CNTRS };
 
+/* How ft_wait and its kin pass the time. A sleep has no timeout, so a lost wake-up is a hang. */
+enum ft_waiting {
+	FT_SPINNING,
+	FT_IN_SREAD, /* for a thread with one node */
+	FT_IN_POLL,  /* with fi_trywait, on the descriptors of all the thread's nodes */
+};
+
 /* What differs from the usual node. Zero is the default throughout. */
 struct ft_setup {
 	struct fi_info *hints; /* from ft_hints; the node takes them over */
@@ -44,7 +51,8 @@ struct ft_setup {
 	enum fi_cq_format format; /* FI_CQ_FORMAT_TAGGED, which ft_poll needs */
 	size_t cq_size;
 	enum fi_wait_obj wait; /* of the CQ and the counters */
-	uint64_t selective;    /* FI_TRANSMIT, FI_RECV or both */
+	enum ft_waiting waiting;
+	uint64_t selective; /* FI_TRANSMIT, FI_RECV or both */
 	bool no_cq;
 	bool counters; /* the remote ones need FI_RMA_EVENT in caps */
 	bool disabled; /* leave fi_enable to the test */

@@ -186,12 +186,22 @@ bool ft_gone(int rank)
 	return ft_board->seat[rank].gone;
 }
 
-double ft_now(void)
+static double seconds_on(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+double ft_now(void)
+{
+	return seconds_on(CLOCK_MONOTONIC);
+}
+
+double ft_cpu_time(void)
+{
+	return seconds_on(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 void ft_sleep(double seconds)

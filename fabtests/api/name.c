@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The ways to name an endpoint: host and service, socket addresses, IPv6 and wildcards. */
+#include <arpa/inet.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "api/xfer.h"
+#include "fault/process.h"
+
+static struct ft_setup with_format(uint32_t format)
+{
+	struct ft_setup setup = { .hints = ft_hints() };
+
+	setup.hints->addr_format = format;
+	return setup;
+}
+
+/* Where a test may use any address and port. Collective: the ranks join rank 0's. */
+static void enter_own_network(void)
+{
+	int fd;
+
+	if (ft_is(0)) {
+		fault_unshare(CLONE_NEWNET);
+		fault_ip("link set lo up");
+	}
+	ft_barrier_idle();
+	if (!ft_is(0)) {
+		fd = (int)syscall(SYS_pidfd_open, ft_pid(0), 0);
+		if (fd < 0 || setns(fd, CLONE_NEWUSER | CLONE_NEWNET))
+			ft_skip("cannot join a namespace: %s", strerror(errno));
+		close(fd);
+	}
+	setenv("FI_ZRNDV_IFACE", "lo", true);
+}
+
+/* Rank 1 serves under a name that rank 0 knows only from fi_getinfo. */
+static void client_and_server(uint32_t format, const char *host, const char *service)
+{
+	struct ft_setup setup = with_format(format);
+	struct ft_node *node;
+	struct fi_info *found;
+
+	if (ft_is(1)) {
+		setup.host = host;
+		setup.service = service;
+	}
+	FT_OK(fi_getinfo(FT_API, host, service, 0, setup.hints, &found));
+	if (ft_is(0)) {
+		fi_freeinfo(setup.hints);
+		setup.hints = fi_dupinfo(found);
+	}
+	node = xfer_strangers(&setup);
+	if (ft_is(0))
+		FT_RET(fi_av_insert(node->av, found->dest_addr, 1, &node->peer[1], 0, NULL), 1);
+	else
+		node->peer[0] = ft_insert(node, &node->name[0]);
+	fi_freeinfo(found);
+	FT_EQ(xfer_port(&node->name[1]), strtol(service, NULL, 10));
+	USABLE(node);
+	ft_barrier();
+	ft_close(node);
+	ft_barrier();
+}
+
+FT_TEST(name, host_and_service)
+{
+	static const uint32_t formats[] = { FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN };
+	const char *service = ft_service();
+
+	for (size_t i = 0; i < FT_COUNT(formats); i++) {
+		ft_case("format %u", formats[i]);
+		client_and_server(formats[i], ft_host(0), service);
+	}
+}
+
+FT_TEST(name, ipv6, .on = FT_SHM | FT_TCP)
+{
+	static const uint32_t formats[] = { FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN6 };
+
+	enter_own_network();
+	if (ft_is(0))
+		fault_ip("-6 address replace ::1/128 dev lo");
+	for (size_t i = 0; i < FT_COUNT(formats); i++) {
+		ft_case("format %u", formats[i]);
+		ft_barrier();
+		client_and_server(formats[i], "::1", "4711");
+	}
+}
+
+FT_TEST(name, sockaddr, .on = FT_ANY)
+{
+	struct ft_setup setup = with_format(FI_SOCKADDR);
+	struct ft_node *node = ft_start(&setup);
+	const struct sockaddr_in *mine = (const void *)node->name[ft_rank].bytes;
+
+	FT_EQ(node->info->addr_format, FI_SOCKADDR_IN);
+	FT_EQ(node->name[ft_rank].len, sizeof(*mine));
+	FT_EQ(mine->sin_family, AF_INET);
+	FT_EQ(mine->sin_addr.s_addr, inet_addr(ft_host(ft_rank)));
+	FT_TRUE(mine->sin_port);
+	USABLE(node);
+}
+
+/* A name from host and service, and the endpoint's own, are one peer with one order. */
+FT_TEST(name, inserted_by_service)
+{
+	const char *service = ft_service();
+	struct ft_node *node = ft_start(&(struct ft_setup){ .host = ft_is(1) ? ft_host(0) : NULL,
+							    .service = ft_is(1) ? service : NULL });
+	fi_addr_t other = xfer_insert_service(node, ft_host(0), service), none;
+	struct xfer *send[4];
+
+	for (int i = 0; i < 4; i++)
+		send[i] = SEND(node, .len = i ? SMALL : LARGE, .addr = i % 2 ? NULL : &other);
+	for (int i = 0; i < 4; i++)
+		DELIVERED(send[i], RECV(node, .len = LARGE, .directed = true));
+	FT_TRUE(fi_av_insertsvc(node->av, ft_host(0), "70000", &none, 0, NULL) <= 0);
+	ft_expect_rendezvous(node);
+}
+
+FT_TEST(name, set_by_the_program)
+{
+	struct sockaddr_in wanted = { .sin_family = AF_INET };
+	struct ft_setup setup = with_format(FI_SOCKADDR_IN);
+	struct ft_node *node;
+
+	wanted.sin_port = htons(strtol(ft_service(), NULL, 10));
+	wanted.sin_addr.s_addr = inet_addr(ft_host(0));
+	setup.disabled = true;
+	node = ft_open(&setup);
+	FT_RET(fi_setname(&node->ep->fid, &wanted, sizeof(wanted) - 1), -FI_EINVAL);
+	if (ft_is(1))
+		FT_OK(fi_setname(&node->ep->fid, &wanted, sizeof(wanted)));
+	ft_barrier_idle();
+	if (ft_is(0))
+		FT_RET(fi_setname(&node->ep->fid, &wanted, sizeof(wanted)), -FI_EADDRINUSE);
+	FT_OK(fi_enable(node->ep));
+	FT_RET(fi_setname(&node->ep->fid, &wanted, sizeof(wanted)), -FI_EOPBADSTATE);
+	ft_connect(node);
+	FT_TRUE(!memcmp(node->name[1].bytes, &wanted, sizeof(wanted)));
+	USABLE(node);
+}
+
+FT_TEST(name, port_in_use, .on = FT_SELF)
+{
+	const char *service = ft_service();
+	struct ft_node *node =
+		ft_start(&(struct ft_setup){ .host = ft_host(0), .service = service });
+	struct fid_ep *second;
+
+	FT_RET(fi_endpoint(node->domain, node->info, &second, NULL), -FI_EADDRINUSE);
+	USABLE(node);
+}
+
+/* A server on every address answers under each, and its answers come from the one known. */
+FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
+{
+	static const char *const hosts[] = { "127.0.0.1", "127.0.0.2" };
+
+	enter_own_network();
+	for (size_t i = 0; i < 2 * FT_COUNT(hosts); i++) {
+		struct ft_node *node =
+			xfer_strangers(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
+
+		ft_case("case %zu", i);
+		if (ft_is(0))
+			node->peer[1] = xfer_insert_service(node, hosts[i % 2], "4711");
+		else
+			node->peer[0] = ft_insert(node, &node->name[0]);
+		ft_barrier();
+		/* In the later rounds the server calls first, under the one name that it knows. */
+		if (i == FT_COUNT(hosts)) {
+			struct xfer *send = SEND(node, .from = 1, .len = SMALL);
+
+			DELIVERED(send, RECV(node, .from = 1, .len = SMALL, .directed = true));
+		}
+		USABLE(node);
+		ft_barrier();
+		ft_close(node);
+		ft_barrier();
+	}
+}

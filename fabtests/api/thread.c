@@ -1,0 +1,357 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Threads at each threading level. The loops call the API directly: the harness's allocator
+ * has a lock, which would order the threads and hide a race from ThreadSanitizer.
+ */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/xfer.h"
+#include "fault/hook.h"
+
+enum { THREADS = 3 };
+
+struct worker {
+	pthread_t thread;
+	struct ft_node *node;
+	pthread_mutex_t *lock; /* if the level leaves it to the program to keep calls apart */
+	uint64_t number;
+	char *out, *in;
+};
+
+static int other_rank(void)
+{
+	return (ft_rank + 1) % ft_ranks;
+}
+
+/* Makes a call under the worker's lock, if it has one. */
+#define GUARDED(worker, call) \
+	do { \
+		if ((worker)->lock) \
+			pthread_mutex_lock((worker)->lock); \
+		call; \
+		if ((worker)->lock) \
+			pthread_mutex_unlock((worker)->lock); \
+	} while (0)
+
+/* Any thread may read the completion. */
+static void finish(struct worker *worker, struct ft_op *op)
+{
+	for (; !op->done; ft_relax())
+		GUARDED(worker, ft_poll(worker->node));
+	ft_done(op);
+	*op = (struct ft_op){ 0 };
+}
+
+static void one_round(struct worker *w, uint64_t round, size_t len)
+{
+	static const uint64_t one = 1;
+	uint64_t seed = round * THREADS + w->number, at = w->number * LARGE;
+	fi_addr_t peer = w->node->peer[other_rank()];
+	struct fid_ep *ep = w->node->ep;
+	struct ft_op out = { 0 }, in = { 0 };
+	struct iovec iov = { w->out, len };
+	struct fi_rma_iov target = { at, len, KEY };
+	struct fi_msg_rma write = { &iov, NULL, 1, peer, &target, 1, &out, 0 };
+
+	ft_fill(w->out, len, seed);
+	GUARDED(w, FT_POST(fi_tsend(ep, w->out, len, NULL, peer, w->number, &out)));
+	GUARDED(w, FT_POST(fi_trecv(ep, w->in, len, NULL, peer, w->number, 0, &in)));
+	finish(w, &in);
+	finish(w, &out);
+	ft_verify(w->in, len, seed);
+
+	ft_fill(w->out, len, ~seed);
+	GUARDED(w, FT_POST(fi_writemsg(ep, &write, FI_DELIVERY_COMPLETE)));
+	finish(w, &out);
+	GUARDED(w, FT_POST(fi_read(ep, w->in, len, NULL, peer, at, KEY, &in)));
+	GUARDED(w, FT_POST(fi_fetch_atomic(ep, &one, 1, NULL, w->out, NULL, peer, 0, KEY + 1,
+					   FI_UINT64, FI_SUM, &out)));
+	finish(w, &in);
+	finish(w, &out);
+	ft_verify(w->in, len, ~seed);
+}
+
+static size_t rounds(void)
+{
+	return ft_scale(150, 30);
+}
+
+static atomic_int working;
+
+/* A thread that has finished goes on serving, since its peer may not have. */
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	atomic_int *finished = ft_shared();
+
+	for (size_t round = 0; round < rounds(); round++)
+		one_round(worker, round, xfer_classes[round % 15 ? round % 2 : 2]);
+	working--;
+	for (++*finished; *finished % (THREADS * ft_ranks); ft_relax())
+		GUARDED(worker, ft_poll(worker->node));
+	return NULL;
+}
+
+/* Control calls may come from any thread at any level. */
+static void churn(struct ft_node *node)
+{
+	struct ft_name name = ft_name_of(node);
+	struct fid_mr *mr;
+	fi_addr_t addr;
+
+	name.bytes[TOKEN_AT]++;
+	addr = ft_insert(node, &name);
+	FT_OK(fi_mr_reg(node->domain, &name, sizeof(name), REMOTE_ACCESS, 0, KEY + 2, 0, &mr,
+			NULL));
+	FT_OK(fi_av_lookup(node->av, addr, name.bytes, &name.len));
+	FT_OK(fi_close(&mr->fid));
+	FT_OK(fi_av_remove(node->av, &addr, 1, 0));
+	ft_sleep(0.0002);
+}
+
+enum sharing { ENDPOINT, QUEUE, DOMAIN, NOTHING };
+
+static void together(enum fi_threading level, enum sharing shared, enum fi_progress progress)
+{
+	struct ft_setup setup = { .threading = level, .progress = progress };
+	pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	bool by_program = level == FI_THREAD_DOMAIN && shared != NOTHING;
+	struct worker workers[THREADS];
+	uint64_t *sums = memset(ft_alloc(THREADS * sizeof(*sums)), 0, THREADS * sizeof(*sums));
+
+	for (int i = 0; i < THREADS; i++) {
+		struct ft_node *node = i && shared == ENDPOINT ? workers[0].node : ft_start(&setup);
+
+		workers[i] = (struct worker){ .node = node,
+					      .lock = by_program ? &lock : NULL,
+					      .number = i,
+					      .out = ft_alloc(LARGE),
+					      .in = ft_alloc(LARGE) };
+		if (i && shared != NOTHING)
+			continue;
+		ft_expose(node, &sums[i], sizeof(*sums), REMOTE_ACCESS, KEY + 1);
+		xfer_window(node, THREADS * (size_t)LARGE);
+		setup.sibling = shared == NOTHING ? NULL : node;
+		setup.share_av = setup.share_cq = shared == QUEUE;
+	}
+	working = THREADS;
+	for (int i = 0; i < THREADS; i++)
+		FT_OK(pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+	while (working && level != FI_THREAD_DOMAIN)
+		churn(workers[0].node);
+	for (int i = 0; i < THREADS; i++)
+		FT_OK(pthread_join(workers[i].thread, NULL));
+	for (int i = 0; i < THREADS; i++)
+		ft_expect_rendezvous(workers[i].node);
+	FT_EQ(sums[0] + sums[1] + sums[2], THREADS * rounds());
+}
+
+FT_TEST(thread, safe_on_one_endpoint, .on = FT_ANY)
+{
+	together(FI_THREAD_SAFE, ENDPOINT, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, safe_on_one_queue, .on = FT_ANY)
+{
+	together(FI_THREAD_SAFE, QUEUE, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, safe_beside_a_progress_thread, .on = FT_ANY)
+{
+	together(FI_THREAD_SAFE, ENDPOINT, FI_PROGRESS_AUTO);
+}
+
+FT_TEST(thread, fid_level, .on = FT_ANY)
+{
+	together(FI_THREAD_FID, DOMAIN, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, endpoint_level, .on = FT_ANY)
+{
+	together(FI_THREAD_ENDPOINT, DOMAIN, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, completion_level, .on = FT_ANY)
+{
+	together(FI_THREAD_COMPLETION, DOMAIN, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, domain_level_under_a_lock, .on = FT_ANY)
+{
+	together(FI_THREAD_DOMAIN, ENDPOINT, FI_PROGRESS_MANUAL);
+}
+
+FT_TEST(thread, domain_level_beside_a_progress_thread, .on = FT_ANY)
+{
+	together(FI_THREAD_DOMAIN, QUEUE, FI_PROGRESS_AUTO);
+}
+
+FT_TEST(thread, a_domain_each, .on = FT_ANY)
+{
+	together(FI_THREAD_DOMAIN, NOTHING, FI_PROGRESS_MANUAL);
+}
+
+static void *open_use_and_close(void *unused)
+{
+	for (int i = 0; i < 5; i++) {
+		struct ft_node *node = ft_open(NULL), *other = ft_open(NULL);
+		struct ft_name name = ft_name_of(other);
+		struct ft_op send = { 0 }, recv = { 0 };
+		int got = -1;
+
+		FT_POST(fi_send(node->ep, &i, sizeof(i), NULL, ft_insert(node, &name), &send));
+		FT_POST(fi_recv(other->ep, &got, sizeof(got), NULL, FI_ADDR_UNSPEC, &recv));
+		ft_done(&send);
+		ft_done(&recv);
+		FT_EQ(got, i);
+		ft_expect_path(node, "eager");
+		ft_close(node);
+		ft_close(other);
+	}
+	return NULL;
+}
+
+FT_TEST(thread, opens_and_closes_at_once, .ranks = 1)
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		FT_OK(pthread_create(&threads[i], NULL, open_use_and_close, NULL));
+	for (int i = 0; i < THREADS; i++)
+		FT_OK(pthread_join(threads[i], NULL));
+}
+
+static const pthread_mutex_t *only_lock;
+
+static int noted_lock(pthread_mutex_t *lock)
+{
+	FT_CHECK(!only_lock || lock == only_lock, "the data path took a second lock");
+	only_lock = lock;
+	return pthread_mutex_lock(lock);
+}
+
+/* Once connected, a domain takes one lock of its own, or none at FI_THREAD_DOMAIN. */
+FT_TEST(thread, domains_share_no_lock, .on = FT_SELF | FT_SHM | FT_TCP)
+{
+	const pthread_mutex_t *locks[3];
+	struct ft_node *nodes[3];
+	struct fid_cq *queues[3];
+
+	for (int i = 0; i < 3; i++) {
+		struct ft_node *node = ft_start(
+			&(struct ft_setup){ .threading = i ? FI_THREAD_SAFE : FI_THREAD_DOMAIN });
+
+		USABLE(node);
+		ft_barrier();
+		only_lock = NULL;
+		FT_TRUE(fault_hook("pthread_mutex_lock", noted_lock));
+		USABLE(node);
+		fault_hook("pthread_mutex_lock", pthread_mutex_lock);
+		locks[i] = only_lock;
+		ft_barrier();
+		/* It stays open, so that its lock's address is not used again, but undriven. */
+		queues[i] = node->cq;
+		nodes[i] = node;
+		node->cq = NULL;
+	}
+	for (int i = 0; i < 3; i++)
+		nodes[i]->cq = queues[i];
+	FT_TRUE(!locks[0] && locks[1] && locks[2] && locks[1] != locks[2]);
+}
+
+/* ---- One thread sleeps while another makes calls ---- */
+
+static struct ft_node *start_for_sleepers(enum fi_wait_obj wait)
+{
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "600min", true);
+	return ft_start(
+		&(struct ft_setup){ .threading = FI_THREAD_SAFE, .wait = wait, .counters = true });
+}
+
+static void *wait_for_signal(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t ret = fi_cq_sread(cq, &entry, 1, NULL, -1);
+
+	FT_CHECK(ret == -FI_EAGAIN || ret == -FI_ECANCELED, "fi_cq_sread returned %zd", ret);
+	return NULL;
+}
+
+static void *wait_for_two(void *cntr)
+{
+	FT_OK(fi_cntr_wait(cntr, 2, -1));
+	return NULL;
+}
+
+/* A signal counts even if it comes just before the wait. */
+FT_TEST(thread, wakes_another, .on = FT_SELF)
+{
+	static const enum fi_wait_obj waits[] = { FI_WAIT_UNSPEC, FI_WAIT_FD, FI_WAIT_YIELD };
+
+	for (size_t i = 0; i < 2 * FT_COUNT(waits); i++) {
+		struct ft_node *node = start_for_sleepers(waits[i / 2]);
+		pthread_t sleepers[3];
+
+		ft_case("case %zu", i);
+		FT_OK(pthread_create(&sleepers[0], NULL, wait_for_signal, node->cq));
+		for (int j = 1; j < 3; j++)
+			FT_OK(pthread_create(&sleepers[j], NULL, wait_for_two,
+					     node->cntr[FT_SEND]));
+		ft_sleep(i % 2 ? 0.01 : 0);
+		FT_OK(fi_cq_signal(node->cq));
+		FT_OK(pthread_join(sleepers[0], NULL));
+		FT_OK(fi_cntr_add(node->cntr[FT_SEND], 1));
+		FT_OK(fi_cntr_set(node->cntr[FT_SEND], 2));
+		for (int j = 1; j < 3; j++)
+			FT_OK(pthread_join(sleepers[j], NULL));
+	}
+}
+
+/* It reads until it is handed a completion with no context. */
+static void *reap(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	for (;;) {
+		FT_RET(fi_cq_sread(cq, &entry, 1, NULL, -1), 1);
+		if (!entry.op_context)
+			return NULL;
+		((struct ft_op *)entry.op_context)->done = true;
+	}
+}
+
+/* The thread that posts never reads, so all progress is up to those that sleep. */
+FT_TEST(thread, posts_while_others_sleep, .on = FT_ANY)
+{
+	enum { REAPERS = 2 };
+	struct ft_node *node = start_for_sleepers(FI_WAIT_UNSPEC);
+	char *out = ft_alloc(LARGE), *in = ft_alloc(LARGE);
+	fi_addr_t peer = node->peer[other_rank()];
+	pthread_t reapers[REAPERS];
+
+	for (int i = 0; i < REAPERS; i++)
+		FT_OK(pthread_create(&reapers[i], NULL, reap, node->cq));
+	for (size_t round = 0; round < rounds(); round++) {
+		size_t len = xfer_classes[round % 3];
+		struct ft_op send = { 0 }, recv = { 0 };
+
+		ft_fill(out, len, round);
+		ft_sleep(round % 2 ? 0 : 0.001);
+		FT_OK(fi_send(node->ep, out, len, NULL, peer, &send));
+		ft_sleep(round % 4 ? 0 : 0.001);
+		FT_OK(fi_recv(node->ep, in, len, NULL, peer, &recv));
+		while (!send.done || !recv.done)
+			ft_sleep(0.0001);
+		ft_verify(in, len, round);
+	}
+	ft_barrier_idle();
+	for (int i = 0; i < REAPERS; i++) {
+		FT_OK(fi_recv(node->ep, NULL, 0, NULL, peer, NULL));
+		FT_OK(fi_inject(node->ep, NULL, 0, peer));
+	}
+	for (int i = 0; i < REAPERS; i++)
+		FT_OK(pthread_join(reapers[i], NULL));
+	ft_expect_rendezvous(node);
+}

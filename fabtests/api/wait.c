@@ -1,0 +1,324 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Blocking on CQs, counters and EQs. Most waits here have no timeout, so a lost wake-up hangs. */
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "api/xfer.h"
+
+static const double time_to_doze = 0.01;
+
+static const struct ft_setup ways[] = {
+	{ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD },
+	{ .wait = FI_WAIT_FD, .waiting = FT_IN_POLL },
+	{ .wait = FI_WAIT_FD, .waiting = FT_IN_SREAD, .threading = FI_THREAD_SAFE },
+	{ .wait = FI_WAIT_FD, .waiting = FT_IN_POLL, .progress = FI_PROGRESS_AUTO },
+	{ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD, .progress = FI_PROGRESS_AUTO },
+	{ .wait = FI_WAIT_YIELD, .waiting = FT_IN_SREAD },
+};
+
+static void in_every_way(void (*body)(struct ft_node *), bool counters)
+{
+	/* The timer that looks for silent hosts would make up for a lost wake-up. */
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "600min", true);
+	for (size_t i = 0; i < FT_COUNT(ways); i++) {
+		struct ft_setup setup = ways[i];
+		struct ft_node *node;
+
+		ft_case("way %zu", i);
+		setup.counters = counters;
+		setup.caps = counters ? FI_RMA_EVENT : 0;
+		node = ft_start(&setup);
+		body(node);
+		ft_barrier();
+		ft_close(node);
+	}
+}
+
+/* Rank 0 lets the others fall asleep. */
+static void let_doze(void)
+{
+	if (ft_is(0))
+		ft_sleep(time_to_doze);
+}
+
+static void messages(struct ft_node *node)
+{
+	EACH_CLASS(len) {
+		struct xfer *recv = RECV(node, .len = len);
+
+		let_doze();
+		DELIVERED(SEND(node, .len = len), recv);
+	}
+	/* Now it is the sender that sleeps, until its rendezvous is answered. */
+	struct xfer *send = SEND(node, .from = 1, .len = LARGE);
+
+	let_doze();
+	DELIVERED(send, RECV(node, .from = 1, .len = LARGE));
+	ft_expect_rendezvous(node);
+}
+
+FT_TEST(wait, for_messages)
+{
+	in_every_way(messages, false);
+}
+
+/* The target has no completion to wake for until the very end. */
+static void serve(struct ft_node *node)
+{
+	struct xfer *last = RECV(node, .len = SMALL);
+
+	xfer_window(node, LARGE);
+	EACH_CLASS(len) {
+		let_doze();
+		DONE(WRITE(node, .len = len, .key = KEY, .seed = len,
+			   .flags = FI_DELIVERY_COMPLETE));
+		let_doze();
+		READ_AS(READ(node, .len = len, .key = KEY), len);
+	}
+	DELIVERED(SEND(node, .len = SMALL), last);
+	ft_expect_rendezvous(node);
+}
+
+FT_TEST(wait, serves_remote_access)
+{
+	in_every_way(serve, false);
+}
+
+/* More than a ring or a socket holds: the sender sleeps until the receiver makes room. */
+static void backlog(struct ft_node *node)
+{
+	enum { COUNT = 1500 };
+	size_t count = ft_scale(COUNT, COUNT / 3);
+	struct xfer *send[COUNT];
+
+	USABLE(node);
+	ft_barrier_idle();
+	for (size_t i = 0; i < count; i++)
+		send[i] = SEND(node, .from = 1, .len = i % 4 ? MEDIUM : SMALL);
+	ft_barrier_idle();
+	let_doze();
+	for (size_t i = 0; i < count; i++)
+		DELIVERED(send[i], RECV(node, .from = 1, .len = MEDIUM));
+}
+
+FT_TEST(wait, for_room)
+{
+	in_every_way(backlog, false);
+}
+
+/* Each answer comes after a random delay, so that some meet the peer as it falls asleep. */
+static void rally(struct ft_node *node)
+{
+	uint64_t random = ft_opt.seed + ft_rank;
+
+	for (size_t i = 0; i < ft_scale(1500, 150); i++) {
+		double until = ft_now() + 1e-7 * (double)ft_below(&random, 2 << i % 11);
+		struct xfer *recv = RECV(node, .from = i % 2, .len = SMALL);
+
+		while (ft_is(i % 2) && ft_now() < until)
+			;
+		DELIVERED(SEND(node, .from = i % 2, .len = SMALL, .form = INJECT), recv);
+	}
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(wait, loses_no_wake_up)
+{
+	in_every_way(rally, false);
+}
+
+/* More peers than are polled directly, each quiet for long enough to be left to the doorbell. */
+FT_TEST(wait, for_any_of_many, .ranks = 8)
+{
+	struct ft_node *node = ft_start(&ways[0]);
+
+	for (int i = 0; i < 4 * (ft_ranks - 1); i++) {
+		int peer = 1 + i % (ft_ranks - 1);
+		struct xfer *ping = SEND(node, .to = peer, .len = SMALL);
+
+		DELIVERED(ping, RECV(node, .to = peer, .len = SMALL));
+		if (ft_is(peer))
+			ft_sleep(0.003);
+		ping = SEND(node, .from = peer, .len = SMALL);
+		DELIVERED(ping, RECV(node, .from = peer, .len = SMALL));
+	}
+	ft_expect_path(node, "eager");
+}
+
+/* One descriptor, watched edge-triggered, wakes for a peer on either transport. */
+FT_TEST(wait, on_two_transports, .ranks = 3, .on = FT_SHM)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
+	int epoll = epoll_create1(EPOLL_CLOEXEC), fd;
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_TRANSPORTS", ft_is(2) ? "tcp" : "shm,tcp", true);
+	node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_FD, .any_path = true });
+	FT_OK(fi_control(&node->cq->fid, FI_GETWAIT, &fd));
+	FT_OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+	for (int i = 0; i < 12; i++) {
+		struct xfer *recv = RECV(node, .from = 1, .len = LARGE), *send;
+
+		if (!ft_is(0))
+			ft_sleep(0.003);
+		send = SEND(node, .from = 1 + i % 2, .len = xfer_classes[i % 3]);
+		for (; recv->mine && !recv->op.done; ft_poll(node))
+			if (!fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
+				epoll_wait(epoll, &event, 1, -1);
+		DELIVERED(send, recv);
+		ft_barrier();
+	}
+	FT_TRUE(!ft_is(0) || (ft_path_ops(node, "shm", NULL) && ft_path_ops(node, "tcp", NULL)));
+	close(epoll);
+}
+
+static void await_count(struct ft_node *node, enum ft_cntr which, uint64_t count)
+{
+	struct fid_cntr *cntr = node->cntr[which];
+	struct pollfd fd = { .events = POLLIN };
+
+	if (node->setup.waiting == FT_IN_SREAD)
+		FT_OK(fi_cntr_wait(cntr, count, -1));
+	else
+		FT_OK(fi_control(&cntr->fid, FI_GETWAIT, &fd.fd));
+	while (fi_cntr_read(cntr) < count)
+		if (!fi_trywait(node->fabric, &(struct fid *){ &cntr->fid }, 1))
+			poll(&fd, 1, -1);
+	FT_EQ(fi_cntr_read(cntr), count);
+}
+
+static void counted(struct ft_node *node)
+{
+	char *buf = xfer_window(node, LARGE);
+	uint64_t count = 0;
+
+	EACH_CLASS(len) {
+		let_doze();
+		WRITE(node, .len = len, .key = KEY, .seed = len);
+		await_count(node, ft_is(0) ? FT_WRITE : FT_REMOTE_WRITE, ++count);
+		if (ft_is(1))
+			ft_verify(buf, len, len);
+		ft_barrier();
+	}
+	ft_expect_rendezvous(node);
+}
+
+FT_TEST(wait, on_counters)
+{
+	in_every_way(counted, true);
+}
+
+static void time_out(struct ft_node *node)
+{
+	struct fi_cq_tagged_entry entry;
+	double start = ft_now();
+
+	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, 0), -FI_EAGAIN);
+	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, 10), -FI_EAGAIN);
+	FT_CHECK(ft_now() - start >= 0.01, "the CQ's wait ended early");
+	start = ft_now();
+	FT_RET(fi_cntr_wait(node->cntr[FT_RECV], 1, 10), -FI_ETIMEDOUT);
+	FT_CHECK(ft_now() - start >= 0.01, "the counter's wait ended early");
+}
+
+FT_TEST(wait, timeouts, .on = FT_SELF)
+{
+	in_every_way(time_out, true);
+}
+
+FT_TEST(wait, trywait, .on = FT_ANY)
+{
+	struct ft_node *node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_FD, .counters = true });
+	struct ft_node *plain = ft_open(&(struct ft_setup){ .wait = FI_WAIT_YIELD });
+	struct fid *cq = &node->cq->fid;
+	struct xfer *recv = RECV(node, .len = SMALL), *send = SEND(node, .len = SMALL);
+	struct pollfd fd = { .events = POLLIN };
+	enum fi_wait_obj kind;
+
+	FT_RET(fi_trywait(plain->fabric, &(struct fid *){ &plain->cq->fid }, 1), -FI_EINVAL);
+	FT_RET(fi_trywait(node->fabric, &(struct fid *){ &node->av->fid }, 1), -FI_EINVAL);
+	FT_OK(fi_control(cq, FI_GETWAITOBJ, &kind));
+	FT_EQ(kind, FI_WAIT_FD);
+	while (!fi_cntr_read(node->cntr[ft_is(1) ? FT_RECV : FT_SEND]))
+		ft_relax();
+	FT_RET(fi_trywait(node->fabric, &cq, 1), -FI_EAGAIN);
+	DELIVERED(send, recv);
+
+	/* With nothing to do, the descriptor comes to rest. */
+	FT_OK(fi_control(cq, FI_GETWAIT, &fd.fd));
+	while (fi_trywait(node->fabric, &cq, 1) || poll(&fd, 1, 10))
+		ft_poll(node);
+	ft_expect_path(node, "eager");
+}
+
+/* The bound only tells sleeping from spinning; --verbose shows the figures. */
+static void rest(struct ft_node *node)
+{
+	double start, used;
+	struct xfer *recv;
+
+	if (node->setup.wait == FI_WAIT_YIELD)
+		return;
+	USABLE(node);
+	ft_barrier();
+	recv = RECV(node, .len = SMALL);
+	start = ft_now();
+	used = ft_cpu_time();
+	if (ft_is(0))
+		ft_sleep(0.2);
+	DELIVERED(SEND(node, .len = SMALL), recv);
+	if (ft_is(1)) {
+		used = (ft_cpu_time() - used) / (ft_now() - start);
+		printf("blocked, it used %.2f%% of a core\n", 100 * used);
+		FT_TRUE(used < 0.2);
+	}
+}
+
+FT_TEST(wait, uses_no_core)
+{
+	in_every_way(rest, false);
+}
+
+static void *write_event(void *eq)
+{
+	ft_sleep(time_to_doze);
+	FT_RET(fi_eq_write(eq, FI_NOTIFY, "event", 6, 0), 6);
+	return NULL;
+}
+
+FT_TEST(wait, on_an_event_queue, .on = FT_SELF)
+{
+	struct ft_node *node = ft_open(NULL);
+
+	for (size_t i = 0; i < FT_COUNT(ways); i++) {
+		struct fi_eq_attr attr = { .flags = FI_WRITE, .wait_obj = ways[i].wait };
+		struct pollfd fd = { .events = POLLIN };
+		struct fid_eq *eq;
+		pthread_t writer;
+		uint32_t event;
+		char text[8];
+
+		ft_case("way %zu", i);
+		FT_OK(fi_eq_open(node->fabric, &attr, &eq, NULL));
+		FT_RET(fi_eq_sread(eq, &event, text, sizeof(text), 5, 0), -FI_EAGAIN);
+		if (ways[i].waiting == FT_IN_POLL) {
+			FT_OK(fi_control(&eq->fid, FI_GETWAIT, &fd.fd));
+			FT_OK(fi_trywait(node->fabric, &(struct fid *){ &eq->fid }, 1));
+			FT_RET(poll(&fd, 1, 0), 0);
+		}
+		FT_OK(pthread_create(&writer, NULL, write_event, eq));
+		if (ways[i].waiting == FT_IN_POLL) {
+			FT_RET(poll(&fd, 1, -1), 1);
+			FT_RET(fi_trywait(node->fabric, &(struct fid *){ &eq->fid }, 1),
+			       -FI_EAGAIN);
+		}
+		FT_RET(fi_eq_sread(eq, &event, text, sizeof(text), -1, 0), 6);
+		FT_EQ(event, FI_NOTIFY);
+		FT_OK(pthread_join(writer, NULL));
+		FT_OK(fi_close(&eq->fid));
+	}
+}
