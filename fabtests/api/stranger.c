@@ -210,7 +210,7 @@ FT_TEST(stranger, silent_crowd)
 	enum { CROWD = 400, KEPT_MAX = 300 };
 	struct ft_node *node = ft_start(NULL);
 	size_t before = fault_descriptors(NULL);
-	int fd[CROWD];
+	int fd[CROWD] = { 0 };
 
 	for (int i = 0; i < CROWD && ft_is(1); i++)
 		fd[i] = dial(node);

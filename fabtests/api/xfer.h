@@ -102,11 +102,11 @@ void xfer_exchange(struct ft_node *node);
 /* The sizes worth a sweep: around the edges of frames, chunks and thresholds. Ends at SIZE_MAX. */
 size_t xfer_size(size_t index);
 #define EACH_SIZE(len) \
-	for (size_t len##_at = 0, len; (len = xfer_size(len##_at)) != SIZE_MAX; len##_at++)
+	for (size_t len##_at = 0, len; ((len) = xfer_size(len##_at)) != SIZE_MAX; len##_at++)
 
 /* One size for each protocol. */
 extern const size_t xfer_classes[3];
 #define EACH_CLASS(len) \
-	for (size_t len##_at = 0, len; len##_at < 3 && (len = xfer_classes[len##_at]); len##_at++)
+	for (size_t len##_at = 0, len; len##_at < 3 && ((len) = xfer_classes[len##_at]); len##_at++)
 
 #endif
