@@ -14,8 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/pattern.h"
 #include "perf/distance.h"
-#include "perf/pattern.h"
 
 enum { WINDOW = 64, WINDOW_BYTES = 64 << 20 };
 #define SAMPLE_SECONDS 0.04

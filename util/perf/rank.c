@@ -2,8 +2,8 @@
 /* What the two ranks do together outside the timed part. */
 #include <sys/socket.h>
 
-#include "perf/pattern.h"
-#include "perf/quit.h"
+#include "common/pattern.h"
+#include "common/quit.h"
 #include "perf/test.h"
 
 void rank_tell(struct rank *rank, const void *mine, size_t len)

@@ -3,7 +3,7 @@
 #ifndef PERF_SAMPLE_H
 #define PERF_SAMPLE_H
 
-#include "perf/quit.h"
+#include "common/quit.h"
 #include "perf/test.h"
 
 /* The samples of one contender in one case. */

@@ -8,9 +8,9 @@
 
 #include <rdma/fi_ext_zrndv.h>
 
-#include "perf/pattern.h"
+#include "common/pattern.h"
+#include "common/quit.h"
 #include "perf/quantile.h"
-#include "perf/quit.h"
 #include "perf/test.h"
 
 enum { TAG_GREETING = 10, TAG_BULK, TAG_PING, TAG_IDLE = 1000, SHORT = 8, TRIPS_MAX = 1 << 22 };

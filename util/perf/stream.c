@@ -6,8 +6,8 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 
-#include "perf/pattern.h"
-#include "perf/quit.h"
+#include "common/pattern.h"
+#include "common/quit.h"
 #include "perf/test.h"
 
 enum { TAG_DATA = 1, TAG_SIGNAL = 2, PIECES = 4 };

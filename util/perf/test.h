@@ -3,9 +3,9 @@
 #ifndef PERF_TEST_H
 #define PERF_TEST_H
 
+#include "common/port.h"
 #include "perf/distance.h"
 #include "perf/plan.h"
-#include "perf/port.h"
 
 /* Up to UNIT_MS, less is better. */
 enum unit { UNIT_NS, UNIT_US, UNIT_MS, UNIT_MBPS, UNIT_MOPS };

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An RDM endpoint of any provider, with a domain, a queue and a registered buffer of its own. */
-#ifndef PERF_PORT_H
-#define PERF_PORT_H
+#ifndef COMMON_PORT_H
+#define COMMON_PORT_H
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* How a rank ends early. Its status tells the process that started it what became of the sample. */
-#ifndef PERF_QUIT_H
-#define PERF_QUIT_H
+#ifndef COMMON_QUIT_H
+#define COMMON_QUIT_H
 
 enum outcome {
 	OUTCOME_DONE,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "perf/quit.h"
+#include "common/quit.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -16,7 +17,7 @@ void quit(enum outcome outcome, const char *format, ...)
 		va_start(args, format);
 		vsnprintf(text, sizeof(text), format, args);
 		va_end(args);
-		fprintf(stderr, "zrndv_perf: %s: %s\n", quit_subject, text);
+		fprintf(stderr, "%s: %s: %s\n", program_invocation_short_name, quit_subject, text);
 	}
 	/* Not exit: a provider's destructor may wait for the endpoints that are still open. */
 	_exit(outcome);

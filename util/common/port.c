@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "perf/port.h"
+#include "common/port.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -8,7 +8,7 @@
 
 #include <rdma/fi_cm.h>
 
-#include "perf/quit.h"
+#include "common/quit.h"
 
 #define CHECK(call) port_check(call, #call)
 

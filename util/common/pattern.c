@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "perf/pattern.h"
+#include "common/pattern.h"
 
 #include <string.h>
 

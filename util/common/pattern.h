@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Data in which a byte that is stale, missing or out of place shows. */
-#ifndef PERF_PATTERN_H
-#define PERF_PATTERN_H
+#ifndef COMMON_PATTERN_H
+#define COMMON_PATTERN_H
 
 #include "base/base.h"
 
