@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The choice of interface, each test on a host of its own: a new network namespace. */
+#include <arpa/inet.h>
+#include <sched.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+
+#include "cm/iface.h"
+
+/* A cable whose far end has no address. */
+#define LINK(name) \
+	"link add " name " type veth peer name far-" name "\n" \
+	"link set far-" name " up\n" \
+	"link set " name " up\n"
+#define ADDRESS(name, address) "address add " address " dev " name "\n"
+#define CARD(name, address) LINK(name) ADDRESS(name, address)
+#define DEFAULT_VIA(gateway) "route add default via " gateway "\n"
+/* As docker0 is while a container runs. */
+#define IDLE_BRIDGE \
+	"link add docker0 type bridge\n" LINK("guest") "link set guest master docker0\n" \
+						       "link set docker0 up\n" ADDRESS( \
+							       "docker0", "172.17.0.1/16")
+#define TWO_CARDS \
+	CARD("lab0", "198.51.100.1/24") CARD("wan0", "192.0.2.1/24") DEFAULT_VIA("192.0.2.254")
+
+#define WISH(...) ((struct zrndv_iface_wish){ __VA_ARGS__ })
+#define ANY WISH(.choice = "")
+
+static void configure(const char *commands)
+{
+	char *argv[] = { "ip", "-batch", "-", NULL };
+	int input = memfd_create("commands", MFD_CLOEXEC), status;
+	posix_spawn_file_actions_t actions;
+	pid_t pid;
+
+	cr_assert_eq(pwrite(input, commands, strlen(commands), 0), (ssize_t)strlen(commands));
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+	if (posix_spawnp(&pid, "ip", &actions, NULL, argv, environ))
+		cr_skip_test("iproute2 is not installed");
+	posix_spawn_file_actions_destroy(&actions);
+	close(input);
+	cr_assert(waitpid(pid, &status, 0) == pid && !status, "ip refused:\n%s", commands);
+}
+
+static void make_host(const char *commands)
+{
+	if (unshare(CLONE_NEWNET))
+		cr_skip_test("no network namespace: %s", strerror(errno));
+	configure("link set lo up\n");
+	configure(commands);
+}
+
+static struct in6_addr ip_of(const char *text)
+{
+	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+	cr_assert(inet_pton(AF_INET, text, &ip.s6_addr32[3]) || inet_pton(AF_INET6, text, &ip));
+	return ip;
+}
+
+#define IP(text) ((struct in6_addr[]){ ip_of(text) })
+
+static void expect(struct zrndv_iface_wish wish, const char *name, const char *ip, const char *why)
+{
+	char text[INET6_ADDRSTRLEN];
+	struct zrndv_iface iface;
+
+	cr_assert_eq(zrndv_iface_choose(&wish, &iface), 0, "no %s for '%s'", name, wish.choice);
+	inet_ntop(AF_INET6, &iface.ip, text, sizeof(text));
+	cr_assert(!strcmp(iface.name, name) && IN6_ARE_ADDR_EQUAL(&iface.ip, IP(ip)),
+		  "%s %s, not %s %s, for '%s'", iface.name, text, name, ip, wish.choice);
+	cr_assert_eq(iface.index, if_nametoindex(name));
+	cr_assert(strstr(iface.why, why), "the reason is '%s', not '%s'", iface.why, why);
+}
+
+static int refusal(struct zrndv_iface_wish wish)
+{
+	return zrndv_iface_choose(&wish, &(struct zrndv_iface){ 0 });
+}
+
+TestSuite(iface, .timeout = 60);
+
+Test(iface, loopback_if_there_is_nothing_else)
+{
+	make_host(LINK("bare0") CARD("off0", "192.0.2.1/24") "link set off0 down\n");
+	expect(ANY, "lo", "127.0.0.1", "no other interface");
+	configure("link set lo down\nlink set bare0 down\nlink set far-bare0 down\n");
+	cr_assert_eq(refusal(ANY), -FI_ENODATA);
+}
+
+Test(iface, default_route_beats_earlier_links)
+{
+	make_host(IDLE_BRIDGE TWO_CARDS);
+	expect(ANY, "wan0", "192.0.2.1", "default route");
+}
+
+Test(iface, lower_metric_wins)
+{
+	make_host(CARD("slow0", "192.0.2.1/24") CARD("fast0", "198.51.100.1/24"));
+	configure(DEFAULT_VIA("192.0.2.9 metric 600") DEFAULT_VIA("198.51.100.9 metric 100"));
+	expect(ANY, "fast0", "198.51.100.1", "default route");
+}
+
+Test(iface, link_without_routes_beats_an_idle_bridge)
+{
+	make_host(IDLE_BRIDGE);
+	expect(ANY, "docker0", "172.17.0.1", "no interface seems");
+	configure(CARD("lab0", "198.51.100.1/24"));
+	expect(ANY, "lab0", "198.51.100.1", "link to other hosts");
+}
+
+Test(iface, bridge_with_a_gateway_is_not_idle)
+{
+	make_host(IDLE_BRIDGE "route add 203.0.113.0/24 via 172.17.0.9\n");
+	expect(ANY, "docker0", "172.17.0.1", "link to other hosts");
+}
+
+Test(iface, pulled_cable_is_passed_over)
+{
+	make_host(TWO_CARDS "link set far-wan0 down\n");
+	expect(ANY, "lab0", "198.51.100.1", "link to other hosts");
+	expect(WISH(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+}
+
+Test(iface, link_local_address_only_when_named)
+{
+	make_host(CARD("usb0", "169.254.3.1/16"));
+	expect(ANY, "lo", "127.0.0.1", "no other interface");
+	expect(WISH(.choice = "usb0"), "usb0", "169.254.3.1", "FI_ZRNDV_IFACE");
+}
+
+Test(iface, local_programs_take_loopback)
+{
+	make_host(TWO_CARDS);
+	expect(WISH(.choice = "", .local_only = true), "lo", "127.0.0.1", "within this host");
+	expect(WISH(.choice = "lab0", .local_only = true), "lab0", "198.51.100.1",
+	       "FI_ZRNDV_IFACE");
+}
+
+Test(iface, users_choice_in_every_spelling)
+{
+	static const char *const spellings[] = {
+		"lab0",		"LAB0",		 " lab0 ",	     "198.51.100.0/24",
+		"198.51.100.1", "198.0.0.0 / 8", "198.51.100.77/25", "198.51.100.0/255.255.255.0",
+	};
+
+	make_host(TWO_CARDS ADDRESS("lab0", "203.0.113.1/24 label lab0:b"));
+	for (size_t i = 0; i < ZRNDV_COUNT(spellings); i++)
+		expect(WISH(.choice = spellings[i]), "lab0", "198.51.100.1", "FI_ZRNDV_IFACE");
+	expect(WISH(.choice = "lab0:b"), "lab0", "203.0.113.1", "FI_ZRNDV_IFACE");
+	expect(WISH(.choice = "0.0.0.0/0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+}
+
+Test(iface, exact_case_wins)
+{
+	make_host(TWO_CARDS CARD("WAN0", "203.0.113.1/24"));
+	expect(WISH(.choice = "WAN0"), "WAN0", "203.0.113.1", "FI_ZRNDV_IFACE");
+	expect(WISH(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+}
+
+Test(iface, unknown_choice_lists_the_candidates, .init = cr_redirect_stderr)
+{
+	static const char *const wrong[] = { "eth7\033[2J",	      "10.0.0.0/8",
+					     "192.0.2.0/33",	      "192.0.2.0/",
+					     "192.0.2.0/255.0.255.0", "%s%n" };
+	char line[1024];
+
+	make_host(TWO_CARDS);
+	for (size_t i = 0; i < ZRNDV_COUNT(wrong); i++) {
+		cr_assert_eq(refusal(WISH(.choice = wrong[i])), -FI_EINVAL, "%s", wrong[i]);
+		fflush(stderr);
+		cr_assert(fgets(line, sizeof(line), cr_get_redirected_stderr()));
+		cr_assert(strstr(line, i ? wrong[i] : "\"eth7?[2J\""), "%s", line);
+		cr_assert(strstr(line, "lo 127.0.0.1/8, lab0 198.51.100.1/24, wan0 192.0.2.1/24"),
+			  "%s", line);
+	}
+}
+
+Test(iface, route_to_the_peer_gives_the_source)
+{
+	make_host(TWO_CARDS ADDRESS("lab0", "203.0.113.1/24"));
+	expect(WISH(.choice = "", .peer = IP("203.0.113.7")), "lab0", "203.0.113.1", "route to");
+	expect(WISH(.choice = "", .peer = IP("10.1.1.1")), "wan0", "192.0.2.1", "route to");
+	expect(WISH(.choice = "", .peer = IP("127.0.0.1")), "lo", "127.0.0.1", "route to");
+	expect(WISH(.choice = "wan0", .peer = IP("203.0.113.7")), "wan0", "192.0.2.1",
+	       "FI_ZRNDV_IFACE");
+}
+
+Test(iface, programs_own_address_or_domain)
+{
+	make_host(TWO_CARDS);
+	expect(WISH(.choice = "", .source = IP("198.51.100.1")), "lab0", "198.51.100.1", "program");
+	expect(WISH(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
+	expect(WISH(.choice = "", .source = IP("0.0.0.0")), "wan0", "192.0.2.1", "default route");
+	expect(WISH(.choice = "", .name = "lab0"), "lab0", "198.51.100.1", "program");
+	cr_assert_eq(refusal(WISH(.choice = "", .source = IP("198.51.100.2"))), -FI_ENODATA);
+	cr_assert_eq(refusal(WISH(.choice = "", .name = "eth7")), -FI_ENODATA);
+	cr_assert_eq(refusal(WISH(.choice = "wan0", .name = "lab0")), -FI_ENODATA);
+}
+
+Test(iface, ipv6)
+{
+	if (access("/proc/net/if_inet6", F_OK))
+		cr_skip_test("the kernel has no IPv6");
+	make_host(CARD("six0", "2001:db8:1::9/64 nodad preferred_lft 0")
+			  ADDRESS("six0", "2001:db8:1::1/64 nodad"));
+	expect(ANY, "six0", "2001:db8:1::1", "link to other hosts");
+	expect(WISH(.choice = "", .family = AF_INET), "lo", "127.0.0.1", "no other interface");
+	configure(ADDRESS("six0", "192.0.2.1/24"));
+	expect(ANY, "six0", "192.0.2.1", "link to other hosts");
+	expect(WISH(.choice = "", .family = AF_INET6), "six0", "2001:db8:1::1", "link to other");
+	expect(WISH(.choice = "[2001:DB8::]/32"), "six0", "2001:db8:1::1", "FI_ZRNDV_IFACE");
+	expect(WISH(.choice = "", .peer = IP("2001:db8:1::7")), "six0", "2001:db8:1::1",
+	       "route to");
+}
+
+Test(iface, routes)
+{
+	struct zrndv_route route;
+
+	make_host(CARD("lab0", "198.51.100.1/24"));
+	cr_assert_eq(zrndv_route_find(IP("198.51.100.7"), &route), 0);
+	cr_assert(route.index == if_nametoindex("lab0") && !route.local);
+	cr_assert(IN6_ARE_ADDR_EQUAL(&route.source, IP("198.51.100.1")));
+	cr_assert_eq(zrndv_route_find(IP("198.51.100.1"), &route), 0);
+	cr_assert(route.local);
+	cr_assert_eq(zrndv_route_find(IP("192.0.2.7"), &route), -FI_ENETUNREACH);
+}
