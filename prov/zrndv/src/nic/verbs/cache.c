@@ -172,7 +172,7 @@ struct ibv_mr *zrndv_cache_pin(struct zrndv_cache *cache, void *at, size_t len, 
 	struct ibv_mr *mr;
 
 	do
-		mr = ibv_reg_mr_iova2(cache->pd, at, len, (uintptr_t)at, access);
+		mr = ibv_reg_mr(cache->pd, at, len, access);
 	while (!mr && errno == ENOMEM && len <= cache->lockable && evict(cache));
 	return mr;
 }

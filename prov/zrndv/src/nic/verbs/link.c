@@ -74,6 +74,13 @@ void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why)
 	}
 }
 
+void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, const char *why)
+{
+	for (size_t i = 0; i < port->link_slots; i++)
+		if (port->links[i] && mask & 1U << port->links[i]->link.transport)
+			zrndv_verbs_fail(port->links[i], -FI_EIO, why);
+}
+
 void zrndv_verbs_malformed(struct zrndv_verbs_link *link)
 {
 	zrndv_verbs_fail(link, -EPROTO, "it sent a malformed frame");

@@ -22,6 +22,7 @@ enum {
 /* Completions are fetched a batch at a time. */
 struct zrndv_verbs_cq {
 	struct ibv_cq *cq;
+	struct zrndv_verbs_port *port;
 	int next, count;
 	struct ibv_wc wc[ZRNDV_VERBS_BATCH];
 };
@@ -40,6 +41,8 @@ struct zrndv_verbs_port {
 	struct ibv_gid_entry gid; /* it has the port's number too */
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
+
+	const char *fatal; /* why the port is of no more use */
 
 	struct zrndv_cache cache;
 	struct zrndv_slabs packs;
@@ -111,6 +114,7 @@ bool zrndv_verbs_cq_open(struct zrndv_verbs_port *port, struct zrndv_verbs_cq *c
 void zrndv_verbs_cq_close(struct zrndv_verbs_cq *cq);
 /* Whether a completion is ready at cq->wc[cq->next]. */
 bool zrndv_verbs_cq_peek(struct zrndv_verbs_cq *cq);
+void zrndv_verbs_cq_clear(struct zrndv_verbs_cq *cq);
 /* False if there is a completion already. */
 bool zrndv_verbs_cq_arm(struct zrndv_verbs_cq *cq);
 /* Makes a queue pair with as much inline data as the device allows, and says so in attr->cap. */
@@ -136,6 +140,8 @@ int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port
 /* Silences the link and drops its frames. It stays in the table. */
 void zrndv_verbs_link_end(struct zrndv_verbs_link *link);
 void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why);
+/* Fails the port's links on the transports in `mask`. */
+void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, const char *why);
 void zrndv_verbs_malformed(struct zrndv_verbs_link *link);
 void zrndv_verbs_credit(struct zrndv_verbs_link *link, unsigned int credits);
 /* Takes a frame of `len` bytes in all. Both lengths are the peer's word. */

@@ -7,6 +7,7 @@ enum { INLINE_WANTED = 256, INLINE_LEAST = 32 };
 bool zrndv_verbs_cq_open(struct zrndv_verbs_port *port, struct zrndv_verbs_cq *cq, size_t size,
 			 bool wakes)
 {
+	cq->port = port;
 	cq->cq = ibv_create_cq(port->context, (int)size, NULL, wakes ? port->channel : NULL, 0);
 	return cq->cq;
 }
@@ -23,8 +24,16 @@ bool zrndv_verbs_cq_peek(struct zrndv_verbs_cq *cq)
 	if (cq->next >= cq->count) {
 		cq->next = 0;
 		cq->count = ibv_poll_cq(cq->cq, ZRNDV_VERBS_BATCH, cq->wc);
+		if (cq->count < 0)
+			cq->port->fatal = "a completion queue cannot be polled";
 	}
 	return cq->next < cq->count;
+}
+
+void zrndv_verbs_cq_clear(struct zrndv_verbs_cq *cq)
+{
+	while (zrndv_verbs_cq_peek(cq))
+		cq->next++;
 }
 
 /* Only a completion that comes after the request makes an event, so look once more. */

@@ -46,6 +46,15 @@ free_slab:
 	return false;
 }
 
+void zrndv_slabs_reclaim(struct zrndv_slabs *pool, const struct zrndv_slot *kept)
+{
+	pool->free = NULL;
+	for (struct zrndv_slab *slab = pool->slabs; slab; slab = slab->next)
+		for (size_t i = 0; i < ZRNDV_SLAB_SLOTS; i++)
+			if (&slab->slot[i] != kept)
+				zrndv_slot_put(pool, &slab->slot[i]);
+}
+
 void zrndv_slabs_destroy(struct zrndv_slabs *pool)
 {
 	while (pool->slabs) {

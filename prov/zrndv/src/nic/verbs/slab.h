@@ -24,6 +24,8 @@ struct zrndv_slabs {
 
 /* Sets errno if it fails. */
 bool zrndv_slabs_grow(struct zrndv_slabs *pool);
+/* Makes every slot free but this one. */
+void zrndv_slabs_reclaim(struct zrndv_slabs *pool, const struct zrndv_slot *kept);
 void zrndv_slabs_destroy(struct zrndv_slabs *pool);
 
 static inline struct zrndv_slot *zrndv_slot_get(struct zrndv_slabs *pool)

@@ -32,6 +32,25 @@ int zrndv_ud_listen(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey)
 	return err ? -err : zrndv_verbs_qp_enter(qp, IBV_QPS_RTR);
 }
 
+static int start_pair(struct zrndv_ud *ud)
+{
+	struct ibv_qp_attr ready = { .qp_state = IBV_QPS_RTS };
+	int err = zrndv_ud_listen(ud, ud->qp, ud->qkey);
+
+	return err ? err : -ibv_modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+void zrndv_ud_restart(struct zrndv_ud *ud)
+{
+	zrndv_ud_post(ud);
+	zrndv_verbs_cq_clear(&ud->tx_cq);
+	zrndv_verbs_cq_clear(&ud->rx_cq);
+	zrndv_slabs_reclaim(&ud->rx, ud->grh);
+	ud->state = start_pair(ud) ? ZRNDV_UD_DEAD : ZRNDV_UD_UP;
+	if (ud->state == ZRNDV_UD_DEAD)
+		zrndv_verbs_fail_all(ud->port, 1U << ZRNDV_UD, "the UD queue pair has failed");
+}
+
 /* Returns NULL, or the step that failed. */
 static const char *open_pair(struct zrndv_ud *ud, size_t receives)
 {
@@ -43,16 +62,13 @@ static const char *open_pair(struct zrndv_ud *ud, size_t receives)
 						  .max_send_sge =
 							  zrndv_min(ud->sge_max, ZRNDV_IOV_MAX),
 						  .max_recv_sge = 1 } };
-	struct ibv_qp_attr ready = { .qp_state = IBV_QPS_RTS };
 
 	ud->qp = zrndv_verbs_qp_open(ud->port, &init);
 	if (!ud->qp || getrandom(&ud->qkey, sizeof(ud->qkey), 0) < 0)
 		return "cannot make a queue pair";
 	ud->inline_max = init.cap.max_inline_data;
 	ud->lane_qkey = ud->qkey &= ZRNDV_UD_QKEY_MASK;
-	errno = -zrndv_ud_listen(ud, ud->qp, ud->qkey);
-	if (!errno)
-		errno = ibv_modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	errno = -start_pair(ud);
 	return errno ? "cannot start a queue pair" : NULL;
 }
 
@@ -152,6 +168,8 @@ int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 
 	if (err)
 		return err;
+	if (port->ud->state == ZRNDV_UD_DEAD)
+		return -FI_EIO;
 	link = calloc(1, sizeof(*link));
 	if (!link)
 		return -FI_ENOMEM;
@@ -193,7 +211,7 @@ bool zrndv_ud_arm(struct zrndv_ud *ud, uint64_t *wake_at)
 
 	zrndv_ud_tick(ud, zrndv_now());
 	/* What waits for the send queue will not wait long, and nothing would wake us for it. */
-	if (ud->urgent || !TAILQ_EMPTY(&ud->waiting))
+	if (ud->urgent || !TAILQ_EMPTY(&ud->waiting) || ud->state == ZRNDV_UD_BROKEN)
 		return false;
 	TAILQ_FOREACH(link, &ud->active, entry)
 		*wake_at = zrndv_min(*wake_at, STAILQ_EMPTY(&link->out) ? zrndv_now() + ZRNDV_MS :

@@ -116,6 +116,7 @@ struct zrndv_ud_lane {
 struct zrndv_ud {
 	struct zrndv_verbs_port *port;
 	struct ibv_qp *qp;
+	enum { ZRNDV_UD_UP, ZRNDV_UD_BROKEN, ZRNDV_UD_DEAD } state;
 	uint32_t qkey, inline_max;
 	int sge_max;
 	struct zrndv_verbs_cq tx_cq, rx_cq;
@@ -156,6 +157,8 @@ int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_address *peer);
 /* From RESET to RTR. */
 int zrndv_ud_listen(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey);
+/* Brings a broken queue pair up again, or else fails every link. */
+void zrndv_ud_restart(struct zrndv_ud *ud);
 bool zrndv_ud_arm(struct zrndv_ud *ud, uint64_t *wake_at);
 void zrndv_ud_destroy(struct zrndv_ud *ud);
 
@@ -168,6 +171,8 @@ void zrndv_ud_post(struct zrndv_ud *ud);
 /* Returns once the device is done with the first `count` requests. */
 void zrndv_ud_await(struct zrndv_ud *ud, uint32_t count);
 void zrndv_ud_reap(struct zrndv_ud *ud);
+/* Stops the queue pair. What it held counts as lost. */
+void zrndv_ud_break_down(struct zrndv_ud *ud, const char *why);
 
 /* ud_send.c */
 ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header_len,

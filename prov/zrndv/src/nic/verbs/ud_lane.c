@@ -39,8 +39,7 @@ static void reset(struct zrndv_ud_lane *lane)
 {
 	int err = zrndv_verbs_qp_enter(lane->qp, IBV_QPS_RESET);
 
-	while (zrndv_verbs_cq_peek(&lane->cq))
-		lane->cq.next++;
+	zrndv_verbs_cq_clear(&lane->cq);
 	if (err)
 		zrndv_ud_lane_close(lane);
 }

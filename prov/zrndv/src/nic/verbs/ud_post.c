@@ -2,21 +2,11 @@
 /* The UD send queue. Its requests complete whatever the peers do. */
 #include <sched.h>
 
+#include "base/log.h"
 #include "nic/verbs/ud.h"
 
 /* Only a broken device takes this long over a datagram. */
 #define AWAIT_MAX (10 * ZRNDV_SEC)
-
-/* All links share the queue pair, and so its fate. */
-static void fail_links(struct zrndv_ud *ud, const char *why)
-{
-	for (size_t i = 0; i < ud->port->link_slots; i++) {
-		struct zrndv_verbs_link *link = zrndv_verbs_link_at(ud->port, ZRNDV_UD, i);
-
-		if (link)
-			zrndv_verbs_fail(link, -FI_EIO, why);
-	}
-}
 
 static void retire(struct zrndv_ud *ud, uint32_t count)
 {
@@ -24,11 +14,16 @@ static void retire(struct zrndv_ud *ud, uint32_t count)
 		zrndv_slot_put(&ud->tx, ud->sent[ud->completed % ZRNDV_UD_DEPTH]);
 }
 
-static void break_down(struct zrndv_ud *ud, const char *why)
+/* All links share the queue pair, so one bad path must cost the others no more than packets. */
+void zrndv_ud_break_down(struct zrndv_ud *ud, const char *why)
 {
-	zrndv_verbs_qp_enter(ud->qp, IBV_QPS_ERR);
-	fail_links(ud, why);
-	retire(ud, ud->queued - ud->batched);
+	if (ud->state == ZRNDV_UD_UP) {
+		zrndv_info("the UD queue pair has to start again: %s", why);
+		zrndv_verbs_qp_enter(ud->qp, IBV_QPS_RESET);
+		ud->state = ZRNDV_UD_BROKEN;
+	}
+	ud->batched = 0;
+	retire(ud, ud->queued);
 }
 
 void zrndv_ud_reap(struct zrndv_ud *ud)
@@ -37,7 +32,7 @@ void zrndv_ud_reap(struct zrndv_ud *ud)
 		const struct ibv_wc *wc = &ud->tx_cq.wc[ud->tx_cq.next++];
 
 		if (wc->status)
-			break_down(ud, ibv_wc_status_str(wc->status));
+			zrndv_ud_break_down(ud, ibv_wc_status_str(wc->status));
 		retire(ud, (uint32_t)wc->wr_id);
 	}
 }
@@ -48,7 +43,7 @@ bool zrndv_ud_has_room(struct zrndv_ud *ud, size_t requests)
 		zrndv_ud_post(ud);
 		zrndv_ud_reap(ud);
 	}
-	return ud->queued - ud->completed + requests <= ud->depth;
+	return ud->state == ZRNDV_UD_UP && ud->queued - ud->completed + requests <= ud->depth;
 }
 
 struct ibv_send_wr *zrndv_ud_request(struct zrndv_ud_link *link, struct zrndv_slot *slot)
@@ -79,8 +74,8 @@ void zrndv_ud_post(struct zrndv_ud *ud)
 	last->next = NULL;
 	last->send_flags |= IBV_SEND_SIGNALED;
 	ud->batched = 0;
-	if (ibv_post_send(ud->qp, ud->wr, &bad))
-		break_down(ud, "the device refused a send");
+	if (ud->state != ZRNDV_UD_UP || ibv_post_send(ud->qp, ud->wr, &bad))
+		zrndv_ud_break_down(ud, "the device refused a send");
 }
 
 void zrndv_ud_await(struct zrndv_ud *ud, uint32_t count)
@@ -92,7 +87,7 @@ void zrndv_ud_await(struct zrndv_ud *ud, uint32_t count)
 	for (zrndv_ud_reap(ud); count - ud->completed - 1 < ud->queued - ud->completed;
 	     zrndv_ud_reap(ud)) {
 		if (zrndv_now() > deadline)
-			break_down(ud, "the device completes no send");
+			zrndv_ud_break_down(ud, "the device completes no send");
 		sched_yield();
 	}
 }

@@ -108,7 +108,7 @@ static void received(struct zrndv_ud *ud, const struct ibv_wc *wc)
 	struct zrndv_verbs_link *base;
 	struct zrndv_ud_link *link;
 
-	if (wc->status || wc->byte_len < ZRNDV_UD_GRH + sizeof(*header))
+	if (wc->byte_len < ZRNDV_UD_GRH + sizeof(*header))
 		return;
 	base = zrndv_verbs_link_at(ud->port, ZRNDV_UD, header->index);
 	if (!base || base->nonce != header->nonce)
@@ -133,13 +133,17 @@ bool zrndv_ud_poll(struct zrndv_ud *ud)
 	for (; count < POLL_MAX && zrndv_verbs_cq_peek(&ud->rx_cq); count++) {
 		const struct ibv_wc *wc = &ud->rx_cq.wc[ud->rx_cq.next++];
 
-		received(ud, wc);
-		/* After an error each would only come back, flushed. */
-		if (!wc->status)
-			zrndv_slot_put(&ud->rx, zrndv_verbs_slot_of(wc));
+		if (wc->status)
+			zrndv_ud_break_down(ud, ibv_wc_status_str(wc->status));
+		else
+			received(ud, wc);
+		zrndv_slot_put(&ud->rx, zrndv_verbs_slot_of(wc));
 	}
-	zrndv_verbs_refill(&ud->rx, NULL, ud->qp);
 	zrndv_ud_reap(ud);
+	if (ud->state == ZRNDV_UD_BROKEN)
+		zrndv_ud_restart(ud);
+	if (ud->state == ZRNDV_UD_UP)
+		zrndv_verbs_refill(&ud->rx, NULL, ud->qp);
 	zrndv_ud_serve_pulls(ud);
 	return (ud->busy_lanes && zrndv_ud_poll_lanes(ud)) || count;
 }

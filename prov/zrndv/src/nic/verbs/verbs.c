@@ -14,7 +14,7 @@ enum { PACKS_MAX = 64 };
 #define SWEEP_EVERY (10 * ZRNDV_MS)
 
 struct verbs {
-	struct zrndv_nic nic; /* its fd is an epoll set of the ports' completion channels */
+	struct zrndv_nic nic; /* its fd is an epoll set of the ports' event channels */
 	zrndv_verbs_aside_fn *aside;
 	struct zrndv_verbs_port *ports;
 	uint64_t swept_at;
@@ -64,6 +64,27 @@ static void verbs_flush(struct zrndv_nic *nic)
 	}
 }
 
+/* The trouble of one queue pair shows in its completions too. That of a shared queue may not. */
+static void hear_device(struct zrndv_verbs_port *port)
+{
+	struct ibv_async_event event;
+
+	while (!ibv_get_async_event(port->context, &event)) {
+		enum ibv_event_type type = event.event_type;
+
+		ibv_ack_async_event(&event);
+		if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
+		    type == IBV_EVENT_SRQ_ERR)
+			port->fatal = ibv_event_type_str(type);
+	}
+	if (!port->fatal)
+		return;
+	/* A device that has gone leaves them readable for good. */
+	epoll_ctl(port->nic->fd, EPOLL_CTL_DEL, port->context->async_fd, NULL);
+	epoll_ctl(port->nic->fd, EPOLL_CTL_DEL, port->channel->fd, NULL);
+	zrndv_verbs_fail_all(port, ~0U, port->fatal);
+}
+
 static void verbs_tick(struct zrndv_nic *nic, uint64_t now)
 {
 	struct verbs *verbs = verbs_of(nic);
@@ -72,8 +93,10 @@ static void verbs_tick(struct zrndv_nic *nic, uint64_t now)
 	if (sweep)
 		verbs->swept_at = now;
 	for (struct zrndv_verbs_port *port = verbs->ports; port; port = port->next) {
-		if (sweep)
+		if (sweep) {
 			zrndv_cache_sweep(&port->cache);
+			hear_device(port);
+		}
 		if (port->rc)
 			zrndv_rc_tick(port->rc, now);
 		if (port->ud)
@@ -87,6 +110,9 @@ static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 		struct ibv_cq *cq;
 		void *context;
 
+		hear_device(port);
+		if (port->fatal)
+			continue;
 		while (!ibv_get_cq_event(port->channel, &cq, &context))
 			ibv_ack_cq_events(cq, 1);
 		if (!TAILQ_EMPTY(&port->holding) || (port->rc && !zrndv_rc_arm(port->rc)) ||
@@ -159,12 +185,19 @@ struct zrndv_nic *zrndv_verbs_open(const struct zrndv_nic_env *env, zrndv_verbs_
 	return NULL;
 }
 
+static bool watch(struct zrndv_verbs_port *port, int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	return !fcntl(fd, F_SETFL, O_NONBLOCK) &&
+	       !epoll_ctl(port->nic->fd, EPOLL_CTL_ADD, fd, &event);
+}
+
 static int open_channel(struct zrndv_verbs_port *port)
 {
 	port->channel = ibv_create_comp_channel(port->context);
-	if (!port->channel || fcntl(port->channel->fd, F_SETFL, O_NONBLOCK) ||
-	    epoll_ctl(port->nic->fd, EPOLL_CTL_ADD, port->channel->fd,
-		      &(struct epoll_event){ .events = EPOLLIN }))
+	if (!port->channel || !watch(port, port->channel->fd) ||
+	    !watch(port, port->context->async_fd))
 		return zrndv_verbs_errno();
 	return 0;
 }
@@ -233,6 +266,10 @@ int zrndv_verbs_link(struct zrndv_nic *nic, enum zrndv_transport transport,
 
 	*why = NULL;
 	err = find_port(verbs_of(nic), origin, &port, why);
+	if (!err && port->fatal) {
+		*why = port->fatal;
+		return -FI_EIO;
+	}
 	if (!err)
 		err = (transport == ZRNDV_RC ? zrndv_rc_link : zrndv_ud_link)(port, made, address,
 									      why);
