@@ -19,6 +19,7 @@ struct zrndv_cq_slot {
 struct zrndv_cq {
 	struct fid_cq fid;
 	uint32_t read, written;
+	uint32_t reads_before_poll; /* a read that finds entries polls only now and then */
 	struct zrndv_requests later;
 	struct zrndv_wait wait;
 

@@ -4,6 +4,7 @@
 #define ZRNDV_CORE_DOMAIN_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include <rdma/fi_domain.h>
 
@@ -12,9 +13,9 @@
 
 struct zrndv_domain {
 	struct fid_domain fid;
-	bool threaded; /* data calls take the lock; control calls always do */
-	bool crowded;  /* other programs that poll want this core */
-	bool yield;    /* polls have found nothing for a while */
+	bool threaded;	     /* data calls take the lock; control calls always do */
+	atomic_bool crowded; /* other programs that poll want this core */
+	bool yield;	     /* polls have found nothing for a while */
 	struct zrndv_request_pool requests;
 	struct zrndv_regions regions;
 	pthread_mutex_t lock;

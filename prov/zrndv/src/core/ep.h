@@ -24,7 +24,7 @@ struct zrndv_ep {
 	struct fid_ep fid;
 
 	struct zrndv_domain *domain;
-	uint64_t can; /* the caps that may be used now */
+	uint64_t quick; /* `can`, if the entry points may skip the lock and the flush; or 0 */
 	struct zrndv_vc **vc;
 	size_t vc_count;
 	size_t short_max;	     /* the longest payload that is sure to go in one frame */
@@ -38,9 +38,11 @@ struct zrndv_ep {
 	bool wants_turn; /* of the CM engine, in the next poll */
 	bool worked;	 /* since the last tick */
 	bool closing;
+	bool gave_up; /* while closing, on messages to a peer that it never reached */
 
 	struct zrndv_arbiter arbiter;
 	uint64_t caps;
+	uint64_t can;		       /* those that may be used now */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless it is selective or there is no CQ */
 	unsigned int send_flags;       /* for the frames that are sent now */
 	bool orders_rma;
@@ -72,6 +74,24 @@ ZRNDV_INLINE unsigned int zrndv_direction_index(uint64_t direction)
 ZRNDV_INLINE struct zrndv_vc *zrndv_vc_known(const struct zrndv_ep *ep, fi_addr_t addr)
 {
 	return addr < ep->vc_count ? ep->vc[addr] : NULL;
+}
+
+/* Why an operation that needs these caps cannot be posted; or 0. */
+ZRNDV_INLINE int zrndv_ep_check(const struct zrndv_ep *ep, uint64_t needed)
+{
+	if (zrndv_likely((ep->can & needed) == needed))
+		return 0;
+	if (!ep->enabled)
+		return -FI_EOPBADSTATE;
+	return (ep->caps & needed) == needed ? -FI_ENOCQ : -FI_EOPNOTSUPP;
+}
+
+/* Ends a data call on the endpoint. */
+ZRNDV_INLINE void zrndv_ep_leave(struct zrndv_ep *ep)
+{
+	if (zrndv_unlikely(ep->sleepers))
+		zrndv_wait_rearm(ep);
+	zrndv_domain_leave(ep->domain);
 }
 
 /* The source that a completion reports. */

@@ -9,7 +9,7 @@
 #include "nic/nic.h"
 
 /* The longest header of an operation, before any description of a transfer. */
-enum { ZRNDV_OP_WORDS = 3 + 3 * ZRNDV_IOV_MAX };
+enum { ZRNDV_OP_WORDS = 2 + 3 * ZRNDV_IOV_MAX };
 
 enum zrndv_end { ZRNDV_NO_END, ZRNDV_SOURCE, ZRNDV_SINK };
 
@@ -30,11 +30,12 @@ struct zrndv_transfer {
 
 	enum zrndv_transport transport;
 	bool rendezvous, coop;
-	bool wants_done; /* the source completes only when the sink says so */
-	bool unmatched;	 /* the sink is a buffer of ours, until a receive is posted */
-	bool takeover;	 /* the sink gets only while the source is silent */
-	bool in_order;	 /* its head is still going through the ordered queue */
-	bool running;	 /* it is in its connection's list of sources or of sinks */
+	bool wants_done;  /* the source completes only when the sink says so */
+	bool wants_match; /* which it does only once it has a receive */
+	bool unmatched;	  /* the sink is a buffer of ours, until a receive is posted */
+	bool takeover;	  /* the sink gets only while the source is silent */
+	bool in_order;	  /* its head is still going through the ordered queue */
+	bool running;	  /* it is in its connection's list of sources or of sinks */
 	bool over;
 
 	struct zrndv_nic_remote *remote;
@@ -50,11 +51,12 @@ struct zrndv_request {
 	struct zrndv_vc *vc;
 	uint64_t ignore;
 	struct zrndv_class *class; /* while it is in the index of posted receives */
-	uint64_t seq;
+	uint64_t seq; /* a number in order; in the ordered queue, the size that statistics count */
 	size_t count, len;
 	int err;
 	enum zrndv_end end; /* none, unless the peer may name it by its id */
 	struct iovec iov[ZRNDV_IOV_MAX];
+	void *desc[ZRNDV_IOV_MAX];
 
 	TAILQ_ENTRY(zrndv_request) second_entry; /* in a hash bucket, or running */
 	TAILQ_ENTRY(zrndv_request) transfer_entry;
@@ -77,7 +79,6 @@ struct zrndv_request {
 			uint64_t header[ZRNDV_OP_WORDS];
 			size_t header_len;
 			struct iovec operand; /* of a fetch, whose iovecs take the result */
-			void *desc[ZRNDV_IOV_MAX];
 			uint64_t short_copy[4];
 		};
 		/* A peer's RMA: one for each iovec. */
@@ -86,6 +87,7 @@ struct zrndv_request {
 		struct {
 			struct zrndv_name peer_name;
 			const char *why;
+			size_t olen;
 		};
 	};
 };

@@ -34,10 +34,9 @@ struct zrndv_flow {
 	/* The operation whose head is arriving; its sink is NULL if the bytes are to be dropped. */
 	size_t head_left;
 	struct zrndv_request *head_sink;
-	bool head_wants_ack;
 
 	/* The frame that the NIC is still placing: of that head, or else for this id. */
-	size_t frame_left;
+	bool frame_is_head;
 	uint64_t frame_id;
 
 	bool heard; /* bulk bytes came since the sinks were last served */
