@@ -20,10 +20,7 @@ struct zrndv_av {
 	size_t first_free; /* none lies below it */
 	struct zrndv_named *by_name;
 	uint64_t version; /* changes with every insertion and removal */
-
 	size_t users;
-	bool events;
-	struct zrndv_eq *eq;
 };
 
 /* Takes the lowest free index. */

@@ -26,6 +26,7 @@ struct zrndv_cq {
 	size_t users;
 	bool threshold; /* a blocking read waits for as many entries as it is told */
 	atomic_bool signalled;
+	unsigned int blocked; /* threads, of which the last to leave takes the signal */
 	char err_data[ZRNDV_ERR_DATA_MAX];
 	struct zrndv_cq_slot ring[ZRNDV_CQ_RING];
 };
@@ -35,6 +36,7 @@ struct zrndv_counter {
 	uint64_t value, errors;
 	struct zrndv_wait wait;
 	size_t users;
+	uint64_t seen; /* the sum of the two, as of the program's last look */
 };
 
 ZRNDV_INLINE bool zrndv_cq_has_room(const struct zrndv_cq *cq)

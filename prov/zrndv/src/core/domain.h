@@ -16,6 +16,7 @@ struct zrndv_domain {
 	bool threaded;	     /* data calls take the lock; control calls always do */
 	atomic_bool crowded; /* other programs that poll want this core */
 	bool yield;	     /* polls have found nothing for a while */
+	bool attended;	     /* the program has polled since the progress thread last looked */
 	struct zrndv_request_pool requests;
 	struct zrndv_regions regions;
 	pthread_mutex_t lock;
@@ -26,6 +27,7 @@ struct zrndv_domain {
 	unsigned int fork_generation;
 
 	struct zrndv_fabric *fabric;
+	struct zrndv_eq *eq;
 	struct zrndv_progress_thread *thread; /* under automatic progress */
 	uint32_t addr_format;
 	int mr_mode;

@@ -61,6 +61,7 @@ struct zrndv_ep {
 	struct zrndv_av *av;
 	struct zrndv_eq *eq;
 	struct zrndv_params params;
+	uint64_t tx_defaults, rx_defaults; /* the operation flags as the program has set them */
 	uint32_t addr_format;
 	bool enabled;
 	TAILQ_ENTRY(zrndv_ep) entry;

@@ -22,11 +22,10 @@ int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum f
 	int err;
 
 	*wait = (struct zrndv_wait){ .domain = domain, .kind = kind, .epoll = -1, .event = -1 };
-	if (kind != FI_WAIT_NONE && kind != FI_WAIT_YIELD && kind != FI_WAIT_UNSPEC &&
-	    kind != FI_WAIT_FD)
+	if (!zrndv_wait_is_offered(kind))
 		return -FI_ENOSYS;
 	TAILQ_INSERT_TAIL(&domain->waits, wait, entry);
-	if (kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD)
+	if (!zrndv_wait_has_fd(kind))
 		return 0;
 	err = wait->epoll = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (err >= 0)

@@ -26,6 +26,16 @@ struct zrndv_wait {
 	TAILQ_ENTRY(zrndv_wait) entry;
 };
 
+static inline bool zrndv_wait_has_fd(enum fi_wait_obj kind)
+{
+	return kind == FI_WAIT_UNSPEC || kind == FI_WAIT_FD;
+}
+
+static inline bool zrndv_wait_is_offered(enum fi_wait_obj kind)
+{
+	return zrndv_wait_has_fd(kind) || kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD;
+}
+
 /* These hold the domain's lock. */
 int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum fi_wait_obj kind);
 void zrndv_wait_close(struct zrndv_wait *wait);

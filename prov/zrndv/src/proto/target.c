@@ -33,7 +33,7 @@ static int look_up(struct zrndv_ep *ep, const struct zrndv_wire_rma *rma, struct
 {
 	target->span = (struct zrndv_span){ target->iov, ZRNDV_ARG_RANGES(rma->header.arg), 0, 0 };
 	if ((ep->caps & target->kind) != target->kind)
-		return -FI_EOPNOTSUPP;
+		return -FI_EACCES;
 	for (size_t i = 0; i < target->span.count; i++) {
 		const struct fi_rma_iov *range = &rma->range[i];
 		int err = zrndv_regions_check(&ep->domain->regions, range->key, range->addr,

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * All that lets one binary, built on the headers of libfabric 1.17, work in 1.17 and 2.x.
+ * Structures have grown since then, so we never take their size or assign them whole.
+ */
+#ifndef ZRNDV_API_COMPAT_H
+#define ZRNDV_API_COMPAT_H
+
+#include <rdma/fabric.h>
+
+#include "base/base.h"
+
+/* Before it, mr_mode was an enum and error entries had no size for their data. */
+#define ZRNDV_OLDEST_API FI_VERSION(1, 5)
+#define ZRNDV_NEWEST_API FI_VERSION(2, 0xffff)
+
+/* Names that only some headers have. */
+#define ZRNDV_MR_BASIC 1
+#define ZRNDV_MR_SCALABLE 2
+#define ZRNDV_PROGRESS_CONTROL_UNIFIED 3
+#define ZRNDV_SOCKADDR_IP 17
+#define ZRNDV_PROV_SPECIFIC (1U << 31)
+
+#if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) > FI_VERSION(1, 17)
+/* The default versions of these are unknown to older libraries. */
+__asm__(".symver fi_dupinfo, fi_dupinfo@FABRIC_1.3");
+__asm__(".symver fi_freeinfo, fi_freeinfo@FABRIC_1.3");
+#endif
+
+/* What follows `tclass` in fi_domain_attr, if the running library is new enough. */
+struct zrndv_domain_tail {
+	size_t max_ep_auth_key;			     /* 1.20 */
+	uint32_t max_group_id;			     /* 2.0 */
+	uint64_t max_cntr_value, max_err_cntr_value; /* 2.5 */
+};
+
+#define ZRNDV_DOMAIN_TAIL_AT (offsetof(struct fi_domain_attr, tclass) + sizeof(size_t))
+
+#if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 20)
+_Static_assert(offsetof(struct fi_domain_attr, max_ep_auth_key) == ZRNDV_DOMAIN_TAIL_AT,
+	       "the tail has moved");
+#endif
+
+/* Only for the hints that getinfo is given, which the core has widened to its own size. */
+static inline bool zrndv_asks_newer_features(const struct fi_domain_attr *attr)
+{
+	const struct zrndv_domain_tail *tail =
+		(const void *)((const char *)attr + ZRNDV_DOMAIN_TAIL_AT);
+
+	return (fi_version() >= FI_VERSION(1, 20) && tail->max_ep_auth_key) ||
+	       (fi_version() >= FI_VERSION(2, 0) && tail->max_group_id);
+}
+
+/* `attr` comes from fi_allocinfo. */
+static inline void zrndv_fill_domain_tail(struct fi_domain_attr *attr)
+{
+	struct zrndv_domain_tail *tail = (void *)((char *)attr + ZRNDV_DOMAIN_TAIL_AT);
+
+	if (fi_version() >= FI_VERSION(2, 5))
+		tail->max_cntr_value = tail->max_err_cntr_value = UINT64_MAX;
+}
+
+#endif

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "api/info.h"
+
+#include "api/place.h"
+#include "base/log.h"
+#include "cm/greeting.h"
+
+/* No queue has a hard limit. Programs size their own pools by this. */
+enum { QUEUE_SIZE = 4096 };
+/* 64 fields of one bit each: any mask works. */
+#define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
+
+static uint64_t or_else(uint64_t asked, uint64_t otherwise)
+{
+	return asked ? asked : otherwise;
+}
+
+static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
+{
+	struct fi_tx_attr *tx = info->tx_attr;
+	struct fi_rx_attr *rx = info->rx_attr;
+
+	tx->caps = info->caps & ZRNDV_TX_CAPS;
+	rx->caps = info->caps & ZRNDV_RX_CAPS;
+	tx->op_flags = wish->tx->op_flags;
+	rx->op_flags = wish->rx->op_flags;
+	tx->msg_order = rx->msg_order = ZRNDV_FREE_ORDERS | wish->tx->msg_order |
+					wish->rx->msg_order;
+	tx->size = or_else(wish->tx->size, QUEUE_SIZE);
+	rx->size = or_else(wish->rx->size, QUEUE_SIZE);
+	tx->iov_limit = rx->iov_limit = tx->rma_iov_limit = ZRNDV_IOV_MAX;
+	tx->inject_size = ZRNDV_INJECT_MAX;
+	tx->tclass = wish->tx->tclass;
+}
+
+static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_wish *wish)
+{
+	ep->type = FI_EP_RDM;
+	ep->protocol = ZRNDV_PROTOCOL;
+	ep->protocol_version = ZRNDV_WIRE_VERSION;
+	ep->max_msg_size = ZRNDV_MSG_MAX;
+	ep->max_order_raw_size = ep->max_order_war_size = ep->max_order_waw_size = ZRNDV_MSG_MAX;
+	ep->mem_tag_format = or_else(wish->ep->mem_tag_format, ANY_TAG_FORMAT);
+	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;
+}
+
+/* No bit is required. Only the two old modes are requests, and not offers. */
+static int mr_mode(int asked)
+{
+	asked &= ~FI_MR_LOCAL;
+	return asked == ZRNDV_MR_BASIC || asked == ZRNDV_MR_SCALABLE ? asked : 0;
+}
+
+static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
+			const struct zrndv_params *params)
+{
+	domain->threading = or_else(asked->threading, FI_THREAD_SAFE);
+	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
+	domain->data_progress = params->auto_progress ?
+					FI_PROGRESS_AUTO :
+					or_else(asked->data_progress, FI_PROGRESS_MANUAL);
+	domain->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
+	domain->av_type = asked->av_type;
+	domain->mr_mode = mr_mode(asked->mr_mode);
+	domain->mr_key_size = domain->cq_data_size = sizeof(uint64_t);
+	domain->cq_cnt = domain->cntr_cnt = domain->mr_cnt = ZRNDV_OBJECTS_MAX;
+	domain->ep_cnt = domain->tx_ctx_cnt = domain->rx_ctx_cnt = ZRNDV_OBJECTS_MAX;
+	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = domain->mr_iov_limit = 1;
+	domain->max_err_data = ZRNDV_ERR_DATA_MAX;
+	domain->tclass = asked->tclass;
+	zrndv_fill_domain_tail(domain);
+}
+
+static bool copy_name(uint32_t format, const struct zrndv_name *name, void **addr, size_t *len)
+{
+	*len = zrndv_name_write(format, name, NULL, 0);
+	*addr = malloc(*len);
+	return *addr && zrndv_name_write(format, name, *addr, *len);
+}
+
+static bool copy_key(const uint8_t *key, size_t size, uint8_t **copy, size_t *copy_size)
+{
+	if (!key || !size)
+		return true;
+	*copy_size = size;
+	*copy = malloc(size);
+	return *copy && memcpy(*copy, key, size);
+}
+
+/* An answer that leaves the family open would leave the size of its addresses open too. */
+static uint32_t addr_format(uint32_t asked, const struct zrndv_place *place)
+{
+	int family = zrndv_name_family(&place->source);
+
+	if (zrndv_format_plain(asked) != FI_SOCKADDR)
+		return asked;
+	if (place->has_dest && zrndv_name_family(&place->dest) != family)
+		return FI_SOCKADDR;
+	return family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+}
+
+/* The parts that fi_freeinfo frees. */
+static bool fill_owned(struct fi_info *info, const struct zrndv_wish *wish,
+		       const struct zrndv_place *place)
+{
+	struct fi_domain_attr *domain = info->domain_attr;
+	struct fi_ep_attr *ep = info->ep_attr;
+
+	info->fabric_attr->name = strdup(ZRNDV_FABRIC_NAME);
+	domain->name = strdup(place->iface.name);
+	return info->fabric_attr->name && domain->name &&
+	       copy_name(info->addr_format, &place->source, &info->src_addr, &info->src_addrlen) &&
+	       (!place->has_dest || copy_name(info->addr_format, &place->dest, &info->dest_addr,
+					      &info->dest_addrlen)) &&
+	       copy_key(wish->ep->auth_key, wish->ep->auth_key_size, &ep->auth_key,
+			&ep->auth_key_size) &&
+	       copy_key(wish->domain->auth_key, wish->domain->auth_key_size, &domain->auth_key,
+			&domain->auth_key_size);
+}
+
+int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **answer)
+{
+	struct zrndv_wish wish = zrndv_wish_of(hints);
+	struct zrndv_params params;
+	struct zrndv_place place;
+	struct fi_info *info;
+
+	if (!zrndv_offer_meets(&wish))
+		return -FI_ENODATA;
+	if (version < ZRNDV_OLDEST_API) {
+		zrndv_info("refused the API version: the oldest that is served is 1.5");
+		return -FI_ENODATA;
+	}
+	if (hints && hints->domain_attr && zrndv_asks_newer_features(hints->domain_attr)) {
+		zrndv_info("refused domain_attr->max_ep_auth_key or max_group_id: the limit is 0");
+		return -FI_ENODATA;
+	}
+	if (zrndv_params_read(&params) || zrndv_place_read(&place, &wish) ||
+	    zrndv_place_resolve(&place, &wish, node, service, flags) ||
+	    zrndv_place_settle(&place, &wish, &params))
+		return -FI_ENODATA;
+	zrndv_info("chose the interface %s: %s", place.iface.name, place.iface.why);
+
+	info = fi_allocinfo();
+	if (!info)
+		return -FI_ENOMEM;
+	info->caps = zrndv_offer_caps(&wish);
+	info->addr_format = addr_format(wish.info->addr_format, &place);
+	fill_queues(info, &wish);
+	fill_endpoint(info->ep_attr, &wish);
+	fill_domain(info->domain_attr, wish.domain, &params);
+	info->domain_attr->caps = ZRNDV_DOMAIN_CAPS;
+	if (!fill_owned(info, &wish, &place)) {
+		fi_freeinfo(info);
+		return -FI_ENOMEM;
+	}
+	*answer = info;
+	return 0;
+}

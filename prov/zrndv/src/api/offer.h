@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What zrndv offers, and whether a program asks for more. */
+#ifndef ZRNDV_API_OFFER_H
+#define ZRNDV_API_OFFER_H
+
+#include <limits.h>
+
+#include "api/compat.h"
+#include "proto/op.h"
+
+#define ZRNDV_FABRIC_NAME "zrndv"
+#define ZRNDV_PROTOCOL (ZRNDV_PROV_SPECIFIC | 'z')
+
+#define ZRNDV_MSG_MAX ((size_t)SSIZE_MAX)
+#define ZRNDV_INJECT_MAX ((size_t)ZRNDV_WHOLE_MAX)
+/* The counts of objects have no limit of their own, but programs want a number. */
+#define ZRNDV_OBJECTS_MAX ((size_t)1 << 24)
+
+#define ZRNDV_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define ZRNDV_TX_CAPS (ZRNDV_KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define ZRNDV_RX_CAPS \
+	(ZRNDV_KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
+	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
+#define ZRNDV_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define ZRNDV_CAPS (ZRNDV_TX_CAPS | ZRNDV_RX_CAPS | ZRNDV_DOMAIN_CAPS)
+
+/* The flags that an endpoint may have by default. */
+#define ZRNDV_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | ZRNDV_LEVELS)
+#define ZRNDV_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV | ZRNDV_LEVELS)
+
+/* These cost nothing. The others make an operation wait for long RMA that went before it. */
+#define ZRNDV_FREE_ORDERS \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+#define ZRNDV_ORDERS \
+	(ZRNDV_FREE_ORDERS | FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | \
+	 FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RMA_RAR | \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+
+/* An fi_info in which whatever the program left out reads as zero. */
+struct zrndv_wish {
+	const struct fi_info *info;
+	const struct fi_tx_attr *tx;
+	const struct fi_rx_attr *rx;
+	const struct fi_ep_attr *ep;
+	const struct fi_domain_attr *domain;
+	const struct fi_fabric_attr *fabric;
+};
+
+/* Takes NULL too. */
+struct zrndv_wish zrndv_wish_of(const struct fi_info *info);
+
+/* If not, the log says which part is refused. */
+bool zrndv_offer_meets(const struct zrndv_wish *wish);
+
+/* The capabilities of an endpoint that meets the wish. */
+uint64_t zrndv_offer_caps(const struct zrndv_wish *wish);
+
+#endif

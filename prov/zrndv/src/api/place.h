@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Where an endpoint will listen, from all the ways in which a program and its user can say so. */
+#ifndef ZRNDV_API_PLACE_H
+#define ZRNDV_API_PLACE_H
+
+#include "api/offer.h"
+#include "cm/iface.h"
+
+struct zrndv_place {
+	struct zrndv_name source, dest;
+	bool has_source, has_dest;
+	struct zrndv_iface iface;
+};
+
+/* The address family that a format demands, or AF_UNSPEC. */
+int zrndv_format_family(uint32_t format);
+
+/* The name by which the lower layers know a format. */
+static inline uint32_t zrndv_format_plain(uint32_t format)
+{
+	return format == ZRNDV_SOCKADDR_IP ? FI_SOCKADDR : format;
+}
+
+/* Takes the addresses that the wish holds. */
+int zrndv_place_read(struct zrndv_place *place, const struct zrndv_wish *wish);
+
+/* Takes fi_getinfo's node, service and flags, in place of one of them. */
+int zrndv_place_resolve(struct zrndv_place *place, const struct zrndv_wish *wish, const char *node,
+			const char *service, uint64_t flags);
+
+/* Chooses the interface and completes the source, which stays a wildcard only if it has a port. */
+int zrndv_place_settle(struct zrndv_place *place, const struct zrndv_wish *wish,
+		       const struct zrndv_params *params);
+
+#endif

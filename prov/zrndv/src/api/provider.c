@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The plug-in's one exported symbol. */
+#include "api/compat.h"
+#include "api/fabric.h"
+#include "api/info.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/param.h"
+
+FI_EXT_INI;
+
+/* The core calls it even if the user has chosen another provider, so it opens nothing. */
+FI_EXT_INI
+{
+	if (zrndv_fd_init())
+		return NULL;
+	zrndv_prov.version = FI_VERSION(ZRNDV_MAJOR, ZRNDV_MINOR);
+	/* The core passes over a provider that is older than the API asked for. */
+	zrndv_prov.fi_version = zrndv_min(fi_version(), ZRNDV_NEWEST_API);
+	zrndv_prov.getinfo = zrndv_getinfo;
+	zrndv_prov.fabric = zrndv_fabric_open;
+	zrndv_prov.cleanup = zrndv_fd_cleanup;
+	zrndv_params_define();
+	return &zrndv_prov;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "api/thread.h"
+
+#include <signal.h>
+
+#include "api/block.h"
+#include "proto/progress.h"
+
+/* How often it looks whether the program has stopped polling. */
+#define NAP ZRNDV_MS
+
+struct zrndv_progress_thread {
+	pthread_t id;
+	struct zrndv_wait wait;
+	bool stop;
+};
+
+static bool is_relieved(void *arg)
+{
+	struct zrndv_progress_thread *thread = arg;
+
+	return thread->stop || thread->wait.domain->attended;
+}
+
+static void *run(void *arg)
+{
+	struct zrndv_progress_thread *thread = arg;
+	struct zrndv_domain *domain = thread->wait.domain;
+
+	zrndv_domain_lock(domain);
+	while (zrndv_block(&thread->wait, ZRNDV_NEVER, is_relieved, thread) && !thread->stop) {
+		/* An endpoint that the program does not read gets no nap while it has work. */
+		bool worked = zrndv_progress_all(&thread->wait);
+
+		domain->attended = false;
+		zrndv_domain_unlock(domain);
+		zrndv_sleep_on(-1, zrndv_now() + (worked ? NAP / 16 : NAP));
+		zrndv_domain_lock(domain);
+	}
+	zrndv_domain_unlock(domain);
+	return NULL;
+}
+
+/* The program's signals are for its own threads. */
+static int spawn(struct zrndv_progress_thread *thread)
+{
+	sigset_t all, before;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = -pthread_create(&thread->id, NULL, run, thread);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return err;
+}
+
+int zrndv_thread_start(struct zrndv_domain *domain)
+{
+	struct zrndv_progress_thread *thread = calloc(1, sizeof(*thread));
+	int err = thread ? zrndv_wait_open(&thread->wait, domain, FI_WAIT_FD) : -FI_ENOMEM;
+
+	if (!err) {
+		thread->wait.whole_domain = true;
+		err = spawn(thread);
+		if (err)
+			zrndv_wait_close(&thread->wait);
+	}
+	if (err)
+		free(thread);
+	else
+		domain->thread = thread;
+	return err;
+}
+
+void zrndv_thread_stop(struct zrndv_domain *domain)
+{
+	struct zrndv_progress_thread *thread = domain->thread;
+
+	zrndv_domain_lock(domain);
+	thread->stop = true;
+	zrndv_wait_kick(&thread->wait);
+	zrndv_domain_unlock(domain);
+	pthread_join(thread->id, NULL);
+	zrndv_wait_close(&thread->wait);
+	free(thread);
+}
