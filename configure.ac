@@ -7,6 +7,9 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+AC_DEFINE([ZRNDV_MAJOR], m4_bpatsubst(AC_PACKAGE_VERSION, [\..*]), [First part of the version.])
+AC_DEFINE([ZRNDV_MINOR], m4_bregexp(AC_PACKAGE_VERSION, [\.\([0-9]+\)], [\1]), [Its second part.])
+
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])

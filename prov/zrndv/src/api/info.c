@@ -24,8 +24,8 @@ static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
 	rx->caps = info->caps & ZRNDV_RX_CAPS;
 	tx->op_flags = wish->tx->op_flags;
 	rx->op_flags = wish->rx->op_flags;
-	tx->msg_order = rx->msg_order = ZRNDV_FREE_ORDERS | wish->tx->msg_order |
-					wish->rx->msg_order;
+	tx->msg_order = rx->msg_order =
+		ZRNDV_FREE_ORDERS | wish->tx->msg_order | wish->rx->msg_order;
 	tx->size = or_else(wish->tx->size, QUEUE_SIZE);
 	rx->size = or_else(wish->rx->size, QUEUE_SIZE);
 	tx->iov_limit = rx->iov_limit = tx->rma_iov_limit = ZRNDV_IOV_MAX;

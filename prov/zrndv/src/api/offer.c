@@ -158,7 +158,8 @@ uint64_t zrndv_offer_caps(const struct zrndv_wish *wish)
 	caps |= wish->tx->caps | wish->rx->caps | wish->domain->caps | FI_FENCE;
 	if (!(caps & ZRNDV_KINDS))
 		caps |= ZRNDV_KINDS;
-	caps = (caps & ~ZRNDV_DIRECTIONS) | directions(caps, FI_MSG | FI_TAGGED, FI_SEND | FI_RECV) |
+	caps = (caps & ~ZRNDV_DIRECTIONS) |
+	       directions(caps, FI_MSG | FI_TAGGED, FI_SEND | FI_RECV) |
 	       directions(caps, FI_RMA | FI_ATOMIC, ZRNDV_DIRECTIONS & ~(FI_SEND | FI_RECV));
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/param.h"
+#include "config.h"
 
 FI_EXT_INI;
 

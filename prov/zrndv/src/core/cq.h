@@ -36,7 +36,7 @@ struct zrndv_counter {
 	uint64_t value, errors;
 	struct zrndv_wait wait;
 	size_t users;
-	uint64_t seen; /* the sum of the two, as of the program's last look */
+	uint64_t value_seen, errors_seen; /* as far as the program has been told */
 };
 
 ZRNDV_INLINE bool zrndv_cq_has_room(const struct zrndv_cq *cq)

@@ -99,7 +99,8 @@ int zrndv_wait_add_domain(struct zrndv_wait *wait)
 
 	wait->whole_domain = true;
 	TAILQ_FOREACH(ep, &wait->domain->endpoints, entry)
-		err = err ? err : zrndv_wait_add(wait, ep);
+		if (!err && !ep->closing)
+			err = zrndv_wait_add(wait, ep);
 	return err;
 }
 

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reading a completion queue, which is also what makes progress. */
+#include "api/block.h"
+#include "api/declined.h"
+#include "api/domain.h"
+#include "api/text.h"
+#include "proto/progress.h"
+
+enum { READS_PER_POLL = 16 };
+
+static struct zrndv_cq *cq_of(struct fid *fid)
+{
+	return zrndv_container(fid, struct zrndv_cq, fid.fid);
+}
+
+/* Moves the successes at the head of the list into the ring. */
+static ZRNDV_NOINLINE void refill(struct zrndv_cq *cq)
+{
+	struct zrndv_request *request;
+
+	while ((request = TAILQ_FIRST(&cq->later)) && !request->err &&
+	       cq->written - cq->read < ZRNDV_CQ_RING) {
+		TAILQ_REMOVE(&cq->later, request, entry);
+		zrndv_cq_write(cq, request->result, request->source);
+		zrndv_request_put(&cq->wait.domain->requests, request);
+	}
+}
+
+ZRNDV_INLINE void poll_for(struct zrndv_cq *cq)
+{
+	cq->reads_before_poll = READS_PER_POLL;
+	zrndv_block_attend(&cq->wait);
+	zrndv_progress_all(&cq->wait);
+}
+
+/* Each format's entry is the first `size` bytes of a tagged one. */
+ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *source,
+			     size_t size)
+{
+	struct zrndv_cq *cq = cq_of(&fid->fid);
+	struct zrndv_domain *domain = cq->wait.domain;
+	uint32_t first;
+
+	zrndv_domain_enter(domain);
+	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
+		poll_for(cq);
+	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->later)))
+		refill(cq);
+	first = cq->read;
+	if (first == cq->written) {
+		ssize_t err = TAILQ_EMPTY(&cq->later) ? -FI_EAGAIN : -FI_EAVAIL;
+
+		zrndv_block_leave(domain);
+		return err;
+	}
+	count = zrndv_min(count, cq->written - first);
+	cq->read = first + count;
+	for (size_t i = 0; i < count; i++) {
+		const struct zrndv_cq_slot *slot = &cq->ring[(first + i) % ZRNDV_CQ_RING];
+
+		memcpy((char *)buf + i * size, &slot->entry, size);
+		if (source)
+			source[i] = slot->source;
+	}
+	zrndv_domain_leave(domain);
+	return (ssize_t)count;
+}
+
+/* Writes what the program gets as err_data, and returns its size. */
+static size_t describe(struct zrndv_cq *cq, const struct zrndv_request *request, char *to,
+		       size_t room)
+{
+	const char *why = request->why ? request->why : fi_strerror(-request->err);
+	char peer[ZRNDV_NAME_TEXT_MAX];
+	size_t size;
+
+	if (request->err == -FI_EADDRNOTAVAIL &&
+	    request->result.flags & (FI_RECV | FI_REMOTE_WRITE))
+		size = zrndv_name_write(cq->wait.domain->addr_format, &request->peer_name, to,
+					room);
+	else if (request->peer_name.port)
+		size = 1 + snprintf(to, room, "peer %s: %s",
+				    zrndv_name_text(&request->peer_name, peer), why);
+	else
+		size = 1 + snprintf(to, room, "%s", why);
+	return zrndv_min(size, room);
+}
+
+/* Field by field: the program's structure may be longer or shorter than ours. */
+static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
+		   struct fi_cq_err_entry *entry)
+{
+	entry->op_context = request->result.op_context;
+	entry->flags = request->result.flags;
+	entry->len = request->result.len;
+	entry->buf = request->result.buf;
+	entry->data = request->result.data;
+	entry->tag = request->result.tag;
+	entry->olen = request->err == -FI_ETRUNC ? request->olen : 0;
+	entry->err = entry->prov_errno = -request->err;
+	if (!entry->err_data_size || !entry->err_data) {
+		entry->err_data = cq->err_data;
+		entry->err_data_size = sizeof(cq->err_data);
+	}
+	entry->err_data_size = describe(cq, request, entry->err_data, entry->err_data_size);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct zrndv_cq *cq = cq_of(&fid->fid);
+	struct zrndv_domain *domain = cq->wait.domain;
+	struct zrndv_request *request;
+
+	zrndv_domain_enter(domain);
+	if (zrndv_cq_is_empty(cq))
+		poll_for(cq);
+	refill(cq);
+	request = cq->read == cq->written ? TAILQ_FIRST(&cq->later) : NULL;
+	if (request) {
+		report(cq, request, entry);
+		TAILQ_REMOVE(&cq->later, request, entry);
+		zrndv_request_put(&domain->requests, request);
+	}
+	zrndv_domain_leave(domain);
+	return request ? 1 : -FI_EAGAIN;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+			       size_t len)
+{
+	bool is_text = err_data && prov_errno != FI_EADDRNOTAVAIL;
+
+	return zrndv_give_text(is_text ? err_data : fi_strerror(prov_errno), buf, len);
+}
+
+struct awaited {
+	struct zrndv_cq *cq;
+	size_t entries;
+};
+
+static bool has_come(void *arg)
+{
+	const struct awaited *awaited = arg;
+	const struct zrndv_cq *cq = awaited->cq;
+
+	return cq->written - cq->read >= awaited->entries || !TAILQ_EMPTY(&cq->later) ||
+	       cq->signalled;
+}
+
+/* A signal ends every wait that is under way, or else the next. */
+static bool take_signal(struct zrndv_cq *cq)
+{
+	return cq->blocked ? cq->signalled : atomic_exchange(&cq->signalled, false);
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *source,
+			    const void *condition, int timeout)
+{
+	struct zrndv_cq *cq = cq_of(&fid->fid);
+	struct awaited awaited = { cq, 1 };
+	uint64_t deadline = zrndv_deadline(timeout);
+	ssize_t result;
+	bool last;
+
+	if (cq->wait.kind == FI_WAIT_NONE)
+		return -FI_EINVAL;
+	if (cq->threshold && condition)
+		awaited.entries = zrndv_max(1, zrndv_min(*(const size_t *)condition, count));
+	/* Another thread may take the entries first. */
+	do {
+		zrndv_domain_enter(cq->wait.domain);
+		zrndv_block_attend(&cq->wait);
+		cq->blocked++;
+		last = !zrndv_block(&cq->wait, deadline, has_come, &awaited);
+		cq->blocked--;
+		last |= zrndv_cq_is_empty(cq) && take_signal(cq);
+		zrndv_domain_leave(cq->wait.domain);
+		result = fid->ops->readfrom(fid, buf, count, source);
+	} while (result == -FI_EAGAIN && !last);
+	return result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, condition, timeout);
+}
+
+/* It takes no lock: under FI_THREAD_DOMAIN too, it comes from another thread. */
+static int cq_signal(struct fid_cq *fid)
+{
+	struct zrndv_cq *cq = cq_of(&fid->fid);
+
+	cq->signalled = true;
+	zrndv_wait_signal(&cq->wait);
+	return 0;
+}
+
+int zrndv_cq_trywait(struct fid *fid)
+{
+	struct zrndv_cq *cq = cq_of(fid);
+	int err;
+
+	zrndv_domain_enter(cq->wait.domain);
+	err = zrndv_block_try(&cq->wait, has_come, &(struct awaited){ cq, 1 });
+	if (err == -FI_EAGAIN)
+		take_signal(cq);
+	cq->reads_before_poll = 0;
+	zrndv_domain_leave(cq->wait.domain);
+	return err;
+}
+
+#define FORMAT_OPS(name, type) \
+	static ssize_t read_##name(struct fid_cq *fid, void *buf, size_t count) \
+	{ \
+		return cq_read(fid, buf, count, NULL, sizeof(type)); \
+	} \
+	static ssize_t readfrom_##name(struct fid_cq *fid, void *buf, size_t count, \
+				       fi_addr_t *source) \
+	{ \
+		return cq_read(fid, buf, count, source, sizeof(type)); \
+	} \
+	static struct fi_ops_cq name##_ops = { \
+		sizeof(struct fi_ops_cq), \
+		read_##name, \
+		readfrom_##name, \
+		cq_readerr, \
+		cq_sread, \
+		cq_sreadfrom, \
+		cq_signal, \
+		cq_strerror, \
+	}
+
+FORMAT_OPS(context, struct fi_cq_entry);
+FORMAT_OPS(msg, struct fi_cq_msg_entry);
+FORMAT_OPS(data, struct fi_cq_data_entry);
+FORMAT_OPS(tagged, struct fi_cq_tagged_entry);
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return zrndv_wait_control(cq_of(fid)->wait.kind, cq_of(fid)->wait.epoll, command, arg);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct zrndv_cq *cq = cq_of(fid);
+
+	return zrndv_domain_release(cq, &cq->wait, &cq->users, &cq->later);
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cq_close,
+	.bind = ZRNDV_DECLINED,
+	.control = cq_control,
+	.ops_open = ZRNDV_DECLINED,
+};
+
+struct zrndv_cq *zrndv_cq_in(const struct zrndv_domain *domain, struct fid *fid)
+{
+	return fid->ops == &fid_ops && cq_of(fid)->wait.domain == domain ? cq_of(fid) : NULL;
+}
+
+int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+		  void *context)
+{
+	static struct fi_ops_cq *const ops[] = {
+		[FI_CQ_FORMAT_UNSPEC] = &context_ops, [FI_CQ_FORMAT_CONTEXT] = &context_ops,
+		[FI_CQ_FORMAT_MSG] = &msg_ops,	      [FI_CQ_FORMAT_DATA] = &data_ops,
+		[FI_CQ_FORMAT_TAGGED] = &tagged_ops,
+	};
+	struct zrndv_cq *cq;
+	int err;
+
+	if (!attr || (size_t)attr->format >= ZRNDV_COUNT(ops) ||
+	    (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	cq = aligned_alloc(ZRNDV_LINE, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	memset(cq, 0, offsetof(struct zrndv_cq, ring));
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, ops[attr->format] };
+	cq->threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	TAILQ_INIT(&cq->later);
+	err = zrndv_domain_adopt(zrndv_domain_of(domain), &cq->wait, attr->wait_obj);
+	if (err) {
+		free(cq);
+		return err;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	*fid = &cq->fid;
+	return 0;
+}

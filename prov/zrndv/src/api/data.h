@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the data calls share: their flags, and the checks on their arguments. */
+#ifndef ZRNDV_API_DATA_H
+#define ZRNDV_API_DATA_H
+
+#include "api/ep.h"
+#include "proto/receive.h"
+#include "proto/shortcut.h"
+
+/* A call may carry flags that say what it is anyway, or that mean nothing to it. */
+#define ZRNDV_IDLE_FLAGS (ZRNDV_KINDS | ZRNDV_DIRECTIONS)
+#define ZRNDV_TX_FLAGS (ZRNDV_TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
+#define ZRNDV_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | ZRNDV_LEVELS)
+
+/* One buffer as a span, which lasts as long as the block that it is written in. */
+#define ZRNDV_BUFFER(buf, size) \
+	((struct zrndv_span){ &(struct iovec){ (void *)(buf), (size) }, 1, 0, (size) })
+
+ZRNDV_INLINE int zrndv_span_of(const struct iovec *iov, size_t count, struct zrndv_span *span)
+{
+	*span = (struct zrndv_span){ iov, count, 0, 0 };
+	return zrndv_iov_total(iov, count, &span->len);
+}
+
+/* An inject call reports no success, but is counted at the level of the endpoint's default. */
+ZRNDV_INLINE uint64_t zrndv_inject_flags(const struct zrndv_ep *ep)
+{
+	return FI_INJECT | (ep->tx_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE));
+}
+
+/* The flags of a *msg call take the place of the endpoint's defaults. */
+ZRNDV_INLINE int zrndv_tx_flags(const struct zrndv_ep *ep, uint64_t *flags)
+{
+	if (*flags & ~(ZRNDV_TX_FLAGS | ZRNDV_IDLE_FLAGS))
+		return -FI_EBADFLAGS;
+	*flags = ep->tx_cq ? *flags | ep->tx_always : *flags & ~FI_COMPLETION;
+	return 0;
+}
+
+ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t *flags, uint64_t more)
+{
+	if (*flags & ~(ZRNDV_RX_FLAGS | ZRNDV_IDLE_FLAGS | more))
+		return -FI_EBADFLAGS;
+	*flags = ep->rx_cq ? *flags | ep->rx_always : *flags & ~FI_COMPLETION;
+	return 0;
+}
+
+ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, struct zrndv_op op)
+{
+	if (zrndv_unlikely(op.out.len + op.in.len >
+			   (op.flags & FI_INJECT ? ZRNDV_INJECT_MAX : ZRNDV_MSG_MAX)))
+		return zrndv_post_refuse(ep, -FI_EMSGSIZE);
+	return zrndv_begin(ep, op);
+}
+
+/* A send of either kind. */
+ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t flags,
+				struct zrndv_span out, void **desc, fi_addr_t dest, uint64_t tag,
+				uint64_t data, void *context)
+{
+	return zrndv_start(ep, (struct zrndv_op){ .opcode = ZRNDV_OP_SEND,
+						  .kind = kind | FI_SEND,
+						  .flags = flags,
+						  .dest = dest,
+						  .context = context,
+						  .tag = tag,
+						  .data = data,
+						  .out = out,
+						  .desc = desc });
+}
+
+/* The ranges of an RMA or atomic call hold `len` bytes between them. */
+static inline int zrndv_check_ranges(const struct fi_rma_iov *range, size_t count, size_t len)
+{
+	if (count > ZRNDV_IOV_MAX || (count && !range))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < count; i++)
+		if (__builtin_sub_overflow(len, range[i].len, &len))
+			return -FI_EINVAL;
+	return len ? -FI_EINVAL : 0;
+}
+
+#endif

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_rma(3). */
+#include "api/data.h"
+
+/* These make no sense for a read, but may be among the endpoint's defaults. */
+#define NOT_FOR_READS (FI_INJECT | FI_REMOTE_CQ_DATA)
+
+ZRNDV_INLINE ssize_t transfer(struct zrndv_ep *ep, uint64_t direction, uint64_t flags,
+			      struct zrndv_span local, const struct fi_msg_rma *msg)
+{
+	bool reads = direction == FI_READ;
+	struct zrndv_span none = { 0 };
+
+	return zrndv_start(ep, (struct zrndv_op){ .opcode = reads ? ZRNDV_OP_READ : ZRNDV_OP_WRITE,
+						  .kind = FI_RMA | direction,
+						  .flags = reads ? flags & ~NOT_FOR_READS : flags,
+						  .dest = msg->addr,
+						  .context = msg->context,
+						  .data = msg->data,
+						  .out = reads ? none : local,
+						  .in = reads ? local : none,
+						  .desc = msg->desc,
+						  .range = msg->rma_iov,
+						  .ranges = msg->rma_iov_count });
+}
+
+ZRNDV_INLINE ssize_t transfer_buffer(struct zrndv_ep *ep, uint64_t direction, uint64_t flags,
+				     const void *buf, size_t len, void *desc, uint64_t data,
+				     fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	struct fi_rma_iov range = { addr, len, key };
+
+	return transfer(ep, direction, flags, ZRNDV_BUFFER(buf, len),
+			&(struct fi_msg_rma){ NULL, &desc, 1, peer, &range, 1, context, data });
+}
+
+ZRNDV_INLINE ssize_t transfer_msg(struct fid_ep *fid, uint64_t direction,
+				  const struct fi_msg_rma *msg, uint64_t flags)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+	struct zrndv_span local;
+	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &local);
+
+	err = err ? err : zrndv_check_ranges(msg->rma_iov, msg->rma_iov_count, local.len);
+	err = err ? err : zrndv_tx_flags(ep, &flags);
+	return err ? zrndv_post_refuse(ep, err) : transfer(ep, direction, flags, local, msg);
+}
+
+static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer_msg(fid, FI_READ, msg, flags);
+}
+
+static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer_msg(fid, FI_WRITE, msg, flags);
+}
+
+static ssize_t transfer_vector(struct fid_ep *fid, bool reads, struct fi_msg_rma msg, uint64_t addr,
+			       uint64_t key)
+{
+	struct fi_rma_iov range = { addr, 0, key };
+
+	/* The *msg call finds the same error, if there is one. */
+	zrndv_iov_total(msg.msg_iov, msg.iov_count, &range.len);
+	msg.rma_iov = &range;
+	return (reads ? rma_readmsg : rma_writemsg)(fid, &msg, zrndv_ep_of(&fid->fid)->tx_flags);
+}
+
+static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t from, uint64_t addr, uint64_t key, void *context)
+{
+	struct fi_msg_rma msg = { iov, desc, count, from, NULL, 1, context, 0 };
+
+	return transfer_vector(fid, true, msg, addr, key);
+}
+
+static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			  fi_addr_t dest, uint64_t addr, uint64_t key, void *context)
+{
+	struct fi_msg_rma msg = { iov, desc, count, dest, NULL, 1, context, 0 };
+
+	return transfer_vector(fid, false, msg, addr, key);
+}
+
+static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			uint64_t addr, uint64_t key, void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return transfer_buffer(ep, FI_READ, ep->tx_flags & ZRNDV_TX_DEFAULTS, buf, len, desc, 0,
+			       from, addr, key, context);
+}
+
+static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			 fi_addr_t dest, uint64_t addr, uint64_t key, void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return transfer_buffer(ep, FI_WRITE, ep->tx_flags & ZRNDV_TX_DEFAULTS, buf, len, desc, 0,
+			       dest, addr, key, context);
+}
+
+static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			     uint64_t data, fi_addr_t dest, uint64_t addr, uint64_t key,
+			     void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return transfer_buffer(ep, FI_WRITE, (ep->tx_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+			       buf, len, desc, data, dest, addr, key, context);
+}
+
+static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,
+			  uint64_t addr, uint64_t key)
+{
+	return transfer_buffer(zrndv_ep_of(&fid->fid), FI_WRITE, FI_INJECT, buf, len, NULL, 0, dest,
+			       addr, key, NULL);
+}
+
+static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+			      fi_addr_t dest, uint64_t addr, uint64_t key)
+{
+	return transfer_buffer(zrndv_ep_of(&fid->fid), FI_WRITE, FI_INJECT | FI_REMOTE_CQ_DATA, buf,
+			       len, NULL, data, dest, addr, key, NULL);
+}
+
+struct fi_ops_rma zrndv_rma_ops = {
+	.size = sizeof(struct fi_ops_rma),
+	.read = rma_read,
+	.readv = rma_readv,
+	.readmsg = rma_readmsg,
+	.write = rma_write,
+	.writev = rma_writev,
+	.writemsg = rma_writemsg,
+	.inject = rma_inject,
+	.writedata = rma_writedata,
+	.injectdata = rma_injectdata,
+};

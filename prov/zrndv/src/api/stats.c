@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The extension of fi_ext_zrndv.h. */
+#include "api/ep.h"
+
+static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_t count)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	zrndv_domain_lock(ep->domain);
+	count = zrndv_stats_paths(&ep->stats, paths, count);
+	zrndv_domain_unlock(ep->domain);
+	return count;
+}
+
+static size_t stats_events(struct fid_ep *fid, struct fi_zrndv_event *events, size_t count)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	zrndv_domain_lock(ep->domain);
+	count = zrndv_stats_events(&ep->stats, events, count);
+	zrndv_domain_unlock(ep->domain);
+	return count;
+}
+
+int zrndv_ep_open_stats(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context)
+{
+	static struct fi_zrndv_ops_stats stats_ops = { sizeof(stats_ops), stats_paths,
+						       stats_events };
+
+	if (!name || strcmp(name, FI_ZRNDV_STATS_OPS))
+		return -FI_ENOSYS;
+	if (flags)
+		return -FI_EBADFLAGS;
+	*ops = &stats_ops;
+	return 0;
+}

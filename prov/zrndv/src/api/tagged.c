@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_tagged(3). */
+#include "api/data.h"
+
+#define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV,
+						      ep->rx_flags & FI_COMPLETION, from, context,
+						      tag, ignore, ZRNDV_BUFFER(buf, len), &desc });
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+	/* A discard has to say which message it means, and a peek that claims cannot discard. */
+	bool senseless =
+		(flags & PROBE_FLAGS) == FI_DISCARD || (flags & PROBE_FLAGS) == PROBE_FLAGS;
+	struct zrndv_span in;
+	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &in);
+
+	if (!err)
+		err = senseless ? -FI_EBADFLAGS : zrndv_rx_flags(ep, &flags, PROBE_FLAGS);
+	if (err)
+		return zrndv_post_refuse(ep, err);
+	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV, flags, msg->addr,
+						      msg->context, msg->tag, msg->ignore, in,
+						      msg->desc });
+}
+
+static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct fi_msg_tagged msg = { iov, desc, count, from, tag, ignore, context, 0 };
+
+	return tagged_recvmsg(fid, &msg, zrndv_ep_of(&fid->fid)->rx_flags & FI_COMPLETION);
+}
+
+static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			   fi_addr_t dest, uint64_t tag, void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return zrndv_send(ep, FI_TAGGED, ep->tx_flags & ZRNDV_TX_DEFAULTS, ZRNDV_BUFFER(buf, len),
+			  &desc, dest, tag, 0, context);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			       uint64_t data, fi_addr_t dest, uint64_t tag, void *context)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return zrndv_send(ep, FI_TAGGED, (ep->tx_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+			  ZRNDV_BUFFER(buf, len), &desc, dest, tag, data, context);
+}
+
+static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,
+			     uint64_t tag)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return zrndv_send(ep, FI_TAGGED, zrndv_inject_flags(ep), ZRNDV_BUFFER(buf, len), NULL, dest,
+			  tag, 0, NULL);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+				 fi_addr_t dest, uint64_t tag)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+
+	return zrndv_send(ep, FI_TAGGED, zrndv_inject_flags(ep) | FI_REMOTE_CQ_DATA,
+			  ZRNDV_BUFFER(buf, len), NULL, dest, tag, data, NULL);
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+	struct zrndv_span out;
+	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &out);
+
+	err = err ? err : zrndv_tx_flags(ep, &flags);
+	return err ? zrndv_post_refuse(ep, err) :
+		     zrndv_send(ep, FI_TAGGED, flags, out, msg->desc, msg->addr, msg->tag,
+				msg->data, msg->context);
+}
+
+static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t dest, uint64_t tag, void *context)
+{
+	struct fi_msg_tagged msg = { iov, desc, count, dest, tag, 0, context, 0 };
+
+	return tagged_sendmsg(fid, &msg, zrndv_ep_of(&fid->fid)->tx_flags);
+}
+
+struct fi_ops_tagged zrndv_tagged_ops = {
+	.size = sizeof(struct fi_ops_tagged),
+	.recv = tagged_recv,
+	.recvv = tagged_recvv,
+	.recvmsg = tagged_recvmsg,
+	.send = tagged_send,
+	.sendv = tagged_sendv,
+	.sendmsg = tagged_sendmsg,
+	.inject = tagged_inject,
+	.senddata = tagged_senddata,
+	.injectdata = tagged_injectdata,
+};
