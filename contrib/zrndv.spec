@@ -29,7 +29,7 @@ FI_PROVIDER=zrndv to use it.
 
 %install
 %make_install
-rm %{buildroot}%{_libdir}/libfabric/*.la
+find %{buildroot} -name '*.la' -delete
 
 %files
 %license LICENSE
