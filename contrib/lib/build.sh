@@ -2,7 +2,8 @@
 # Gets zrndv and what it needs onto this machine. All but Debian's packages goes under build/.
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-WARNINGS="-Wall -Wextra${CI:+ -Werror}"
+# Functions in the tables of libfabric and of the NICs take parameters that they have no use for.
+WARNINGS="-Wall -Wextra -Wno-unused-parameter${CI:+ -Werror}"
 
 # usage [ARGUMENT...]: shows the script's opening comment and exits, with status 2 unless help was asked for.
 usage() {
