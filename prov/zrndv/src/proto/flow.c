@@ -5,7 +5,6 @@
 #include "core/complete.h"
 
 #define BYTE_WINDOW_FIRST ZRNDV_MIB
-#define BYTE_WINDOW_MAX (8 * ZRNDV_MIB)
 #define BYTE_BUDGET (16 * ZRNDV_MIB)
 
 void zrndv_flow_reset(struct zrndv_vc *vc)
@@ -63,11 +62,14 @@ void zrndv_flow_freed(struct zrndv_ep *ep, size_t bytes)
 void zrndv_flow_received_bytes(struct zrndv_vc *vc, size_t head)
 {
 	struct zrndv_flow *flow = &vc->flow;
+	/* Well below the limit, even with a window on top, so that payload holds nobody back. */
+	size_t budget = zrndv_min(BYTE_BUDGET, vc->ep->params.unexpected_limit / 4);
 
 	flow->bytes_received += head;
 	if (flow->bytes_receive_limit - flow->bytes_received < flow->byte_window / 4 * 3 &&
-	    vc->ep->unexpected_bytes < BYTE_BUDGET) {
-		flow->byte_window = zrndv_min(2 * flow->byte_window, BYTE_WINDOW_MAX);
+	    vc->ep->unexpected_bytes < budget) {
+		if (flow->byte_window < budget / 2)
+			flow->byte_window *= 2;
 		flow->bytes_receive_limit = flow->bytes_received + flow->byte_window;
 		owe_credit(vc);
 	}
