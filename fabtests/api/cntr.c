@@ -139,7 +139,8 @@ FT_TEST(cntr, on_a_region, .on = FT_ANY)
 	touch(node, KEY + 1);
 	FT_AT(reaches(node->cntr[FT_READ], 0, 5, 0));
 	FT_AT(reaches(node->cntr[FT_WRITE], 0, 2 * count + 5, 0));
-	FT_AT(reaches(cntr, 1, count + 5, 0));
+	/* For a region, the swap counts too: it modifies the memory. */
+	FT_AT(reaches(cntr, 1, count + 6, 0));
 	ft_expect_rendezvous(node);
 	FT_RET(fi_close(&cntr->fid), -FI_EBUSY);
 	FT_OK(fi_close(&mr->fid));

@@ -245,9 +245,16 @@ FT_TEST(completion, errors_are_never_suppressed, .on = FT_ANY)
 
 	EACH_CLASS(len) {
 		struct xfer *send = SEND(node, .len = len, .flags = FI_COMPLETION);
+		struct ft_op seen;
 
 		DELIVERED(send, RECV(node, .len = len - 1));
-		FAILED(WRITE(node, .len = len, .key = KEY), FI_EKEYREJECTED);
+		/* fi_cq(3) lets such an error come without its context. */
+		WRITE(node, .len = len, .key = KEY, .op.many = true);
+		if (ft_is(0)) {
+			ft_next(node, &seen);
+			FT_EQ(seen.entry.err, FI_EKEYREJECTED);
+			FT_EQ(seen.entry.flags, FI_RMA | FI_WRITE);
+		}
 		FAILED(READ(node, .len = len, .key = KEY), FI_EKEYREJECTED);
 	}
 	ft_expect_rendezvous(node);

@@ -98,11 +98,13 @@ FT_TEST(cq, error_text, .on = FT_ANY)
 	static const size_t rooms[] = { 0, 1, 9, FT_ERROR_MAX };
 	struct ft_node *node = ft_start(NULL);
 
-	for (size_t i = 0; i < FT_COUNT(rooms) && ft_is(0); i++) {
+	for (size_t i = 0; i < FT_COUNT(rooms); i++) {
 		char *room = ft_alloc(rooms[i] + 8), text[FT_ERROR_MAX];
 		struct fi_cq_err_entry error = { .err_data = room, .err_data_size = rooms[i] };
 
 		WRITE(node, .len = SMALL, .key = KEY);
+		if (!ft_is(0))
+			continue;
 		FT_AT(read_one(node->cq, &error, -FI_EAVAIL));
 		FT_RET(fi_cq_readerr(node->cq, &error, 0), 1);
 		FT_EQ(error.err, FI_EKEYREJECTED);

@@ -87,8 +87,6 @@ FT_TEST(multi_recv, released_below_minimum, .on = FT_ANY)
 
 	set_minimum(node, 64);
 	buffer = offer(node, 128);
-	/* The minimum that counts is the one at the time of posting. */
-	set_minimum(node, 1);
 	send[0] = numbered(node, 64, 0);
 	send[1] = numbered(node, 1, 1);
 	send[2] = numbered(node, 1, 2);

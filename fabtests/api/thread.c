@@ -247,7 +247,11 @@ FT_TEST(thread, domains_share_no_lock, .on = FT_SELF | FT_SHM | FT_TCP)
 		ft_barrier();
 		only_lock = NULL;
 		FT_TRUE(fault_hook("pthread_mutex_lock", noted_lock));
-		USABLE(node);
+		EACH_CLASS(len) {
+			struct xfer *send = SEND(node, .len = len);
+
+			DELIVERED(send, RECV(node, .len = len));
+		}
 		fault_hook("pthread_mutex_lock", pthread_mutex_lock);
 		locks[i] = only_lock;
 		ft_barrier();
