@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The checks, in the order of the report. Those that return false leave nothing to try. */
+#ifndef INFO_CHECK_H
+#define INFO_CHECK_H
+
+#include "base/param.h"
+#include "cm/iface.h"
+
+/* plugin.c: must come before any other call starts libfabric. */
+bool check_plugin(void);
+
+/* settings.c */
+bool check_settings(struct zrndv_params *params);
+void list_settings(void);
+
+/* network.c */
+bool check_interface(const struct zrndv_params *params, struct zrndv_iface *iface);
+void check_transports(const struct zrndv_params *params, const struct zrndv_iface *iface);
+
+/* single.c */
+void check_single_copy(const struct zrndv_params *params);
+
+#endif

@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The interface that endpoints take, and the transports. */
+#include <arpa/inet.h>
+#include <glob.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "cm/netlink.h"
+#include "info/capture.h"
+#include "info/check.h"
+#include "info/finding.h"
+#include "info/trial.h"
+#include "nic/verbs/verbs.h"
+
+bool check_interface(const struct zrndv_params *params, struct zrndv_iface *iface)
+{
+	char ip[INET6_ADDRSTRLEN];
+	const char *alert;
+	bool ipv4, loopback;
+	int err;
+
+	capture_begin();
+	err = zrndv_iface_choose(&(struct zrndv_iface_wish){ .choice = params->iface }, iface);
+	alert = capture_end();
+	if (err == -FI_EINVAL)
+		finding("interface", VERDICT_FAILED, "name one of those, or unset it", "%s", alert);
+	else if (err == -FI_ENODATA)
+		finding("interface", VERDICT_FAILED, "bring one up, as with: ip link set lo up",
+			"no interface is up with an address");
+	else if (err)
+		finding("interface", VERDICT_FAILED, "allow this process netlink sockets",
+			"the kernel's links cannot be listed: %s", fi_strerror(-err));
+	if (err)
+		return false;
+	ipv4 = zrndv_ip_family(&iface->ip) == AF_INET;
+	loopback =
+		ipv4 ? iface->ip.s6_addr[12] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&iface->ip);
+	inet_ntop(ipv4 ? AF_INET : AF_INET6, iface->ip.s6_addr + (ipv4 ? 12 : 0), ip, sizeof(ip));
+	finding("interface", loopback ? VERDICT_NOTE : VERDICT_OK, NULL, "%s, %s, because %s%s",
+		iface->name, ip, iface->why, loopback ? "; other hosts cannot reach it" : "");
+	return true;
+}
+
+static bool is_off(const struct zrndv_params *params, enum zrndv_transport transport)
+{
+	if (!zrndv_params_allow(params, transport))
+		finding(zrndv_transport_names[transport], VERDICT_OFF, NULL,
+			"FI_ZRNDV_TRANSPORTS leaves it out");
+	return !zrndv_params_allow(params, transport);
+}
+
+static bool try_transport(enum zrndv_transport transport, const char *how, const char *cure)
+{
+	const char *why = trial_run(transport, ZRNDV_SINGLE_NONE);
+
+	if (why)
+		finding(zrndv_transport_names[transport], VERDICT_WARNING, cure, "%s",
+			*why ? why : "the data took another transport");
+	else
+		finding(zrndv_transport_names[transport], VERDICT_OK, NULL, "moved data %s", how);
+	return !why;
+}
+
+static void check_registration(const struct zrndv_params *params)
+{
+	const char *obstacle = zrndv_verbs_cache_obstacle();
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (limit.rlim_cur == RLIM_INFINITY)
+		finding("memlock", VERDICT_OK, NULL, "unlimited");
+	else if (limit.rlim_cur > params->mr_cache_size)
+		finding("memlock", VERDICT_OK, NULL, "%llu KiB, more than the cache may pin",
+			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
+	else
+		finding("memlock", VERDICT_WARNING,
+			"ulimit -l unlimited, or --ulimit memlock=-1 for a container",
+			"%llu KiB; what cannot be registered within that goes by copy",
+			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
+	if (obstacle)
+		finding("mr-cache", VERDICT_WARNING,
+			"allow userfaultfd in the seccomp filter, on Linux 5.11 or later",
+			"memory is registered anew for each transfer: %s", obstacle);
+	else
+		finding("mr-cache", VERDICT_OK, NULL, "registrations are cached");
+}
+
+static bool kernel_has_device(void)
+{
+	glob_t devices;
+
+	if (glob("/sys/class/infiniband/*", GLOB_NOSORT, NULL, &devices))
+		return false;
+	globfree(&devices);
+	return true;
+}
+
+static void explain_no_port(const char *name, const struct zrndv_iface *iface)
+{
+	if (zrndv_verbs_present())
+		finding(name, VERDICT_WARNING,
+			"set FI_ZRNDV_IFACE to the adapter's interface, and check that ibv_devinfo "
+			"shows its port as active",
+			"this host has an RDMA device, but no usable port belongs to %s",
+			iface->name);
+	else if (kernel_has_device())
+		finding(name, VERDICT_WARNING,
+			"it takes a build with verbs, the device's driver (ibverbs-providers) and "
+			"access to /dev/infiniband",
+			"the kernel has an RDMA device that zrndv cannot see");
+	else
+		finding(name, VERDICT_ABSENT, NULL, "%s", zrndv_verbs_absence);
+}
+
+static bool check_verbs(const struct zrndv_params *params, const struct zrndv_iface *iface)
+{
+	struct zrndv_verbs_origin origin = { iface->index, iface->ip };
+	struct zrndv_verbs_port_info port;
+	bool found = !zrndv_verbs_describe(&origin, &port), tried = false, works = false;
+	char how[160];
+
+	for (enum zrndv_transport transport = ZRNDV_RC; transport <= ZRNDV_UD; transport++) {
+		if (is_off(params, transport))
+			continue;
+		if (!found) {
+			explain_no_port(zrndv_transport_names[transport], iface);
+			continue;
+		}
+		snprintf(how, sizeof(how), "through %s port %u (%s, GID %u, MTU %u)", port.device,
+			 port.port, port.kind, port.gid_index, port.mtu);
+		works |= try_transport(
+			transport, how,
+			"raise ulimit -l; FI_LOG_LEVEL=info names the step that fails");
+		tried = true;
+	}
+	if (tried)
+		check_registration(params);
+	return works;
+}
+
+void check_transports(const struct zrndv_params *params, const struct zrndv_iface *iface)
+{
+	bool works = false;
+
+	if (!is_off(params, ZRNDV_SELF))
+		try_transport(ZRNDV_SELF, "within a process", "see FI_LOG_LEVEL=info");
+	if (!is_off(params, ZRNDV_SHM))
+		works |= try_transport(ZRNDV_SHM, "between two processes",
+				       "allow memfd_create and Unix sockets, and check ulimit -n, "
+				       "-v and -f");
+	works |= check_verbs(params, iface);
+	if (!is_off(params, ZRNDV_TCP))
+		works |= try_transport(ZRNDV_TCP, "between two processes",
+				       "let the firewall pass TCP to this address, on any port");
+	if (!works)
+		finding("transports", VERDICT_FAILED, "allow one that works in FI_ZRNDV_TRANSPORTS",
+			"none reaches another process");
+}

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "info/trial.h"
+
+#include <err.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/pattern.h"
+#include "common/port.h"
+#include "common/quit.h"
+#include "info/capture.h"
+#include "info/finding.h"
+
+enum { LIMIT_SECONDS = 20, LARGE = 256 << 10, TAG_DATA = 1, TAG_MORE, ENTRIES = 64 };
+
+/* A connection moves from TCP to verbs some time after its first messages. */
+#define PATIENCE (5 * ZRNDV_SEC)
+
+struct trial {
+	enum zrndv_transport transport;
+	enum zrndv_single_copy back_end;
+	struct port port;
+	struct fi_zrndv_ops_stats *stats;
+};
+
+static bool is_verbs(enum zrndv_transport transport)
+{
+	return transport == ZRNDV_RC || transport == ZRNDV_UD;
+}
+
+static void choose_path(const struct trial *trial)
+{
+	bool single = trial->back_end != ZRNDV_SINGLE_NONE;
+	char transports[16];
+
+	snprintf(transports, sizeof(transports), "%s%s", zrndv_transport_names[trial->transport],
+		 is_verbs(trial->transport) ? ",tcp" : "");
+	if (setenv("FI_ZRNDV_TRANSPORTS", transports, 1) ||
+	    setenv("FI_ZRNDV_SINGLE_COPY", zrndv_single_copy_names[trial->back_end], 1) ||
+	    setenv("FI_ZRNDV_RNDV", single ? "get" : "auto", 1) ||
+	    setenv("FI_ZRNDV_RNDV_THRESHOLD", "64k", 1) || setenv("FI_ZRNDV_STATS", "0", 1) ||
+	    setenv("FI_ZRNDV_CONNECT_TIMEOUT", "5s", 1))
+		quit(OUTCOME_FAILED, "out of memory");
+}
+
+static bool took_transport(struct trial *trial)
+{
+	struct fi_zrndv_path paths[ENTRIES];
+	size_t count = zrndv_min(trial->stats->paths(trial->port.ep, paths, ENTRIES), ENTRIES);
+
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(paths[i].transport, zrndv_transport_names[trial->transport]) &&
+		    paths[i].bytes >= LARGE)
+			return true;
+	return false;
+}
+
+/* A back end's events are named after it, as in knem_move and knem_dma_move. */
+static bool took_back_end(struct trial *trial)
+{
+	const char *name = zrndv_single_copy_names[trial->back_end];
+	struct fi_zrndv_event events[ENTRIES];
+	size_t count = zrndv_min(trial->stats->events(trial->port.ep, events, ENTRIES), ENTRIES);
+
+	for (size_t i = 0; i < count; i++)
+		if (!strncmp(events[i].name, name, strlen(name)) && strstr(events[i].name, "_move"))
+			return true;
+	return trial->back_end == ZRNDV_SINGLE_NONE;
+}
+
+/* Each side sends a large message and a wish to go on, and returns whether either has that wish. */
+static bool exchange(struct port *port, uint64_t seed, bool more)
+{
+	port->note[0] = more;
+	pattern_fill(port->data, LARGE, seed);
+	port_receive(port, port->data + LARGE, LARGE, TAG_DATA);
+	port_receive(port, port->note + 1, sizeof(*port->note), TAG_MORE);
+	port_send(port, port->data, LARGE, TAG_DATA);
+	port_send(port, port->note, sizeof(*port->note), TAG_MORE);
+	port_wait(port);
+	if (pattern_check(port->data + LARGE, LARGE, seed) < LARGE)
+		quit(OUTCOME_FAILED, "wrong data arrived");
+	return more || port->note[1];
+}
+
+/* Drives the port until the other process has answered. */
+static void swap(struct port *port, const void *mine, void *theirs, size_t len)
+{
+	ssize_t got;
+
+	send(port->wish.control, mine, len, MSG_NOSIGNAL);
+	while ((got = recv(port->wish.control, theirs, len, MSG_DONTWAIT)) < 0 && errno == EAGAIN)
+		port_poll(port);
+	if (got <= 0)
+		quit(OUTCOME_DESERTED, NULL);
+}
+
+static _Noreturn void take_part(struct trial *trial, int control)
+{
+	struct port_wish wish = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
+	struct port *port = &trial->port;
+	uint64_t deadline = zrndv_now() + PATIENCE, seed = 0;
+	const char *lack;
+	bool took;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	alarm(LIMIT_SECONDS);
+	snprintf(quit_subject, QUIT_SUBJECT_MAX, "the trial failed");
+	choose_path(trial);
+	lack = port_open(port, &wish, 0, 2 * LARGE);
+	if (lack)
+		quit(OUTCOME_FAILED, "zrndv lacks %s", lack);
+	port_check(fi_open_ops(&port->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&trial->stats, NULL),
+		   "fi_open_ops");
+	swap(port, &port->card, &port->peer_card, sizeof(port->card));
+	port->peer =
+		port_insert(port, trial->transport == ZRNDV_SELF ? &port->card : &port->peer_card);
+	/* The first exchange may be under way before the two have let each other in. */
+	while (exchange(port, seed,
+			!seed || (is_verbs(trial->transport) && !took_transport(trial) &&
+				  zrndv_now() < deadline)))
+		seed++;
+	took = took_transport(trial) && took_back_end(trial);
+	swap(port, "", &(char){ 0 }, 1);
+	port_close(port);
+	_exit(took ? OUTCOME_DONE : OUTCOME_UNSUPPORTED);
+}
+
+/* The two are siblings, as the ranks of a job are. */
+const char *trial_run(enum zrndv_transport transport, enum zrndv_single_copy back_end)
+{
+	struct trial trial = { .transport = transport, .back_end = back_end };
+	int ends[2], status, fatal_signal = 0;
+	bool done = true;
+	const char *said;
+	pid_t pids[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return strerror(errno);
+	capture_begin();
+	for (int i = 0; i < 2; i++) {
+		pids[i] = fork();
+		if (pids[i] < 0)
+			warn("cannot start a process");
+		if (!pids[i]) {
+			close(ends[!i]);
+			take_part(&trial, ends[i]);
+		}
+	}
+	close(ends[0]);
+	close(ends[1]);
+	for (int i = 0; i < 2; i++) {
+		if (pids[i] < 0 || waitpid(pids[i], &status, 0) < 0)
+			status = W_EXITCODE(OUTCOME_FAILED, 0);
+		done &= !status;
+		if (WIFSIGNALED(status))
+			fatal_signal = WTERMSIG(status);
+	}
+	said = capture_end();
+	if (fatal_signal)
+		return fatal_signal == SIGALRM ? "the trial did not finish" :
+						 strsignal(fatal_signal);
+	return done ? NULL : said;
+}
