@@ -75,3 +75,15 @@ void test_collectives(void)
 	on_communicator(half);
 	MPI_Comm_free(&half);
 }
+
+/* For more ranks than cores. The time, which includes connecting, is shown and not judged. */
+void test_barriers(void)
+{
+	enum { BARRIERS = 1000 };
+	double begin = MPI_Wtime();
+
+	for (int i = 0; i < BARRIERS; i++)
+		MPI_Barrier(MPI_COMM_WORLD);
+	if (rank == 0)
+		printf("%d ranks, %d barriers: %.3f s\n", ranks, BARRIERS, MPI_Wtime() - begin);
+}

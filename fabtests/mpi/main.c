@@ -12,6 +12,7 @@ static const struct group {
 	{ "p2p", test_p2p, MPI_THREAD_SINGLE },
 	{ "threads", test_threads, MPI_THREAD_MULTIPLE },
 	{ "collectives", test_collectives, MPI_THREAD_SINGLE },
+	{ "barriers", test_barriers, MPI_THREAD_SINGLE },
 	{ "rma", test_rma, MPI_THREAD_SINGLE },
 	{ "atomics", test_atomics, MPI_THREAD_SINGLE },
 	{ "queues", test_queues, MPI_THREAD_SINGLE },

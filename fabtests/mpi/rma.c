@@ -107,12 +107,14 @@ static void tickets(MPI_Win win)
 	free(drawn);
 }
 
+/* Rank 0 does not stand: over any provider, Open MPI 4.1 crashes when a rank swaps its own word. */
 static void election(MPI_Win win)
 {
-	int64_t me = rank + 1, nobody = 0, before;
+	int64_t me = rank + 1, nobody = 0, before = -1;
 	int winners;
 
-	MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, 0, WINNER, win);
+	if (rank)
+		MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, 0, WINNER, win);
 	MPI_Win_flush(0, win);
 	winners = before == nobody;
 	MPI_Allreduce(MPI_IN_PLACE, &winners, 1, MPI_INT, MPI_SUM, WORLD);

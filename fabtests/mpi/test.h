@@ -38,6 +38,7 @@ int describes(const MPI_Status *status, int source, int tag, int size);
 void test_p2p(void);
 void test_threads(void);
 void test_collectives(void);
+void test_barriers(void);
 void test_rma(void);
 void test_atomics(void);
 void test_queues(void);
