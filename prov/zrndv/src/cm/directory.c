@@ -35,3 +35,11 @@ struct zrndv_named *zrndv_directory_find(struct zrndv_named *directory,
 	HASH_FIND(hh, directory, &key, sizeof(key), item);
 	return item;
 }
+
+struct zrndv_named *zrndv_directory_next(struct zrndv_named *item, const struct zrndv_name *name)
+{
+	for (UT_hash_handle *hh = item->hh.hh_next; hh; hh = hh->hh_next)
+		if (zrndv_name_same(hh->key, name))
+			return zrndv_container(hh, struct zrndv_named, hh);
+	return NULL;
+}

@@ -64,8 +64,12 @@ const struct zrndv_name *zrndv_av_name(const struct zrndv_av *av, fi_addr_t addr
 
 fi_addr_t zrndv_av_find(const struct zrndv_av *av, const struct zrndv_name *name)
 {
-	struct zrndv_named *named = zrndv_directory_find(av->by_name, name);
+	fi_addr_t lowest = FI_ADDR_NOTAVAIL;
 
-	return named ? zrndv_container(named, struct zrndv_av_entry, named)->addr :
-		       FI_ADDR_NOTAVAIL;
+	/* A name that is inserted again keeps the address by which the program knows it. */
+	for (struct zrndv_named *named = zrndv_directory_find(av->by_name, name); named;
+	     named = zrndv_directory_next(named, name))
+		lowest = zrndv_min(lowest,
+				   zrndv_container(named, struct zrndv_av_entry, named)->addr);
+	return lowest;
 }
