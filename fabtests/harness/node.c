@@ -312,6 +312,8 @@ static void sleep_on_descriptors(void)
 	nfds_t count = 0;
 
 	LIST_FOREACH(node, &nodes, link) {
+		if (!node->cq && !node->cntr[0])
+			continue;
 		if (node->setup.waiting != FT_IN_POLL || count == SLEEPERS_MAX ||
 		    fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
 			return;

@@ -58,11 +58,21 @@ uint64_t ft_event(struct ft_node *node, const char *name)
 	return 0;
 }
 
+/* The target of a read counts it on hearing of its end, which the initiator does not wait for. */
+static bool may_yet_count(double since)
+{
+	ft_drive();
+	return ft_now() - since < (double)ft_scale(2, 10);
+}
+
 void ft_check_path(struct ft_node *node, const char *protocol)
 {
-	if (!ft_path_ops(node, ft_opt.transport_name, protocol))
-		ft_fail("nothing went over %s by %s", ft_opt.transport_name,
-			protocol ? protocol : "any protocol");
+	double start = ft_now();
+
+	while (!ft_path_ops(node, ft_opt.transport_name, protocol))
+		if (!may_yet_count(start))
+			ft_fail("nothing went over %s by %s", ft_opt.transport_name,
+				protocol ? protocol : "any protocol");
 }
 
 /* The names of the movers that may carry a rendezvous under these settings. */
@@ -86,7 +96,7 @@ static const char *expected_movers(void)
 	}
 }
 
-void ft_check_rendezvous(struct ft_node *node)
+static uint64_t rendezvous_bytes(struct ft_node *node)
 {
 	static const char *const movers[] = { "get", "put", "coop", "copy" };
 	uint64_t total = 0;
@@ -99,8 +109,16 @@ void ft_check_rendezvous(struct ft_node *node)
 				expected_movers());
 		total += bytes;
 	}
-	if (!total)
-		ft_fail("no rendezvous went over %s", ft_opt.transport_name);
+	return total;
+}
+
+void ft_check_rendezvous(struct ft_node *node)
+{
+	double start = ft_now();
+
+	while (!rendezvous_bytes(node))
+		if (!may_yet_count(start))
+			ft_fail("no rendezvous went over %s", ft_opt.transport_name);
 }
 
 /* Self is always allowed, since a rank may send to its own endpoint. */
