@@ -46,6 +46,8 @@ ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 	const char *s = from;
 
 	if (len > 32) {
+		/* Knowing a bound, gcc would use a string instruction, which is slow to start. */
+		__asm__("" : "+r"(len));
 		memcpy(d, s, len);
 	} else if (len > 16) {
 		memcpy(d, s, 16);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/bulk.h"
 
+#include "base/copy.h"
 #include "proto/sink.h"
 
 /* The sink of the frame that is arriving. It is looked for each time, since it may have ended. */
@@ -40,7 +41,9 @@ static void count_in(struct zrndv_vc *vc, struct zrndv_request *sink, size_t len
 
 static int take(struct zrndv_vc *vc, struct zrndv_request *sink, const struct zrndv_frame *frame)
 {
-	zrndv_span_scatter(next_span(sink, frame->have), frame->payload);
+	struct zrndv_span to = next_span(sink, frame->have);
+
+	zrndv_copy_out(&to, frame->payload);
 	count_in(vc, sink, frame->have);
 	return 0;
 }

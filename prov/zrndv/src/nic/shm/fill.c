@@ -1,8 +1,94 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Copying a payload into a chunk. */
-#include "nic/shm/state.h"
+/*
+ *	| tight | trials: tight, wide, stream | the best of them ......... | trials ...
+ *
+ * Each spell begins with chunks that are not timed, since they meet the caches as the last way
+ * left them. Trials take about 1,000 chunks in 130,000.
+ */
+#include "nic/shm/fill.h"
 
-void zrndv_fill_chunk(struct zrndv_fill *fill, char *chunk, const struct zrndv_span *from)
+#include "nic/shm/layout.h"
+
+enum {
+	FIRST_SPELL = 256,
+	WARM_UP = 64,
+	TRIAL_SAMPLES = 16,
+	TRIAL_GAP = 7,
+	RUN_SAMPLES = 2048,
+	RUN_SAMPLES_MIN = 64,
+	RUN_GAP = 63,
+};
+
+/* An interrupt can only make a sample too long, so the estimate is slow to rise. */
+void zrndv_fill_note(struct zrndv_fill *fill, enum zrndv_way way, enum zrndv_side side,
+		     uint32_t cost)
 {
-	zrndv_span_gather(chunk, *from);
+	uint32_t *known = &fill->cost[way][side];
+
+	if (!*known)
+		*known = cost;
+	else if (cost < *known)
+		*known -= (*known - cost) / 2;
+	else
+		*known += (uint32_t)zrndv_min(cost - *known, *known) / 4;
+}
+
+static uint32_t cost_of(const struct zrndv_fill *fill, enum zrndv_way way, enum zrndv_load load)
+{
+	uint32_t writer = fill->cost[way][ZRNDV_WRITER], reader = fill->cost[way][ZRNDV_READER];
+
+	if (load == ZRNDV_SHORT_CHUNKS)
+		return writer + (reader ? reader : writer);
+	/* The slower side sets the pace, and the other still adds to the time of the last chunk. */
+	return (uint32_t)(zrndv_max(writer, reader) + zrndv_min(writer, reader) / 4);
+}
+
+static enum zrndv_way last_way(enum zrndv_load load)
+{
+	return load == ZRNDV_FULL_CHUNKS ? ZRNDV_STREAM : ZRNDV_WIDE;
+}
+
+static enum zrndv_way cheapest(const struct zrndv_fill *fill, enum zrndv_load load)
+{
+	enum zrndv_way best = ZRNDV_TIGHT;
+
+	for (enum zrndv_way way = ZRNDV_WIDE; way <= last_way(load); way++)
+		if (cost_of(fill, way, load) < cost_of(fill, best, load))
+			best = way;
+	return best;
+}
+
+static void begin(struct zrndv_fill *fill, enum zrndv_way way, bool on_trial)
+{
+	fill->way = way;
+	fill->on_trial = on_trial;
+	fill->untimed = way == ZRNDV_WIDE ? ZRNDV_CHUNKS + WARM_UP : WARM_UP;
+	fill->samples = on_trial ? TRIAL_SAMPLES : RUN_SAMPLES;
+	if (on_trial)
+		fill->cost[way][ZRNDV_WRITER] = fill->cost[way][ZRNDV_READER] = 0;
+}
+
+/* The way in use has become much slower than another was: a core has moved, or the load changed. */
+static bool has_soured(const struct zrndv_fill *fill, enum zrndv_load load)
+{
+	return fill->samples < RUN_SAMPLES - RUN_SAMPLES_MIN &&
+	       cost_of(fill, fill->way, load) > 2 * cost_of(fill, cheapest(fill, load), load);
+}
+
+void zrndv_fill_step(struct zrndv_fill *fill, enum zrndv_load load)
+{
+	fill->untimed = fill->on_trial ? TRIAL_GAP : RUN_GAP;
+	if (!fill->samples) {
+		/* A peer that is sent little never makes us touch the whole pool. */
+		begin(fill, ZRNDV_TIGHT, true);
+		fill->untimed = FIRST_SPELL;
+	} else if (!fill->on_trial) {
+		if (!--fill->samples || has_soured(fill, load))
+			begin(fill, ZRNDV_TIGHT, true);
+	} else if (!--fill->samples) {
+		if (fill->way < last_way(load))
+			begin(fill, fill->way + 1, true);
+		else
+			begin(fill, cheapest(fill, load), false);
+	}
 }

@@ -39,7 +39,7 @@ union zrndv_mark {
 		uint16_t stamp;
 		uint16_t header_len;
 		uint16_t len;
-		uint16_t chunk;
+		uint16_t chunk; /* ZRNDV_NO_CHUNK; or its number, plus any trial times ZRNDV_CHUNKS */
 	};
 	uint64_t word;
 };
@@ -62,6 +62,7 @@ struct zrndv_ring {
 
 	/* Written by the reader: often, and rarely. */
 	_Alignas(ZRNDV_APART) _Atomic uint32_t tail;
+	_Atomic uint32_t timed; /* the last trial that it met, times 65536, plus what that cost */
 	_Alignas(ZRNDV_APART) _Atomic uint32_t notice;
 	_Atomic uint32_t bell;
 

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The sender's pool of chunks. It is larger than a core's L2 cache and is used
- * in rotation, so a line has left the reader's cache before it is written again.
+ * The sender's pool of chunks, which is larger than a core's L2 cache. Taking the one that
+ * was freed longest ago goes round all of it; taking the one freed last keeps to a few.
  * A chunk comes back when the ring's tail passes its frame: no message says so.
  */
 #include <fcntl.h>
 
 #include "nic/shm/state.h"
+
+/* A look at the reader's tail costs a cache miss, so it is shared among this many chunks. */
+enum { TIGHT_BATCH = 16 };
 
 void zrndv_pool_init(struct zrndv_pool *pool)
 {
@@ -54,7 +57,12 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 	return pool->backed && within_share(pool, link);
 }
 
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at)
+uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight)
+{
+	return pool->free[(pool->first_free + (tight ? pool->free_count - 1 : 0)) % ZRNDV_CHUNKS];
+}
+
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, bool tight)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	struct zrndv_pool *pool = &shm->pool;
@@ -62,7 +70,8 @@ uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at)
 
 	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
 		return ZRNDV_NO_CHUNK;
-	chunk = pool->free[pool->first_free++ % ZRNDV_CHUNKS];
+	chunk = zrndv_pool_next(pool, tight);
+	pool->first_free += !tight;
 	pool->free_count--;
 	pool->read_at[chunk] = read_at;
 	if (link->held++) {
@@ -72,6 +81,8 @@ uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at)
 		TAILQ_INSERT_TAIL(&pool->holders, link, holder_entry);
 	}
 	link->last_held = chunk;
+	if (tight && !(++link->taken % TIGHT_BATCH))
+		reclaim(pool, link);
 	return chunk;
 }
 

@@ -2,6 +2,8 @@
 /* The ring's paths that are not inline: chunks, a full ring, and readers that are not hot. */
 #include "nic/shm/ring.h"
 
+#include "base/copy.h"
+
 static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 {
 	if (zrndv_likely(zrndv_shm_has_room(link, lines)))
@@ -27,16 +29,73 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link)
 	link->blocked = false;
 }
 
-static void write_chunk(struct zrndv_shm_link *link, const void *header, size_t header_len,
-			const struct zrndv_span *payload, uint16_t chunk)
+/* Fills a chunk against the clock. Returns the trial, which the reader is to time as well. */
+static unsigned int fill_timed(struct zrndv_shm_link *link, enum zrndv_load load, char *chunk,
+			       const struct zrndv_span *payload)
 {
-	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
-				  .len = (uint16_t)payload->len,
-				  .chunk = chunk };
+	uint32_t timed = atomic_load_explicit(&link->tx->timed, memory_order_relaxed);
+	uint32_t theirs = (timed >> 16) - 1;
+	struct zrndv_fill *fill = &link->fill[load];
+	enum zrndv_way way = fill->way;
+	uint64_t start;
 
-	zrndv_fill_chunk(&link->fill, zrndv_shm_of(link->link.nic)->home->chunk[chunk], payload);
+	if (theirs < ZRNDV_LOADS * ZRNDV_WAYS)
+		zrndv_fill_note(&link->fill[theirs / ZRNDV_WAYS], theirs % ZRNDV_WAYS, ZRNDV_READER,
+				(uint16_t)timed);
+	/* The fences make the clock see these stores, and no others. */
+	atomic_thread_fence(memory_order_seq_cst);
+	start = zrndv_now();
+	zrndv_copy_in(chunk, payload, way == ZRNDV_STREAM);
+	atomic_thread_fence(memory_order_seq_cst);
+	zrndv_fill_note(fill, way, ZRNDV_WRITER, zrndv_fill_cost(zrndv_now() - start, payload->len));
+	zrndv_fill_step(fill, load);
+	return 1 + load * ZRNDV_WAYS + way;
+}
+
+int zrndv_shm_deliver_timed(struct zrndv_shm_link *link, union zrndv_mark mark, const char *header,
+			    const char *payload)
+{
+	uint64_t start = zrndv_now();
+	int err = link->link.nic->env->host->deliver(&link->link, header, mark.header_len, payload,
+						     mark.len, mark.len);
+
+	if (!err)
+		atomic_store_explicit(&link->rx->timed,
+				      (uint32_t)mark.chunk / ZRNDV_CHUNKS << 16 |
+					      zrndv_fill_cost(zrndv_now() - start, mark.len),
+				      memory_order_relaxed);
+	return err;
+}
+
+/* There is room in the ring. Returns the bytes that it took, or 0 if the link may have no chunk. */
+static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_t header_len,
+			  struct zrndv_span payload)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+	enum zrndv_load load = payload.len >= ZRNDV_CHUNK_SIZE;
+	struct zrndv_fill *fill = &link->fill[load];
+	bool tight = fill->way == ZRNDV_TIGHT, last = payload.len <= ZRNDV_CHUNK_SIZE;
+	uint32_t lines = zrndv_ring_lines(header_len);
+	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
+				  .len = (uint16_t)zrndv_min(payload.len, ZRNDV_CHUNK_SIZE),
+				  .chunk = zrndv_pool_take(link, link->head + lines, tight) };
+	char *chunk;
+
+	if (zrndv_unlikely(mark.chunk == ZRNDV_NO_CHUNK))
+		return 0;
+	chunk = shm->home->chunk[mark.chunk];
+	payload.len = mark.len;
+	if (zrndv_unlikely(zrndv_fill_times(fill)))
+		mark.chunk += ZRNDV_CHUNKS * fill_timed(link, load, chunk, &payload);
+	else
+		zrndv_copy_in(chunk, &payload, fill->way == ZRNDV_STREAM);
 	zrndv_copy((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header, header_len);
-	zrndv_shm_publish(link, mark, zrndv_ring_lines(header_len));
+	zrndv_shm_publish(link, mark, lines);
+	/* While the peer reads this message, get the lines for the next. */
+	if (last && fill->way != ZRNDV_STREAM)
+		zrndv_copy_claim(shm->home->chunk[zrndv_pool_next(&shm->pool, tight)],
+				 zrndv_min(mark.len, ZRNDV_WHOLE_MAX));
+	return mark.len;
 }
 
 ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t header_len,
@@ -49,17 +108,13 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 	if (zrndv_unlikely(base->err))
 		return -FI_EAGAIN;
 	if (part.len > ZRNDV_SHM_INLINE_MAX) {
-		uint32_t lines = zrndv_ring_lines(header_len);
-		uint16_t chunk;
+		size_t taken;
 
-		if (!find_room(link, lines))
+		if (!find_room(link, zrndv_ring_lines(header_len)))
 			return block(link);
-		chunk = zrndv_pool_take(link, link->head + lines);
-		if (zrndv_likely(chunk != ZRNDV_NO_CHUNK)) {
-			part.len = zrndv_min(part.len, ZRNDV_CHUNK_SIZE);
-			write_chunk(link, header, header_len, &part, chunk);
-			return (ssize_t)part.len;
-		}
+		taken = write_chunk(link, header, header_len, part);
+		if (zrndv_likely(taken))
+			return (ssize_t)taken;
 		/* Wait for this peer if it has our chunks, but never for another. */
 		if (link->held)
 			return block(link);

@@ -24,12 +24,14 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_mar
 	_Atomic uint64_t *after = &zrndv_ring_line(ring, next)->mark;
 
 	/*
-	 * The reader looks next at a line that may hold old payload. Clearing it every
-	 * time would cost a second cache line, so do it only if it could pass for a mark.
+	 * The reader looks next at a line that may hold old payload. Touching it costs a second
+	 * cache line, so look only in the lap after a long frame, and write only if it is needed.
 	 */
-	if (zrndv_unlikely((uint16_t)atomic_load_explicit(after, memory_order_relaxed) ==
-			   (uint16_t)next))
-		atomic_store_explicit(after, (uint16_t)~next, memory_order_relaxed);
+	if (zrndv_unlikely(lines > 1 || link->unclean)) {
+		link->unclean = lines > 1 ? ZRNDV_RING_LINES : link->unclean - 1;
+		if ((uint16_t)atomic_load_explicit(after, memory_order_relaxed) == (uint16_t)next)
+			atomic_store_explicit(after, (uint16_t)~next, memory_order_relaxed);
+	}
 
 	/* Release: a reader that sees the mark sees the frame, its chunk and the line above. */
 	mark.stamp = (uint16_t)head;
@@ -91,17 +93,21 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 	const char *payload = header + mark.header_len;
 	size_t in_ring = mark.header_len;
 	bool fits = mark.header_len && mark.header_len <= ZRNDV_HEADER_MAX && !(mark.header_len % 8);
+	bool timed = false;
 	int err = -EPROTO;
 
 	if (zrndv_likely(mark.chunk == ZRNDV_NO_CHUNK)) {
 		fits = fits && mark.len <= ZRNDV_WHOLE_MAX;
 		in_ring += mark.len;
 	} else {
-		fits = fits && mark.len <= ZRNDV_CHUNK_SIZE && mark.chunk < ZRNDV_CHUNKS;
+		fits = fits && mark.len <= ZRNDV_CHUNK_SIZE;
+		timed = mark.chunk >= ZRNDV_CHUNKS;
 		payload = link->peer_home->chunk[mark.chunk % ZRNDV_CHUNKS];
 	}
-	if (zrndv_likely(fits))
+	if (zrndv_likely(fits && !timed))
 		err = deliver(&link->link, header, mark.header_len, payload, mark.len, mark.len);
+	else if (fits)
+		err = zrndv_shm_deliver_timed(link, mark, header, payload);
 	if (zrndv_unlikely(err)) {
 		link->malformed = err != -FI_EAGAIN;
 		if (link->malformed)
@@ -118,11 +124,13 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark mark,
 				 zrndv_deliver_fn *deliver)
 {
-	bool more = true;
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+	bool more = true, alone = shm->idle;
 
+	shm->idle = false;
 	link->heard = true;
 	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota; quota--) {
-		if (!zrndv_shm_take(link, mark, deliver))
+		if (!zrndv_shm_take(link, mark, deliver) || alone)
 			break;
 		more = zrndv_shm_peek(link, &mark);
 	}
@@ -134,12 +142,13 @@ ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark m
 /* Whether a poll would find anything. */
 ZRNDV_INLINE bool zrndv_shm_pending(struct zrndv_nic *nic)
 {
-	const struct zrndv_shm *shm = zrndv_shm_of(nic);
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
 	union zrndv_mark mark;
 
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (zrndv_shm_peek(shm->hot[i], &mark))
 			return true;
+	shm->idle = true;
 	return atomic_load_explicit(&shm->home->bell.summary, memory_order_relaxed);
 }
 

@@ -3,17 +3,11 @@
 #ifndef ZRNDV_NIC_SHM_STATE_H
 #define ZRNDV_NIC_SHM_STATE_H
 
+#include "nic/shm/fill.h"
 #include "nic/shm/layout.h"
 #include "nic/shm/single.h"
 
 enum { ZRNDV_HOT_MAX = 8 };
-
-/* How fast each kind of store has filled chunks for one peer; see fill.c. */
-struct zrndv_fill {
-	uint32_t cost[2];
-	uint32_t chunks;
-	bool stream;
-};
 
 struct zrndv_shm_link {
 	struct zrndv_link link;
@@ -21,6 +15,7 @@ struct zrndv_shm_link {
 	struct zrndv_ring *tx;
 	uint32_t head;	  /* where the next frame goes */
 	uint32_t tx_tail; /* the reader's position when we last looked */
+	uint32_t unclean; /* frames until every line is sure to begin with an old mark */
 
 	struct zrndv_ring *rx; /* NULL until the peer's has been accepted */
 	uint32_t rx_tail;
@@ -29,10 +24,10 @@ struct zrndv_shm_link {
 	struct zrndv_home *peer_home;
 
 	/* The pool's chunks that the peer has yet to read, oldest first. */
-	uint16_t held, first_held, last_held;
+	uint16_t held, first_held, last_held, taken;
 	bool closed; /* and kept only until they come back */
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
-	struct zrndv_fill fill;
+	struct zrndv_fill fill[ZRNDV_LOADS];
 
 	bool hot, cooling, blocked;
 	uint32_t bell;
@@ -52,7 +47,7 @@ TAILQ_HEAD(zrndv_shm_links, zrndv_shm_link);
 struct zrndv_pool {
 	bool backed;
 	uint32_t first_free, free_count;
-	uint16_t free[ZRNDV_CHUNKS]; /* a queue, so that the chunk freed longest ago is next */
+	uint16_t free[ZRNDV_CHUNKS]; /* in the order in which they were freed */
 	uint16_t next_held[ZRNDV_CHUNKS];
 	uint32_t read_at[ZRNDV_CHUNKS]; /* the ring position by which the chunk has been read */
 	struct zrndv_shm_links holders;
@@ -61,6 +56,7 @@ struct zrndv_pool {
 struct zrndv_shm {
 	struct zrndv_nic nic;
 	struct zrndv_home *home;
+	bool idle;
 	size_t hot_count;
 	struct zrndv_shm_link *hot[ZRNDV_HOT_MAX];
 
@@ -95,17 +91,18 @@ ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t heade
 /* Returns false if frames remain. */
 bool zrndv_shm_read_some(struct zrndv_shm_link *link);
 bool zrndv_shm_drain(struct zrndv_link *link);
+int zrndv_shm_deliver_timed(struct zrndv_shm_link *link, union zrndv_mark mark, const char *header,
+			    const char *payload);
 void zrndv_shm_unblock(struct zrndv_shm_link *link);
 
 /* pool.c */
 void zrndv_pool_init(struct zrndv_pool *pool);
 /* A chunk that stays the link's until `read_at`; ZRNDV_NO_CHUNK if it may have none now. */
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at);
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, bool tight);
+/* The one that would be taken next, most likely. */
+uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight);
 /* Frees the link, at once or when its reader is done with our chunks. */
 void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read);
-
-/* fill.c */
-void zrndv_fill_chunk(struct zrndv_fill *fill, char *chunk, const struct zrndv_span *from);
 
 /* bell.c */
 int zrndv_bell_add(struct zrndv_shm_link *link);

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * memcpy waits for each line that another core holds. These loops ask for lines well before they
+ * need them. In the user's memory they ask beyond the end too, where the next piece usually lies.
+ */
+#include "base/copy.h"
+
+enum { AHEAD = 1024, LOOP_MIN = 256 };
+
+enum way { IN, STREAM, OUT };
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define WIDE __attribute__((target("avx2,prfchw")))
+
+WIDE ZRNDV_INLINE void copy_line(char *to, const char *from, bool stream)
+{
+	__m256i low = _mm256_loadu_si256((const void *)from);
+	__m256i high = _mm256_loadu_si256((const void *)(from + sizeof(low)));
+
+	if (stream) {
+		_mm256_stream_si256((void *)to, low);
+		_mm256_stream_si256((void *)(to + sizeof(low)), high);
+	} else {
+		_mm256_storeu_si256((void *)to, low);
+		_mm256_storeu_si256((void *)(to + sizeof(low)), high);
+	}
+}
+
+WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum way way)
+{
+	size_t at = -(uintptr_t)to % ZRNDV_LINE;
+
+	for (size_t i = 0; way != STREAM && i < zrndv_min(len, AHEAD); i += ZRNDV_LINE) {
+		if (way == IN)
+			__builtin_prefetch(to + i, 1);
+		else
+			__builtin_prefetch(from + i, 0);
+	}
+	if (at)
+		copy_line(to, from, false);
+	for (; at + ZRNDV_LINE <= len; at += ZRNDV_LINE) {
+		if (way == OUT || (way == IN && at + AHEAD < len))
+			__builtin_prefetch(to + at + AHEAD, 1);
+		if (way != OUT || at + AHEAD < len)
+			__builtin_prefetch(from + at + AHEAD, 0);
+		copy_line(to + at, from + at, way == STREAM);
+	}
+	if (way == STREAM)
+		_mm_sfence();
+	if (at < len)
+		copy_line(to + len - ZRNDV_LINE, from + len - ZRNDV_LINE, false);
+}
+
+WIDE static void copy_wide(char *to, const char *from, size_t len, enum way way)
+{
+	if (way == IN)
+		copy_lines(to, from, len, IN);
+	else if (way == OUT)
+		copy_lines(to, from, len, OUT);
+	else
+		copy_lines(to, from, len, STREAM);
+}
+
+static void copy(char *to, const char *from, size_t len, enum way way)
+{
+	if (len >= LOOP_MIN && __builtin_cpu_supports("avx2"))
+		copy_wide(to, from, len, way);
+	else
+		memcpy(to, from, len);
+}
+
+__attribute__((target("prfchw")))
+#else
+static void copy(char *to, const char *from, size_t len, enum way way)
+{
+	memcpy(to, from, len);
+}
+#endif
+void zrndv_copy_claim(const char *shared, size_t len)
+{
+	for (size_t i = 0; i < len; i += ZRNDV_LINE)
+		__builtin_prefetch(shared + i, 1);
+}
+
+ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum way way)
+{
+	struct iovec piece[ZRNDV_IOV_MAX];
+	size_t count = zrndv_span_slice(*span, piece);
+
+	for (size_t i = 0; i < count; shared += piece[i++].iov_len) {
+		if (way == OUT)
+			copy(piece[i].iov_base, shared, piece[i].iov_len, way);
+		else
+			copy(shared, piece[i].iov_base, piece[i].iov_len, way);
+	}
+}
+
+void zrndv_copy_in(char *shared, const struct zrndv_span *from, bool stream)
+{
+	copy_span(shared, from, stream ? STREAM : IN);
+}
+
+void zrndv_copy_out(const struct zrndv_span *to, const char *shared)
+{
+	copy_span((char *)shared, to, OUT);
+}
