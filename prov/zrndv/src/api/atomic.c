@@ -84,7 +84,7 @@ ZRNDV_INLINE ssize_t begin(struct zrndv_ep *ep, enum form form, const struct fi_
 		out_iov[0] = (struct iovec){ both, 2 * len };
 		out = (struct zrndv_span){ out_iov, 1, 0, 2 * len };
 	}
-	return zrndv_begin(ep, (struct zrndv_op){
+	return zrndv_begin(ep, &(struct zrndv_op){
 				       .opcode = ZRNDV_OP_ATOMIC,
 				       .kind = FI_ATOMIC | (form == PLAIN ? FI_WRITE : FI_READ),
 				       .flags = flags | FI_INJECT,

@@ -45,10 +45,10 @@ ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t *flags, uint
 	return 0;
 }
 
-ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, struct zrndv_op op)
+ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
-	if (zrndv_unlikely(op.out.len + op.in.len >
-			   (op.flags & FI_INJECT ? ZRNDV_INJECT_MAX : ZRNDV_MSG_MAX)))
+	if (zrndv_unlikely(op->out.len + op->in.len >
+			   (op->flags & FI_INJECT ? ZRNDV_INJECT_MAX : ZRNDV_MSG_MAX)))
 		return zrndv_post_refuse(ep, -FI_EMSGSIZE);
 	return zrndv_begin(ep, op);
 }
@@ -58,7 +58,7 @@ ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t fla
 				struct zrndv_span out, void **desc, fi_addr_t dest, uint64_t tag,
 				uint64_t data, void *context)
 {
-	return zrndv_start(ep, (struct zrndv_op){ .opcode = ZRNDV_OP_SEND,
+	return zrndv_start(ep, &(struct zrndv_op){ .opcode = ZRNDV_OP_SEND,
 						  .kind = kind | FI_SEND,
 						  .flags = flags,
 						  .dest = dest,

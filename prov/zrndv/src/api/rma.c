@@ -11,7 +11,7 @@ ZRNDV_INLINE ssize_t transfer(struct zrndv_ep *ep, uint64_t direction, uint64_t 
 	bool reads = direction == FI_READ;
 	struct zrndv_span none = { 0 };
 
-	return zrndv_start(ep, (struct zrndv_op){ .opcode = reads ? ZRNDV_OP_READ : ZRNDV_OP_WRITE,
+	return zrndv_start(ep, &(struct zrndv_op){ .opcode = reads ? ZRNDV_OP_READ : ZRNDV_OP_WRITE,
 						  .kind = FI_RMA | direction,
 						  .flags = reads ? flags & ~NOT_FOR_READS : flags,
 						  .dest = msg->addr,

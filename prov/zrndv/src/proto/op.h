@@ -28,6 +28,37 @@ struct zrndv_op {
 	size_t atomic_len; /* the bytes at the target */
 };
 
+ZRNDV_INLINE void zrndv_span_store(struct zrndv_span *to, const struct zrndv_span *from)
+{
+	to->iov = from->iov;
+	to->count = from->count;
+	to->offset = from->offset;
+	to->len = from->len;
+}
+
+/*
+ * *to = *from, for the path that needs it in memory. Field by field, the compiler keeps `from`
+ * in registers; given an assignment, it would build it on the stack for the short cut too.
+ */
+ZRNDV_INLINE void zrndv_op_store(struct zrndv_op *to, const struct zrndv_op *from)
+{
+	to->opcode = from->opcode;
+	to->kind = from->kind;
+	to->flags = from->flags;
+	to->dest = from->dest;
+	to->context = from->context;
+	to->tag = from->tag;
+	to->data = from->data;
+	zrndv_span_store(&to->out, &from->out);
+	zrndv_span_store(&to->in, &from->in);
+	to->desc = from->desc;
+	to->range = from->range;
+	to->ranges = from->ranges;
+	to->datatype = from->datatype;
+	to->arithmetic = from->arithmetic;
+	to->atomic_len = from->atomic_len;
+}
+
 /* Whether its completion has to wait for the target's word. */
 ZRNDV_INLINE bool zrndv_op_wants_ack(const struct zrndv_ep *ep, const struct zrndv_op *op)
 {

@@ -54,19 +54,19 @@ ZRNDV_INLINE bool zrndv_shortcut(struct zrndv_ep *ep, struct zrndv_vc *vc,
 }
 
 /* The body of every entry point that begins an operation. */
-ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, struct zrndv_op op)
+ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
-	if (zrndv_likely((ep->quick & op.kind) == op.kind)) {
-		struct zrndv_vc *vc = zrndv_vc_known(ep, op.dest);
+	struct zrndv_op stored;
 
-		if (zrndv_likely(vc && zrndv_shortcut_is_open(ep, vc, &op) &&
+	if (zrndv_likely((ep->quick & op->kind) == op->kind)) {
+		struct zrndv_vc *vc = zrndv_vc_known(ep, op->dest);
+
+		if (zrndv_likely(vc && zrndv_shortcut_is_open(ep, vc, op) &&
 				 vc->peer.tx->transport == ZRNDV_SHM &&
-				 zrndv_shortcut(ep, vc, &op, zrndv_shm_send_inline, 0)))
+				 zrndv_shortcut(ep, vc, op, zrndv_shm_send_inline, 0)))
 			return 0;
 	}
-	/* Only this copy has its address taken, so only this path has to store it. */
-	struct zrndv_op stored = op;
-
+	zrndv_op_store(&stored, op);
 	return zrndv_post(ep, &stored);
 }
 

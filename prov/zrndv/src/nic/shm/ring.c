@@ -89,7 +89,7 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 		mark.chunk += ZRNDV_CHUNKS * fill_timed(link, load, chunk, &payload);
 	else
 		zrndv_copy_in(chunk, &payload, fill->way == ZRNDV_STREAM);
-	zrndv_copy((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header, header_len);
+	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header, header_len);
 	zrndv_shm_publish(link, mark, lines);
 	/* While the peer reads this message, get the lines for the next. */
 	if (last && fill->way != ZRNDV_STREAM)

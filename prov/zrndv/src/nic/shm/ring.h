@@ -45,6 +45,19 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_mar
 		zrndv_bell_notify(link);
 }
 
+/* Word by word, as the caller has just stored it: a wider load would stall. */
+ZRNDV_INLINE void zrndv_shm_write_header(char *to, const void *header, size_t header_len)
+{
+#pragma GCC unroll 5
+	for (size_t at = 0; at < header_len; at += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, (const char *)header + at, sizeof(word));
+		__asm__("" : "+r"(word));
+		memcpy(to + at, &word, sizeof(word));
+	}
+}
+
 /* There is room for it. */
 ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void *header,
 					 size_t header_len, struct zrndv_span payload)
@@ -56,7 +69,7 @@ ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void
 
 	/* The line that the reader is watching is written last, and so changes hands once. */
 	zrndv_span_gather(to + header_len, payload);
-	memcpy(to, header, header_len);
+	zrndv_shm_write_header(to, header, header_len);
 	zrndv_shm_publish(link, mark, zrndv_ring_lines(header_len + payload.len));
 }
 
