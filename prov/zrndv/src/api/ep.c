@@ -53,13 +53,10 @@ static void linger(struct zrndv_ep *ep)
 				   "did not take them within FI_ZRNDV_LINGER");
 }
 
-static int ep_close(struct fid *fid)
+static void destroy(struct zrndv_ep *ep)
 {
-	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	struct zrndv_domain *domain = ep->domain;
 
-	if (zrndv_domain_is_inherited(domain))
-		return 0;
 	zrndv_domain_lock(domain);
 	zrndv_ep_unbind(ep);
 	zrndv_engine_stop(ep);
@@ -75,6 +72,14 @@ static int ep_close(struct fid *fid)
 	if (ep->params.stats)
 		zrndv_stats_print(&ep->stats);
 	free(ep);
+}
+
+static int ep_close(struct fid *fid)
+{
+	struct zrndv_ep *ep = zrndv_ep_of(fid);
+
+	if (!zrndv_domain_is_inherited(ep->domain))
+		destroy(ep);
 	return 0;
 }
 
@@ -242,7 +247,7 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	domain->users++;
 	zrndv_domain_unlock(domain);
 	if (err)
-		ep_close(&ep->fid.fid);
+		destroy(ep);
 	else
 		*fid = &ep->fid;
 	return err;

@@ -61,7 +61,9 @@ int zrndv_deliver_any(struct zrndv_link *link, const void *header, size_t header
 	frame.have = have;
 	frame.len = len;
 	frame.header_len = header_len;
-	for (size_t at = 0; at < header_len; at += sizeof(uint64_t))
+	/* A NIC delivers a header of one word at the least. */
+	memcpy(frame.wire.bytes, header, sizeof(uint64_t));
+	for (size_t at = sizeof(uint64_t); at < header_len; at += sizeof(uint64_t))
 		memcpy(frame.wire.bytes + at, (const char *)header + at, sizeof(uint64_t));
 
 	/* All that a closing endpoint still needs is credit for its last injected messages. */
