@@ -63,17 +63,19 @@ static bool note_end(int rank, int status)
 static void watch_ranks(double seconds)
 {
 	double deadline = ft_now() + seconds;
-	int status;
+	sigset_t child, before;
+	int status, left = ft_ranks;
 
-	for (int left = ft_ranks; left;) {
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child, &before);
+	while (left) {
 		pid_t pid = waitpid(-1, &status, WNOHANG);
 
 		for (int rank = 0; rank < ft_ranks; rank++) {
 			if (pid != ft_board->seat[rank].pid)
 				continue;
-			if (!note_end(rank, status))
-				return;
-			left--;
+			left = note_end(rank, status) ? left - 1 : 0;
 		}
 		if (pid > 0)
 			continue;
@@ -81,10 +83,11 @@ static void watch_ranks(double seconds)
 			ft_board->verdict = FT_FAILED;
 			snprintf(ft_board->reason, sizeof(ft_board->reason),
 				 "still running after %.0f s", seconds);
-			return;
+			break;
 		}
-		ft_sleep(0.002);
+		sigtimedwait(&child, NULL, &(struct timespec){ .tv_sec = 1 });
 	}
+	sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
 static void print_places(void)

@@ -20,7 +20,11 @@
 
 enum { TURNS_PER_YIELD = 16, SERVICE_MAX = 8 };
 
-static const double nap = 0.0002;
+/* Under emulation, waking up is itself a load. */
+static void nap(void)
+{
+	ft_sleep(ft_opt.transport & (FT_RC | FT_UD) ? 0.01 : 0.0002);
+}
 
 int ft_rank, ft_ranks;
 
@@ -144,7 +148,7 @@ void ft_barrier_wait(bool drive)
 			if (drive)
 				ft_drive();
 			else
-				ft_sleep(nap);
+				nap();
 		}
 	}
 }
@@ -168,7 +172,7 @@ void *ft_shared(void)
 pid_t ft_pid(int rank)
 {
 	while (!ft_board->seat[rank].pid)
-		ft_sleep(nap);
+		nap();
 	return ft_board->seat[rank].pid;
 }
 
@@ -178,7 +182,7 @@ void ft_kill(int rank)
 	if (!ft_gone(rank))
 		kill(rank == ft_rank ? getpid() : ft_pid(rank), SIGKILL);
 	while (!ft_gone(rank))
-		ft_sleep(nap);
+		nap();
 }
 
 bool ft_gone(int rank)
@@ -217,7 +221,7 @@ void ft_relax(void)
 {
 	static _Thread_local unsigned int turns;
 
-	if (++turns % TURNS_PER_YIELD == 0)
+	if (++turns % TURNS_PER_YIELD == 0 || ft_opt.transport & (FT_RC | FT_UD))
 		sched_yield();
 }
 
