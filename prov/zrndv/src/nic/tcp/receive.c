@@ -12,6 +12,21 @@
  */
 enum { AFTER_LONG = 128, USUAL = 4608 };
 
+/* Values of TCP_QUICKACK. The second sends what is due, and then delays again. */
+enum { DELAY_ACKS = 0, ACK_ONCE = 2 };
+
+static void set_quickack(struct zrndv_tcp_link *link, int value)
+{
+	setsockopt(link->rx_sock, IPPROTO_TCP, TCP_QUICKACK, &value, sizeof(value));
+}
+
+void zrndv_tcp_pay_ack(struct zrndv_tcp_link *link)
+{
+	if (link->owes_ack)
+		set_quickack(link, ACK_ONCE);
+	link->owes_ack = false;
+}
+
 static void malformed(struct zrndv_tcp_link *link, int err)
 {
 	zrndv_link_fail(&link->link, err, "it sent a malformed frame");
@@ -89,8 +104,11 @@ static bool parse(struct zrndv_tcp_link *link)
 			link->read_size = AFTER_LONG;
 		flags = prefix.flags;
 	}
-	if (flags & ZRNDV_TCP_ACK_NOW)
-		setsockopt(link->rx_sock, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
+	if (flags & ZRNDV_TCP_ACK_SOON && !link->owes_ack) {
+		set_quickack(link, DELAY_ACKS);
+		link->owes_ack = true;
+		zrndv_tcp_attend(link);
+	}
 	return in->from != from;
 }
 

@@ -33,15 +33,15 @@ void zrndv_tcp_end_burst(struct zrndv_tcp_link *link)
 
 /*
  * Nothing obliges a program to call us again after an inject, so we cannot hold one.
- * The kernel can: in a burst, Nagle's algorithm gathers the frames, and we ask the
- * reader to acknowledge at once so that the last of them does not wait for a timer.
+ * The kernel can: in a burst, Nagle's algorithm gathers the frames until we poll, or until
+ * the reader acknowledges. It does so at its next tick, and not after the kernel's 40 ms.
  */
 static uint8_t pace(struct zrndv_tcp_link *link)
 {
 	if (link->burst > 1 && zrndv_now() - link->sent_at > BURST_GAP)
 		link->burst = 1;
 	set_nagle(link, link->burst >= BURST);
-	return link->burst + 1 >= BURST ? ZRNDV_TCP_ACK_NOW : 0;
+	return link->burst + 1 >= BURST ? ZRNDV_TCP_ACK_SOON : 0;
 }
 
 /* Writes `out` and then `payload`, and advances both by what the socket took. */

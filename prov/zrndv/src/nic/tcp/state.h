@@ -13,7 +13,7 @@ enum zrndv_tcp_kind {
 };
 
 /* The kernel may be holding later frames back until this one is acknowledged. */
-enum { ZRNDV_TCP_ACK_NOW = 1 };
+enum { ZRNDV_TCP_ACK_SOON = 1 };
 
 /* The stream is a run of these, each followed by its header and its payload. */
 struct zrndv_tcp_prefix {
@@ -50,6 +50,7 @@ struct zrndv_tcp_link {
 	size_t owed;	  /* what is left of the payload being placed */
 	size_t read_size; /* how far to read ahead */
 	bool stalled;	  /* the host asked to have a frame again */
+	bool owes_ack;
 	bool peer_moved, may_follow, ended;
 
 	bool listed; /* in the NIC's list of those with something to attend to */
@@ -99,6 +100,7 @@ bool zrndv_tcp_finish(struct zrndv_link *link);
 
 /* receive.c */
 bool zrndv_tcp_receive(struct zrndv_tcp_link *link);
+void zrndv_tcp_pay_ack(struct zrndv_tcp_link *link);
 bool zrndv_tcp_drain(struct zrndv_link *link);
 
 #endif

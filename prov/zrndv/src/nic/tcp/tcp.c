@@ -151,15 +151,24 @@ static void tcp_flush(struct zrndv_nic *nic)
 		}
 		zrndv_tcp_push(link, false);
 		zrndv_tcp_end_burst(link);
-		if (!link->stalled && !link->wants_move)
+		if (!link->stalled && !link->wants_move && !link->owes_ack)
 			unlist(link);
 	}
+}
+
+static void pay_acks(struct zrndv_tcp *tcp)
+{
+	struct zrndv_tcp_link *link;
+
+	TAILQ_FOREACH(link, &tcp->attend, entry)
+		zrndv_tcp_pay_ack(link);
 }
 
 static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 {
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
 
+	pay_acks(tcp);
 	if (tcp->used)
 		tcp->used_at = now;
 	else if (now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->attend))
@@ -171,6 +180,7 @@ static bool tcp_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 {
 	struct zrndv_tcp_link *link;
 
+	pay_acks(zrndv_tcp_of(nic));
 	tcp_flush(nic);
 	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->attend, entry)
 		if (link->stalled)
