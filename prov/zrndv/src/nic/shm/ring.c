@@ -94,7 +94,7 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	/* While the peer reads this message, get the lines for the next. */
 	if (last && fill->way != ZRNDV_STREAM)
 		zrndv_copy_claim(shm->home->chunk[zrndv_pool_next(&shm->pool, tight)],
-				 zrndv_min(mark.len, ZRNDV_WHOLE_MAX));
+				 mark.len);
 	return mark.len;
 }
 
