@@ -59,14 +59,14 @@ ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t fla
 				uint64_t data, void *context)
 {
 	return zrndv_start(ep, &(struct zrndv_op){ .opcode = ZRNDV_OP_SEND,
-						  .kind = kind | FI_SEND,
-						  .flags = flags,
-						  .dest = dest,
-						  .context = context,
-						  .tag = tag,
-						  .data = data,
-						  .out = out,
-						  .desc = desc });
+						   .kind = kind | FI_SEND,
+						   .flags = flags,
+						   .dest = dest,
+						   .context = context,
+						   .tag = tag,
+						   .data = data,
+						   .out = out,
+						   .desc = desc });
 }
 
 /* The ranges of an RMA or atomic call hold `len` bytes between them. */

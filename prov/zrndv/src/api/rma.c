@@ -12,16 +12,16 @@ ZRNDV_INLINE ssize_t transfer(struct zrndv_ep *ep, uint64_t direction, uint64_t 
 	struct zrndv_span none = { 0 };
 
 	return zrndv_start(ep, &(struct zrndv_op){ .opcode = reads ? ZRNDV_OP_READ : ZRNDV_OP_WRITE,
-						  .kind = FI_RMA | direction,
-						  .flags = reads ? flags & ~NOT_FOR_READS : flags,
-						  .dest = msg->addr,
-						  .context = msg->context,
-						  .data = msg->data,
-						  .out = reads ? none : local,
-						  .in = reads ? local : none,
-						  .desc = msg->desc,
-						  .range = msg->rma_iov,
-						  .ranges = msg->rma_iov_count });
+						   .kind = FI_RMA | direction,
+						   .flags = reads ? flags & ~NOT_FOR_READS : flags,
+						   .dest = msg->addr,
+						   .context = msg->context,
+						   .data = msg->data,
+						   .out = reads ? none : local,
+						   .in = reads ? local : none,
+						   .desc = msg->desc,
+						   .range = msg->rma_iov,
+						   .ranges = msg->rma_iov_count });
 }
 
 ZRNDV_INLINE ssize_t transfer_buffer(struct zrndv_ep *ep, uint64_t direction, uint64_t flags,

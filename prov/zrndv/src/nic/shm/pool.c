@@ -48,7 +48,8 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 
 	/* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
 	if (!pool->backed)
-		pool->backed = !fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk));
+		pool->backed =
+			!fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk));
 	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry) {
 		reclaim(pool, holder);
 		if (holder->closed && !holder->held)

@@ -29,27 +29,23 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link)
 	link->blocked = false;
 }
 
-/* Fills a chunk against the clock. Returns the trial, which the reader is to time as well. */
-static unsigned int fill_timed(struct zrndv_shm_link *link, enum zrndv_load load, char *chunk,
-			       const struct zrndv_span *payload)
+/* The fence makes the clock see the stores that came before it. */
+static uint64_t settled_now(void)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	return zrndv_now();
+}
+
+static void learn(struct zrndv_shm_link *link, enum zrndv_load load, uint32_t cost)
 {
 	uint32_t timed = atomic_load_explicit(&link->tx->timed, memory_order_relaxed);
 	uint32_t theirs = (timed >> 16) - 1;
-	struct zrndv_fill *fill = &link->fill[load];
-	enum zrndv_way way = fill->way;
-	uint64_t start;
 
 	if (theirs < ZRNDV_LOADS * ZRNDV_WAYS)
 		zrndv_fill_note(&link->fill[theirs / ZRNDV_WAYS], theirs % ZRNDV_WAYS, ZRNDV_READER,
 				(uint16_t)timed);
-	/* The fences make the clock see these stores, and no others. */
-	atomic_thread_fence(memory_order_seq_cst);
-	start = zrndv_now();
-	zrndv_copy_in(chunk, payload, way == ZRNDV_STREAM);
-	atomic_thread_fence(memory_order_seq_cst);
-	zrndv_fill_note(fill, way, ZRNDV_WRITER, zrndv_fill_cost(zrndv_now() - start, payload->len));
-	zrndv_fill_step(fill, load);
-	return 1 + load * ZRNDV_WAYS + way;
+	zrndv_fill_note(&link->fill[load], link->fill[load].way, ZRNDV_WRITER, cost);
+	zrndv_fill_step(&link->fill[load], load);
 }
 
 int zrndv_shm_deliver_timed(struct zrndv_shm_link *link, union zrndv_mark mark, const char *header,
@@ -79,22 +75,26 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
 				  .len = (uint16_t)zrndv_min(payload.len, ZRNDV_CHUNK_SIZE),
 				  .chunk = zrndv_pool_take(link, link->head + lines, tight) };
+	uint64_t start = 0;
 	char *chunk;
 
 	if (zrndv_unlikely(mark.chunk == ZRNDV_NO_CHUNK))
 		return 0;
 	chunk = shm->home->chunk[mark.chunk];
 	payload.len = mark.len;
-	if (zrndv_unlikely(zrndv_fill_times(fill)))
-		mark.chunk += ZRNDV_CHUNKS * fill_timed(link, load, chunk, &payload);
-	else
-		zrndv_copy_in(chunk, &payload, fill->way == ZRNDV_STREAM);
-	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header, header_len);
+	if (zrndv_unlikely(zrndv_fill_times(fill))) {
+		mark.chunk += ZRNDV_CHUNKS * (1 + load * ZRNDV_WAYS + fill->way);
+		start = settled_now();
+	}
+	zrndv_copy_in(chunk, &payload, fill->way == ZRNDV_STREAM);
+	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header,
+			       header_len);
 	zrndv_shm_publish(link, mark, lines);
 	/* While the peer reads this message, get the lines for the next. */
 	if (last && fill->way != ZRNDV_STREAM)
-		zrndv_copy_claim(shm->home->chunk[zrndv_pool_next(&shm->pool, tight)],
-				 mark.len);
+		zrndv_copy_claim(shm->home->chunk[zrndv_pool_next(&shm->pool, tight)], mark.len);
+	if (zrndv_unlikely(start))
+		learn(link, load, zrndv_fill_cost(settled_now() - start, mark.len));
 	return mark.len;
 }
 

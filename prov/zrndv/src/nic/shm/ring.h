@@ -105,7 +105,8 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 	const char *header = (char *)zrndv_ring_line(link->rx, link->rx_tail) + sizeof(mark);
 	const char *payload = header + mark.header_len;
 	size_t in_ring = mark.header_len;
-	bool fits = mark.header_len && mark.header_len <= ZRNDV_HEADER_MAX && !(mark.header_len % 8);
+	bool fits =
+		mark.header_len && mark.header_len <= ZRNDV_HEADER_MAX && !(mark.header_len % 8);
 	bool timed = false;
 	int err = -EPROTO;
 
@@ -137,13 +138,11 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark mark,
 				 zrndv_deliver_fn *deliver)
 {
-	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	bool more = true, alone = shm->idle;
+	bool more = true;
 
-	shm->idle = false;
 	link->heard = true;
 	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota; quota--) {
-		if (!zrndv_shm_take(link, mark, deliver) || alone)
+		if (!zrndv_shm_take(link, mark, deliver))
 			break;
 		more = zrndv_shm_peek(link, &mark);
 	}
@@ -155,13 +154,12 @@ ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark m
 /* Whether a poll would find anything. */
 ZRNDV_INLINE bool zrndv_shm_pending(struct zrndv_nic *nic)
 {
-	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	const struct zrndv_shm *shm = zrndv_shm_of(nic);
 	union zrndv_mark mark;
 
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (zrndv_shm_peek(shm->hot[i], &mark))
 			return true;
-	shm->idle = true;
 	return atomic_load_explicit(&shm->home->bell.summary, memory_order_relaxed);
 }
 

@@ -56,7 +56,6 @@ struct zrndv_pool {
 struct zrndv_shm {
 	struct zrndv_nic nic;
 	struct zrndv_home *home;
-	bool idle;
 	size_t hot_count;
 	struct zrndv_shm_link *hot[ZRNDV_HOT_MAX];
 

@@ -49,7 +49,8 @@ static void write_out(struct zrndv_tcp_link *link, struct zrndv_span *payload)
 {
 	struct zrndv_tcp_buffer *out = link->out;
 	struct iovec iov[1 + ZRNDV_IOV_MAX] = { { out->bytes + out->from, out->to - out->from } };
-	struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 1 + zrndv_span_slice(*payload, iov + 1) };
+	struct msghdr msg = { .msg_iov = iov,
+			      .msg_iovlen = 1 + zrndv_span_slice(*payload, iov + 1) };
 	ssize_t sent = payload->len ?
 			       sendmsg(link->tx_sock, &msg, MSG_NOSIGNAL) :
 			       send(link->tx_sock, iov[0].iov_base, iov[0].iov_len, MSG_NOSIGNAL);
@@ -103,7 +104,8 @@ static bool make_room(struct zrndv_tcp_link *link)
 	if (link->full || link->link.err || link->said_goodbye)
 		return false;
 	if (link->out &&
-	    (link->lent.len || link->moving || link->out->to + FRAME_ROOM > sizeof(link->out->bytes)) &&
+	    (link->lent.len || link->moving ||
+	     link->out->to + FRAME_ROOM > sizeof(link->out->bytes)) &&
 	    !zrndv_tcp_push(link, false))
 		return false;
 	zrndv_tcp_attend(link);
@@ -125,7 +127,8 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 	size_t len = zrndv_min(payload->len, work ? base->segment : ZRNDV_WHOLE_MAX);
 	struct zrndv_span part = { payload->iov, payload->count, payload->offset, len };
-	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME, 0 };
+	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,
+					   0 };
 	/* The first frame never waits for its completion: it may be the only one. */
 	bool waits = flags & ZRNDV_SEND_MORE || (flags & ZRNDV_SEND_OWED && link->burst);
 
