@@ -5,6 +5,7 @@
  * A chunk comes back when the ring's tail passes its frame: no message says so.
  */
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include "nic/shm/state.h"
 
@@ -41,15 +42,23 @@ static bool within_share(const struct zrndv_pool *pool, const struct zrndv_shm_l
 	return link->held < pool->free_count;
 }
 
+/* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
+static bool back(struct zrndv_shm *shm)
+{
+	if (fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk)))
+		return false;
+	/* One call costs less than a fault for each page. */
+	madvise(shm->home->chunk, sizeof(shm->home->chunk), MADV_POPULATE_WRITE);
+	return true;
+}
+
 static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	struct zrndv_pool *pool = &shm->pool;
 	struct zrndv_shm_link *holder;
 
-	/* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
 	if (!pool->backed)
-		pool->backed =
-			!fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk));
+		pool->backed = back(shm);
 	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry) {
 		reclaim(pool, holder);
 		if (holder->closed && !holder->held)
