@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Both queues of matching, with their indexes, against a plain array that is searched in order. */
+#include <criterion/criterion.h>
+
+#include "core/match.h"
+#include "rig/rig.h"
+
+enum { SOURCES = 4, MODEL_MAX = 400, STEPS = 24000, TIDE = 2000 };
+
+TestSuite(match, .init = rig_watchdog);
+
+/* A receive, or a message, which has a source and no ignored bits. */
+struct item {
+	struct zrndv_vc *vc;
+	uint64_t tag, ignore;
+	void *twin; /* in the queue under test */
+};
+
+static struct zrndv_vc vcs[SOURCES];
+static struct item model[MODEL_MAX];
+static size_t count, hits;
+static uint64_t state;
+
+static uint64_t below(uint64_t limit)
+{
+	return rig_random(&state) % limit;
+}
+
+static struct item any_message(void)
+{
+	return (struct item){ &vcs[below(SOURCES)], below(16) << 60 | below(4) << 30 | below(8), 0,
+			      NULL };
+}
+
+/* There are more classes than the backlog has indexes for. */
+static struct item any_receive(void)
+{
+	static const uint64_t masks[] = {
+		0, 0, 0, 0, 1, 7, 3U << 30, 3ULL << 62, 0xf00000000000000f
+	};
+	struct item item = any_message();
+
+	item.ignore = below(500) ? masks[below(ZRNDV_COUNT(masks))] : UINT64_MAX;
+	item.vc = below(2) ? item.vc : NULL;
+	return item;
+}
+
+static bool takes(struct item receive, struct item message)
+{
+	return (receive.tag | receive.ignore) == (message.tag | receive.ignore) &&
+	       (!receive.vc || receive.vc->peer.source == message.vc->peer.source);
+}
+
+static void *take_out(size_t i)
+{
+	void *twin = model[i].twin;
+
+	memmove(&model[i], &model[i + 1], (--count - i) * sizeof(*model));
+	return twin;
+}
+
+/* The queue fills and empties by turns, so that its tables grow, close gaps and go. */
+static bool adds(size_t step)
+{
+	return count < MODEL_MAX && below(100) < (step / TIDE % 2 ? 10 : 60);
+}
+
+/* Now and then, the second source turns out to be the first, or ceases to be. */
+static bool stir(size_t step, bool short_of_memory)
+{
+	if (!step)
+		for (size_t i = 0; i < SOURCES; i++)
+			vcs[i].peer.source = &vcs[i].peer;
+	if (short_of_memory && !below(4))
+		hitch_plan(HITCH_MEMORY, below(3), 1);
+	if (below(1000))
+		return false;
+	vcs[1].peer.source = &vcs[below(2)].peer;
+	return true;
+}
+
+static void post(struct zrndv_posted *posted)
+{
+	struct zrndv_request *request = rig_alloc(sizeof(*request));
+	struct item item = any_receive();
+
+	request->vc = item.vc;
+	request->result.tag = item.tag;
+	request->ignore = item.ignore;
+	zrndv_posted_add(posted, item.twin = request);
+	model[count++] = item;
+}
+
+static void unpost(struct zrndv_posted *posted, size_t i)
+{
+	zrndv_posted_remove(posted, model[i].twin);
+	free(take_out(i));
+}
+
+static void try_posted(bool short_of_memory)
+{
+	struct zrndv_posted posted;
+	size_t most_indexed = 0;
+
+	zrndv_posted_init(&posted);
+	for (size_t step = 0; step < STEPS; step++) {
+		struct item message = any_message();
+		size_t i = 0;
+
+		if (stir(step, short_of_memory))
+			zrndv_posted_drop_index(&posted);
+		if (adds(step)) {
+			post(&posted);
+			continue;
+		}
+		while (i < count && !takes(model[i], message))
+			i++;
+		CHECK(zrndv_posted_find(&posted, message.vc, message.tag) ==
+			      (i < count ? model[i].twin : NULL),
+		      "step %zu should find receive %zu of %zu", step, i, count);
+		most_indexed = zrndv_max(most_indexed, posted.indexed);
+		hits += i < count;
+		if (i < count || (count && !below(3)))
+			unpost(&posted, i < count ? i : below(count));
+	}
+	cr_assert(hits > 1000 && most_indexed > 200, "%zu hits, %zu indexed", hits, most_indexed);
+	while (count)
+		unpost(&posted, 0);
+	zrndv_posted_drop_index(&posted);
+}
+
+static void arrive(struct zrndv_backlog *backlog)
+{
+	struct zrndv_unexpected *message = rig_alloc(sizeof(*message));
+	struct item item = any_message();
+
+	message->vc = item.vc;
+	message->tag = item.tag;
+	if (zrndv_backlog_add(backlog, item.twin = message))
+		free(message);
+	else
+		model[count++] = item;
+}
+
+static void leave(struct zrndv_backlog *backlog, size_t i)
+{
+	zrndv_backlog_remove(backlog, model[i].twin);
+	free(take_out(i));
+}
+
+static void try_backlog(bool short_of_memory)
+{
+	struct zrndv_backlog backlog = { 0 };
+	size_t most_indexes = 0;
+
+	for (size_t step = 0; step < STEPS; step++) {
+		struct item receive = any_receive();
+		size_t i = 0;
+
+		if (stir(step, short_of_memory))
+			zrndv_backlog_drop_indexes(&backlog);
+		if (adds(step)) {
+			arrive(&backlog);
+			continue;
+		}
+		while (i < count && !takes(receive, model[i]))
+			i++;
+		CHECK(zrndv_backlog_find(&backlog, receive.vc, receive.tag, receive.ignore) ==
+			      (i < count ? model[i].twin : NULL),
+		      "step %zu should find message %zu of %zu", step, i, count);
+		most_indexes = zrndv_max(most_indexes, backlog.indexes_made);
+		hits += i < count;
+		/* A peek leaves the message where it is. */
+		if (count && below(i < count ? 8 : 2))
+			leave(&backlog, i < count ? i : below(count));
+		CHECK(backlog.live == count, "%zu messages live, of %zu", backlog.live, count);
+	}
+	cr_assert(hits > 1000 && most_indexes > ZRNDV_BACKLOG_INDEXES);
+	while (count)
+		leave(&backlog, 0);
+	zrndv_backlog_free(&backlog);
+}
+
+Test(match, posted_receives)
+{
+	try_posted(false);
+}
+
+Test(match, posted_receives_with_memory_short)
+{
+	try_posted(true);
+	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
+}
+
+Test(match, unexpected_messages)
+{
+	try_backlog(false);
+}
+
+Test(match, unexpected_messages_with_memory_short)
+{
+	try_backlog(true);
+	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
+}
+
+/* MPI libraries count in every part of a tag. A poor hash would make matching quadratic. */
+Test(match, hash_spreads_a_count_in_any_bits)
+{
+	for (int shift = 0; shift <= 52; shift++) {
+		unsigned int load[4096] = { 0 };
+
+		for (uint64_t i = 0; i < ZRNDV_COUNT(load); i++)
+			CHECK(++load[zrndv_match_hash(0, NULL, i << shift) % ZRNDV_COUNT(load)] <
+				      16,
+			      "a count from bit %d crowds one bucket", shift);
+	}
+}

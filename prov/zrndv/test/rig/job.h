@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A job is one operation between two nodes, with the receive or the regions that it needs.
+ * Each side must end once. Its bytes are checked then, and its buffer is freed at once.
+ */
+#ifndef ZRNDV_TEST_RIG_JOB_H
+#define ZRNDV_TEST_RIG_JOB_H
+
+#include "rig/buffer.h"
+#include "rig/node.h"
+
+enum job_kind {
+	JOB_SEND,
+	JOB_POOLED, /* a send into a multi-receive buffer */
+	JOB_WRITE,
+	JOB_READ,
+	JOB_SWAP, /* a fetching atomic */
+	JOB_KINDS
+};
+
+/* What a completion is held to. */
+enum trust {
+	TRUST_SOUND,  /* no error, other than the one that the job asks for */
+	TRUST_FAULTY, /* any error, but a success has the right bytes */
+	TRUST_BROKEN, /* the peer may have lied: only lengths are checked */
+};
+
+extern enum trust job_trust;
+
+struct side {
+	struct job *job; /* NULL for a multi-receive buffer */
+	struct node *node;
+	enum { SIDE_IDLE, SIDE_PEEKING, SIDE_CLAIMED, SIDE_POSTED, SIDE_ENDED } state;
+	int err;
+	struct buffer buffer;
+};
+
+struct job_plan {
+	enum job_kind kind;
+	size_t len;
+	ssize_t spare;	/* room in the receive beyond the message; negative cuts it short */
+	uint64_t flags; /* of the operation */
+	size_t extra_iovs, extra_far_iovs;
+	bool directed, wrong_key;
+};
+
+struct job {
+	struct job_plan plan;
+	uint64_t id;
+	struct side near, far;
+	struct fid_mr *region[ZRNDV_IOV_MAX];
+	bool revoked, discards, was_written;
+};
+
+enum { JOBS_MAX = 256 };
+
+extern struct job jobs[JOBS_MAX];
+extern size_t job_count;
+
+struct job *job_new(struct node *from, struct node *to, struct job_plan plan);
+
+/* Each of these does nothing if it does not apply to the job, or no longer. */
+void job_start(struct job *job);
+void job_receive(struct job *job);
+/* If the message has come, claims it for job_receive, or discards it. */
+void job_peek(struct job *job, bool discard);
+/* Closes the regions, whatever is going on in them. */
+void job_revoke(struct job *job);
+
+/* Makes progress once, and more often while there are completions. */
+void jobs_poll(struct node *node);
+/* Whether the node awaits no completion. */
+bool jobs_ended(const struct node *node);
+void jobs_cancel(struct node *node);
+/* Closes the node in the midst of its jobs, and frees their buffers. */
+void jobs_close(struct node *node);
+/* Every node has been closed. */
+void jobs_forget(void);
+
+#endif

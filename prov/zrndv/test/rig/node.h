@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint on loopback with all that it needs, opened from the linked-in provider. */
+#ifndef ZRNDV_TEST_RIG_NODE_H
+#define ZRNDV_TEST_RIG_NODE_H
+
+#include "api/ep.h"
+#include "rig/rig.h"
+
+/* Transfers go by rendezvous from this size, so that short tests reach every protocol. */
+enum { NODE_THRESHOLD = 9000 };
+
+/* What is left out is the provider's default. */
+struct node_plan {
+	const char *transports;
+	enum zrndv_mover mover;
+	bool orders_rma, sleeps, locks, reports_source;
+	bool tokenless;
+	const char *key;
+};
+
+struct node {
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+	struct zrndv_ep *inner;
+	struct side *pool; /* its multi-receive buffer; see job.c */
+};
+
+/* Defines the provider's settings. Opening a node does it too. */
+void provider_load(void);
+
+struct node *node_open(struct node_plan plan);
+/* Does not linger. Checks that every request has come back. */
+void node_close(struct node *node);
+
+/* The address by which the one knows the other. */
+fi_addr_t node_address(struct node *node, const struct node *other);
+/* Makes progress once, and gives the next completion of either kind, if there is one. */
+bool node_read(struct node *node, struct fi_cq_err_entry *entry);
+/* Whether the provider would let a program sleep now. The node was planned to. */
+bool node_may_sleep(struct node *node);
+
+static inline uint64_t node_event(const struct node *node, enum zrndv_event event)
+{
+	return node->inner->stats.event[event];
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What the protocol tests and the fuzzers stand on: checks, a clock that only they move,
+ * and hitches, which are faults at a chosen step. The linker's --wrap puts the clock and
+ * the allocator in place.
+ */
+#ifndef ZRNDV_TEST_RIG_RIG_H
+#define ZRNDV_TEST_RIG_RIG_H
+
+#include <limits.h>
+
+#include "base/base.h"
+
+/* Aborts, which is a failure to Criterion and to libFuzzer alike. */
+#define CHECK(condition, ...) ((condition) ? (void)0 : rig_fail(__FILE__, __LINE__, __VA_ARGS__))
+/* For a call that returns 0 or an error code. */
+#define MUST(call) rig_must(__FILE__, __LINE__, #call, call)
+
+_Noreturn void rig_fail(const char *file, int line, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
+void rig_must(const char *file, int line, const char *call, ssize_t result);
+/* Names the case in hand, for the message of a failed check. */
+void rig_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Ends a test that hangs. Criterion's own timeout leaks, which a sanitizer reports. */
+void rig_watchdog(void);
+
+/* Zeroed memory that no hitch can deny. */
+void *rig_alloc(size_t size);
+uint64_t rig_random(uint64_t *state);
+
+/* The clock also moves a little whenever it is read. */
+void clock_skip(uint64_t ns);
+uint64_t clock_real(void);
+/* If set, it runs in place of sched_yield. */
+extern void (*rig_on_yield)(void);
+
+enum hitch {
+	HITCH_FULL,   /* the NIC has no room for a frame, a get or a put */
+	HITCH_DELAY,  /* a poll brings nothing */
+	HITCH_REFUSE, /* a registration is refused */
+	HITCH_FAIL,   /* a get or a put fails, and leaves rubbish */
+	HITCH_BREAK,  /* the link fails, and loses what is on it */
+	HITCH_MEMORY, /* an allocation fails */
+	HITCHES
+};
+
+enum { HITCH_FOREVER = INT_MAX };
+
+/* Lets `after` chances of this kind pass, and spoils the `times` that follow. */
+void hitch_plan(enum hitch kind, unsigned int after, unsigned int times);
+/* One such chance: says if it is spoilt. */
+bool hitch(enum hitch kind);
+unsigned int hitch_count(enum hitch kind);
+void hitches_clear(void);
+
+#endif

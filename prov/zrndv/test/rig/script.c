@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "rig/script.h"
+
+#include "rig/fake.h"
+
+enum { ROUNDS_IN_DOUBT = 40, ROUNDS_MIN = 100000 };
+#define PATIENCE (5 * ZRNDV_SEC)
+
+/* Small sizes are the likeliest. The low bits are the size itself, for seeds to choose. */
+static size_t size_of(uint32_t value)
+{
+	static const uint32_t masks[] = { 0xffff, 0x3fff, 0x3fff, 0x1fff, 0xfff, 0xff, 0xff, 0xf };
+
+	return value & (value >> 26 == 63 ? 0x7ffff : masks[value >> 29]);
+}
+
+static void start(struct stage *stage, struct command command)
+{
+	static const struct {
+		enum start_option option;
+		uint64_t flag;
+	} flags[] = { { START_INJECT, FI_INJECT },
+		      { START_FENCE, FI_FENCE },
+		      { START_DELIVERY, FI_DELIVERY_COMPLETE },
+		      { START_MATCH, FI_MATCH_COMPLETE },
+		      { START_MORE, FI_MORE } };
+	struct job_plan plan = { .kind = command.a % JOB_KINDS,
+				 .len = size_of(command.value),
+				 .spare = command.a / JOB_KINDS,
+				 .extra_iovs = command.value >> 20 & 7,
+				 .extra_far_iovs = command.value >> 23 & 7,
+				 .directed = command.b & START_DIRECTED,
+				 .wrong_key = command.b & START_SHORT };
+	struct job *job;
+
+	if (command.b & START_SHORT)
+		plan.spare = -1 - (ssize_t)plan.len * plan.spare / 50;
+	for (size_t i = 0; i < ZRNDV_COUNT(flags); i++)
+		plan.flags |= command.b & flags[i].option ? flags[i].flag : 0;
+	job = job_new(stage->node[command.node], stage->node[!command.node], plan);
+	if (command.b & START_EARLY)
+		job_receive(job);
+	job_start(job);
+}
+
+static void run(struct stage *stage, unsigned int rounds)
+{
+	while (rounds--) {
+		jobs_poll(stage->node[0]);
+		jobs_poll(stage->node[1]);
+	}
+}
+
+static void plan_hitch(struct command command)
+{
+	enum hitch kind = command.a % HITCHES;
+
+	hitch_plan(kind, command.b % 32, 1 + command.value % 8);
+	if (kind >= HITCH_BREAK && job_trust == TRUST_SOUND)
+		job_trust = TRUST_FAULTY;
+}
+
+static void obey(const struct medium *medium, struct stage *stage, struct command command)
+{
+	struct job *job = job_count ? &jobs[job_count - 1 - command.a % job_count] : NULL;
+	struct node *node = stage->node[command.node];
+
+	if (command.verb >= VERB_MEDIUM && medium->command) {
+		command.verb -= VERB_MEDIUM;
+		medium->command(stage, command);
+	} else if (command.verb == VERB_START && job_count < JOBS_MAX - 2) {
+		start(stage, command);
+	} else if (command.verb == VERB_RECEIVE && job) {
+		job_receive(job);
+	} else if (command.verb == VERB_PEEK && job) {
+		job_peek(job, command.b % 2);
+	} else if (command.verb == VERB_REVOKE && job) {
+		job_revoke(job);
+	} else if (command.verb == VERB_POLL) {
+		for (int i = 0; i <= command.a % 8; i++)
+			jobs_poll(node);
+	} else if (command.verb == VERB_RUN) {
+		run(stage, 1 + command.a % 16);
+	} else if (command.verb == VERB_SLEEP) {
+		node_may_sleep(node);
+	} else if (command.verb == VERB_WAIT) {
+		clock_skip(command.value % 16384 * ZRNDV_MS);
+	} else if (command.verb == VERB_HITCH) {
+		plan_hitch(command);
+	}
+}
+
+/* The kernel may take its time over a socket, and a busy machine over this process. */
+static bool out_of_patience(uint64_t *deadline, unsigned int rounds)
+{
+	if (rounds == ROUNDS_MIN)
+		*deadline = clock_real() + PATIENCE;
+	return rounds > ROUNDS_MIN && clock_real() > *deadline;
+}
+
+void script_settle(struct node *a, struct node *b)
+{
+	uint64_t deadline = 0;
+
+	for (unsigned int rounds = 0; !jobs_ended(a) || !jobs_ended(b); rounds++) {
+		CHECK(!out_of_patience(&deadline, rounds), "the jobs hang");
+		jobs_poll(a);
+		jobs_poll(b);
+	}
+}
+
+/* All that is left must end, whatever the peer did before it went. */
+static void outlive(struct node *node)
+{
+	uint64_t deadline = 0;
+
+	for (struct job *job = jobs; job < jobs + job_count; job++)
+		job_receive(job);
+	for (unsigned int rounds = 0; !jobs_ended(node) || node->pool; rounds++) {
+		CHECK(!out_of_patience(&deadline, rounds), "jobs hang after the peer has closed");
+		clock_skip(100 * ZRNDV_MS);
+		jobs_poll(node);
+		if (rounds >= 4)
+			jobs_cancel(node);
+	}
+}
+
+static struct node *open_node(const struct medium *medium, const struct cast *cast, int node)
+{
+	struct node_plan plan = { .mover = cast->mover[node] % (ZRNDV_MOVER_COPY + 1),
+				  .orders_rma = cast->options[node] & 1,
+				  .sleeps = cast->options[node] & 2,
+				  .locks = cast->options[node] & 4,
+				  .reports_source = cast->options[node] & 8 };
+
+	medium->plan(cast, node, &plan);
+	return node_open(plan);
+}
+
+void script_play(const struct medium *medium, const void *bytes, size_t len)
+{
+	struct stage stage;
+	struct command command;
+	int survivor;
+
+	if (len < sizeof(stage.cast))
+		return;
+	memcpy(&stage.cast, bytes, sizeof(stage.cast));
+	for (int i = 0; i < 2; i++)
+		stage.node[i] = open_node(medium, &stage.cast, i);
+	medium->join(&stage);
+	for (size_t at = sizeof(stage.cast); at + sizeof(command) <= len; at += sizeof(command)) {
+		memcpy(&command, (const char *)bytes + at, sizeof(command));
+		command.verb %= VERBS;
+		command.node %= 2;
+		obey(medium, &stage, command);
+	}
+
+	/* One time in two, a node closes in the midst of it all. */
+	if (!(stage.cast.closes_first & 2)) {
+		for (struct job *job = jobs; job < jobs + job_count; job++)
+			job_receive(job);
+		if (job_trust == TRUST_SOUND)
+			script_settle(stage.node[0], stage.node[1]);
+		else
+			run(&stage, ROUNDS_IN_DOUBT);
+	}
+	job_trust = zrndv_max(job_trust, TRUST_FAULTY);
+	survivor = !(stage.cast.closes_first % 2);
+	jobs_close(stage.node[!survivor]);
+	stage.node[!survivor] = NULL;
+	if (medium->desert)
+		medium->desert(&stage);
+	outlive(stage.node[survivor]);
+	hitches_clear();
+	if (medium->survive)
+		medium->survive(&stage, survivor);
+	jobs_close(stage.node[survivor]);
+	jobs_forget();
+}
+
+void script_plan_fake(const struct cast *cast, int node, struct node_plan *plan)
+{
+	plan->transports = FAKE_ONLY;
+}
+
+void script_join_fake(struct stage *stage)
+{
+	fake_join(stage->node[0], stage->node[1], stage->cast.medium[0] % FAKE_STYLES);
+}

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Any bytes are a script: a cast, which says how two nodes are set up, and then commands for
+ * them. A medium joins the nodes, and gives the commands that damage what passes between them.
+ */
+#ifndef ZRNDV_TEST_RIG_SCRIPT_H
+#define ZRNDV_TEST_RIG_SCRIPT_H
+
+#include "rig/job.h"
+
+enum verb {
+	VERB_START,   /* a job from `node`: `a` is its kind, `b` its options, `value` its size */
+	VERB_RECEIVE, /* for job `a`, counted from the newest, as in the next two */
+	VERB_PEEK,
+	VERB_REVOKE,
+	VERB_POLL, /* `node` alone, 1 + `a` % 8 times */
+	VERB_RUN,  /* both in turn, 1 + `a` % 16 times */
+	VERB_SLEEP,
+	VERB_WAIT,  /* `value` % 16384 milliseconds pass */
+	VERB_HITCH, /* of kind `a`, after `b` chances, 1 + `value` % 8 times */
+	VERB_MEDIUM,
+	VERBS = 16 /* those from VERB_MEDIUM are the medium's */
+};
+
+enum start_option {
+	START_EARLY = 1, /* the receive is posted first */
+	START_DIRECTED = 2,
+	START_SHORT = 4, /* a receive with too little room, or a wrong key */
+	START_INJECT = 8,
+	START_FENCE = 16,
+	START_DELIVERY = 32,
+	START_MATCH = 64,
+	START_MORE = 128,
+};
+
+struct command {
+	uint8_t verb, node, a, b;
+	uint32_t value;
+};
+
+struct cast {
+	uint8_t mover[2];
+	uint8_t options[2]; /* a bit for each switch of a node_plan */
+	uint8_t medium[2];  /* the medium's to read */
+	uint8_t closes_first, unused;
+};
+
+struct stage {
+	struct cast cast;
+	struct node *node[2];
+};
+
+struct medium {
+	/* Completes the plan of one node. */
+	void (*plan)(const struct cast *cast, int node, struct node_plan *plan);
+	void (*join)(struct stage *stage);
+	/* Optional. Its verb counts from 0. It lowers job_trust once it has done damage. */
+	void (*command)(struct stage *stage, struct command command);
+	/* Optional. One node has closed, and is NULL: nothing else may go on in its name. */
+	void (*desert)(struct stage *stage);
+	/* Optional. The other's jobs have ended since. */
+	void (*survive)(struct stage *stage, int survivor);
+};
+
+/* Plays the script, and checks that every job ends: rightly, as far as job_trust allows. */
+void script_play(const struct medium *medium, const void *bytes, size_t len);
+
+/* Polls both nodes until their jobs end, which they must. */
+void script_settle(struct node *a, struct node *b);
+
+/* The fake NIC, with no commands. */
+void script_plan_fake(const struct cast *cast, int node, struct node_plan *plan);
+void script_join_fake(struct stage *stage);
+
+#endif
