@@ -138,9 +138,9 @@ int zrndv_name_resolve(const char *node, const char *service, int family, int fl
 			   service ? service : "", gai_strerror(err));
 		return -FI_ENODATA;
 	}
-	for (best = found; best && best->ai_family != AF_INET;)
+	for (best = found; best->ai_family != AF_INET && best->ai_next;)
 		best = best->ai_next;
-	best = best ? best : found;
+	best = best->ai_family == AF_INET ? best : found;
 	err = zrndv_name_read(FI_SOCKADDR, best->ai_addr, best->ai_addrlen, name);
 	freeaddrinfo(found);
 	return err;
