@@ -191,6 +191,51 @@ FT_TEST(scale, stalled_peer, .ranks = 3)
 	ft_expect_path(node, "eager");
 }
 
+/* The ranks take single turns in step, so that the order does not depend on the scheduler. */
+static void race_a_huge_one(struct ft_node *node, bool inward)
+{
+	const size_t huge = 32 * FT_MIB;
+	struct xfer *send[2], *recv[2];
+	atomic_int *arrived = ft_shared();
+
+	for (int i = 0; i < 2; i++) {
+		int from = inward ? 1 + i : 0, to = inward ? 0 : 1 + i;
+
+		send[i] = SEND(node, .from = from, .to = to, .len = i ? LARGE : huge);
+		recv[i] = RECV(node, .from = from, .to = to, .len = send[i]->len, .directed = true);
+		ft_barrier_idle();
+	}
+	for (bool over = false; !over; ft_barrier_idle()) {
+		ft_poll(node);
+		if (recv[1]->op.done)
+			arrived[inward] = true;
+		ft_barrier_idle();
+		over = arrived[inward];
+	}
+	FT_CHECK(!recv[0]->op.done, "%zu bytes held up another peer's %d", huge, LARGE);
+	ft_barrier_idle();
+	for (int i = 0; i < 2; i++)
+		DELIVERED(send[i], recv[i]);
+	ft_barrier();
+}
+
+/* A transfer that began later, with another peer, ends first: at a sender and at a receiver. */
+FT_TEST(scale, peers_take_turns, .ranks = 3)
+{
+	struct ft_node *node = ft_start(NULL);
+
+	for (int i = 0; i < 4; i++) {
+		struct xfer *send = SEND(node, .from = i % 2 * (1 + i / 2),
+					 .to = !(i % 2) * (1 + i / 2), .len = SMALL);
+
+		DELIVERED(send, RECV(node, .from = send->from, .to = send->to, .len = SMALL));
+	}
+	ft_barrier();
+	race_a_huge_one(node, false);
+	race_a_huge_one(node, true);
+	ft_expect_rendezvous(node);
+}
+
 /* Past the budget for unexpected payload, messages wait at the sender and block nothing. */
 FT_TEST(scale, over_budget, .on = FT_ANY)
 {

@@ -188,6 +188,52 @@ FT_TEST(stranger, length_past_the_limit, .on = FT_TCP)
 	}
 }
 
+static void hear(int fd, void *bytes, size_t len)
+{
+	for (size_t have = 0; have < len; ft_drive()) {
+		ssize_t got = recv(fd, (char *)bytes + have, len - have, MSG_DONTWAIT);
+
+		FT_CHECK(got, "the endpoint hung up");
+		have += got > 0 ? (size_t)got : 0;
+	}
+}
+
+/* A peer that takes only small frames gets an eager message in many. */
+FT_TEST(stranger, is_sent_the_frames_it_asks_for, .on = FT_TCP, .ranks = 1)
+{
+	enum { FRAME = 64 << 10, LEN = 5 * FRAME };
+	struct ft_name name = { .len = NAME_SIZE };
+	char *bytes = ft_alloc(FRAME);
+	struct greeting hello, answer;
+	struct ft_node *node;
+	struct prefix prefix;
+	struct xfer *send;
+	int fd;
+
+	setenv("FI_ZRNDV_RNDV_THRESHOLD", "1M", true);
+	node = ft_start(NULL);
+	hello = sound_hello(node, ft_service());
+	hello.frame_max = FRAME;
+	fd = dial(node);
+	say(fd, &hello, sizeof(hello));
+	hear(fd, &answer, sizeof(answer));
+	FT_EQ(answer.kind, WELCOME);
+
+	memcpy(name.bytes, hello.from, NAME_SIZE);
+	node->peer[1] = ft_insert(node, &name);
+	send = SEND(node, .len = LEN);
+	for (size_t at = 0; at < LEN; at += prefix.len) {
+		hear(fd, &prefix, sizeof(prefix));
+		FT_CHECK(prefix.len <= FRAME, "a frame has %u bytes", prefix.len);
+		hear(fd, bytes, prefix.header_len);
+		hear(fd, bytes, prefix.len);
+		ft_check_pattern(bytes, prefix.len, send->seed, at);
+	}
+	DONE(send);
+	ft_expect_path(node, "eager");
+	close(fd);
+}
+
 FT_TEST(stranger, leaves_half_way)
 {
 	struct ft_node *node = start_connected();

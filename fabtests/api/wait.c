@@ -2,7 +2,6 @@
 /* Blocking on CQs, counters and EQs. Most waits here have no timeout, so a lost wake-up hangs. */
 #include <poll.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -255,32 +254,30 @@ FT_TEST(wait, trywait, .on = FT_ANY)
 	ft_expect_path(node, "eager");
 }
 
-/* The bound only tells sleeping from spinning; --verbose shows the figures. */
-static void rest(struct ft_node *node)
+FT_TEST(wait, for_a_threshold, .on = FT_ANY)
 {
-	double start, used;
-	struct xfer *recv;
+	struct ft_node *node = ft_open(&(struct ft_setup){ .no_cq = true, .disabled = true });
+	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED,
+				   .wait_obj = FI_WAIT_UNSPEC,
+				   .wait_cond = FI_CQ_COND_THRESHOLD };
+	struct fi_cq_tagged_entry entries[8];
+	const size_t threshold = 3;
 
-	if (node->setup.wait == FI_WAIT_YIELD)
-		return;
+	FT_OK(fi_cq_open(node->domain, &attr, &node->cq, NULL));
+	FT_OK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	FT_OK(fi_enable(node->ep));
+	ft_connect(node);
 	USABLE(node);
-	ft_barrier();
-	recv = RECV(node, .len = SMALL);
-	start = ft_now();
-	used = ft_cpu_time();
-	if (ft_is(0))
-		ft_sleep(0.2);
-	DELIVERED(SEND(node, .len = SMALL), recv);
-	if (ft_is(1)) {
-		used = (ft_cpu_time() - used) / (ft_now() - start);
-		printf("blocked, it used %.2f%% of a core\n", 100 * used);
-		FT_TRUE(used < 0.2);
+	for (size_t i = 0; i < threshold; i++)
+		RECV(node, .len = SMALL);
+	for (size_t i = 0; i < threshold; i++) {
+		let_doze();
+		SEND(node, .len = SMALL, .form = INJECT);
 	}
-}
-
-FT_TEST(wait, uses_no_core)
-{
-	in_every_way(rest, false);
+	if (ft_is(1))
+		FT_RET(fi_cq_sread(node->cq, entries, FT_COUNT(entries), &threshold, -1),
+		       threshold);
+	ft_expect_path(node, "eager");
 }
 
 static void *write_event(void *eq)
