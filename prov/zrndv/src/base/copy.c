@@ -12,7 +12,7 @@ enum way { IN, STREAM, OUT };
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define WIDE __attribute__((target("avx2,prfchw")))
+#define WIDE __attribute__((target("avx2")))
 
 WIDE ZRNDV_INLINE void copy_line(char *to, const char *from, bool stream)
 {
@@ -34,7 +34,7 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 
 	for (size_t i = 0; way != STREAM && i < zrndv_min(len, AHEAD); i += ZRNDV_LINE) {
 		if (way == IN)
-			__builtin_prefetch(to + i, 1);
+			zrndv_prefetch_to_write(to + i);
 		else
 			__builtin_prefetch(from + i, 0);
 	}
@@ -42,7 +42,7 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 		copy_line(to, from, false);
 	for (; at + ZRNDV_LINE <= len; at += ZRNDV_LINE) {
 		if (way == OUT || (way == IN && at + AHEAD < len))
-			__builtin_prefetch(to + at + AHEAD, 1);
+			zrndv_prefetch_to_write(to + at + AHEAD);
 		if (way != OUT || at + AHEAD < len)
 			__builtin_prefetch(from + at + AHEAD, 0);
 		copy_line(to + at, from + at, way == STREAM);
@@ -70,19 +70,12 @@ static void copy(char *to, const char *from, size_t len, enum way way)
 	else
 		memcpy(to, from, len);
 }
-
-__attribute__((target("prfchw")))
 #else
 static void copy(char *to, const char *from, size_t len, enum way way)
 {
 	memcpy(to, from, len);
 }
 #endif
-void zrndv_copy_claim(const char *shared, size_t len)
-{
-	for (size_t i = 0; i < len; i += ZRNDV_LINE)
-		__builtin_prefetch(shared + i, 1);
-}
 
 ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum way way)
 {
