@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "fault/hook.h"
 #include "fault/traffic.h"
@@ -75,6 +76,16 @@ static void scribble(char *start, size_t len)
 	}
 }
 
+/* If this worked, the other side would get SIGBUS. */
+static void shrink(int fd)
+{
+	char path[64], target[64] = "";
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	if (readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, "/memfd:zrndv"))
+		FT_TRUE(ftruncate(fd, 0));
+}
+
 static void broken_peer(unsigned int life, bool scribbles)
 {
 	struct fault_round round = { .node = fault_serve(BROKEN, NULL), .unchecked = true };
@@ -91,6 +102,8 @@ static void broken_peer(unsigned int life, bool scribbles)
 	fault_step(life * STEPS + 1);
 	for (;; round.number++) {
 		fault_round_post(&round);
+		if (scribbles)
+			fault_descriptors(shrink);
 		do {
 			if (scribbles)
 				fault_segments(scribble);

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -71,12 +72,41 @@ FT_TEST(container, denies_newer_calls)
 	exchange();
 }
 
+/* The error must name its cause and its cure, and the cure must work. */
+static void do_without_shared_memory(const char *cause)
+{
+	struct ft_node *node = fault_start(&(struct ft_setup){ .any_path = true });
+	struct fault_round round = { .node = node,
+				     .peer = node->peer[!ft_rank],
+				     .undirected = true };
+
+	fault_round_post(&round);
+	FT_UNTIL(fault_round_sent(&round));
+	fault_round_cancel(&round);
+	FT_TRUE(fault_round_finish(&round));
+	ft_barrier();
+	FT_TRUE(ft_output_count(cause) && ft_output_count("FI_ZRNDV_TRANSPORTS"));
+	ft_close(node);
+	if (ft_rank == 0)
+		setenv("FI_ZRNDV_TRANSPORTS", "self,tcp", true);
+	ft_expect_rendezvous(exchange());
+}
+
 FT_TEST(container, denies_shared_memory, .on = FT_TCP)
 {
 	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
 	if (ft_rank == 0)
 		fault_deny(SYS_memfd_create, EPERM);
-	ft_expect_rendezvous(exchange());
+	do_without_shared_memory(strerror(EPERM));
+}
+
+/* Growing a memfd past this limit raises SIGXFSZ. */
+FT_TEST(container, limits_the_size_of_files, .on = FT_TCP)
+{
+	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
+	if (ft_rank == 0)
+		FAULT_SYS(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ FT_MIB, FT_MIB }));
+	do_without_shared_memory("ulimit -f");
 }
 
 /* The ranks are forked from one parent, so their buffers are at the same addresses too. */

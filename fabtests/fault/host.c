@@ -6,6 +6,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "fault/hook.h"
 #include "fault/traffic.h"
 
 static const struct ft_setup threaded = { .wait = FI_WAIT_FD, .progress = FI_PROGRESS_AUTO };
@@ -42,6 +43,8 @@ FT_TEST(host, keeps_its_signal_dispositions)
 		FT_CHECK(after.handler[number] == before.handler[number] &&
 				 after.blocked[number] == before.blocked[number],
 			 "signal %d has changed", number);
+	/* The plug-in was loaded before the test began. */
+	FT_TRUE(!fault_hook("sigaction", abort) && !fault_hook("signal", abort));
 	fault_expect_paths(node);
 }
 

@@ -8,8 +8,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/param.h>
-#include <sys/socket.h>
 
 #include "fault/hook.h"
 #include "fault/traffic.h"
@@ -150,14 +148,14 @@ static void expect_no_leak(struct fault_usage before)
 	FT_EQ(fault_segments(NULL), 0);
 }
 
-static void report(unsigned int lives)
+static void report(unsigned int lives, size_t fewest_places)
 {
 	size_t count = 0;
 
 	for (size_t i = 0; i < PLACES_MAX; i++)
 		count += !!places[i].failed;
 	printf("failed %u calls from %zu places\n", lives, count);
-	FT_TRUE(count >= 10);
+	FT_TRUE(count >= fewest_places);
 }
 
 /* A call may fail only by the fault, and must then work when it is repeated. */
@@ -232,7 +230,7 @@ FT_TEST(inject, while_opening, .ranks = 1)
 		lives++;
 	}
 	fi_freeinfo(hints);
-	report(lives);
+	report(lives, 30);
 }
 
 /* Whether either rank has met an error in this life; then a message may never come. */
@@ -293,7 +291,7 @@ static void fail_each_call(int first)
 	for (; live(life, first); life++)
 		expect_no_leak(before);
 	if (ft_rank == 0)
-		report(life - 1);
+		report(life - 1, 20);
 }
 
 FT_TEST(inject, while_connecting)
@@ -311,72 +309,64 @@ FT_TEST(inject, while_both_connect)
 	fail_each_call(-1);
 }
 
-static uint64_t luck;
-static unsigned int mishaps;
-
-/* Interrupts a call, or lets it move only part of a stream's bytes. */
-static ssize_t stumble(int sock, struct msghdr *msg, int flags, bool sending)
+/* Returns false at the first error. Nothing but a completion ends its sleeps. */
+static bool play_ping_pong(struct ft_node *node, unsigned int life)
 {
-	struct iovec *whole = msg->msg_iov, part = *whole;
-	size_t count = msg->msg_iovlen;
-	int domain = 0;
-	ssize_t done;
+	static const size_t sizes[] = { 8, 20000, FAULT_LARGE };
+	static char out[FAULT_LARGE], in[FT_COUNT(sizes)][FAULT_LARGE];
+	struct ft_op send = { 0 }, recv[FT_COUNT(sizes)] = { 0 };
+	fi_addr_t peer = node->peer[!ft_rank];
+	ssize_t ret;
 
-	if (!ft_below(&luck, 4)) {
-		mishaps++;
-		errno = EINTR;
-		return -1;
+	ft_fill(out, sizeof(out), life);
+	for (size_t i = 0; i < FT_COUNT(sizes); i++)
+		FT_POST(fi_trecv(node->ep, in[i], sizes[i], NULL, peer, i, 0, &recv[i]));
+	ft_barrier();
+	if (ft_rank == 0)
+		arm();
+	for (size_t turn = 0; turn < 2 * FT_COUNT(sizes); turn++) {
+		size_t i = turn / 2;
+
+		if ((int)(turn % 2) != ft_rank) {
+			if (ft_wait(&recv[i]))
+				return false;
+			ft_verify(in[i], sizes[i], life);
+			continue;
+		}
+		ft_sleep(0.001);
+		send = (struct ft_op){ 0 };
+		while ((ret = fi_tsend(node->ep, out, sizes[i], NULL, peer, i, &send)) ==
+		       -FI_ENOMEM)
+			;
+		FT_OK(ret);
+		if (ft_wait(&send))
+			return false;
 	}
-	getsockopt(sock, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) });
-	if (domain != AF_UNIX && part.iov_len && ft_below(&luck, 2)) {
-		part.iov_len = 1 + ft_below(&luck, MIN(part.iov_len, 1 << ft_below(&luck, 16)));
-		msg->msg_iov = &part;
-		msg->msg_iovlen = 1;
-	}
-	done = sending ? sendmsg(sock, msg, flags) : recvmsg(sock, msg, flags);
-	msg->msg_iov = whole;
-	msg->msg_iovlen = count;
-	return done;
+	return true;
 }
 
-static ssize_t stumbling_sendmsg(int sock, struct msghdr *msg, int flags)
+FT_TEST(inject, between_sleepers)
 {
-	return stumble(sock, msg, flags, true);
-}
+	const struct ft_setup sleeper = { .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD };
+	bool hit[2] = { true };
+	unsigned int life = 0;
 
-static ssize_t stumbling_recvmsg(int sock, struct msghdr *msg, int flags)
-{
-	return stumble(sock, msg, flags, false);
-}
+	depth = ft_scale(4, 2);
+	if (ft_rank == 0)
+		hook_all();
+	while (hit[0]) {
+		struct ft_node *node = fault_start(&sleeper);
+		bool played;
 
-static ssize_t stumbling_send(int sock, void *buf, size_t len, int flags)
-{
-	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
-
-	return stumble(sock, &msg, flags, true);
-}
-
-static ssize_t stumbling_recv(int sock, void *buf, size_t len, int flags)
-{
-	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
-
-	return stumble(sock, &msg, flags, false);
-}
-
-FT_TEST(inject, interrupted_and_partial_transfers)
-{
-	luck = ft_opt.seed + ft_rank;
-	fault_hook("sendmsg", stumbling_sendmsg);
-	fault_hook("recvmsg", stumbling_recvmsg);
-	fault_hook("send", stumbling_send);
-	fault_hook("recv", stumbling_recv);
-	for (uint64_t number = 0; number < 20; number++) {
-		struct ft_node *node = fault_start(NULL);
-
-		fault_exchange(node, node->peer[!ft_rank], number);
-		fault_expect_paths(node);
-		ft_barrier();
+		fault_greet(node, node->peer[!ft_rank]);
+		played = play_ping_pong(node, ++life);
+		armed = false;
+		if (played)
+			fault_expect_paths(node);
 		ft_close(node);
+		ft_allgather(&(bool){ struck }, sizeof(bool), hit);
+		FT_CHECK(played || hit[0], "an error without a fault");
 	}
-	FT_TRUE(mishaps);
+	if (ft_rank == 0)
+		report(life - 1, 4);
 }

@@ -107,6 +107,37 @@ FT_TEST(restart, while_the_client_computes)
 	restart(false);
 }
 
+/* The name had a token, so the new owner of the port is a stranger, and no send may succeed. */
+FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
+{
+	enum { STRANGER = 2 };
+	struct ft_node *node = fault_start(NULL);
+	struct ft_op op = { 0 };
+	char text[128];
+
+	if (ft_rank != STRANGER)
+		fault_greet(node, node->peer[!ft_rank]);
+	ft_barrier();
+	if (ft_rank == SERVER)
+		ft_kill(SERVER);
+	FT_UNTIL(ft_gone(SERVER) && (ft_rank == STRANGER || ft_event(node, "peer_lost")));
+	if (ft_rank == STRANGER) {
+		fi_av_straddr(node->av, node->name[SERVER].bytes, text, &(size_t){ sizeof(text) });
+		ft_open(&(struct ft_setup){ .host = ft_host(0),
+					    .service = strrchr(text, ':') + 1 });
+	}
+	ft_barrier_idle();
+	if (ft_rank == CLIENT) {
+		FT_POST(fi_tsend(node->ep, NULL, 0, NULL, node->peer[SERVER], 0, &op));
+		ft_progress_for(0.02);
+	}
+	ft_barrier_idle();
+	if (ft_rank == CLIENT) {
+		ft_failed(&op, FI_ECONNRESET);
+		ft_expect_path(node, "eager");
+	}
+}
+
 /* At one address in all three processes. */
 static char source[FAULT_LARGE], sink[FAULT_LARGE];
 

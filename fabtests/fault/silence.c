@@ -43,7 +43,7 @@ static void make_two_hosts(void)
 /* The cable stays up, and the other host hears no more: no reset and no ICMP. */
 static void fall_silent(void)
 {
-	ft_barrier();
+	ft_barrier_idle();
 	if (ft_rank == 1) {
 		fault_ip("address flush dev cable");
 		fault_board->killed_at = ft_now();
@@ -91,6 +91,30 @@ FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
 	fall_silent();
 	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 0, 0, &op));
 	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
+	expect_silence(ft_wait(&op), op.error);
+	ft_expect_path(node, "eager");
+}
+
+/* With its window shut, the kernel sends no keepalive, and probes less and less often. */
+FT_TEST(silence, fails_a_backlog, .on = FT_TCP)
+{
+	const size_t len = 64 * FT_MIB;
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	make_two_hosts();
+	setenv("FI_ZRNDV_RNDV_THRESHOLD", "1G", true);
+	node = ft_start(NULL);
+	fault_greet(node, node->peer[!ft_rank]);
+	ft_barrier();
+	ft_barrier_idle();
+	if (ft_rank == 0) {
+		FT_POST(fi_write(node->ep, ft_alloc(len), len, NULL, node->peer[1], 0, 0, &op));
+		for (double end = ft_now() + 2; ft_now() < end; ft_sleep(0.001))
+			ft_progress();
+		FT_TRUE(!op.done);
+	}
+	fall_silent();
 	expect_silence(ft_wait(&op), op.error);
 	ft_expect_path(node, "eager");
 }

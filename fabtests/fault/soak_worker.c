@@ -276,6 +276,9 @@ static void choose_settings(struct ft_setup *setup)
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "300ms", true);
 	if (!ft_below(&dice, 8))
 		setenv("FI_ZRNDV_SINGLE_COPY", "none", true);
+	/* With --also, some workers are reached by that transport alone. */
+	if (ft_opt.also && ft_opt.transport == FT_SHM && !ft_below(&dice, 4))
+		setenv("FI_ZRNDV_TRANSPORTS", ft_opt.also, true);
 	if (!ft_below(&dice, 4))
 		setup->progress = FI_PROGRESS_AUTO;
 }

@@ -83,9 +83,23 @@ static void pair(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	zrndv_peer_converge(peer);
 }
 
+static void park(struct zrndv_cm *cm, struct zrndv_channel *channel, uint64_t until)
+{
+	channel->watch.role = ZRNDV_ROLE_PARKED;
+	channel->since = until;
+	zrndv_watch_remove(cm, &channel->watch);
+}
+
 static void welcome(struct zrndv_cm *cm, struct zrndv_peer *peer, struct zrndv_channel *channel)
 {
-	if (!peer || zrndv_peer_greet(peer, channel, ZRNDV_WELCOME)) {
+	int err = peer ? zrndv_peer_greet(peer, channel, ZRNDV_WELCOME) : -FI_ENOMEM;
+
+	/* This passes as other processes take their hellos, and a refusal would lose frames. */
+	if (err == -ETOOMANYREFS) {
+		park(cm, channel, zrndv_now() + PAUSE);
+		return;
+	}
+	if (err) {
 		refuse(cm, channel, ZRNDV_NO_RESOURCES);
 		return;
 	}
@@ -106,8 +120,7 @@ static void admit(struct zrndv_cm *cm, struct zrndv_channel *channel)
 	if (peer && crosses_ours(peer, channel)) {
 		pair(peer, channel);
 	} else if (peer && peer->err) {
-		channel->watch.role = ZRNDV_ROLE_PARKED;
-		zrndv_watch_remove(cm, &channel->watch);
+		park(cm, channel, 0);
 	} else {
 		if (peer && peer->first) {
 			zrndv_peer_put(peer);
@@ -199,20 +212,28 @@ void zrndv_accept_all(struct zrndv_cm *cm)
 				break;
 }
 
+static uint64_t due(const struct zrndv_channel *channel, uint64_t timeout)
+{
+	return channel->since + (channel->watch.role == ZRNDV_ROLE_PARKED ? 0 : timeout);
+}
+
 uint64_t zrndv_accept_timers(struct zrndv_cm *cm, uint64_t now)
 {
 	uint64_t timeout =
 		cm->stranger_count < STRANGERS_MAX ? HELLO_TIMEOUT : HELLO_TIMEOUT_CROWDED;
 	struct zrndv_channel *channel;
+	uint64_t next;
 
 	if (now >= cm->listen_at) {
 		zrndv_listen_pause(cm, false);
 		cm->listen_at = ZRNDV_NEVER;
 	}
 	ZRNDV_FOREACH_SAFE(channel, &cm->strangers, entry) {
+		if (now < due(channel, timeout))
+			continue;
 		if (channel->watch.role == ZRNDV_ROLE_PARKED) {
 			admit(cm, channel);
-		} else if (now >= channel->since + timeout) {
+		} else {
 			/* It may be we who were away. */
 			zrndv_accept_read_hello(cm, channel);
 			if (channel->watch.role == ZRNDV_ROLE_STRANGER) {
@@ -221,8 +242,10 @@ uint64_t zrndv_accept_timers(struct zrndv_cm *cm, uint64_t now)
 			}
 		}
 	}
-	channel = TAILQ_FIRST(&cm->strangers);
-	return zrndv_min(cm->listen_at, channel ? channel->since + timeout : ZRNDV_NEVER);
+	next = cm->listen_at;
+	TAILQ_FOREACH(channel, &cm->strangers, entry)
+		next = zrndv_min(next, due(channel, timeout));
+	return next;
 }
 
 void zrndv_accept_close(struct zrndv_cm *cm)

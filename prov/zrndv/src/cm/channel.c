@@ -10,7 +10,11 @@
 #include "base/fd.h"
 #include "cm/cm.h"
 
-enum { KEEPALIVE_PROBES = 3, KEEPALIVE_SECONDS_MAX = 32767 };
+enum { KEEPALIVE_PROBES = 3, KEEPALIVE_SECONDS_MAX = 32767, RTO_SECONDS_MAX = 120 };
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* since Linux 6.15 */
+#endif
 
 int zrndv_watch_set(struct zrndv_cm *cm, struct zrndv_watch *watch, enum zrndv_role role,
 		    uint32_t events)
@@ -59,6 +63,9 @@ static void tune_tcp(int fd, uint64_t timeout)
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &gap, sizeof(gap));
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &gap, sizeof(gap));
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ KEEPALIVE_PROBES }, sizeof(int));
+	/* Probes of a full socket take the place of keepalive, and would back off to minutes. */
+	setsockopt(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
+		   &(int){ 1000 * zrndv_min(gap, RTO_SECONDS_MAX) }, sizeof(int));
 }
 
 struct zrndv_channel *zrndv_channel_open(struct zrndv_cm *cm, int fd, bool local)
@@ -88,10 +95,12 @@ static void close_passed(struct zrndv_channel *channel)
 
 int zrndv_channel_settle(struct zrndv_cm *cm, struct zrndv_channel *channel)
 {
+	/* The TCP NIC reads to the end of the peer's frames, once it knows where they come. */
+	uint32_t events = channel->peer->state == ZRNDV_PEER_CONNECTED ? 0 : EPOLLRDHUP;
+
 	close_passed(channel);
-	/* The TCP NIC reads its sockets to their end; we hear only of errors. */
 	return zrndv_watch_set(cm, &channel->watch, ZRNDV_ROLE_OPEN,
-			       channel->local ? EPOLLIN | EPOLLRDHUP : 0);
+			       channel->local ? EPOLLIN | EPOLLRDHUP : events);
 }
 
 void zrndv_channel_close(struct zrndv_cm *cm, struct zrndv_channel **channel)

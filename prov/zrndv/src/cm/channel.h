@@ -12,7 +12,7 @@ enum zrndv_role {
 	ZRNDV_ROLE_CLOSED,
 	ZRNDV_ROLE_LISTENER,
 	ZRNDV_ROLE_STRANGER,   /* accepted, and its hello is awaited */
-	ZRNDV_ROLE_PARKED,     /* its hello waits until an older connection has ended */
+	ZRNDV_ROLE_PARKED,     /* its hello waits for an older connection to end, or for room */
 	ZRNDV_ROLE_CONNECTING, /* dialled */
 	ZRNDV_ROLE_GREETED,    /* the answer to our hello is awaited */
 	ZRNDV_ROLE_OPEN,
@@ -30,7 +30,7 @@ struct zrndv_channel {
 	struct zrndv_watch watch;
 	struct zrndv_peer *peer;
 	TAILQ_ENTRY(zrndv_channel) entry;
-	uint64_t since;
+	uint64_t since; /* when it was accepted; if it is parked, when to try it again */
 
 	bool local, same_user;
 	pid_t pid; /* of a local peer, as we see it; or 0 */

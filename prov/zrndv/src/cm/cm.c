@@ -120,7 +120,8 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 		zrndv_dial_read_answer(channel->peer);
 		break;
 	case ZRNDV_ROLE_OPEN:
-		if (channel->local || events & (EPOLLHUP | EPOLLERR))
+		if (channel->local || events & (EPOLLHUP | EPOLLERR) ||
+		    channel->peer->state != ZRNDV_PEER_CONNECTED)
 			hear(channel, events);
 		break;
 	case ZRNDV_ROLE_NIC:
@@ -225,7 +226,8 @@ void zrndv_cm_disarm(struct zrndv_cm *cm)
 
 bool zrndv_cm_finish(struct zrndv_peer *peer)
 {
-	return !peer->first || (zrndv_upgrade_finish(peer) && peer->first->ops->finish(peer->first));
+	return !peer->first ||
+	       (zrndv_upgrade_finish(peer) && peer->first->ops->finish(peer->first));
 }
 
 void zrndv_cm_close(struct zrndv_cm *cm)

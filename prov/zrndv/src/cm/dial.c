@@ -26,6 +26,9 @@ static void retry(struct zrndv_peer *peer, int err)
 	}
 	peer->retry_at = zrndv_now() + peer->pause;
 	peer->pause = zrndv_min(2 * peer->pause, LAST_PAUSE);
+	/* The listener is there, and may be computing. */
+	if (busy)
+		peer->deadline = zrndv_max(peer->deadline, peer->retry_at + LAST_PAUSE);
 }
 
 static int say_hello(struct zrndv_peer *peer)
@@ -144,6 +147,9 @@ void zrndv_dial_connected(struct zrndv_peer *peer)
 		if (err == -FI_ECONNREFUSED)
 			err = say_hello(peer);
 	}
+	/* We were away, for so long that a listener may have given up on our hello. */
+	if (err && zrndv_now() > peer->deadline)
+		peer->deadline = zrndv_now() + LAST_PAUSE;
 	if (err)
 		retry(peer, err);
 }
@@ -175,7 +181,10 @@ void zrndv_dial_read_answer(struct zrndv_peer *peer)
 		refused(peer, ZRNDV_WRONG_VERSION);
 	} else if (err) {
 		zrndv_peer_fail(peer, err, NULL);
-	} else if (answer->kind == ZRNDV_WELCOME && !peer->accepted) {
+	} else if (answer->kind == ZRNDV_WELCOME && peer->accepted) {
+		zrndv_peer_fail(peer, -FI_ECONNRESET,
+				"the peer has lost its half of the connection");
+	} else if (answer->kind == ZRNDV_WELCOME) {
 		err = zrndv_peer_listen(peer, channel);
 	} else if (answer->kind == ZRNDV_PAIRED) {
 		err = zrndv_channel_settle(peer->cm, channel);

@@ -44,7 +44,6 @@ int zrndv_greeting_send(struct zrndv_channel *channel, const struct zrndv_greeti
 	struct iovec iov = { (void *)greeting, sizeof(*greeting) };
 	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
 	union rights rights = { .bytes = { 0 } };
-	ssize_t sent;
 
 	if (fds) {
 		rights.header.cmsg_len = CMSG_LEN(ZRNDV_SHM_FDS * sizeof(int));
@@ -54,11 +53,19 @@ int zrndv_greeting_send(struct zrndv_channel *channel, const struct zrndv_greeti
 		msg.msg_control = &rights;
 		msg.msg_controllen = sizeof(rights);
 	}
-	/* These are the first bytes on the socket, so they fit. */
-	sent = TEMP_FAILURE_RETRY(sendmsg(channel->watch.fd, &msg, MSG_NOSIGNAL));
-	if (sent < 0)
-		return errno == EPIPE ? -FI_ECONNRESET : -errno;
-	return sent == sizeof(*greeting) ? 0 : -FI_EIO;
+	/* These are the first bytes on the socket, so there is no need to wait for room. */
+	while (iov.iov_len) {
+		ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(channel->watch.fd, &msg, MSG_NOSIGNAL));
+
+		if (sent < 0 && errno == ETOOMANYREFS)
+			zrndv_alert(
+				"connections wait, since this user has RLIMIT_NOFILE descriptors "
+				"on their way between processes; raise it with ulimit -n");
+		if (sent < 0)
+			return errno == EPIPE ? -FI_ECONNRESET : -errno;
+		iov = (struct iovec){ (char *)iov.iov_base + sent, iov.iov_len - (size_t)sent };
+	}
+	return 0;
 }
 
 static ssize_t receive(struct zrndv_channel *channel)

@@ -77,6 +77,15 @@ void zrndv_peer_link_failed(struct zrndv_link *link)
 	zrndv_peer_fail(link->owner, link->err, link->why);
 }
 
+/* Where TCP may carry no data, that waits for verbs. */
+static void start_sending(struct zrndv_peer *peer)
+{
+	if (!peer->tx && zrndv_params_allow(peer->cm->env.params, peer->first->transport)) {
+		peer->tx = peer->first;
+		peer->cm->host->ready(peer);
+	}
+}
+
 int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		     enum zrndv_greeting_kind kind)
 {
@@ -108,11 +117,9 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 	peer->first = link;
 	channel->peer = peer;
 	zrndv_peer_enter(peer, ZRNDV_PEER_GREETED);
-	/* Where TCP may carry no data, that waits for verbs. */
-	if (channel->local || zrndv_params_allow(cm->env.params, ZRNDV_TCP)) {
-		peer->tx = link;
-		cm->host->ready(peer);
-	}
+	/* A name with a token is never taken again: what listens there now is likely a stranger. */
+	if (!peer->lost || !zrndv_name_has_token(&peer->named.name))
+		start_sending(peer);
 	return 0;
 }
 
@@ -159,6 +166,7 @@ int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	channel->peer = peer;
 	peer->lost = 0;
 	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTED);
+	start_sending(peer);
 	if (!err)
 		err = identify(peer, greeting->id);
 	if (!err && !channel->local)
@@ -168,8 +176,15 @@ int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel)
 
 void zrndv_peer_converge(struct zrndv_peer *peer)
 {
-	if (peer->accepted && !peer->accepted->local && peer->id != peer->cm->id &&
-	    peer->dialled->watch.role == ZRNDV_ROLE_OPEN)
+	int err;
+
+	if (!peer->accepted || peer->accepted->local ||
+	    peer->dialled->watch.role != ZRNDV_ROLE_OPEN)
+		return;
+	err = zrndv_channel_settle(peer->cm, peer->dialled);
+	if (err)
+		zrndv_peer_fail(peer, err, NULL);
+	else if (peer->id != peer->cm->id)
 		zrndv_tcp_converge(peer->first, peer->cm->id > peer->id);
 }
 

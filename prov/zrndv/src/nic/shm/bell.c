@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "nic/shm/ring.h"
 #include "nic/shm/shm.h"
@@ -24,12 +25,14 @@ static void ring_bell(struct zrndv_bell *bell, uint32_t number)
 }
 
 /* If the socket is full or closed, the peer has a reason to wake already. */
-static void wake(const struct zrndv_shm_link *link)
+static void wake(struct zrndv_shm_link *link)
 {
-	send(link->sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (TEMP_FAILURE_RETRY(send(link->sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL)) < 0 &&
+	    errno != EAGAIN && errno != EPIPE && errno != ECONNRESET)
+		zrndv_link_fail(&link->link, -errno, "it cannot be woken");
 }
 
-static void wake_if(const struct zrndv_shm_link *link, _Atomic uint32_t *flag)
+static void wake_if(struct zrndv_shm_link *link, _Atomic uint32_t *flag)
 {
 	if (atomic_load(flag) && atomic_exchange(flag, 0))
 		wake(link);

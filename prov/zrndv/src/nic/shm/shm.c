@@ -5,10 +5,13 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "nic/shm/ring.h"
 
 /* A forked child has no business with our rings, and must not keep them alive. */
@@ -29,24 +32,36 @@ static void unmap(void *at, size_t size)
 }
 
 /* Sealed against shrinking and backed for `backed` bytes, since a missing page is a SIGBUS. */
+static bool shape(int fd, size_t size, size_t backed)
+{
+	struct rlimit limit;
+
+	/* Past this limit the kernel does not just refuse: it sends SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size) {
+		errno = EFBIG;
+		return false;
+	}
+	return !ftruncate(fd, (off_t)size) &&
+	       !TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, (off_t)backed)) &&
+	       !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+}
+
 static void *create(const char *name, size_t size, size_t backed, int *fd)
 {
 	void *at = NULL;
-	int err;
 
 	*fd = ZRNDV_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-	if (*fd < 0) {
+	if (*fd < 0)
 		errno = -*fd;
-		return NULL;
-	}
-	err = ftruncate(*fd, (off_t)size);
-	if (!err)
-		err = TEMP_FAILURE_RETRY(fallocate(*fd, 0, 0, (off_t)backed));
-	if (!err && !fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+	else if (shape(*fd, size, backed))
 		at = map(*fd, size);
-	if (!at)
-		zrndv_fd_close(fd);
-	return at;
+	if (at)
+		return at;
+	if (errno != EMFILE)
+		zrndv_alert("cannot make shared memory: %s; %sleave shm out of FI_ZRNDV_TRANSPORTS",
+			    fi_strerror(errno), errno == EFBIG ? "raise ulimit -f, or " : "");
+	zrndv_fd_close(fd);
+	return NULL;
 }
 
 static void *attach(int fd, size_t size)
@@ -77,7 +92,18 @@ static bool shm_finish(struct zrndv_link *link)
 void zrndv_shm_link_free(struct zrndv_shm_link *link)
 {
 	unmap(link->tx, sizeof(*link->tx));
+	zrndv_fd_close(&link->sock);
 	free(link);
+}
+
+/* The end of each link frees those before it whose readers have since let go. */
+static void retire_again(struct zrndv_shm *shm)
+{
+	struct zrndv_shm_link *link;
+
+	ZRNDV_FOREACH_SAFE(link, &shm->pool.holders, holder_entry)
+		if (link->closed)
+			zrndv_pool_retire(link, zrndv_direct_peer_lives(link));
 }
 
 static void shm_close(struct zrndv_link *base)
@@ -98,6 +124,11 @@ static void shm_close(struct zrndv_link *base)
 	if (link->mover)
 		zrndv_single_part(link->mover);
 	zrndv_fd_close(&link->pidfd);
+	/* The peer may never read on. Its end of the socket says when it no longer can. */
+	if (still_read)
+		shutdown(link->sock, SHUT_WR);
+	link->sock = still_read ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
+	retire_again(zrndv_shm_of(base->nic));
 	zrndv_pool_retire(link, still_read);
 }
 
@@ -138,7 +169,8 @@ struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
 
 	if (!shm)
 		return NULL;
-	shm->home = create("zrndv-home", sizeof(*shm->home), sizeof(shm->home->bell), &shm->home_fd);
+	shm->home =
+		create("zrndv-home", sizeof(*shm->home), sizeof(shm->home->bell), &shm->home_fd);
 	if (!shm->home) {
 		free(shm);
 		return NULL;
@@ -209,8 +241,8 @@ int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_card *card,
 	}
 	link->peer_sleeps = card->sleeps;
 	if (link->exposer)
-		link->mover =
-			zrndv_single_meet(zrndv_shm_of(base->nic)->single, &card->single, link->pid);
+		link->mover = zrndv_single_meet(zrndv_shm_of(base->nic)->single, &card->single,
+						link->pid);
 	base->can_get = base->can_put = link->mover;
 	return 0;
 }

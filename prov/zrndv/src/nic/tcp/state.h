@@ -65,7 +65,8 @@ struct zrndv_tcp {
 	struct zrndv_tcp_buffer *spare[2];
 	size_t links, full_links;
 	unsigned int polls;
-	bool used; /* since the last tick */
+	bool starved; /* there was no memory for a buffer, and no event will say when there is */
+	bool used;    /* since the last tick */
 	uint64_t used_at;
 };
 

@@ -20,6 +20,8 @@ bool zrndv_tcp_buffer_get(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer *
 	*spare = NULL;
 	if (*buffer)
 		(*buffer)->from = (*buffer)->to = 0;
+	else
+		zrndv_tcp_of(link->link.nic)->starved = true;
 	return *buffer;
 }
 
@@ -182,6 +184,10 @@ static bool tcp_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 
 	pay_acks(zrndv_tcp_of(nic));
 	tcp_flush(nic);
+	if (zrndv_tcp_of(nic)->starved) {
+		zrndv_tcp_of(nic)->starved = false;
+		return false;
+	}
 	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->attend, entry)
 		if (link->stalled)
 			return false;

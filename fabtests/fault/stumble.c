@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Trouble that passes: interrupted calls, partial transfers, a spell without memory. */
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+#include "fault/hook.h"
+#include "fault/traffic.h"
+
+static uint64_t luck;
+static unsigned int mishaps;
+
+/* Interrupts a call, or lets it move only part of a stream's bytes. */
+static ssize_t stumble(int sock, struct msghdr *msg, int flags, bool sending)
+{
+	struct iovec *whole = msg->msg_iov, part = *whole;
+	size_t count = msg->msg_iovlen;
+	int domain = 0;
+	ssize_t done;
+
+	if (!ft_below(&luck, 4)) {
+		mishaps++;
+		errno = EINTR;
+		return -1;
+	}
+	getsockopt(sock, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) });
+	if (domain != AF_UNIX && part.iov_len && ft_below(&luck, 2)) {
+		size_t most = (size_t)1 << ft_below(&luck, 16);
+
+		part.iov_len = 1 + ft_below(&luck, MIN(part.iov_len, most));
+		msg->msg_iov = &part;
+		msg->msg_iovlen = 1;
+	}
+	done = sending ? sendmsg(sock, msg, flags) : recvmsg(sock, msg, flags);
+	msg->msg_iov = whole;
+	msg->msg_iovlen = count;
+	return done;
+}
+
+static ssize_t stumbling_sendmsg(int sock, struct msghdr *msg, int flags)
+{
+	return stumble(sock, msg, flags, true);
+}
+
+static ssize_t stumbling_recvmsg(int sock, struct msghdr *msg, int flags)
+{
+	return stumble(sock, msg, flags, false);
+}
+
+static ssize_t stumbling_send(int sock, void *buf, size_t len, int flags)
+{
+	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
+
+	return stumble(sock, &msg, flags, true);
+}
+
+static ssize_t stumbling_recv(int sock, void *buf, size_t len, int flags)
+{
+	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
+
+	return stumble(sock, &msg, flags, false);
+}
+
+FT_TEST(inject, interrupted_and_partial_transfers)
+{
+	luck = ft_opt.seed + ft_rank;
+	fault_hook("sendmsg", stumbling_sendmsg);
+	fault_hook("recvmsg", stumbling_recvmsg);
+	fault_hook("send", stumbling_send);
+	fault_hook("recv", stumbling_recv);
+	for (uint64_t number = 0; number < 20; number++) {
+		struct ft_node *node = fault_start(NULL);
+
+		fault_exchange(node, node->peer[!ft_rank], number);
+		fault_expect_paths(node);
+		ft_barrier();
+		ft_close(node);
+	}
+	FT_TRUE(mishaps);
+}
+
+static double plenty_at;
+
+static void *stingy_malloc(size_t size)
+{
+	return size >= 32 * FT_KIB && ft_now() < plenty_at ? NULL : malloc(size);
+}
+
+/* No event tells a sleeper that there is memory again. */
+FT_TEST(inject, no_memory_for_a_while)
+{
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
+	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD });
+	if (ft_rank == 0) {
+		FT_TRUE(fault_hook("malloc", stingy_malloc));
+		plenty_at = ft_now() + 0.3;
+	}
+	(ft_rank ? fault_receive : fault_send)(node, node->peer[!ft_rank], 8, 1);
+	ft_expect_path(node, "eager");
+}
