@@ -22,6 +22,21 @@ try() {
 	esac
 }
 
+# suite PROGRAM ARGUMENT...: one run of a test program in fabtests/, whose tests are all counted.
+suite() {
+	local output status start=$SECONDS
+
+	output=$("${BUILD:-build/plain}/fabtests/$1" "${@:2}" 2>&1)
+	status=$?
+	sed '$d; /^ok  /d' <<<"$output"
+	echo "${*:2} ($((SECONDS - start)) s): ${output##*$'\n'}"
+	if [[ $output =~ ([0-9]+)\ passed,\ ([0-9]+)\ failed,\ ([0-9]+)\ skipped$ ]]; then
+		((passed += BASH_REMATCH[1], failed += BASH_REMATCH[2], skipped += BASH_REMATCH[3]))
+		((status == 0 || BASH_REMATCH[2])) && return
+	fi
+	((++failed))
+}
+
 fail() {
 	echo "$*"
 	exit 1
