@@ -30,7 +30,7 @@ void zrndv_fill_note(struct zrndv_fill *fill, enum zrndv_way way, enum zrndv_sid
 	else if (cost < *known)
 		*known -= (*known - cost) / 2;
 	else
-		*known += (uint32_t)zrndv_min(cost - *known, *known) / 4;
+		*known += (uint32_t)zrndv_min(cost - *known, *known) / 8;
 }
 
 static uint32_t cost_of(const struct zrndv_fill *fill, enum zrndv_way way, enum zrndv_load load)

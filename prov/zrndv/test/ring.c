@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A ring that one thread writes and reads. */
+#include "nic/shm/ring.h"
+
+#include <criterion/criterion.h>
+
+static size_t delivered;
+
+static int count_frame(struct zrndv_link *link, const void *header, size_t header_len,
+		       const void *payload, size_t have, size_t len)
+{
+	delivered++;
+	return 0;
+}
+
+/* Each line of the payload begins as the mark of a frame would, some laps later. */
+static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps)
+{
+	enum { BEFORE = sizeof(union zrndv_mark) + sizeof(uint64_t) };
+	static char bytes[ZRNDV_WHOLE_MAX + ZRNDV_LINE];
+	struct iovec iov = { bytes, len };
+
+	for (size_t line = 1; line * ZRNDV_LINE < BEFORE + len; line++) {
+		union zrndv_mark mark = { { (uint16_t)(link->head + line + laps * ZRNDV_RING_LINES),
+					    sizeof(uint64_t), 0, ZRNDV_NO_CHUNK } };
+
+		memcpy(bytes + line * ZRNDV_LINE - BEFORE, &mark, sizeof(mark));
+	}
+	zrndv_shm_write_inline(link, &(uint64_t){ 0 }, sizeof(uint64_t),
+			       (struct zrndv_span){ &iov, 1, 0, len });
+}
+
+Test(ring, old_payload_never_passes_for_a_frame)
+{
+	static struct zrndv_ring ring = { .notice = ZRNDV_NOTICE_NONE };
+	struct zrndv_shm_link link = {
+		.tx = &ring, .rx = &ring, .head = ZRNDV_RING_START, .rx_tail = ZRNDV_RING_START
+	};
+	unsigned int seed = 1;
+
+	/* Long frames come in spells, from all of them to one in several laps. */
+	for (size_t frame = 1; frame <= 400000; frame++) {
+		bool is_long = !(rand_r(&seed) % (1 << frame / 4000 % 11));
+		union zrndv_mark mark;
+
+		write_forgery(&link, is_long ? (size_t)rand_r(&seed) % ZRNDV_WHOLE_MAX : 8,
+			      1 + (uint32_t)rand_r(&seed) % 3);
+		if (!zrndv_shm_peek(&link, &mark) || !zrndv_shm_take(&link, mark, count_frame) ||
+		    zrndv_shm_peek(&link, &mark))
+			break;
+	}
+	cr_assert_eq(delivered, 400000);
+}
