@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_atomic(3). Every operation fits one frame, so its operands are free when the call returns. */
 #include "api/data.h"
-#include "api/domain.h"
 #include "proto/arithmetic.h"
 
 enum form { PLAIN, FETCH, COMPARE };

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Address vectors. A map is a table too: its addresses are indices. */
-#include "core/av.h"
+#include "api/av.h"
 
 #include <stdio.h>
 
 #include "api/declined.h"
-#include "api/domain.h"
 #include "api/place.h"
 
 static struct zrndv_av *av_of(struct fid_av *fid)

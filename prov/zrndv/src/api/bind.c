@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What an endpoint is bound to, and what it can do once it is enabled. */
-#include "api/domain.h"
-#include "api/ep.h"
+#include "api/bind.h"
+
+#include "api/av.h"
+#include "api/counter.h"
+#include "api/cq.h"
 #include "api/eq.h"
 
 #define TX_DIRECTIONS (FI_SEND | FI_READ | FI_WRITE)

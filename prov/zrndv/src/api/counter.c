@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Counters. Reading one makes progress, as reading a CQ does. */
+#include "api/counter.h"
+
 #include "api/block.h"
 #include "api/declined.h"
-#include "api/domain.h"
 #include "proto/progress.h"
 
 static struct zrndv_counter *counter_of(struct fid *fid)

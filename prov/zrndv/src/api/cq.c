@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reading a completion queue, which is also what makes progress. */
+#include "api/cq.h"
+
 #include "api/block.h"
 #include "api/declined.h"
-#include "api/domain.h"
 #include "api/text.h"
 #include "proto/progress.h"
 

@@ -3,7 +3,9 @@
 #ifndef ZRNDV_API_DATA_H
 #define ZRNDV_API_DATA_H
 
-#include "api/ep.h"
+#include "api/calls.h"
+#include "api/member.h"
+#include "api/offer.h"
 #include "proto/receive.h"
 #include "proto/shortcut.h"
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/fabric.h"
 
+#include "api/counter.h"
+#include "api/cq.h"
 #include "api/declined.h"
 #include "api/domain.h"
 #include "api/eq.h"

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Memory regions. */
+#include "api/mr.h"
+
 #include "api/compat.h"
+#include "api/counter.h"
 #include "api/declined.h"
-#include "api/domain.h"
 #include "core/ep.h"
 #include "proto/target.h"
 

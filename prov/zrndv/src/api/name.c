@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint's name. It listens from the moment it is opened, so that the name is its own. */
-#include "api/declined.h"
-#include "api/ep.h"
+#include "api/name.h"
 
+#include "api/declined.h"
 int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_place *place, const struct zrndv_wish *wish)
 {
 	int err = 0;

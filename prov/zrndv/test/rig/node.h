@@ -3,7 +3,8 @@
 #ifndef ZRNDV_TEST_RIG_NODE_H
 #define ZRNDV_TEST_RIG_NODE_H
 
-#include "api/ep.h"
+#include "api/calls.h"
+#include "api/member.h"
 #include "rig/rig.h"
 
 /* Transfers go by rendezvous from this size, so that short tests reach every protocol. */

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opening, controlling and closing an endpoint. */
-#include "api/ep.h"
+#include "api/endpoint.h"
 
 #include <sched.h>
 
+#include "api/bind.h"
 #include "api/block.h"
+#include "api/calls.h"
 #include "api/declined.h"
-#include "api/domain.h"
+#include "api/name.h"
+#include "api/stats.h"
 #include "base/log.h"
 #include "proto/engine.h"
 #include "proto/progress.h"

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reading a completion queue, which is also what makes progress. */
+#ifndef ZRNDV_API_CQ_H
+#define ZRNDV_API_CQ_H
+
+#include "api/member.h"
+
+int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+		  void *context);
+/* NULL unless `fid` is a CQ of this domain. */
+struct zrndv_cq *zrndv_cq_in(const struct zrndv_domain *domain, struct fid *fid);
+int zrndv_cq_trywait(struct fid *fid);
+
+#endif

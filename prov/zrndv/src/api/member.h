@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the objects of a domain have in common. */
+#ifndef ZRNDV_API_MEMBER_H
+#define ZRNDV_API_MEMBER_H
+
+#include "base/fd.h"
+#include "core/ep.h"
+
+static inline struct zrndv_domain *zrndv_domain_of(struct fid_domain *fid)
+{
+	return zrndv_container(fid, struct zrndv_domain, fid);
+}
+
+ZRNDV_INLINE struct zrndv_ep *zrndv_ep_of(struct fid *fid)
+{
+	return zrndv_container(fid, struct zrndv_ep, fid.fid);
+}
+
+/* In a forked child the parent's objects close without effect, and the lock may be stuck. */
+static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
+{
+	return domain->fork_generation != zrndv_fork_generation();
+}
+
+/* For a CQ or a counter: it becomes a user of the domain, and ceases to be. */
+int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind);
+/* Frees `object`, unless it has users. Requests that are `left` in it go back to the pool. */
+int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
+			 struct zrndv_requests *left);
+
+#endif

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Memory regions. */
+#ifndef ZRNDV_API_MR_H
+#define ZRNDV_API_MR_H
+
+#include "api/member.h"
+
+extern struct fi_ops_mr zrndv_mr_ops;
+
+#endif
