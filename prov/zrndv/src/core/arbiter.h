@@ -6,7 +6,7 @@
 #include "core/vc.h"
 
 /* The bytes that one progress call may move, beyond the last segment that it begins. */
-#define ZRNDV_QUOTA ((ssize_t)(128 * ZRNDV_KIB))
+#define ZRNDV_QUOTA ((ssize_t)(64 * ZRNDV_KIB))
 
 enum zrndv_verdict {
 	ZRNDV_RESTS,   /* nothing to do until something adds it again */

@@ -51,13 +51,12 @@ bool zrndv_progress_shm(struct zrndv_nic *shm)
 
 bool zrndv_progress_rest(struct zrndv_ep *ep)
 {
-	/* An idle NIC is left to the CM engine only to keep shared memory's polls short. */
-	bool alone = !ep->cm.nic[ZRNDV_SHM], any = false;
 	struct zrndv_nic *nic;
+	bool any = false;
 
 	ep->send_flags = ZRNDV_SEND_MORE;
 	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-	if (nic->busy || (alone && nic->fd >= 0))
+	if (zrndv_progress_polls(ep, nic))
 		any |= nic->ops->poll(nic);
 	if (!TAILQ_EMPTY(&ep->arbiter.active))
 		any |= zrndv_arbiter_run(&ep->arbiter, zrndv_progress_serve);

@@ -22,9 +22,20 @@ bool zrndv_progress_shm(struct zrndv_nic *shm);
 bool zrndv_progress_rest(struct zrndv_ep *ep);
 void zrndv_progress_clock(struct zrndv_ep *ep);
 
+/* An idle NIC is left to the CM engine only to keep shared memory's polls short. */
+ZRNDV_INLINE bool zrndv_progress_polls(const struct zrndv_ep *ep, const struct zrndv_nic *nic)
+{
+	return nic->busy || (!ep->cm.nic[ZRNDV_SHM] && nic->fd >= 0);
+}
+
 ZRNDV_INLINE bool zrndv_progress_has_rest(const struct zrndv_ep *ep)
 {
-	return ep->cm.nics & ~(1U << ZRNDV_SHM) || !TAILQ_EMPTY(&ep->arbiter.active);
+	const struct zrndv_nic *nic;
+
+	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
+	if (zrndv_progress_polls(ep, nic))
+		return true;
+	return !TAILQ_EMPTY(&ep->arbiter.active);
 }
 
 /* Says if anything happened. */

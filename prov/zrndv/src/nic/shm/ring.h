@@ -7,7 +7,7 @@
 
 enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
-	ZRNDV_SHM_READ_QUOTA = 16,  /* frames from one ring in one poll */
+	ZRNDV_SHM_READ_QUOTA = 16, /* frames from one ring in one poll; a full chunk counts twice */
 };
 
 ZRNDV_INLINE bool zrndv_shm_has_room(const struct zrndv_shm_link *link, uint32_t lines)
@@ -141,9 +141,10 @@ ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark m
 	bool more = true;
 
 	link->heard = true;
-	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota; quota--) {
+	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota > 0; quota--) {
 		if (!zrndv_shm_take(link, mark, deliver))
 			break;
+		quota -= mark.len == ZRNDV_CHUNK_SIZE;
 		more = zrndv_shm_peek(link, &mark);
 	}
 	if (zrndv_unlikely(link->peer_sleeps))
