@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint closes with work behind it. */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "fault/traffic.h"
 
@@ -203,4 +205,47 @@ FT_TEST(close, takes_its_buffers_back)
 		ft_case("after %u turns", turns);
 		close_in_mid_transfer(turns);
 	}
+}
+
+enum { READING = 1, OWNER_CLOSED };
+#define STALLED_LEN FT_MIB
+
+static char *stalled_sink;
+
+/* Holds the copy at its first byte, for as long as the owner would take to close. */
+static void stall(int signal)
+{
+	double until = ft_now() + (double)ft_scale(1, 15) / 5;
+
+	fault_step(READING);
+	while (fault_board->step < OWNER_CLOSED && ft_now() < until)
+		ft_sleep(0.001);
+	mprotect(stalled_sink, STALLED_LEN, PROT_READ | PROT_WRITE);
+}
+
+/* XPMEM reads through a mapping, which must not go away under the reader. */
+FT_TEST(close, while_a_peer_reads_its_memory, .on = FT_SHM)
+{
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	if (strcmp(ft_opt.single_copy, "xpmem") || strcmp(ft_opt.mover, "get"))
+		ft_skip("it takes XPMEM and the mover get");
+	node = fault_start(NULL);
+	fault_exchange(node, node->peer[!ft_rank], 0);
+	fault_expect_paths(node);
+	if (ft_rank == 1) {
+		FT_POST(fi_tsend(node->ep, ft_pattern(STALLED_LEN, 1), STALLED_LEN, NULL,
+				 node->peer[0], 1, &op));
+		fault_await(READING);
+		ft_close(node);
+		fault_step(OWNER_CLOSED);
+		return;
+	}
+	stalled_sink = mmap(NULL, STALLED_LEN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	FT_TRUE(stalled_sink != MAP_FAILED && signal(SIGSEGV, stall) != SIG_ERR);
+	FT_POST(fi_trecv(node->ep, stalled_sink, STALLED_LEN, NULL, node->peer[1], 1, 0, &op));
+	if (!ft_wait(&op))
+		ft_verify(stalled_sink, STALLED_LEN, 1);
+	FT_TRUE(fault_board->step >= READING);
 }

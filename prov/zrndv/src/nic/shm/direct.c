@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Revocable access to a local peer's buffers. Each exposed buffer has a word in
- * its owner's ring. The peer claims the word for the length of a put, and checks it
- * again after a get. The owner clears it, waiting while it is claimed.
+ * its owner's ring. The peer claims the word for the length of a put, or of a get
+ * through a mapping, and checks it again after any other get. The owner clears it,
+ * waiting while it is claimed.
  */
 #include <poll.h>
 #include <sched.h>
@@ -140,6 +141,20 @@ static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
 	return err;
 }
 
+static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *span,
+			const struct ticket *ticket, bool write)
+{
+	uint32_t open = ticket->value;
+	int err;
+
+	if (!atomic_compare_exchange_strong(&link->rx->access[ticket->word], &open, open | CLAIMED))
+		return -FI_ECANCELED;
+	err = move(link, span, ticket, write);
+	/* An owner that finds the word open again finds our bytes written. */
+	atomic_store(&link->rx->access[ticket->word], ticket->value);
+	return err;
+}
+
 int zrndv_direct_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
 		     struct zrndv_nic_work *work)
@@ -150,6 +165,8 @@ int zrndv_direct_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 
 	if (err)
 		return err;
+	if (zrndv_single_maps(link->mover))
+		return move_claimed(link, span, &ticket, false);
 	if (atomic_load(&link->rx->access[ticket.word]) != ticket.value)
 		return -FI_ECANCELED;
 	err = move(link, span, &ticket, false);
@@ -168,16 +185,7 @@ int zrndv_direct_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct ticket ticket;
-	uint32_t open;
 	int err = read_ticket(link, remote, &ticket);
 
-	if (err)
-		return err;
-	open = ticket.value;
-	if (!atomic_compare_exchange_strong(&link->rx->access[ticket.word], &open, open | CLAIMED))
-		return -FI_ECANCELED;
-	err = move(link, span, &ticket, true);
-	/* An owner that finds the word open again finds our bytes written. */
-	atomic_store(&link->rx->access[ticket.word], ticket.value);
-	return err;
+	return err ? err : move_claimed(link, span, &ticket, true);
 }

@@ -173,6 +173,11 @@ void zrndv_single_part(struct zrndv_single_peer *peer)
 	free(peer);
 }
 
+bool zrndv_single_maps(const struct zrndv_single_peer *peer)
+{
+	return peer->xpmem;
+}
+
 /* We cannot try CMA in the peer's place, but what refuses it mostly refuses both ways. */
 static bool needs_knem(struct zrndv_single_peer *peer)
 {

@@ -42,6 +42,9 @@ struct zrndv_single_peer *zrndv_single_meet(struct zrndv_single *single,
 					    const struct zrndv_single_card *card, pid_t pid);
 void zrndv_single_part(struct zrndv_single_peer *peer);
 
+/* Whether moves go through a mapping, which raises SIGBUS if its owner takes the memory away. */
+bool zrndv_single_maps(const struct zrndv_single_peer *peer);
+
 int zrndv_single_expose(struct zrndv_single_peer *peer, const struct zrndv_span *span,
 			bool writable, struct zrndv_single_region *region);
 void zrndv_single_hide(struct zrndv_single_peer *peer, uint64_t cookie);
