@@ -30,6 +30,7 @@ set logscale x 2
 set xtics ("8 B" 8, "64 B" 64, "512 B" 512, "4 KiB" 2**12, "32 KiB" 2**15, "256 KiB" 2**18, \
 	"2 MiB" 2**21, "16 MiB" 2**24, "128 MiB" 2**27, "1 GiB" 2**30)
 set xrange [*:*] noextend
+set offsets graph 0.03, graph 0.03, 0, 0
 set yrange [0:*]
 unset key
 
@@ -38,6 +39,6 @@ plot for [i = 1:count] csv using "n":(figure("lat", i)) with linespoints linetyp
 set title "Ping-pong (GB/s)"
 plot for [i = 1:count] csv using "n":(figure("pp", i) / 1000) with linespoints linetype i
 set title "Stream (GB/s)"
-set key at screen 0.5, 0.08 center center horizontal maxcols 3 Left reverse
+set key at screen 0.5, 0.08 center center vertical maxrows 2 Left reverse
 plot for [i = 1:count] csv using "n":(figure("bw", i) / 1000) with linespoints linetype i title names[i]
 unset multiplot

@@ -3,27 +3,44 @@
 
 #include <stdatomic.h>
 
-enum { BATCHES = 8, TRIPS = 200 };
+enum { BATCHES = 8, TRIPS = 200, SPINS_PER_LOOK = 1 << 14 };
+
+/* On cores that other programs share, each trip can take a time slice. */
+#define PATIENCE (20 * ZRNDV_MS)
+
+static bool await(_Atomic uint64_t *theirs, uint64_t step, uint64_t deadline)
+{
+	for (unsigned int spins = 1; atomic_load_explicit(theirs, memory_order_relaxed) < step;)
+		if (spins++ % SPINS_PER_LOOK == 0 && zrndv_now() > deadline)
+			return false;
+	return true;
+}
 
 /* The fastest batch counts: the others may hold an interrupt, or the wait for the other rank. */
 double distance_measure(struct distance *probe, int rank)
 {
 	_Atomic uint64_t *mine = &probe->of[rank].step, *theirs = &probe->of[!rank].step;
-	uint64_t step = *mine, least = UINT64_MAX;
+	uint64_t step = *mine, last = step + (uint64_t)BATCHES * TRIPS, least = PATIENCE;
+	uint64_t deadline = zrndv_now() + PATIENCE;
 
-	for (int batch = 0; batch < BATCHES; batch++) {
+	while (step < last) {
 		uint64_t start = zrndv_now();
 
 		for (int trip = 0; trip < TRIPS; trip++) {
 			step++;
 			if (!rank)
 				atomic_store_explicit(mine, step, memory_order_relaxed);
-			while (atomic_load_explicit(theirs, memory_order_relaxed) < step)
-				;
+			if (!await(theirs, step, deadline))
+				goto leave;
 			if (rank)
 				atomic_store_explicit(mine, step, memory_order_relaxed);
 		}
-		least = zrndv_min(least, zrndv_now() - start);
+		/* Once the other has left, we wait for nobody. */
+		if (*theirs < last)
+			least = zrndv_min(least, zrndv_now() - start);
 	}
+leave:
+	*mine = last;
+	await(theirs, last, UINT64_MAX);
 	return (double)least / (2 * TRIPS);
 }

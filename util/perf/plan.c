@@ -27,6 +27,7 @@ static void usage(void)
 	     "  -m, --movers             compare zrndv's rendezvous movers\n"
 	     "  -x, --command 'LABEL=COMMAND'\n"
 	     "                           compare with another benchmark program\n"
+	     "      --ours COUNT         the first COUNT are not rivals of each other (1)\n"
 	     "  -r, --rounds COUNT       samples of each figure (5)\n"
 	     "  -t, --time TIME          length of a sample (40ms)\n"
 	     "      --timeout TIME       limit for a sample, and for reaching the listener (60s)\n"
@@ -153,6 +154,15 @@ static uint64_t read_time(const char *option, const char *text)
 	return ns;
 }
 
+static uint64_t read_count(const char *option, const char *text, unsigned int most)
+{
+	uint64_t count;
+
+	if (!zrndv_parse_count(zrndv_text_of(text), &count) || !count || count > most)
+		errx(EXIT_USAGE, "%s takes a number from 1 to %u, not '%s'", option, most, text);
+	return count;
+}
+
 static void choose_cpus(struct plan *plan, char *list)
 {
 	cpu_set_t allowed;
@@ -180,13 +190,21 @@ static void choose_cpus(struct plan *plan, char *list)
 void plan_read(struct plan *plan, int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "provider", 1, NULL, 'p' }, { "movers", 0, NULL, 'm' },
-		{ "command", 1, NULL, 'x' },  { "rounds", 1, NULL, 'r' },
-		{ "time", 1, NULL, 't' },     { "timeout", 1, NULL, 'T' },
-		{ "cpus", 1, NULL, 'C' },     { "listen", 1, NULL, 'l' },
-		{ "connect", 1, NULL, 'c' },  { "csv", 1, NULL, 'o' },
-		{ "quiet", 0, NULL, 'q' },    { "help", 0, NULL, 'h' },
-		{ "version", 0, NULL, 'V' },  { 0 },
+		{ "provider", 1, NULL, 'p' },
+		{ "movers", 0, NULL, 'm' },
+		{ "command", 1, NULL, 'x' },
+		{ "rounds", 1, NULL, 'r' },
+		{ "time", 1, NULL, 't' },
+		{ "timeout", 1, NULL, 'T' },
+		{ "cpus", 1, NULL, 'C' },
+		{ "listen", 1, NULL, 'l' },
+		{ "connect", 1, NULL, 'c' },
+		{ "csv", 1, NULL, 'o' },
+		{ "quiet", 0, NULL, 'q' },
+		{ "help", 0, NULL, 'h' },
+		{ "version", 0, NULL, 'V' },
+		{ "ours", 1, NULL, 'O' },
+		{ 0 },
 	};
 	bool movers = false;
 	char *cpus = NULL;
@@ -206,10 +224,10 @@ void plan_read(struct plan *plan, int argc, char **argv)
 			add_command(plan, optarg);
 			break;
 		case 'r':
-			if (!zrndv_parse_count(zrndv_text_of(optarg), &plan->rounds) ||
-			    !plan->rounds || plan->rounds > PLAN_ROUNDS_MAX)
-				errx(EXIT_USAGE, "--rounds takes a number from 1 to %d, not '%s'",
-				     PLAN_ROUNDS_MAX, optarg);
+			plan->rounds = read_count("--rounds", optarg, PLAN_ROUNDS_MAX);
+			break;
+		case 'O':
+			plan->ours = read_count("--ours", optarg, PLAN_CONTENDERS_MAX);
 			break;
 		case 't':
 			plan->time = read_time("--time", optarg);

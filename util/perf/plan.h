@@ -23,6 +23,7 @@ struct plan {
 	struct contender contenders[PLAN_CONTENDERS_MAX];
 	struct test_case cases[PLAN_CASES_MAX];
 	size_t contender_count, case_count;
+	uint64_t ours; /* the contenders, from the first, that `lead` does not count as rivals */
 	uint64_t rounds;
 	uint64_t time, timeout; /* of one sample, in nanoseconds */
 	int cpu[2];		/* of each rank; on two hosts, both use the first */

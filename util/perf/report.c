@@ -128,11 +128,11 @@ static bool print_row(FILE *out, const struct plan *plan, results_t results, siz
 		speed = less_wins ? 1 / value : value;
 		if (!c)
 			first = speed;
-		else if (speed > rival)
+		else if (c >= plan->ours && speed > rival)
 			rival = speed;
 	}
 	if (first && rival)
-		fprintf(out, "%7.2fx%s", first / rival, apart ? "*" : "");
+		fprintf(out, " %6.2fx%s", first / rival, apart ? "*" : "");
 	fputc('\n', out);
 	return apart;
 }
@@ -154,10 +154,10 @@ void report_table(FILE *out, const struct plan *plan, results_t results)
 			distance);
 	fputs(".\n", out);
 	if (plan->contender_count > 1)
-		fputs("lead: how many times faster the first is than the best of the others.\n",
+		fputs("lead: how many times faster the first is than the best of its rivals.\n",
 		      out);
 	if (apart)
-		fputs("*: no sample was taken at that distance; run more rounds.\n", out);
+		fputs("*: taken at another distance, or on busy cores; run more rounds.\n", out);
 }
 
 static void print_quoted(FILE *out, const char *text)
