@@ -187,6 +187,7 @@ int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 	}
 	address->qpn = port->ud->qp->qp_num;
 	address->qkey = port->ud->qkey;
+	address->window = port->ud->lane_packets;
 	*made = &link->base.link;
 	return 0;
 }
@@ -196,11 +197,13 @@ int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_addres
 	struct zrndv_verbs_port *port = link->base.port;
 	struct ibv_ah_attr path = zrndv_verbs_path(port, peer);
 
+	if (!peer->window)
+		return -EPROTO;
 	link->peer_qpn = peer->qpn;
 	link->peer_qkey = peer->qkey & ZRNDV_UD_QKEY_MASK;
 	link->peer_nonce = peer->nonce;
 	link->mtu = zrndv_verbs_mtu_bytes(zrndv_min(port->attr.active_mtu, peer->mtu));
-	link->base.link.segment = (size_t)port->ud->lane_packets * link->mtu;
+	link->base.link.segment = (size_t)zrndv_min(port->ud->lane_packets, peer->window) * link->mtu;
 	link->ah = ibv_create_ah(port->pd, &path);
 	return link->ah ? 0 : zrndv_verbs_errno();
 }

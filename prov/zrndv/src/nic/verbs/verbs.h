@@ -27,7 +27,10 @@ struct zrndv_verbs_address {
 			uint32_t bulk_qpn;
 			uint32_t reads; /* how many it serves at once */
 		};
-		uint32_t qkey;
+		struct {
+			uint32_t qkey;
+			uint32_t window; /* the most packets that it streams for one pull */
+		};
 	};
 };
 
