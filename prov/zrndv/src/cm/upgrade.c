@@ -312,6 +312,9 @@ int zrndv_upgrade_control(struct zrndv_link *tcp, const void *bytes, size_t len)
 	up->theirs.said = message->word;
 	if (message->word == MOVED)
 		zrndv_verbs_admit(up->link);
+	/* Its next frames may come before our next turn, and are best answered by the new link. */
+	if (up->ours.said == PROVEN && !peer->err)
+		talk(up);
 	return 0;
 }
 
