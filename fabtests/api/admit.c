@@ -70,7 +70,7 @@ static struct ft_node *start_with_key(const char *key, enum place place, const c
 		setup.hints->domain_attr->auth_key_size = strlen(key);
 	}
 	if (ft_is(1)) {
-		setup.host = ft_host(0);
+		setup.host = ft_host(1);
 		setup.service = service;
 	}
 	return ft_start(&setup);

@@ -89,7 +89,7 @@ static void client_first(struct ft_setup setup)
 	struct xfer *send[3];
 
 	if (node)
-		node->peer[1] = xfer_insert_service(node, ft_host(0), service);
+		node->peer[1] = xfer_insert_service(node, ft_host(1), service);
 	for (int i = 0; i < 3; i++)
 		send[i] = SEND(node, .len = xfer_classes[i]);
 	if (node) {
@@ -99,7 +99,7 @@ static void client_first(struct ft_setup setup)
 	ft_barrier();
 	if (!node) {
 		ft_sleep(0.03);
-		setup.host = ft_host(0);
+		setup.host = ft_host(1);
 		setup.service = service;
 		node = ft_open(&setup);
 		node->peer[0] = FI_ADDR_NOTAVAIL;
@@ -132,7 +132,7 @@ static void deadline(struct ft_setup setup)
 		double start = ft_now();
 
 		node = ft_open(&setup);
-		node->peer[1] = xfer_insert_service(node, ft_host(0), service);
+		node->peer[1] = xfer_insert_service(node, ft_host(1), service);
 		struct xfer *queued[] = { SEND(node, .len = SMALL, .seed = 1),
 					  TSEND(node, .len = LARGE, .seed = 1),
 					  WRITE(node, .len = MEDIUM, .seed = 1),
@@ -141,7 +141,7 @@ static void deadline(struct ft_setup setup)
 		FT_POST(fi_inject(node->ep, NULL, 0, node->peer[1]));
 		for (size_t i = 0; i < FT_COUNT(queued); i++) {
 			ft_failed(&queued[i]->op, FI_ETIMEDOUT);
-			FT_AT(expect_text(&queued[i]->op, ft_host(0)));
+			FT_AT(expect_text(&queued[i]->op, ft_host(1)));
 			FT_AT(expect_text(&queued[i]->op, service));
 		}
 		ft_next(node, &seen);
@@ -150,7 +150,7 @@ static void deadline(struct ft_setup setup)
 	}
 	ft_barrier();
 	if (!node) {
-		node = ft_open(&(struct ft_setup){ .host = ft_host(0), .service = service });
+		node = ft_open(&(struct ft_setup){ .host = ft_host(1), .service = service });
 		node->peer[0] = FI_ADDR_NOTAVAIL;
 	}
 	ft_barrier();
@@ -172,7 +172,7 @@ FT_TEST(connect, deadline_wakes_a_sleeper)
 FT_TEST(connect, absent_peer_holds_up_no_other)
 {
 	struct ft_node *node = ft_start(NULL);
-	fi_addr_t absent = xfer_insert_service(node, ft_host(0), ft_service());
+	fi_addr_t absent = xfer_insert_service(node, ft_host(1), ft_service());
 	struct xfer *stuck = SEND(node, .len = SMALL, .addr = &absent, .flags = FI_FENCE);
 
 	USABLE(node);

@@ -72,7 +72,7 @@ FT_TEST(name, host_and_service)
 
 	for (size_t i = 0; i < FT_COUNT(formats); i++) {
 		ft_case("format %u", formats[i]);
-		client_and_server(formats[i], ft_host(0), service);
+		client_and_server(formats[i], ft_host(1), service);
 	}
 }
 
@@ -108,16 +108,16 @@ FT_TEST(name, sockaddr, .on = FT_ANY)
 FT_TEST(name, inserted_by_service)
 {
 	const char *service = ft_service();
-	struct ft_node *node = ft_start(&(struct ft_setup){ .host = ft_is(1) ? ft_host(0) : NULL,
+	struct ft_node *node = ft_start(&(struct ft_setup){ .host = ft_is(1) ? ft_host(1) : NULL,
 							    .service = ft_is(1) ? service : NULL });
-	fi_addr_t other = xfer_insert_service(node, ft_host(0), service), none;
+	fi_addr_t other = xfer_insert_service(node, ft_host(1), service), none;
 	struct xfer *send[4];
 
 	for (int i = 0; i < 4; i++)
 		send[i] = SEND(node, .len = i ? SMALL : LARGE, .addr = i % 2 ? NULL : &other);
 	for (int i = 0; i < 4; i++)
 		DELIVERED(send[i], RECV(node, .len = LARGE, .directed = true));
-	FT_TRUE(fi_av_insertsvc(node->av, ft_host(0), "70000", &none, 0, NULL) <= 0);
+	FT_TRUE(fi_av_insertsvc(node->av, ft_host(1), "70000", &none, 0, NULL) <= 0);
 	ft_expect_rendezvous(node);
 }
 
@@ -128,7 +128,7 @@ FT_TEST(name, set_by_the_program)
 	struct ft_node *node;
 
 	wanted.sin_port = htons(strtol(ft_service(), NULL, 10));
-	wanted.sin_addr.s_addr = inet_addr(ft_host(0));
+	wanted.sin_addr.s_addr = inet_addr(ft_host(ft_rank));
 	setup.disabled = true;
 	node = ft_open(&setup);
 	FT_RET(fi_setname(&node->ep->fid, &wanted, sizeof(wanted) - 1), -FI_EINVAL);

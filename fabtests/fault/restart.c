@@ -13,8 +13,8 @@ static const char *service;
 
 static void server(unsigned int life)
 {
-	struct ft_node *node =
-		fault_serve(SERVER, &(struct ft_setup){ .host = ft_host(0), .service = service });
+	struct ft_node *node = fault_serve(
+		SERVER, &(struct ft_setup){ .host = ft_host(SERVER), .service = service });
 	fi_addr_t client = fault_meet(node, CLIENT);
 	struct ft_op unfinished = { 0 };
 
@@ -46,7 +46,8 @@ static void use_one_address(struct ft_node *node, bool notices)
 		ft_case("life %u", life);
 		fault_await_idle(life * STEPS + 1);
 		if (!life)
-			FT_RET(fi_av_insertsvc(node->av, ft_host(0), service, &peer, 0, NULL), 1);
+			FT_RET(fi_av_insertsvc(node->av, ft_host(SERVER), service, &peer, 0, NULL),
+			       1);
 		if (life % 2) {
 			fault_receive(node, FI_ADDR_UNSPEC, 8, life + 100);
 		} else {
@@ -123,7 +124,7 @@ FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
 	FT_UNTIL(ft_gone(SERVER) && (ft_rank == STRANGER || ft_event(node, "peer_lost")));
 	if (ft_rank == STRANGER) {
 		fi_av_straddr(node->av, node->name[SERVER].bytes, text, &(size_t){ sizeof(text) });
-		ft_open(&(struct ft_setup){ .host = ft_host(0),
+		ft_open(&(struct ft_setup){ .host = ft_host(SERVER),
 					    .service = strrchr(text, ':') + 1 });
 	}
 	ft_barrier_idle();
