@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The registration cache: hits, limits, and what a region's close takes away. */
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "verbs/lab.h"
+
+/* What the kernel says that this process has pinned. */
+static size_t pinned(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[128];
+
+	FT_TRUE(status);
+	while (fgets(line, sizeof(line), status) && strncmp(line, "VmPin:", 6))
+		;
+	fclose(status);
+	return strtoul(line + 6, NULL, 10) * FT_KIB;
+}
+
+LAB_TEST(cache, hits, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LARGE);
+
+	MOVE(node, 0, buf, LARGE);
+	MOVE(node, 0, buf, LARGE);
+	MOVE(node, 0, buf + 5000, LAB_LONG);
+	FT_EQ(ft_event(node, "reg_miss"), 1);
+	FT_EQ(ft_event(node, "reg_hit"), 2);
+
+	/* A source is not registered for writing. */
+	MOVE(node, 1, buf, LAB_LONG);
+	if (ft_is(0))
+		FT_EQ(ft_event(node, "reg_miss"), 2);
+	FT_EQ(lab_bytes(node, "get"), 2 * LARGE + 2 * LAB_LONG);
+}
+
+static void evict_with(const char *limit, const char *room_for_two)
+{
+	static const int order[] = { 0, 1, 0, 2, 0, 1 };
+	char *buf[] = { lab_map(LAB_LONG), lab_map(LAB_LONG), lab_map(LAB_LONG) };
+	struct ft_node *node;
+
+	lab_set(limit, room_for_two);
+	node = ft_start(NULL);
+	for (size_t i = 0; i < FT_COUNT(order); i++)
+		MOVE(node, 0, buf[order[i]], LAB_LONG);
+	/* The oldest stays, as it is never the least recently used. */
+	FT_EQ(ft_event(node, "reg_hit"), 2);
+	FT_EQ(ft_event(node, "reg_evicted"), 2);
+}
+
+LAB_TEST(cache, count_limit, .on = FT_RC)
+{
+	evict_with("MR_CACHE_COUNT", "2");
+}
+
+LAB_TEST(cache, size_limit, .on = FT_RC)
+{
+	evict_with("MR_CACHE_SIZE", "600k");
+}
+
+static void expect_no_caching(void)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LARGE);
+	size_t before;
+
+	MOVE(node, 0, buf, SMALL);
+	before = pinned();
+	MOVE(node, 0, buf, LARGE);
+	MOVE(node, 0, buf, LARGE);
+	FT_EQ(ft_event(node, "reg_miss"), 2);
+	FT_EQ(lab_bytes(node, "get"), 2 * LARGE);
+	FT_TRUE(pinned() < before + LARGE / 2);
+}
+
+LAB_TEST(cache, switched_off, .on = FT_RC)
+{
+	lab_set("MR_CACHE_COUNT", "0");
+	expect_no_caching();
+}
+
+LAB_TEST(cache, without_userfaultfd, .on = LAB_VERBS)
+{
+	fault_deny(SYS_userfaultfd, EPERM);
+	expect_no_caching();
+	ft_barrier();
+	FT_EQ(ft_output_count("userfaultfd is not available"), 2);
+}
+
+LAB_TEST(cache, descriptor, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LAB_LONG);
+	void *desc = fi_mr_desc(ft_expose(node, buf, LAB_LONG, FI_SEND | FI_RECV, KEY));
+
+	for (uint64_t seed = 0; seed < 3; seed++) {
+		struct ft_op op = { 0 };
+
+		if (ft_is(0)) {
+			ft_fill(buf, LAB_LONG, seed);
+			FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
+		} else {
+			FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
+		}
+		ft_done(&op);
+		ft_verify(buf, LAB_LONG, seed);
+	}
+	FT_EQ(ft_event(node, "reg_hint"), 2);
+}
+
+/* With no registration left, no key that the peer has learnt opens anything. */
+LAB_TEST(cache, closed_region, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *window = lab_map(LARGE);
+	struct fid_mr *mr;
+	size_t before;
+
+	MOVE(node, 0, window, SMALL);
+	before = pinned();
+	FT_OK(fi_mr_reg(node->domain, window, LARGE, REMOTE_ACCESS, 0, KEY, 0, &mr, NULL));
+	FT_EQ(pinned(), before);
+	ft_barrier();
+	DONE(WRITE(node, .len = LARGE, .key = KEY, .seed = 1, .flags = FI_DELIVERY_COMPLETE));
+	READ_AS(READ(node, .len = LARGE, .key = KEY), 1);
+	ft_barrier();
+	if (ft_is(1))
+		FT_UNTIL(ft_path_ops(node, NULL, NULL) == 3);
+	FT_TRUE(ft_is(0) || pinned() >= before + LARGE);
+	FT_OK(fi_close(&mr->fid));
+	FT_TRUE(ft_is(0) || pinned() < before + LARGE / 2);
+	ft_barrier();
+	FAILED(WRITE(node, .len = LARGE, .key = KEY), FI_EKEYREJECTED);
+	ft_barrier();
+	if (ft_is(1))
+		ft_verify(window, LARGE, 1);
+}
+
+LAB_TEST(cache, close_leaves_nothing, .on = LAB_VERBS)
+{
+	size_t descriptors = fault_descriptors(NULL);
+	struct ft_node *node = ft_start(NULL);
+
+	STREAM(node, 20);
+	FT_TRUE(pinned());
+	ft_barrier();
+	ft_close(node);
+	FT_EQ(pinned(), 0);
+	FT_EQ(fault_descriptors(NULL), descriptors);
+}

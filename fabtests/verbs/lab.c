@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "verbs/lab.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fault/hook.h"
+
+enum { NOBODY = 65534 };
+
+/* It exists while the link is spoilt, since a test that fails cannot clean up. */
+static const char spoilt[] = "/run/lab-spoilt";
+
+/* libfabric reads these once, before the first test. Some tests count the warnings. */
+__attribute__((constructor)) static void show_warnings(void)
+{
+	setenv("FI_LOG_LEVEL", "warn", false);
+	setenv("FI_LOG_PROV", "zrndv", false);
+}
+
+static void shell(const char *command)
+{
+	char *argv[] = { "sh", "-ec", (char *)command, NULL };
+	int status;
+	pid_t child;
+
+	FT_OK(posix_spawnp(&child, "sh", NULL, NULL, argv, environ));
+	FAULT_SYS(waitpid(child, &status, 0));
+	FT_CHECK(!status, "failed: %s", command);
+}
+
+void lab_enter(void)
+{
+	struct utsname host;
+
+	if (uname(&host) || strcmp(host.nodename, "zrndv-vm"))
+		ft_skip("it needs the guest of contrib/vm-run");
+	lab_mend();
+}
+
+void lab_spoil(const char *command)
+{
+	ft_barrier();
+	if (ft_rank == 0) {
+		FAULT_SYS(close(creat(spoilt, 0600)));
+		shell(command);
+	}
+	ft_barrier();
+}
+
+void lab_mend(void)
+{
+	if (ft_rank == 0 && !unlink(spoilt))
+		shell("for end in veth0 veth1; do tc qdisc replace dev $end root noqueue;"
+		      "ip link set $end mtu 9000 up; done");
+	ft_barrier();
+}
+
+void lab_netem(const char *treatment)
+{
+	char command[256];
+
+	snprintf(command, sizeof(command),
+		 "for end in veth0 veth1; do tc qdisc replace dev $end root netem %s; done",
+		 treatment);
+	lab_spoil(command);
+}
+
+void lab_set(const char *name, const char *value)
+{
+	char variable[64];
+
+	snprintf(variable, sizeof(variable), "FI_ZRNDV_%s", name);
+	FAULT_SYS(setenv(variable, value, true));
+}
+
+void lab_hook(const char *name, void *replacement)
+{
+	FT_CHECK(fault_hook(name, replacement), "the plug-in does not call %s", name);
+}
+
+void lab_drop_root(size_t memlock)
+{
+	FAULT_SYS(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ memlock, memlock }));
+	FAULT_SYS(setgroups(0, NULL));
+	FAULT_SYS(setgid(NOBODY));
+	FAULT_SYS(setuid(NOBODY));
+	/* As if the user had started us. */
+	FAULT_SYS(prctl(PR_SET_DUMPABLE, 1));
+}
+
+char *lab_map(size_t len)
+{
+	size_t page = getpagesize();
+	char *at = mmap(NULL, len + 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	FT_TRUE(at != MAP_FAILED);
+	FAULT_SYS(mprotect(at + page, len, PROT_READ | PROT_WRITE));
+	return at + page;
+}
+
+void lab_move(struct ft_node *node, int from, void *buf, size_t len)
+{
+	static uint64_t seed;
+	struct ft_op op = { 0 };
+	ssize_t ret;
+
+	seed++;
+	if (ft_rank > 1)
+		return;
+	if (ft_rank == from)
+		ft_fill(buf, len, seed);
+	while ((ret = ft_rank == from ?
+			      fi_send(node->ep, buf, len, NULL, node->peer[!from], &op) :
+			      fi_recv(node->ep, buf, len, NULL, FI_ADDR_UNSPEC, &op)) == -FI_EAGAIN)
+		ft_drive();
+	ft_check_return(ret, 0, "posting");
+	ft_op_expect(&op, 0);
+	ft_check_pattern(buf, len, seed, 0);
+}
+
+void lab_stream(struct ft_node *node, size_t count)
+{
+	static const size_t sizes[] = { 0, 8, SMALL, 4096, MEDIUM, 1, 300, 5000, 64, LAB_LONG };
+	struct xfer **send = ft_alloc(2 * count * sizeof(*send));
+	struct xfer **recv = ft_alloc(2 * count * sizeof(*recv));
+
+	for (size_t i = 0; i < 2 * count; i++) {
+		size_t len = sizes[i / 2 % FT_COUNT(sizes)];
+
+		recv[i] = RECV(node, .from = i % 2, .len = len, .form = i % 3);
+		send[i] = SEND(node, .from = i % 2, .len = len, .form = i / 3 % 3);
+		ft_drive();
+	}
+	for (size_t i = 0; i < 2 * count; i++) {
+		ft_case("message %zu", i);
+		DELIVERED(send[i], recv[i]);
+	}
+}
+
+uint64_t lab_total(struct ft_node *node, const char *event)
+{
+	uint64_t mine, all[FT_RANKS_MAX], total = 0;
+
+	ft_barrier_wait(true);
+	mine = ft_event(node, event);
+	ft_allgather(&mine, sizeof(mine), all);
+	for (int rank = 0; rank < ft_ranks; rank++)
+		total += all[rank];
+	return total;
+}

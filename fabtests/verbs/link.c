@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The link misbehaves, or dies; or the peer does. */
+#include <infiniband/verbs.h>
+#include <stdio.h>
+
+#include "verbs/lab.h"
+
+/* The fault is there from the first probe on. */
+static struct ft_node *run_under(const char *treatment)
+{
+	struct ft_node *node;
+
+	lab_netem(treatment);
+	/* RC waits a seventh of this, or a second, before it sends again. */
+	lab_set("PEER_TIMEOUT", "2s");
+	node = ft_start(NULL);
+	STREAM(node, 30);
+	xfer_window(node, LAB_LONG);
+	DONE(WRITE(node, .len = LAB_LONG, .key = KEY, .seed = 1, .flags = FI_DELIVERY_COMPLETE));
+	READ_AS(READ(node, .len = LAB_LONG, .key = KEY), 1);
+	FT_EQ(lab_total(node, "peer_lost"), 0);
+	return node;
+}
+
+/* How often Soft-RoCE has seen this, on both devices. */
+static uint64_t device_count(const char *name)
+{
+	uint64_t total = 0;
+
+	for (int device = 0; device < 2; device++) {
+		char text[128];
+		FILE *file;
+
+		snprintf(text, sizeof(text), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s",
+			 device, name);
+		file = fopen(text, "re");
+		FT_TRUE(file && fgets(text, sizeof(text), file));
+		fclose(file);
+		total += strtoull(text, NULL, 10);
+	}
+	return total;
+}
+
+/* Proves by RC's counter or UD's event that the fault struck. */
+static void survive(const char *treatment, const char *counter, const char *event)
+{
+	uint64_t before = device_count(counter);
+	struct ft_node *node = run_under(treatment);
+
+	if (ft_opt.transport == FT_RC) {
+		FT_TRUE(device_count(counter) > before);
+	} else {
+		FT_TRUE(lab_total(node, event));
+		FT_TRUE(lab_total(node, "ud_repair"));
+	}
+	lab_mend();
+}
+
+LAB_TEST(link, loss, .on = LAB_VERBS)
+{
+	survive("loss 5%", "out_of_seq_request", "ud_resent");
+}
+
+LAB_TEST(link, reordering, .on = LAB_VERBS)
+{
+	survive("delay 1ms reorder 25%", "out_of_seq_request", "ud_repair");
+}
+
+LAB_TEST(link, duplication, .on = LAB_VERBS)
+{
+	survive("duplicate 10%", "duplicate_request", "ud_duplicate");
+}
+
+LAB_TEST(link, all_at_once, .on = LAB_VERBS)
+{
+	survive("loss 5% duplicate 5% delay 1ms reorder 5%", "duplicate_request", "ud_resent");
+}
+
+static struct ft_node *start_impatient(void)
+{
+	struct ft_node *node;
+
+	lab_set("PEER_TIMEOUT", "1s");
+	node = ft_start(NULL);
+	xfer_window(node, LARGE);
+	USABLE(node);
+	return node;
+}
+
+static void expect_loss(struct xfer *xfer)
+{
+	if (!xfer->mine)
+		return;
+	FT_CHECK(ft_wait(&xfer->op) == FI_ECONNRESET, "%s: %s", fi_strerror(xfer->op.entry.err),
+		 xfer->op.error);
+	FT_CHECK(strstr(xfer->op.error, ft_host(!ft_rank)), "%s", xfer->op.error);
+}
+
+/* TCP lives on, so only verbs can tell. Once the link is back, so is the peer. */
+static void outage(const char *command)
+{
+	struct ft_node *node = start_impatient();
+	struct xfer *xfers[5];
+	uint64_t unexpected;
+
+	ft_barrier();
+	unexpected = ft_event(node, "unexpected");
+	ft_barrier();
+	xfers[0] = TSEND(node, .len = LARGE);
+	UNEXPECTED(node, 1, unexpected + 1);
+	lab_spoil(command);
+	xfers[1] = TRECV(node, .len = LARGE);
+	xfers[2] = SEND(node, .len = SMALL, .flags = FI_DELIVERY_COMPLETE);
+	xfers[3] = READ(node, .len = LARGE, .key = KEY);
+	xfers[4] = RECV(node, .from = 1, .len = SMALL, .directed = true);
+	for (size_t i = 0; i < FT_COUNT(xfers); i++) {
+		ft_case("operation %zu", i);
+		expect_loss(xfers[i]);
+	}
+	ft_barrier();
+	lab_mend();
+	ft_case("after the outage");
+	USABLE(node);
+}
+
+LAB_TEST(link, drops_everything, .on = LAB_VERBS)
+{
+	outage("for end in veth0 veth1; do tc qdisc replace dev $end root netem loss 100%; done");
+}
+
+LAB_TEST(link, goes_down, .on = LAB_VERBS)
+{
+	outage("ip link set veth1 down");
+}
+
+static int report_fatal_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	static bool reported;
+
+	if (reported)
+		return -1;
+	reported = true;
+	event->event_type = IBV_EVENT_DEVICE_FATAL;
+	return 0;
+}
+
+/* A rank that only receives gets no completion that would tell it. */
+LAB_TEST(link, device_fails, .on = LAB_VERBS)
+{
+	struct ft_node *node = start_impatient();
+	struct xfer *recv = RECV(node, .len = SMALL, .directed = true);
+
+	ft_barrier();
+	if (ft_is(1))
+		lab_hook("ibv_get_async_event", report_fatal_event);
+	FAILED(recv, FI_EIO);
+}
+
+LAB_TEST(peer, computes, .on = LAB_VERBS)
+{
+	struct ft_node *node = start_impatient();
+	struct xfer *send[100];
+
+	ft_barrier();
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		send[i] = SEND(node, .len = i ? SMALL : LARGE);
+	if (ft_is(0))
+		ft_progress_for(3);
+	ft_barrier_idle();
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		DELIVERED(send[i], RECV(node, .len = i ? SMALL : LARGE));
+	FT_EQ(ft_event(node, "peer_lost"), 0);
+}
+
+/* The peer does not poll, and the link loses packets. */
+LAB_TEST(peer, closes_after_sending, .on = LAB_VERBS)
+{
+	struct ft_node *node = start_impatient();
+	struct xfer *send[30];
+
+	lab_netem("loss 5%");
+	ft_barrier_idle();
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		send[i] = SEND(node, .len = 1000 + i, .form = INJECT);
+	if (ft_is(0))
+		ft_close(node);
+	ft_barrier_idle();
+	for (size_t i = 0; ft_is(1) && i < FT_COUNT(send); i++)
+		RECEIVED(RECV(node, .len = 1000 + i), send[i]);
+	FT_EQ(ft_output_count("gave up"), 0);
+	lab_mend();
+}
+
+/* The sender has closed and reused its buffer: the receiver must not take that for the message. */
+LAB_TEST(peer, withdraws_its_buffer, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct xfer *send = TSEND(node, .len = LARGE), *recv;
+
+	UNEXPECTED(node, 1, 1);
+	ft_barrier_idle();
+	if (ft_is(0)) {
+		ft_close(node);
+		memset(send->vec.block, 0, send->vec.block_len);
+	}
+	ft_barrier_idle();
+	if (ft_is(0))
+		return;
+	recv = TRECV(node, .len = LARGE, .directed = true);
+	FT_TRUE(ft_wait(&recv->op));
+	ft_vec_verify(&recv->vec, 0, 0);
+}

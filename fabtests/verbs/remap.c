@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The pages behind a registered address change. A stale registration would carry old bytes. */
+#include <fcntl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "verbs/lab.h"
+
+enum { LEN = 192 * FT_KIB, PAGE_IN_THE_MIDDLE = 64 * FT_KIB };
+
+static void map_at(char *at, size_t len, int flags)
+{
+	FT_TRUE(mmap(at, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0) ==
+		at);
+}
+
+static void by_munmap(char *buf)
+{
+	FAULT_SYS(munmap(buf, LEN));
+	map_at(buf, LEN, MAP_FIXED_NOREPLACE);
+}
+
+static void by_mmap(char *buf)
+{
+	map_at(buf, LEN, MAP_FIXED);
+}
+
+static void by_mmap_of_one_page(char *buf)
+{
+	map_at(buf + PAGE_IN_THE_MIDDLE, getpagesize(), MAP_FIXED);
+}
+
+static void by_mremap_away(char *buf)
+{
+	FT_TRUE(mremap(buf, LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED, lab_map(LEN)) != MAP_FAILED);
+	map_at(buf, LEN, MAP_FIXED_NOREPLACE);
+}
+
+static void by_mremap_onto(char *buf)
+{
+	FT_TRUE(mremap(lab_map(LEN), LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED, buf) == buf);
+}
+
+static void by_mremap_keeping(char *buf)
+{
+	FT_TRUE(mremap(buf, LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+		       lab_map(LEN)) != MAP_FAILED);
+}
+
+static void by_dontneed(char *buf)
+{
+	FAULT_SYS(madvise(buf, LEN, MADV_DONTNEED));
+}
+
+/* More changes follow than the log holds. */
+static void by_overflow(char *buf)
+{
+	FAULT_SYS(madvise(buf, LEN, MADV_DONTNEED));
+	for (int i = 0; i < 1100; i++)
+		FAULT_SYS(madvise(buf + LEN, getpagesize(), MADV_DONTNEED));
+}
+
+static void change_pages(void)
+{
+	static const struct {
+		const char *name;
+		void (*change)(char *buf);
+	} ways[] = {
+		{ "munmap", by_munmap },
+		{ "mmap over it", by_mmap },
+		{ "mmap over one page", by_mmap_of_one_page },
+		{ "mremap away", by_mremap_away },
+		{ "mremap onto it", by_mremap_onto },
+		{ "MREMAP_DONTUNMAP", by_mremap_keeping },
+		{ "MADV_DONTNEED", by_dontneed },
+		{ "many changes", by_overflow },
+	};
+	struct ft_node *node = ft_start(NULL);
+
+	for (size_t i = 0; i < FT_COUNT(ways); i++) {
+		uint64_t stale = ft_event(node, "reg_stale");
+		char *buf = lab_map(2 * LEN);
+
+		ft_case("%s", ways[i].name);
+		MOVE(node, 0, buf, LEN);
+		ways[i].change(buf);
+		MOVE(node, 0, buf, LEN);
+		MOVE(node, 0, buf, LEN);
+		FT_TRUE(ft_event(node, "reg_stale") > stale);
+		FT_EQ(ft_event(node, "reg_hit"), i + 1);
+	}
+	FT_EQ(lab_bytes(node, "copy"), 0);
+}
+
+LAB_TEST(remap, under_get, .on = LAB_VERBS)
+{
+	lab_drop_root(64 * FT_MIB);
+	change_pages();
+}
+
+LAB_TEST(remap, under_put, .on = FT_RC)
+{
+	lab_set("RNDV", "put");
+	change_pages();
+}
+
+/* The heap shrinks, and grows again. */
+LAB_TEST(remap, heap, .on = FT_RC)
+{
+	struct ft_node *node = ft_start(NULL);
+
+	if (!mallopt(M_MMAP_MAX, 0))
+		ft_skip("malloc is not glibc's");
+	for (int i = 0; i < 4; i++) {
+		char *buf = malloc(LARGE);
+
+		MOVE(node, 0, buf, LARGE);
+		free(buf);
+		malloc_trim(0);
+	}
+	FT_TRUE(ft_event(node, "reg_stale") >= 3);
+}
+
+/* While the child lives, the parent's writes would go to copies of the pinned pages. */
+LAB_TEST(remap, fork, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LEN), *before = ft_alloc(LEN), end;
+	int go[2], status;
+	pid_t child;
+
+	MOVE(node, 0, buf, LEN);
+	memcpy(before, buf, LEN);
+	FAULT_SYS(pipe(go));
+	FAULT_SYS(child = fork());
+	if (!child) {
+		close(go[1]);
+		_exit(read(go[0], &end, 1) || memcmp(buf, before, LEN) || munmap(buf, LEN));
+	}
+	MOVE(node, 0, buf, LEN);
+	close(go[1]);
+	FAULT_SYS(waitpid(child, &status, 0));
+	FT_EQ(status, 0);
+	MOVE(node, 0, buf, LEN);
+	FT_EQ(ft_event(node, "reg_hit"), 2);
+}
+
+/* Memory that was never written is the kernel's page of zeros, until its first write. */
+LAB_TEST(remap, zero_page, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LEN);
+	struct ft_op op = { 0 };
+
+	if (ft_is(0))
+		FT_POST(fi_send(node->ep, buf, LEN, NULL, node->peer[1], &op));
+	else
+		FT_POST(fi_recv(node->ep, buf, LEN, NULL, FI_ADDR_UNSPEC, &op));
+	ft_done(&op);
+	MOVE(node, 0, buf, LEN);
+	FT_EQ(ft_event(node, "reg_hit"), 1);
+}
+
+/* No event tells of a hole punched through the file, so such memory is not cached. */
+LAB_TEST(remap, file, .on = FT_RC)
+{
+	struct ft_node *node = ft_start(NULL);
+	int fd = memfd_create("buffer", 0);
+	char *buf;
+
+	FAULT_SYS(ftruncate(fd, LEN));
+	buf = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	FT_TRUE(buf != MAP_FAILED);
+	MOVE(node, 0, buf, LEN);
+	FAULT_SYS(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, LEN));
+	MOVE(node, 0, buf, LEN);
+	FT_EQ(ft_event(node, "reg_hit"), 0);
+	FT_EQ(lab_bytes(node, "get"), 2 * LEN);
+}
+
+static void *unmap(void *buf)
+{
+	FAULT_SYS(munmap(buf, LEN));
+	return NULL;
+}
+
+/* We take the address again while another thread may still be inside munmap. */
+LAB_TEST(remap, racing_thread, .on = FT_RC)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *buf = lab_map(LEN);
+
+	MOVE(node, 0, buf, LEN);
+	for (int i = 0; i < 20; i++) {
+		pthread_t thread;
+
+		FT_OK(pthread_create(&thread, NULL, unmap, buf));
+		while (mmap(buf, LEN, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != buf)
+			ft_relax();
+		MOVE(node, 0, buf, LEN);
+		FT_OK(pthread_join(thread, NULL));
+		MOVE(node, 0, buf, LEN);
+	}
+	FT_TRUE(ft_event(node, "reg_stale") >= 19);
+}
