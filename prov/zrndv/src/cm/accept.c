@@ -78,7 +78,13 @@ static void pair(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	int err = zrndv_greeting_send(channel, &answer, NULL);
 
 	adopt(peer, channel);
-	if (err && err != -FI_ECONNRESET)
+	/*
+	 * If this caller has gone, our own call may have reached its successor, which would take
+	 * our replies for answers to its own operations. A failed peer is heard, and gets none.
+	 */
+	if (!err && zrndv_channel_hung_up(channel))
+		err = -FI_ECONNRESET;
+	if (err)
 		zrndv_peer_fail(peer, err, NULL);
 	zrndv_peer_converge(peer);
 }
