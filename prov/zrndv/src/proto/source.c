@@ -7,7 +7,7 @@
 /* Under `auto`, a head keeps the link busy while the sink's answer is on its way. */
 static size_t rendezvous_head(const struct zrndv_vc *vc)
 {
-	const struct zrndv_link *link = vc->peer.tx;
+	const struct zrndv_link *link = zrndv_transfer_link(vc);
 
 	if (vc->ep->params.mover != ZRNDV_MOVER_AUTO || link->mover != ZRNDV_MOVER_COPY)
 		return 0;
@@ -19,7 +19,8 @@ static void expose(struct zrndv_request *request, union zrndv_wire *wire, size_t
 	struct zrndv_vc *vc = request->vc;
 	uint64_t chosen = vc->ep->params.mover;
 
-	if (!vc->peer.tx->can_get || chosen == ZRNDV_MOVER_PUT || chosen == ZRNDV_MOVER_COPY)
+	if (!zrndv_transfer_link(vc)->can_get || chosen == ZRNDV_MOVER_PUT ||
+	    chosen == ZRNDV_MOVER_COPY)
 		return;
 	if (!zrndv_transfer_prepare(request, request->len, ZRNDV_PEER_GETS | ZRNDV_LOCAL_SOURCE,
 				    wire, wire_len) &&
@@ -34,7 +35,7 @@ struct zrndv_wire_long zrndv_source_begin(struct zrndv_vc *vc, struct zrndv_requ
 	uint64_t kind = request->result.flags;
 	size_t len = request->len;
 
-	zrndv_transfer_begin(vc, request, ZRNDV_SOURCE, len, vc->peer.tx->transport);
+	zrndv_transfer_begin(vc, request, ZRNDV_SOURCE, len, zrndv_transfer_link(vc)->transport);
 	transfer->rendezvous =
 		len && len >= zrndv_transfer_threshold(vc) && !(request->flags & FI_INJECT);
 	transfer->head = transfer->rendezvous ? rendezvous_head(vc) : len;

@@ -177,7 +177,7 @@ static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 
 	if (other->len != target->span.len)
 		return -EPROTO;
-	request = reads && !vc->peer.tx ? NULL : zrndv_request_get(&vc->ep->domain->requests);
+	request = zrndv_request_get(&vc->ep->domain->requests);
 	if (!request)
 		return -FI_EAGAIN;
 	describe(vc, request, &frame->wire.rma, target);

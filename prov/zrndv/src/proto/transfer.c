@@ -47,14 +47,14 @@ size_t zrndv_transfer_threshold(const struct zrndv_vc *vc)
 {
 	uint64_t chosen = vc->ep->params.rndv_threshold;
 
-	return chosen == ZRNDV_UNSET ? vc->peer.tx->threshold : chosen;
+	return chosen == ZRNDV_UNSET ? zrndv_transfer_link(vc)->threshold : chosen;
 }
 
 enum zrndv_mover zrndv_transfer_mover(const struct zrndv_vc *vc)
 {
 	enum zrndv_mover chosen = (enum zrndv_mover)vc->ep->params.mover;
 
-	return chosen == ZRNDV_MOVER_AUTO ? vc->peer.tx->mover : chosen;
+	return chosen == ZRNDV_MOVER_AUTO ? zrndv_transfer_link(vc)->mover : chosen;
 }
 
 static void **hint_for(struct zrndv_request *request, size_t i)

@@ -17,6 +17,12 @@ void zrndv_transfer_own(struct zrndv_request *request);
 /* This end, or NULL if it has gone. */
 struct zrndv_request *zrndv_transfer_find(struct zrndv_vc *vc, uint64_t id, enum zrndv_end end);
 
+/* A peer's read may come by TCP where ours may not go. Its transfer then waits for a link. */
+static inline const struct zrndv_link *zrndv_transfer_link(const struct zrndv_vc *vc)
+{
+	return vc->peer.tx ? vc->peer.tx : vc->peer.first;
+}
+
 size_t zrndv_transfer_threshold(const struct zrndv_vc *vc);
 enum zrndv_mover zrndv_transfer_mover(const struct zrndv_vc *vc);
 

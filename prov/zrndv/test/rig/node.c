@@ -34,7 +34,7 @@ static void choose_settings(const struct node_plan *plan)
 
 struct node *node_open(struct node_plan plan)
 {
-	struct sockaddr_in loopback = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } };
+	struct sockaddr_in loopback = { AF_INET, plan.port, { htonl(INADDR_LOOPBACK) }, { 0 } };
 	struct zrndv_name name;
 	struct fi_info info = {
 		.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV |

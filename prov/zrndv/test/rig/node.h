@@ -16,6 +16,7 @@ struct node_plan {
 	enum zrndv_mover mover;
 	bool orders_rma, sleeps, locks, reports_source;
 	bool tokenless;
+	in_port_t port;
 	const char *key;
 };
 

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "rig/script.h"
 
+#include <stdio.h>
+
 #include "rig/fake.h"
 
-enum { ROUNDS_IN_DOUBT = 40, ROUNDS_MIN = 100000 };
+enum { ROUNDS_IN_DOUBT = 40, ROUNDS_MIN = 10000 };
 #define PATIENCE (5 * ZRNDV_SEC)
 
 /* Small sizes are the likeliest. The low bits are the size itself, for seeds to choose. */
@@ -90,12 +92,25 @@ static void obey(const struct medium *medium, struct stage *stage, struct comman
 	}
 }
 
+static void list_waiting(void)
+{
+	for (const struct job *job = jobs; job < jobs + job_count; job++)
+		if (job->near.state == SIDE_POSTED || job->far.state == SIDE_POSTED)
+			printf("job %zu of kind %d and %zu bytes: its sides are in states %d and "
+			       "%d\n",
+			       (size_t)job->id, job->plan.kind, job->plan.len, job->near.state,
+			       job->far.state);
+}
+
 /* The kernel may take its time over a socket, and a busy machine over this process. */
 static bool out_of_patience(uint64_t *deadline, unsigned int rounds)
 {
 	if (rounds == ROUNDS_MIN)
 		*deadline = clock_real() + PATIENCE;
-	return rounds > ROUNDS_MIN && clock_real() > *deadline;
+	if (rounds <= ROUNDS_MIN || clock_real() < *deadline)
+		return false;
+	list_waiting();
+	return true;
 }
 
 void script_settle(struct node *a, struct node *b)
