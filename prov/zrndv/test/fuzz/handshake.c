@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The handshake, on local sockets and on TCP: greetings are damaged, cut short, given the wrong
+ * descriptors, and replayed by strangers. A sound peer must be served afterwards.
+ */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fuzz/fuzz.h"
+
+enum { DAMAGE, DAMAGE_PREFIX, SHORTEN, MISPASS, REPLAY, HANG_UP, CUT };
+enum { QUEUE_MAX = 8, STRANGERS = 4, PASSED_MAX = 3 };
+
+struct message {
+	struct zrndv_greeting greeting;
+	size_t len, fd_count;
+	int fds[PASSED_MAX]; /* copies of our own */
+};
+
+/* All of these act on one greeting, once `spared` others have gone by. */
+static struct command queue[QUEUE_MAX];
+static size_t queued, spared;
+static struct message last_hello;
+static int strangers[STRANGERS];
+
+static void close_fds(struct message *message)
+{
+	while (message->fd_count)
+		close(message->fds[--message->fd_count]);
+}
+
+static void add_fd(struct message *message, int fd)
+{
+	CHECK(fd >= 0, "no descriptor: %s", strerror(errno));
+	message->fds[message->fd_count++] = fd;
+}
+
+static struct message copy_of(const void *greeting, const int *fds, size_t count)
+{
+	struct message message = { .len = sizeof(message.greeting) };
+
+	memcpy(&message.greeting, greeting, message.len);
+	for (size_t i = 0; i < count; i++)
+		add_fd(&message, dup(fds[i]));
+	return message;
+}
+
+/* Memory that may be of another size, or lack the seals that keep it from a SIGBUS. */
+static int false_memory(int like, struct command command)
+{
+	int fd = memfd_create("false", MFD_ALLOW_SEALING);
+	off_t size = lseek(like, 0, SEEK_END) - (command.value & 16 ? 4096 : 0);
+
+	CHECK(!ftruncate(fd, size > 0 ? size : 0), "no memory: %s", strerror(errno));
+	fcntl(fd, F_ADD_SEALS, command.value & 15);
+	return fd;
+}
+
+static void mispass(struct message *message, struct command command)
+{
+	int *fd, other;
+
+	if (!message->fd_count)
+		return;
+	fd = &message->fds[command.b % message->fd_count];
+	if (command.a % 4 == 0) {
+		close(message->fds[--message->fd_count]);
+	} else if (command.a % 4 == 1 && message->fd_count < PASSED_MAX) {
+		add_fd(message, dup(*fd));
+	} else {
+		other = command.a % 4 == 2 ? false_memory(*fd, command) : dup(message->fds[0]);
+		close(*fd);
+		*fd = other;
+	}
+}
+
+static void spoil(struct message *message)
+{
+	if (spared) {
+		spared--;
+		return;
+	}
+	for (const struct command *command = queue; command < queue + queued; command++) {
+		if (command->verb == DAMAGE)
+			damage(&message->greeting, sizeof(message->greeting), *command);
+		else if (command->verb == DAMAGE_PREFIX)
+			damage(&message->greeting, sizeof(message->greeting.prefix), *command);
+		else if (command->verb == SHORTEN)
+			message->len = command->value % sizeof(message->greeting);
+		else
+			mispass(message, *command);
+	}
+	queued = 0;
+}
+
+static ssize_t transmit(int sock, struct message *message)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(message->fds))];
+	} rights = { .bytes = { 0 } };
+	struct iovec iov = { &message->greeting, 0 };
+	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1, .msg_control = &rights };
+	size_t size;
+	ssize_t sent;
+	int err;
+
+	spoil(message);
+	iov.iov_len = message->len;
+	size = message->fd_count * sizeof(int);
+	msg.msg_controllen = size ? CMSG_SPACE(size) : 0;
+	rights.header.cmsg_len = CMSG_LEN(size);
+	rights.header.cmsg_level = SOL_SOCKET;
+	rights.header.cmsg_type = SCM_RIGHTS;
+	memcpy(rights.bytes + CMSG_LEN(0), message->fds, size);
+	sent = __real_sendmsg(sock, &msg, MSG_NOSIGNAL);
+	err = errno;
+	close_fds(message);
+	errno = err;
+	return sent < 0 ? sent : (ssize_t)sizeof(message->greeting);
+}
+
+static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
+{
+	const struct zrndv_greeting *greeting = msg->msg_iov->iov_base;
+	const int *fds = msg->msg_control ? (int *)CMSG_DATA(CMSG_FIRSTHDR(msg)) : NULL;
+	struct message message;
+
+	if (msg->msg_iov->iov_len != sizeof(*greeting) ||
+	    memcmp(msg->msg_iov->iov_base, ZRNDV_GREETING_MAGIC, sizeof(greeting->prefix.magic)))
+		return __real_sendmsg(sock, msg, flags);
+	if (greeting->prefix.kind == ZRNDV_HELLO) {
+		close_fds(&last_hello);
+		last_hello = copy_of(greeting, fds, fds ? ZRNDV_SHM_FDS : 0);
+	}
+	message = copy_of(greeting, fds, fds ? ZRNDV_SHM_FDS : 0);
+	return transmit(sock, &message);
+}
+
+static void hang_up(size_t stranger)
+{
+	if (strangers[stranger] >= 0)
+		close(strangers[stranger]);
+	strangers[stranger] = -1;
+}
+
+static int call(const struct zrndv_name *name, bool local)
+{
+	union zrndv_sockaddr tcp;
+	struct sockaddr_un unix_addr;
+	socklen_t len =
+		local ? zrndv_local_address(name, &unix_addr) : zrndv_name_sockaddr(name, &tcp);
+	int sock = local ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0) :
+			   socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+
+	/* A failure shows in that nothing can be sent. */
+	(void)connect(sock, local ? (struct sockaddr *)&unix_addr : &tcp.any, len);
+	return sock;
+}
+
+/* Stranger `a` says the last hello again: on a new connection, unless `b` has its second bit. */
+static void replay(struct stage *stage, struct command command)
+{
+	size_t stranger = command.a % STRANGERS;
+	struct message message = copy_of(&last_hello.greeting, last_hello.fds,
+					 command.b % 2 ? last_hello.fd_count : 0);
+
+	if (!(command.b & 2)) {
+		hang_up(stranger);
+		strangers[stranger] =
+			call(&stage->node[command.node]->inner->cm.name, command.b % 2);
+	}
+	transmit(strangers[stranger], &message);
+}
+
+static void tamper(struct stage *stage, struct command command)
+{
+	job_trust = TRUST_BROKEN;
+	if (command.verb == REPLAY) {
+		replay(stage, command);
+	} else if (command.verb == HANG_UP) {
+		hang_up(command.a % STRANGERS);
+	} else if (command.verb == CUT) {
+		sockets_cut(stage, command);
+	} else if (queued < QUEUE_MAX) {
+		queue[queued++] = command;
+		spared = command.node;
+	}
+}
+
+/* The second node differs from the first by the bits of medium[1]. */
+static void plan(const struct cast *cast, int node, struct node_plan *plan)
+{
+	static const char *const choices[] = { "shm", "tcp", "self,shm,tcp", "rc,ud,tcp" };
+	unsigned int bits = cast->medium[0] ^ (node ? cast->medium[1] : 0);
+
+	plan->transports = choices[bits & 3];
+	plan->key = bits & 4 ? "key" : NULL;
+	plan->tokenless = bits & 8;
+	if (cast->medium[1] & 7)
+		job_trust = zrndv_max(job_trust, TRUST_FAULTY);
+}
+
+static void join(struct stage *stage)
+{
+	last_hello = (struct message){ 0 };
+	memset(strangers, -1, sizeof(strangers));
+	sockets_on_write = on_write;
+	sockets_confine(stage);
+}
+
+static void desert(struct stage *stage)
+{
+	queued = spared = 0;
+	sockets_on_write = NULL;
+	close_fds(&last_hello);
+	for (size_t i = 0; i < STRANGERS; i++)
+		hang_up(i);
+}
+
+static void survive(struct stage *stage, int survivor)
+{
+	struct node_plan same = { 0 };
+	struct node *sound;
+	struct job *job;
+
+	plan(&stage->cast, survivor, &same);
+	sound = stage->node[!survivor] = node_open(same);
+	job = job_new(sound, stage->node[survivor],
+		      (struct job_plan){ .kind = JOB_WRITE, .len = 99 });
+	job_start(job);
+	script_settle(sound, stage->node[survivor]);
+	CHECK(!job->near.err && job->was_written, "a sound peer is not served: %s",
+	      fi_strerror(job->near.err));
+	jobs_close(sound);
+	stage->node[!survivor] = NULL;
+}
+
+const struct medium handshake_medium = { plan, join, tamper, desert, survive };
