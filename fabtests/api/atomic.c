@@ -131,6 +131,8 @@ struct call {
 /* Cuts an array in two, for the vector forms. */
 static struct fi_ioc *halves(struct fi_ioc *ioc, const struct call *c, char *array, size_t first)
 {
+	/* A count that must be refused lies far beyond the array. */
+	first = first > ATOMIC_SIZE ? 0 : first;
 	ioc[0] = (struct fi_ioc){ array, first };
 	ioc[1] = (struct fi_ioc){ array ? array + first * sizes[c->type] : NULL, c->count - first };
 	return ioc;
