@@ -187,8 +187,7 @@ static void open_own_endpoint(unsigned int unused)
 {
 	struct ft_node *node;
 
-	/* Keeps the harness from driving the parent's node. */
-	LIST_REMOVE(parents_node, link);
+	fault_set_aside(parents_node);
 	node = fault_serve(CHILD, NULL);
 	fault_step(1);
 	fault_exchange(node, ft_insert(node, &parents_node->name[0]), 1);

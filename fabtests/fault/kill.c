@@ -183,6 +183,33 @@ FT_TEST(kill, leaves_what_was_never_polled)
 	deliver_and_die(false);
 }
 
+/* Of three messages with one tag, only the middle one was delivered. */
+FT_TEST(kill, lets_no_message_stand_in_for_a_lost_one)
+{
+	const size_t len = 4 * FT_MIB;
+	struct ft_node *node = fault_start(NULL);
+	struct ft_op first = { 0 }, last = { 0 };
+	char *buf = ft_alloc(len);
+
+	if (ft_rank == 1) {
+		FT_POST(fi_tsend(node->ep, buf, len, NULL, node->peer[0], 1, &first));
+		fault_send(node, node->peer[0], 8, 1);
+		FT_POST(fi_tsend(node->ep, buf, len, NULL, node->peer[0], 1, &last));
+		FT_UNTIL(false);
+	}
+	FT_UNTIL(ft_event(node, "unexpected") == 3);
+	ft_kill(1);
+	FT_UNTIL(ft_event(node, "peer_lost"));
+	FT_POST(fi_trecv(node->ep, buf, len, NULL, FI_ADDR_UNSPEC, 1, 0, &first));
+	ft_failed(&first, FI_ECONNRESET);
+	fault_receive(node, FI_ADDR_UNSPEC, 8, 1);
+	/* Nothing follows the last, so it need not spoil a receive that another peer could fill. */
+	FT_POST(fi_trecv(node->ep, buf, len, NULL, FI_ADDR_UNSPEC, 1, 0, &last));
+	FT_OK(fi_cancel(&node->ep->fid, &last));
+	ft_failed(&last, FI_ECANCELED);
+	ft_expect_path(node, "eager");
+}
+
 FT_TEST(kill, wakes_a_sleeper)
 {
 	struct ft_node *node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });

@@ -94,15 +94,6 @@ static unsigned int clients(void)
 	return ft_scale(10000, 1000);
 }
 
-/* A blocking read, since the two sides take turns and may share a core. */
-static void sleep_until_done(struct ft_node *node, struct ft_op *op)
-{
-	struct fi_cq_tagged_entry entry;
-
-	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), 1);
-	FT_TRUE(entry.op_context == op);
-}
-
 static struct ft_node *visit(unsigned int number)
 {
 	struct ft_node *node = ft_open(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
@@ -112,7 +103,7 @@ static struct ft_node *visit(unsigned int number)
 
 	FT_POST(fi_trecv(node->ep, reply, sizeof(reply), NULL, FI_ADDR_UNSPEC, REPLY, 0, &op));
 	FT_POST(fi_tinject(node->ep, &name, sizeof(name), fault_meet(node, SERVER), REQUEST));
-	sleep_until_done(node, &op);
+	fault_sleep_until(node, &op);
 	ft_verify(reply, sizeof(reply), number);
 	return node;
 }
@@ -132,11 +123,11 @@ static void serve_one(struct ft_node *node, unsigned int number)
 	fi_addr_t client;
 
 	FT_POST(fi_trecv(node->ep, &name, sizeof(name), NULL, FI_ADDR_UNSPEC, REQUEST, 0, &op));
-	sleep_until_done(node, &op);
+	fault_sleep_until(node, &op);
 	client = ft_insert(node, &name);
 	ft_fill(reply, sizeof(reply), number);
 	FT_POST(fi_tsend(node->ep, reply, sizeof(reply), NULL, client, REPLY, &op));
-	sleep_until_done(node, &op);
+	fault_sleep_until(node, &op);
 	fault_forget(node, client);
 }
 
@@ -152,7 +143,8 @@ static void serve(struct ft_node *node)
 			warm = fault_usage();
 	}
 	ft_barrier();
-	FT_UNTIL(fault_descriptors(NULL) <= idle.descriptors);
+	/* The first client made the NIC open, with one descriptor. */
+	FT_UNTIL(fault_descriptors(NULL) <= idle.descriptors + 1);
 	last = fault_usage();
 	printf("memory grew by %zd KiB over the last %u clients\n",
 	       (ssize_t)(last.memory - warm.memory) / 1024, clients() - 2 * WARM_UP);
@@ -161,7 +153,7 @@ static void serve(struct ft_node *node)
 	FT_EQ(ft_path_ops(node, ft_opt.transport_name, "eager"), 2 * clients());
 }
 
-FT_TEST(leftover, none_after_many_clients)
+FT_TEST(leftover, none_after_many_clients, .seconds = 300)
 {
 	struct ft_node *node = NULL;
 

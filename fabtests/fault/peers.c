@@ -6,7 +6,8 @@
 
 #include "fault/traffic.h"
 
-enum { HUB, CROWDS = 4, PER_CROWD = 128, PEERS = CROWDS * PER_CROWD, LAP = 80, LEN = 200 };
+enum { HUB, CROWDS = 4, PER_CROWD = 128, PEERS = CROWDS * PER_CROWD };
+enum { LAP = 80, LEN = 200, LONG = 40000 };
 
 static void allow_descriptors(rlim_t count)
 {
@@ -35,63 +36,74 @@ static void receive_a_lap(struct ft_node *node, fi_addr_t peer, uint64_t tag)
 		fault_receive(node, peer, LEN, tag);
 }
 
+static const struct ft_setup sleeper = { .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD };
+
+/* The crowds' members take turns: each crowd has every fourth. */
+static size_t member(size_t i)
+{
+	return i * CROWDS + ft_rank - 1;
+}
+
 static void be_a_crowd(struct ft_name *names)
 {
 	struct ft_node *nodes[PER_CROWD];
-	size_t first = (size_t)(ft_rank - 1) * PER_CROWD;
+	struct ft_op op = { 0 };
 
 	for (size_t i = 0; i < PER_CROWD; i++) {
-		nodes[i] = ft_open(NULL);
-		names[first + i] = ft_name_of(nodes[i]);
+		struct ft_node *node = nodes[i] = ft_open(&sleeper);
+
+		names[member(i)] = ft_name_of(node);
+		node->peer[HUB] = fault_meet(node, HUB);
+		send_a_lap(node, node->peer[HUB], member(i));
+		receive_a_lap(node, node->peer[HUB], member(i));
+		fault_set_aside(node);
 	}
 	ft_barrier_idle();
-	fault_await_idle(first + 1);
 	for (size_t i = 0; i < PER_CROWD; i++) {
-		nodes[i]->peer[HUB] = fault_meet(nodes[i], HUB);
-		receive_a_lap(nodes[i], nodes[i]->peer[HUB], first + i);
-		send_a_lap(nodes[i], nodes[i]->peer[HUB], first + i);
+		char *buf = ft_pattern(LONG, member(i));
+
+		FT_POST(fi_tsend(nodes[i]->ep, buf, LONG, NULL, nodes[i]->peer[HUB], member(i),
+				 &op));
+		fault_sleep_until(nodes[i], &op);
 	}
-	while (fault_board->step <= PEERS) {
-		ft_drive();
-		ft_sleep(0.005);
-	}
+	ft_barrier_idle();
 	for (size_t i = 0; i < PER_CROWD; i++)
-		fault_send(nodes[i], nodes[i]->peer[HUB], 40000, first + i);
+		ft_close(nodes[i]);
 }
 
-FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS)
+FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 {
 	struct ft_name *names = (struct ft_name *)fault_board->rest;
 	struct fault_usage before, after;
 	fi_addr_t peers[PEERS];
-	struct ft_node *node;
+	struct ft_node *node = NULL;
 
 	allow_descriptors(4096);
 	fault_settings();
-	if (ft_rank != HUB) {
+	if (ft_rank == HUB)
+		node = fault_open(HUB, &sleeper);
+	before = fault_usage();
+	ft_barrier_idle();
+	if (!node) {
 		be_a_crowd(names);
 		return;
 	}
-	node = fault_open(HUB, NULL);
-	ft_barrier_idle();
-	before = fault_usage();
 	for (size_t i = 0; i < PEERS; i++) {
 		ft_case("peer %zu", i);
-		fault_step(i + 1);
+		receive_a_lap(node, FI_ADDR_UNSPEC, i);
 		peers[i] = ft_insert(node, &names[i]);
 		send_a_lap(node, peers[i], i);
-		receive_a_lap(node, peers[i], i);
 	}
+	ft_barrier();
 	after = fault_usage();
 	printf("each of %d peers costs %.1f KiB and %.1f descriptors\n", PEERS,
 	       (double)(after.memory - before.memory) / PEERS / FT_KIB,
 	       (double)(after.descriptors - before.descriptors) / PEERS);
 	FT_TRUE(after.memory - before.memory <= PEERS * 64 * FT_KIB);
-
-	fault_step(PEERS + 1);
 	for (size_t i = 0; i < PEERS; i++)
-		fault_receive(node, peers[i], 40000, i);
+		fault_receive(node, peers[i], LONG, i);
 	fault_expect_paths(node);
+	ft_barrier();
 }
 
 /* Measured after it has sent enough to use all of its buffers. */

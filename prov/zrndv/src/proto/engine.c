@@ -107,9 +107,12 @@ static void abandon(struct zrndv_vc *vc, int err)
 static void peer_lost(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
+	bool in_mid_transfer = !TAILQ_EMPTY(&vc->transfers);
 
 	vc->ep->gave_up |= vc->ep->closing && !TAILQ_EMPTY(&vc->ordered) && !peer->first;
 	abandon(vc, peer->err);
+	if (in_mid_transfer)
+		zrndv_unexpected_drop_broken(vc);
 	if (peer->err != -FI_ESHUTDOWN)
 		zrndv_receives_fail(vc->ep, vc, peer->err);
 }

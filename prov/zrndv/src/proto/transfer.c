@@ -4,7 +4,6 @@
 #include "core/complete.h"
 #include "proto/receive.h"
 #include "proto/target.h"
-#include "proto/unexpected.h"
 
 #define OWN (FI_SEND | FI_READ | FI_WRITE)
 #define THE_PEERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -192,9 +191,7 @@ static void finish(struct zrndv_request *request)
 		zrndv_flow_resume(vc);
 	} else if (kind & THE_PEERS) {
 		zrndv_target_finish(request);
-	} else if (request->transfer.unmatched) {
-		zrndv_unexpected_broken(request);
-	} else {
+	} else if (!request->transfer.unmatched) {
 		zrndv_receive_complete(vc->ep, request, vc, request->transfer.total);
 	}
 }

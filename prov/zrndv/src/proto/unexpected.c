@@ -141,16 +141,22 @@ void zrndv_unexpected_discard(struct zrndv_ep *ep, struct zrndv_unexpected *mess
 	forget(message);
 }
 
-/* A claimed one stays, so that its receive can say what happened. */
-void zrndv_unexpected_broken(struct zrndv_request *sink)
+void zrndv_unexpected_drop_broken(struct zrndv_vc *vc)
 {
-	struct zrndv_unexpected *message = sink->unexpected;
-	struct zrndv_ep *ep = sink->vc->ep;
+	for (size_t i = 0; i < ZRNDV_COUNT(vc->ep->inbox); i++) {
+		struct zrndv_backlog *backlog = &vc->ep->inbox[i].backlog;
 
-	if (message->claimed)
-		return;
-	zrndv_backlog_remove(&zrndv_inbox(ep, message->tagged)->backlog, message);
-	zrndv_unexpected_discard(ep, message);
+		for (uint32_t slot = backlog->used; backlog->live && slot > backlog->first;) {
+			struct zrndv_unexpected *message = backlog->slot[--slot];
+
+			if (!message || message->vc != vc)
+				continue;
+			if (!message->is_long || !sink_of(message)->err)
+				break;
+			zrndv_backlog_remove(backlog, message);
+			zrndv_unexpected_discard(vc->ep, message);
+		}
+	}
 }
 
 void zrndv_unexpected_drop_all(struct zrndv_ep *ep)

@@ -24,8 +24,11 @@ void zrndv_unexpected_hand_over(struct zrndv_ep *ep, struct zrndv_unexpected *me
 				struct zrndv_request *receive);
 void zrndv_unexpected_discard(struct zrndv_ep *ep, struct zrndv_unexpected *message);
 
-/* The rest of this sink's message will never come. */
-void zrndv_unexpected_broken(struct zrndv_request *sink);
+/*
+ * A message whose sink has failed stays, and fails its receive, which would otherwise get a later
+ * message in its place. This drops those of a lost peer that no whole message follows.
+ */
+void zrndv_unexpected_drop_broken(struct zrndv_vc *vc);
 
 /* For closing, once no transfer is left. */
 void zrndv_unexpected_drop_all(struct zrndv_ep *ep);
