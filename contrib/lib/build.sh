@@ -53,7 +53,9 @@ configure() {
 	export BUILD=$TOP/build/$1
 	mkdir -p "$BUILD" || return
 	[[ -x $TOP/configure ]] || quietly autoreconf -fi "$TOP" || return
-	[[ -f $BUILD/Makefile ]] || quietly env -C "$BUILD" ../../configure CFLAGS="$BUILD_CFLAGS"
+	# A package that came since the last time, such as Criterion, changes what is built.
+	[[ $BUILD/Makefile -nt /var/lib/dpkg/status ]] ||
+		quietly env -C "$BUILD" ../../configure CFLAGS="$BUILD_CFLAGS"
 }
 
 # build VARIANT [MAKE ARGUMENT...]: and exports the environment in which programs use that build,
