@@ -190,7 +190,8 @@ double run_overlap(struct rank *rank)
 		rank->sample.before = rank_distance(rank);
 		start = zrndv_now();
 		post_bulk(port, rank->id, port->peer, rank->n);
-		while (rank->id && seed == 2 && zrndv_now() - start < AWAY && !poll(&report, 1, 0))
+		while (rank->id && seed == 2 && zrndv_now() - start < AWAY &&
+		       !poll(&report, 1, rank->wish.yield ? 1 : 0))
 			;
 		finish_bulk(port);
 		took = zrndv_now() - start;

@@ -125,6 +125,8 @@ static void read_window(struct rank *rank, struct stream *stream, uint64_t count
 	const struct port_card *card = &port->peer_card;
 	size_t size = stream->size;
 
+	/* A read may need nothing of rank 0, whose clock must be running by then. */
+	signal_from(rank, 0);
 	while (rank->id && count--) {
 		for (size_t at = 0; at < stream->window * size; at += size) {
 			void *context = port_context(port);
