@@ -51,6 +51,10 @@ struct zrndv_ep {
 	struct zrndv_cm cm;
 
 	uint64_t coarse_time, ticked_at, idle_since;
+	struct {
+		const void *thread;
+		uint64_t thread_work, short_ops;
+	} seen; /* at the last look at the clock */
 	size_t unexpected_bytes;
 	struct zrndv_vcs held; /* those that get no credit while that is past its limit */
 	bool warned_of_limit;

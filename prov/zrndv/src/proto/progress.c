@@ -80,12 +80,35 @@ static bool coarse_clock_moved(struct zrndv_ep *ep)
 	return ep->coarse_time != before;
 }
 
+/*
+ * Empty polls do not show that the caller waits. It may be sending between them, which the short
+ * cut records only in the statistics, or be busy with an endpoint of another domain.
+ */
+static bool thread_has_worked(struct zrndv_ep *ep)
+{
+	static _Thread_local uint64_t thread_work;
+	uint64_t ops = 0;
+	bool worked;
+
+	for (size_t i = 0; i < ZRNDV_TRANSPORTS; i++)
+		ops += ep->stats.path[i][ZRNDV_EAGER].ops + ep->stats.path[i][ZRNDV_ATOMIC].ops;
+	worked = ep->worked || ops != ep->seen.short_ops;
+	thread_work += worked;
+	worked |= ep->seen.thread == &thread_work && ep->seen.thread_work != thread_work;
+	ep->worked = false;
+	ep->seen.thread = &thread_work;
+	ep->seen.thread_work = thread_work;
+	ep->seen.short_ops = ops;
+	return worked;
+}
+
 static void watch_idleness(struct zrndv_ep *ep, uint64_t now, bool crowded)
 {
-	if (!ep->worked && now - ep->idle_since < (crowded ? IDLE_SPELL_CROWDED : IDLE_SPELL))
+	bool worked = thread_has_worked(ep);
+
+	if (!worked && now - ep->idle_since < (crowded ? IDLE_SPELL_CROWDED : IDLE_SPELL))
 		return;
-	ep->domain->yield = !ep->worked;
-	ep->worked = false;
+	ep->domain->yield = !worked;
 	ep->idle_since = now;
 }
 

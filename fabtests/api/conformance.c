@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The faults that outside suites have found, in their smallest form. See zrndv_conformance(7). */
+#include "api/xfer.h"
+#include "fault/hook.h"
+
+/* They fit in a ring that nobody empties, and span ten of the provider's looks at the clock. */
+enum { SENDS = 160, POLLS_PER_SEND = 4 };
+
+static size_t yields;
+
+static int counted_yield(void)
+{
+	yields++;
+	return 0;
+}
+
+static void poll_in_vain(struct ft_node *node)
+{
+	struct fi_cq_tagged_entry entry;
+
+	FT_RET(fi_cq_read(node->cq, &entry, 1), -FI_EAGAIN);
+}
+
+/* Sends from `node`, and polls `polled` in between. Returns how often that gave the core away. */
+static size_t yields_while_sending(struct ft_node *node, struct ft_node *polled)
+{
+	FT_TRUE(fault_hook("sched_yield", counted_yield));
+	while (!yields)
+		poll_in_vain(polled);
+	yields = 0;
+	for (size_t i = 0; i < SENDS; i++) {
+		double until = ft_now() + 20e-6;
+
+		FT_OK(fi_inject(node->ep, NULL, 0, node->peer[1]));
+		for (size_t j = 0; j < POLLS_PER_SEND; j++) {
+			poll_in_vain(node);
+			if (polled != node)
+				poll_in_vain(polled);
+		}
+		while (ft_now() < until)
+			continue;
+	}
+	return yields;
+}
+
+static void keeps_the_core(struct ft_node *node, struct ft_node *polled)
+{
+	size_t count = 0;
+
+	USABLE(node);
+	ft_barrier();
+	if (ft_is(0))
+		count = yields_while_sending(node, polled);
+	ft_barrier_idle();
+	/* Two endpoints do not look at the clock in step, so the idle one may miss a look. */
+	FT_CHECK(count <= (polled == node ? 0 : 4), "it yielded %zu times", count);
+	FT_UNTIL(ft_path_ops(node, ft_opt.transport_name, "eager") >= SENDS);
+}
+
+/*
+ * From MPICH's transpose1 under Open MPI 4.1, which polls after each of a million puts. On a busy
+ * machine every yield costs a time slice.
+ */
+FT_TEST(conformance, sender_keeps_the_core, .on = FT_SHM | FT_TCP)
+{
+	struct ft_node *node = ft_start(NULL);
+
+	keeps_the_core(node, node);
+}
+
+/* Open MPI has a domain for messages and one for RMA, and polls both. */
+FT_TEST(conformance, idle_domain_keeps_the_core_for_a_busy_one, .on = FT_SHM | FT_TCP)
+{
+	struct ft_node *node = ft_start(NULL);
+
+	keeps_the_core(node, ft_open(NULL));
+}
