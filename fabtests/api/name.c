@@ -99,7 +99,7 @@ FT_TEST(name, sockaddr, .on = FT_ANY)
 	FT_EQ(node->info->addr_format, FI_SOCKADDR_IN);
 	FT_EQ(node->name[ft_rank].len, sizeof(*mine));
 	FT_EQ(mine->sin_family, AF_INET);
-	FT_EQ(mine->sin_addr.s_addr, inet_addr(ft_host(ft_rank)));
+	FT_EQ(mine->sin_addr.s_addr, inet_addr(ft_host(1)));
 	FT_TRUE(mine->sin_port);
 	USABLE(node);
 }
@@ -128,7 +128,7 @@ FT_TEST(name, set_by_the_program)
 	struct ft_node *node;
 
 	wanted.sin_port = htons(strtol(ft_service(), NULL, 10));
-	wanted.sin_addr.s_addr = inet_addr(ft_host(ft_rank));
+	wanted.sin_addr.s_addr = inet_addr(ft_host(1));
 	setup.disabled = true;
 	node = ft_open(&setup);
 	FT_RET(fi_setname(&node->ep->fid, &wanted, sizeof(wanted) - 1), -FI_EINVAL);

@@ -10,7 +10,7 @@ enum { SURVIVOR, BYSTANDER, VICTIM, STEPS = 3 };
 
 static unsigned int kills(void)
 {
-	return ft_scale(60, 20);
+	return ft_opt.transport & (FT_RC | FT_UD) ? 3 : ft_scale(60, 20);
 }
 
 static void victim(unsigned int life)

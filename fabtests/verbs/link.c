@@ -11,8 +11,6 @@ static struct ft_node *run_under(const char *treatment)
 	struct ft_node *node;
 
 	lab_netem(treatment);
-	/* RC waits a seventh of this, or a second, before it sends again. */
-	lab_set("PEER_TIMEOUT", "2s");
 	node = ft_start(NULL);
 	STREAM(node, 30);
 	xfer_window(node, LAB_LONG);
@@ -58,6 +56,8 @@ static void survive(const char *treatment, const char *counter, const char *even
 
 LAB_TEST(link, loss, .on = LAB_VERBS)
 {
+	/* RC waits up to a seventh of this before it sends again. */
+	lab_set("PEER_TIMEOUT", "3s");
 	survive("loss 5%", "out_of_seq_request", "ud_resent");
 }
 
@@ -73,6 +73,7 @@ LAB_TEST(link, duplication, .on = LAB_VERBS)
 
 LAB_TEST(link, all_at_once, .on = LAB_VERBS)
 {
+	lab_set("PEER_TIMEOUT", "7s");
 	survive("loss 5% duplicate 5% delay 1ms reorder 5%", "duplicate_request", "ud_resent");
 }
 
@@ -170,6 +171,25 @@ LAB_TEST(peer, computes, .on = LAB_VERBS)
 	for (size_t i = 0; i < FT_COUNT(send); i++)
 		DELIVERED(send[i], RECV(node, .len = i ? SMALL : LARGE));
 	FT_EQ(ft_event(node, "peer_lost"), 0);
+}
+
+static int die(void)
+{
+	ft_kill(1);
+	return 0;
+}
+
+/* Rank 0 has offered its end of a link, which the peer will never join. */
+LAB_TEST(peer, dies_on_its_way_to_verbs, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+
+	if (ft_is(1)) {
+		lab_hook(ft_opt.transport == FT_RC ? "ibv_modify_qp" : "ibv_create_ah", die);
+		FT_UNTIL(false);
+	}
+	FAILED(SEND(node, .len = LARGE), FI_ECONNRESET);
+	FT_EQ(ft_event(node, "peer_lost"), 1);
 }
 
 /* The peer does not poll, and the link loses packets. */
