@@ -54,7 +54,7 @@ configure() {
 	mkdir -p "$BUILD" || return
 	[[ -x $TOP/configure ]] || quietly autoreconf -fi "$TOP" || return
 	# A package that came since the last time, such as Criterion, changes what is built.
-	[[ $BUILD/Makefile -nt /var/lib/dpkg/status ]] ||
+	[[ $BUILD/config.status -nt /var/lib/dpkg/status ]] ||
 		quietly env -C "$BUILD" ../../configure CFLAGS="$BUILD_CFLAGS"
 }
 
