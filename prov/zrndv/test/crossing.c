@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Connections that cross, or fail, at moments that only one thread polling both ends can choose. */
+#include "cm/handshake.h"
+#include "nic/tcp/state.h"
 #include "pair.h"
 
 TestSuite(crossing, .init = rig_watchdog, .fini = pair_close);
@@ -76,4 +78,30 @@ Test(crossing, long_read_does_not_block_a_target_that_cannot_answer_yet)
 	script_settle(far, far);
 	script_settle(near, near);
 	cr_assert(jobs[0].near.err && jobs[1].near.err, "loopback has no RDMA port");
+}
+
+/* Only one side may move its frames to the other's socket. Here the other does so too. */
+Test(crossing, peer_that_moves_out_of_turn_is_cut_off)
+{
+	const struct zrndv_tcp_prefix move = { .kind = ZRNDV_TCP_MOVE };
+
+	near = node_open((struct node_plan){ .transports = "tcp" });
+	far = node_open((struct node_plan){ .transports = "tcp" });
+	near->inner->cm.id = 2;
+	far->inner->cm.id = 1;
+	zrndv_listen_pause(&far->inner->cm, true);
+	job_trust = TRUST_FAULTY;
+	START(JOB_SEND, LONG);
+	poll_until(near, ZRNDV_PEER_GREETED);
+	job_receive(START_BACK(JOB_SEND, SHORT));
+	poll_until(far, ZRNDV_PEER_GREETED);
+	while (jobs[1].far.state != SIDE_ENDED)
+		jobs_poll(near);
+	zrndv_listen_pause(&far->inner->cm, false);
+	poll_until(far, ZRNDV_PEER_CONNECTED);
+
+	cr_assert_eq(send(peer_of(far)->dialled->watch.fd, &move, sizeof(move), 0), sizeof(move));
+	near->inner->wants_turn = true;
+	script_settle(near, near);
+	cr_assert_eq(jobs[0].near.err, EPROTO);
 }

@@ -56,8 +56,8 @@ static int handle(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *pr
 	case ZRNDV_TCP_CONTROL:
 		return zrndv_tcp_of(base->nic)->control(base, header, prefix->header_len);
 	case ZRNDV_TCP_MOVE:
-		if (link->peer_moved || link->moving || link->rx_sock == link->tx_sock ||
-		    bytes != link->in->bytes + link->in->to)
+		if (link->peer_moved || link->wants_move || link->moving ||
+		    link->rx_sock == link->tx_sock || bytes != link->in->bytes + link->in->to)
 			return -EPROTO;
 		link->peer_moved = true;
 		zrndv_tcp_set_rx(link, link->may_follow ? link->tx_sock : -1);
