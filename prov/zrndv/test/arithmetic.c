@@ -29,8 +29,10 @@ static void try_one(unsigned int datatype, unsigned int op, const void *values, 
 	}
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): one argument is a type */
 #define TRY(datatype, type, op, before, operand, compare, after) \
 	try_one(datatype, op, (type[]){ before, operand, compare, after }, __LINE__)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 Test(arithmetic, integers_wrap_round)
 {

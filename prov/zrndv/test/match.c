@@ -23,7 +23,7 @@ static uint64_t state;
 
 static uint64_t below(uint64_t limit)
 {
-	return rig_random(&state) % limit;
+	return (uint64_t)((unsigned __int128)rig_random(&state) * limit >> 64);
 }
 
 static struct item any_message(void)

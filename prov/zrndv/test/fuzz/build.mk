@@ -5,7 +5,7 @@ provider := $(filter-out $(src)/nic/verbs/%,$(wildcard $(src)/*/*.c $(src)/nic/*
 harness := $(wildcard prov/zrndv/test/rig/*.c prov/zrndv/test/fuzz/*.c)
 objects := $(patsubst %.c,$(OUT)/%.o,$(provider) $(harness))
 wrapped := malloc calloc reallocarray aligned_alloc clock_gettime sched_yield \
-	connect send sendmsg mmap munmap fallocate process_vm_readv process_vm_writev
+	connect send sendmsg mmap munmap fallocate madvise process_vm_readv process_vm_writev
 
 CC := clang
 CPPFLAGS := -D_GNU_SOURCE -Iinclude -I$(src) -Iprov/zrndv/test -I$(CONFIG) \

@@ -40,6 +40,11 @@ int __wrap_fallocate(int fd, int mode, off_t offset, off_t len)
 	return 0;
 }
 
+int __wrap_madvise(void *at, size_t len, int advice)
+{
+	return 0;
+}
+
 /* The peer's memory is our own, so an address that a broken peer gave must not be followed. */
 static ssize_t cross(const struct iovec *local, size_t local_count, const struct iovec *remote,
 		     size_t remote_count, bool writes)

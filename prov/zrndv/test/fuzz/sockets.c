@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls by which the fuzzers stand between two nodes that use real sockets. */
+#include "cm/handshake.h"
 #include "fuzz/fuzz.h"
+
+enum { CROSSES = 128 };
+#define CROSSING_TIME (300 * ZRNDV_US)
 
 int __real_connect(int sock, const struct sockaddr *addr, socklen_t len);
 
@@ -10,6 +14,11 @@ static struct stage *confined;
 void sockets_confine(struct stage *stage)
 {
 	confined = stage;
+	/* Two calls by TCP cross only if neither node is quick to accept. */
+	for (int node = 0; node < 2 && stage->cast.medium[0] & CROSSES; node++) {
+		zrndv_listen_pause(&stage->node[node]->inner->cm, true);
+		stage->node[node]->inner->cm.listen_at = zrndv_now() + CROSSING_TIME;
+	}
 }
 
 static bool listens_on(const struct node *node, const struct sockaddr *addr, socklen_t len)
@@ -58,11 +67,12 @@ struct zrndv_peer *sockets_peer(struct stage *stage, int node)
 int sockets_pick(struct stage *stage, int node, bool accepted)
 {
 	const struct zrndv_peer *peer = sockets_peer(stage, node);
+	const struct zrndv_channel *channel;
 
 	if (!peer || !peer->first)
 		return -1;
-	return ((accepted || !peer->dialled) && peer->accepted ? peer->accepted : peer->dialled)
-		->watch.fd;
+	channel = peer->accepted && (accepted || !peer->dialled) ? peer->accepted : peer->dialled;
+	return channel ? channel->watch.fd : -1;
 }
 
 void sockets_cut(struct stage *stage, struct command command)
