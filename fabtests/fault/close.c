@@ -215,12 +215,14 @@ static char *stalled_sink;
 /* Holds the copy at its first byte, for as long as the owner would take to close. */
 static void stall(int signal)
 {
+	/* NOLINTBEGIN(bugprone-signal-handler): the fault is in memcpy, which holds no lock */
 	double until = ft_now() + (double)ft_scale(1, 15) / 5;
 
 	fault_step(READING);
 	while (fault_board->step < OWNER_CLOSED && ft_now() < until)
 		ft_sleep(0.001);
 	mprotect(stalled_sink, STALLED_LEN, PROT_READ | PROT_WRITE);
+	/* NOLINTEND(bugprone-signal-handler) */
 }
 
 /* XPMEM reads through a mapping, which must not go away under the reader. */
