@@ -59,8 +59,8 @@ static void past_4_gib(enum xfer_kind kind)
 		ft_verify(in, PERIOD, 1);
 		ft_verify(in + BODY, TAIL, 2);
 	}
-	FT_EQ(ft_path_bytes(node, NULL, NULL), (ft_ranks == 1 ? 2 : 1) * (BODY + TAIL));
 	ft_expect_rendezvous(node);
+	FT_EQ(ft_path_bytes(node, NULL, NULL), (ft_ranks == 1 ? 2 : 1) * (BODY + TAIL));
 }
 
 FT_TEST(huge, message, .on = FT_ANY, .by_name = true, .seconds = 120)
