@@ -105,3 +105,27 @@ Test(crossing, peer_that_moves_out_of_turn_is_cut_off)
 	script_settle(near, near);
 	cr_assert_eq(jobs[0].near.err, EPROTO);
 }
+
+/* A lasting shortage also keeps a peer that has failed from ending at once. */
+Test(crossing, memory_stays_short_from_any_step_of_a_handshake)
+{
+	static const char *const transports[] = { "shm", "tcp" };
+
+	for (size_t i = 0; i < ZRNDV_COUNT(transports); i++) {
+		bool reached = true;
+
+		for (unsigned int step = 0; reached; step++) {
+			rig_case("%s, step %u", transports[i], step);
+			near = node_open((struct node_plan){ .transports = transports[i] });
+			far = node_open((struct node_plan){ .transports = transports[i] });
+			job_trust = TRUST_FAULTY;
+			START(JOB_READ, SHORT);
+			poll_until(near, ZRNDV_PEER_GREETED);
+			hitch_plan(HITCH_MEMORY, step, 8);
+			script_settle(near, far);
+			reached = hitch_count(HITCH_MEMORY);
+			cr_assert(reached || (step && !jobs[0].near.err));
+			pair_close();
+		}
+	}
+}
