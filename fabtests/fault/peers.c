@@ -146,3 +146,36 @@ FT_TEST(peers, wait_for_a_free_descriptor)
 	FT_TRUE(ft_output_count("RLIMIT_NOFILE") <= 3);
 	fault_expect_paths(node);
 }
+
+/* Beside shared memory an idle TCP NIC is not polled, and a rare poll must still revive it. */
+FT_TEST(peers, by_tcp_are_heard_beside_local_ones, .ranks = 3, .on = FT_TCP, .seconds = 20)
+{
+	enum { LOCAL = 1, REMOTE };
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
+	if (ft_rank != REMOTE)
+		setenv("FI_ZRNDV_TRANSPORTS", "shm,tcp", true);
+	node = fault_start(&(struct ft_setup){ .any_path = true });
+	for (int rank = LOCAL; rank <= REMOTE; rank++)
+		if (ft_rank == HUB || ft_rank == rank)
+			fault_greet(node, node->peer[ft_rank ? HUB : rank]);
+	for (int i = 0; i < 40; i++) {
+		ft_sleep(0.005);
+		ft_progress();
+	}
+	ft_barrier_idle();
+	if (ft_rank == REMOTE)
+		fault_send(node, node->peer[HUB], 0, 1);
+	if (ft_rank != HUB)
+		return;
+	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[REMOTE], 1, 0, &op));
+	while (!op.done) {
+		ft_sleep(0.005);
+		ft_progress();
+	}
+	ft_done(&op);
+	FT_EQ(ft_path_ops(node, "shm", "eager"), 2);
+	FT_EQ(ft_path_ops(node, "tcp", "eager"), 3);
+}

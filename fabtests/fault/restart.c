@@ -39,6 +39,7 @@ static void use_one_address(struct ft_node *node, bool notices)
 {
 	char *buf = ft_alloc(4 * FT_MIB);
 	fi_addr_t peer = FI_ADDR_NOTAVAIL;
+	uint64_t lost = 0;
 
 	for (unsigned int life = 0; life < LIVES; life++) {
 		struct ft_op stale = { 0 };
@@ -52,7 +53,7 @@ static void use_one_address(struct ft_node *node, bool notices)
 			fault_receive(node, FI_ADDR_UNSPEC, 8, life + 100);
 		} else {
 			/* A send may yet go to the dead process, unless we look first. */
-			ft_drive_for(0.02);
+			FT_UNTIL(!life || ft_event(node, "peer_lost") > lost);
 			fault_send(node, peer, 8, life + 100);
 		}
 		fault_exchange(node, peer, life);
@@ -68,6 +69,7 @@ static void use_one_address(struct ft_node *node, bool notices)
 			ft_verify(buf, 4 * FT_MIB, life);
 		}
 		ft_drive_for(0.02);
+		lost = ft_event(node, "peer_lost");
 		fault_step(life * STEPS + 2);
 		if (notices) {
 			fault_await(life * STEPS + 4);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The life of the TCP NIC and its links, and which sockets a poll looks at. */
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -171,10 +172,11 @@ static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
 
 	pay_acks(tcp);
+	/* The NIC may have been made busy just now, for input that no poll has yet looked at. */
 	if (tcp->used)
 		tcp->used_at = now;
-	else if (now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->attend))
-		nic->busy = false;
+	else if (nic->busy && now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->attend))
+		nic->busy = poll(&(struct pollfd){ nic->fd, POLLIN, 0 }, 1, 0) != 0;
 	tcp->used = false;
 }
 
