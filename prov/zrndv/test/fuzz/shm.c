@@ -119,7 +119,9 @@ static void tamper(struct stage *stage, struct command command)
 		job_trust = TRUST_BROKEN;
 		break;
 	case CUT:
+		/* A sound peer keeps its socket for as long as it reads our chunks. */
 		sockets_cut(stage, command);
+		job_trust = TRUST_BROKEN;
 		break;
 	default:
 		cma_error = (int[]){ 0, EPERM, EFAULT }[command.a % 3];
