@@ -121,7 +121,7 @@ static void wait_for_room_in_flight(int clogged_rank)
 {
 	struct ft_op op = { 0 };
 	struct ft_node *node;
-	int pair[2];
+	int pair[2] = { -1, -1 };
 
 	/* Root is exempt, but not in a user namespace. */
 	if (ft_rank == clogged_rank) {

@@ -314,7 +314,7 @@ static void sleep_on_descriptors(void)
 	LIST_FOREACH(node, &nodes, link) {
 		if (!node->cq && !node->cntr[0])
 			continue;
-		if (node->setup.waiting != FT_IN_POLL || count == SLEEPERS_MAX ||
+		if (!node->cq || node->setup.waiting != FT_IN_POLL || count == SLEEPERS_MAX ||
 		    fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
 			return;
 		MUST(fi_control(&node->cq->fid, FI_GETWAIT, &fds[count].fd));

@@ -13,6 +13,15 @@ static int count_frame(struct zrndv_link *link, const void *header, size_t heade
 	return 0;
 }
 
+static void link_failed(struct zrndv_link *link)
+{
+	cr_assert_fail("the link failed: %s", link->why);
+}
+
+static const struct zrndv_nic_host host = { .failed = link_failed };
+static const struct zrndv_nic_env env = { .host = &host };
+static struct zrndv_nic nic = { .env = &env };
+
 /* Each line of the payload begins as the mark of a frame would, some laps later. */
 static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps)
 {
@@ -33,9 +42,11 @@ static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps
 Test(ring, old_payload_never_passes_for_a_frame)
 {
 	static struct zrndv_ring ring = { .notice = ZRNDV_NOTICE_NONE };
-	struct zrndv_shm_link link = {
-		.tx = &ring, .rx = &ring, .head = ZRNDV_RING_START, .rx_tail = ZRNDV_RING_START
-	};
+	struct zrndv_shm_link link = { .link.nic = &nic,
+				       .tx = &ring,
+				       .rx = &ring,
+				       .head = ZRNDV_RING_START,
+				       .rx_tail = ZRNDV_RING_START };
 	unsigned int seed = 1;
 
 	/* Long frames come in spells, from all of them to one in several laps. */

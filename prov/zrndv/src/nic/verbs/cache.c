@@ -88,7 +88,7 @@ static void end(struct zrndv_reg *reg)
 	free(reg);
 }
 
-static void drop(struct zrndv_cache *cache, struct zrndv_reg *reg)
+static void unlist(struct zrndv_cache *cache, struct zrndv_reg *reg)
 {
 	size_t at = rank_of(cache, reg->range.start) - 1;
 
@@ -98,6 +98,11 @@ static void drop(struct zrndv_cache *cache, struct zrndv_reg *reg)
 	cache->bytes -= size_of(reg->range);
 	set_slot(reg, NULL);
 	reg->cached = false;
+}
+
+static void drop(struct zrndv_cache *cache, struct zrndv_reg *reg)
+{
+	unlist(cache, reg);
 	if (!reg->users) {
 		TAILQ_REMOVE(&cache->idle, reg, idle);
 		end(reg);
@@ -257,7 +262,7 @@ struct zrndv_reg *zrndv_cache_get(struct zrndv_cache *cache, struct iovec buffer
 void zrndv_cache_put(struct zrndv_reg *reg, bool may_keep)
 {
 	if (reg->cached && !may_keep)
-		drop(reg->cache, reg);
+		unlist(reg->cache, reg);
 	if (--reg->users)
 		return;
 	if (reg->cached)

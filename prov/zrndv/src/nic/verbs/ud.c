@@ -203,7 +203,8 @@ int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_addres
 	link->peer_qkey = peer->qkey & ZRNDV_UD_QKEY_MASK;
 	link->peer_nonce = peer->nonce;
 	link->mtu = zrndv_verbs_mtu_bytes(zrndv_min(port->attr.active_mtu, peer->mtu));
-	link->base.link.segment = (size_t)zrndv_min(port->ud->lane_packets, peer->window) * link->mtu;
+	link->base.link.segment =
+		(size_t)zrndv_min(port->ud->lane_packets, peer->window) * link->mtu;
 	link->ah = ibv_create_ah(port->pd, &path);
 	return link->ah ? 0 : zrndv_verbs_errno();
 }
