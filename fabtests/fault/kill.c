@@ -50,6 +50,9 @@ static double outlive(struct ft_node *node, unsigned int life)
 	double delay;
 
 	fault_exchange(node, round.peer, 0);
+	/* Later, a move that finds its peer dead may fall back to copy. */
+	if (!life)
+		fault_expect_paths(node);
 	fault_step(life * STEPS + 2);
 	do {
 		round.number++;
@@ -96,8 +99,9 @@ FT_TEST(kill, at_any_moment, .ranks = 3)
 		}
 		FT_CHECK(!fault_round_finish(&aside), "a bystander's operation: %s", aside.error);
 	}
-	fault_expect_paths(aside.node);
-	if (ft_rank == SURVIVOR)
+	if (ft_rank == BYSTANDER)
+		fault_expect_paths(aside.node);
+	else
 		printf("from kill to the last error: mean %.1f ms, longest %.1f ms, in %u kills\n",
 		       sum / kills() * 1e3, longest * 1e3, kills());
 }

@@ -64,7 +64,7 @@ static void soak_for(double seconds)
 	printf("%" PRIu64 " operations checked (%" PRIu64 " MiB), %" PRIu64
 	       " more ended by %u kills\n",
 	       soak->checked, soak->bytes / FT_MIB, soak->failed, lives - SOAK_WORKERS);
-	FT_TRUE(soak->checked && soak->failed && soak->rendezvous_bytes);
+	FT_TRUE(soak->checked && soak->failed && soak->by_rendezvous);
 }
 
 FT_TEST(soak, brief, .ranks = 1)

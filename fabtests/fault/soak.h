@@ -23,7 +23,8 @@ struct soak {
 	atomic_uint epoch; /* workers start operations while it is odd */
 	atomic_bool over;
 	atomic_bool doomed[SOAK_LIVES_MAX];
-	_Atomic uint64_t checked, failed, bytes, rendezvous_bytes;
+	_Atomic uint64_t checked, failed, bytes;
+	atomic_uint by_rendezvous; /* how often a worker had used it by the end of an epoch */
 };
 
 #define soak ((struct soak *)fault_board->rest)

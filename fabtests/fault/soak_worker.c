@@ -291,6 +291,14 @@ static bool all_paused(unsigned int epoch)
 	return true;
 }
 
+static bool moved_by_rendezvous(void)
+{
+	const char *transport = ft_opt.transport_name;
+
+	return ft_path_bytes(node, transport, NULL) >
+	       ft_path_bytes(node, transport, "eager") + ft_path_bytes(node, transport, "atomic");
+}
+
 void soak_worker(unsigned int who)
 {
 	struct soak_seat *mine = &soak->seat[who % SOAK_WORKERS];
@@ -316,15 +324,14 @@ void soak_worker(unsigned int who)
 		quiet = epoch % 2 == 0 && all_paused(epoch);
 		for (unsigned int seat = 0; seat < SOAK_WORKERS; seat++)
 			quiet &= tend(seat, epoch % 2);
-		if (quiet)
+		if (quiet && mine->settled != epoch) {
+			soak->by_rendezvous += moved_by_rendezvous();
 			mine->settled = epoch;
+		}
 		ft_progress();
 		/* Now and then it computes, and its peers' transfers go on without it. */
 		if (!ft_below(&dice, 1000))
 			ft_sleep(0.003);
 	}
-	soak->rendezvous_bytes += ft_path_bytes(node, ft_opt.transport_name, NULL) -
-				  ft_path_bytes(node, ft_opt.transport_name, "eager") -
-				  ft_path_bytes(node, ft_opt.transport_name, "atomic");
 	ft_close(node);
 }
