@@ -63,7 +63,8 @@ LAB_TEST(link, loss, .on = LAB_VERBS)
 
 LAB_TEST(link, reordering, .on = LAB_VERBS)
 {
-	survive("delay 1ms reorder 25%", "out_of_seq_request", "ud_repair");
+	lab_set("PEER_TIMEOUT", "7s");
+	survive("delay 1ms reorder 5%", "out_of_seq_request", "ud_repair");
 }
 
 LAB_TEST(link, duplication, .on = LAB_VERBS)

@@ -73,7 +73,8 @@ LAB_TEST(path, rma, .on = LAB_VERBS)
 	if (ft_is(1))
 		ft_verify(window, LARGE, 1);
 	READ_AS(READ(node, .len = LARGE, .key = KEY), 1);
-	ft_barrier();
+	/* The target counts a read once it has heard of its end. */
+	FT_UNTIL(lab_bytes(node, NULL) >= 2 * LARGE);
 	FT_EQ(lab_bytes(node, "get") + lab_bytes(node, "put"), 2 * LARGE);
 }
 
@@ -196,7 +197,7 @@ LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 3)
 	lab_set("VERBS_BUFFERS", "16");
 	node = ft_start(NULL);
 	for (int from = 1; from < 3; from++)
-		DELIVERED(SEND(node, .from = from), RECV(node, .from = from));
+		DELIVERED(SEND(node, .from = from), RECV(node, .from = from, .directed = true));
 	ft_barrier();
 	for (int i = 0; i < COUNT; i++)
 		send[i] = SEND(node, .from = 1 + i % 2, .len = SMALL);
