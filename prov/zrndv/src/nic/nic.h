@@ -168,7 +168,7 @@ struct zrndv_link {
 	size_t head;		/* bytes worth sending behind a request-to-send, unasked */
 	size_t segment;		/* bytes to move in one turn of the arbiter */
 	bool can_get, can_put;	/* cleared by the NIC if it finds that it cannot */
-	enum zrndv_mover mover; /* what `auto` means here */
+	enum zrndv_mover mover; /* what `auto` means here; with copy, no get may be left pending */
 
 	int err;	 /* why it failed */
 	const char *why; /* a static text, or NULL */
