@@ -48,7 +48,7 @@ configure() {
 	case $1 in
 	plain) BUILD_CFLAGS="-g -O2" ;;
 	asan) BUILD_CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
-	tsan) BUILD_CFLAGS="-g -O1 -fsanitize=thread" ;;
+	tsan) BUILD_CFLAGS="-g -O1 -fsanitize=thread -Wno-tsan" ;;
 	esac
 	export BUILD=$TOP/build/$1
 	mkdir -p "$BUILD" || return

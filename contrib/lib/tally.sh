@@ -28,6 +28,8 @@ suite() {
 
 	output=$("${BUILD:-build/plain}/fabtests/$1" "${@:2}" 2>&1)
 	status=$?
+	# libfabric may log after the closing line, as it unloads.
+	output=$(grep -v '^libfabric:.*<info>' <<<"$output")
 	sed '$d; /^ok  /d' <<<"$output"
 	echo "${*:2} ($((SECONDS - start)) s): ${output##*$'\n'}"
 	if [[ $output =~ ([0-9]+)\ passed,\ ([0-9]+)\ failed,\ ([0-9]+)\ skipped$ ]]; then

@@ -54,6 +54,7 @@ FT_TEST(container, denies_cma_in_mid_run, .on = FT_SHM)
 	uint64_t copied = ft_path_bytes(round.node, "shm", "copy");
 
 	ft_expect_rendezvous(round.node);
+	ft_barrier();
 	round.peer = round.node->peer[!ft_rank];
 	fault_round_post(&round);
 	ft_progress();

@@ -188,6 +188,8 @@ FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 		ft_failed(&op, FI_EACCES);
 		fault_step(1);
 	}
+	/* The refuser is in the first already, and reaches the second once its close is over. */
+	ft_barrier();
 	ft_barrier();
 	if (ft_rank != CALLER)
 		return;

@@ -71,6 +71,7 @@ FT_TEST(silence, fails_transfers, .on = FT_TCP)
 	round.node = fault_start(NULL);
 	round.peer = round.node->peer[!ft_rank];
 	fault_exchange(round.node, round.peer, 0);
+	ft_barrier();
 	fall_silent();
 	fault_round_post(&round);
 	FT_TRUE(fault_round_finish(&round));
@@ -88,6 +89,7 @@ FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 	fault_greet(node, node->peer[!ft_rank]);
 	ft_drive_for(0.1);
+	ft_barrier();
 	fall_silent();
 	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 0, 0, &op));
 	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
