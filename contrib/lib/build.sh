@@ -46,9 +46,9 @@ quietly() {
 # configure plain|asan|tsan: prepares build/VARIANT, which $BUILD then names.
 configure() {
 	case $1 in
-	plain) BUILD_CFLAGS="-g -O2" ;;
-	asan) BUILD_CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
-	tsan) BUILD_CFLAGS="-g -O1 -fsanitize=thread -Wno-tsan" ;;
+	plain) BUILD_CFLAGS="-g1 -O2" ;;
+	asan) BUILD_CFLAGS="-g1 -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
+	tsan) BUILD_CFLAGS="-g1 -O1 -fsanitize=thread -Wno-tsan" ;;
 	esac
 	export BUILD=$TOP/build/$1
 	mkdir -p "$BUILD" || return

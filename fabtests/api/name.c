@@ -99,7 +99,7 @@ FT_TEST(name, sockaddr, .on = FT_ANY)
 	FT_EQ(node->info->addr_format, FI_SOCKADDR_IN);
 	FT_EQ(node->name[ft_rank].len, sizeof(*mine));
 	FT_EQ(mine->sin_family, AF_INET);
-	FT_EQ(mine->sin_addr.s_addr, inet_addr(ft_host(1)));
+	FT_EQ(mine->sin_addr.s_addr, inet_addr(ft_host(ft_rank)));
 	FT_TRUE(mine->sin_port);
 	USABLE(node);
 }
