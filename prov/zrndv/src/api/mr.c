@@ -16,21 +16,12 @@ static int mr_close(struct fid *fid)
 {
 	struct zrndv_region *region = region_of(fid);
 	struct zrndv_domain *domain = region->domain;
-	struct zrndv_nic *nic;
-	struct zrndv_ep *ep;
 
 	if (zrndv_domain_is_inherited(domain))
 		return 0;
 	zrndv_domain_lock(domain);
 	zrndv_regions_remove(&domain->regions, region);
 	zrndv_target_revoke(region);
-	TAILQ_FOREACH(ep, &domain->endpoints, entry) {
-		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-		if (nic->ops->forget)
-			nic->ops->forget(nic, &region->slot);
-		if (ep->sleepers)
-			zrndv_wait_rearm(ep);
-	}
 	if (region->counter)
 		region->counter->users--;
 	domain->users--;

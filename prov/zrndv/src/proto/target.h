@@ -12,7 +12,7 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 /* The transfer of a long one is over. */
 void zrndv_target_finish(struct zrndv_request *request);
 
-/* The region is closing: fails the transfers that use it. */
+/* The region is closing: fails the transfers that use it, and has each NIC forget it. */
 void zrndv_target_revoke(struct zrndv_region *region);
 
 #endif
