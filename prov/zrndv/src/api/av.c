@@ -130,13 +130,14 @@ static int av_close(struct fid *fid)
 		return 0;
 	zrndv_domain_lock(domain);
 	busy = av->users;
-	if (!busy) {
+	if (!busy)
 		zrndv_av_clear(av);
-		free(av);
-		domain->users--;
-	}
 	zrndv_domain_unlock(domain);
-	return busy ? -FI_EBUSY : 0;
+	if (busy)
+		return -FI_EBUSY;
+	zrndv_domain_put(domain);
+	free(av);
+	return 0;
 }
 
 static struct fi_ops fid_ops = ZRNDV_CLOSE_ONLY(av_close);
@@ -162,6 +163,7 @@ int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		  void *context)
 {
 	struct zrndv_av *av;
+	int err;
 
 	if (!attr || (unsigned int)attr->type > FI_AV_TABLE)
 		return -FI_EINVAL;
@@ -174,9 +176,11 @@ int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
 	av->domain = zrndv_domain_of(domain);
-	zrndv_domain_lock(av->domain);
-	av->domain->users++;
-	zrndv_domain_unlock(av->domain);
+	err = zrndv_domain_hold(av->domain);
+	if (err) {
+		free(av);
+		return err;
+	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	*fid = &av->fid;

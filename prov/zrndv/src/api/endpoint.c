@@ -69,8 +69,8 @@ static void destroy(struct zrndv_ep *ep)
 	zrndv_engine_close(ep);
 	if (ep->av)
 		ep->av->users--;
-	domain->users--;
 	zrndv_domain_unlock(domain);
+	zrndv_domain_put(domain);
 	if (ep->params.stats)
 		zrndv_stats_print(&ep->stats);
 	free(ep);
@@ -229,25 +229,23 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	struct zrndv_ep *ep;
 	int err;
 
-	if (zrndv_domain_is_inherited(domain)) {
-		zrndv_warn("a forked child has to open a domain of its own");
-		return -FI_EOPBADSTATE;
-	}
 	if (!info || !zrndv_offer_meets(&wish) || zrndv_params_read(&params) ||
 	    zrndv_place_read(&place, &wish))
 		return -FI_EINVAL;
 	ep = calloc(1, sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
+	err = zrndv_domain_hold(domain);
+	if (err) {
+		free(ep);
+		return err;
+	}
 	ep->domain = domain;
 	ep->params = params;
 	init(ep, &wish, context);
 	err = open_engine(ep, wish.ep);
 	if (!err)
 		err = zrndv_ep_listen(ep, &place, &wish);
-	zrndv_domain_lock(domain);
-	domain->users++;
-	zrndv_domain_unlock(domain);
 	if (err)
 		destroy(ep);
 	else

@@ -1,16 +1,38 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/member.h"
 
+#include "base/log.h"
+
+int zrndv_domain_hold(struct zrndv_domain *domain)
+{
+	if (zrndv_domain_is_inherited(domain)) {
+		zrndv_warn("a forked child has to open a domain of its own");
+		return -FI_EOPBADSTATE;
+	}
+	zrndv_domain_lock(domain);
+	domain->users++;
+	zrndv_domain_unlock(domain);
+	return 0;
+}
+
+void zrndv_domain_put(struct zrndv_domain *domain)
+{
+	zrndv_domain_lock(domain);
+	domain->users--;
+	zrndv_domain_unlock(domain);
+}
+
 int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind)
 {
-	int err;
+	int err = zrndv_domain_hold(domain);
 
-	if (zrndv_domain_is_inherited(domain))
-		return -FI_EOPBADSTATE;
+	if (err)
+		return err;
 	zrndv_domain_lock(domain);
 	err = zrndv_wait_open(wait, domain, kind);
-	domain->users += !err;
 	zrndv_domain_unlock(domain);
+	if (err)
+		zrndv_domain_put(domain);
 	return err;
 }
 
@@ -31,8 +53,8 @@ int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *us
 		ZRNDV_FOREACH_SAFE(request, left, entry)
 			zrndv_request_put(&domain->requests, request);
 	zrndv_wait_close(wait);
-	domain->users--;
 	zrndv_domain_unlock(domain);
+	zrndv_domain_put(domain);
 	free(object);
 	return 0;
 }

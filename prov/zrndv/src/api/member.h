@@ -22,7 +22,11 @@ static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
 	return domain->fork_generation != zrndv_fork_generation();
 }
 
-/* For a CQ or a counter: it becomes a user of the domain, and ceases to be. */
+/* Each object keeps its domain from closing. These take the lock; hold fails in a forked child. */
+int zrndv_domain_hold(struct zrndv_domain *domain);
+void zrndv_domain_put(struct zrndv_domain *domain);
+
+/* The same for a CQ or a counter, whose wait is opened and closed too. */
 int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind);
 /* Frees `object`, unless it has users. Requests that are `left` in it go back to the pool. */
 int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,

@@ -24,8 +24,8 @@ static int mr_close(struct fid *fid)
 	zrndv_target_revoke(region);
 	if (region->counter)
 		region->counter->users--;
-	domain->users--;
 	zrndv_domain_unlock(domain);
+	zrndv_domain_put(domain);
 	free(region);
 	return 0;
 }
@@ -92,16 +92,23 @@ static int mr_reg(struct fid *domain_fid, const void *buf, size_t len, uint64_t 
 		.access = access,
 		.domain = domain,
 	};
+	err = zrndv_domain_hold(domain);
+	if (err)
+		goto free_region;
 	zrndv_domain_lock(domain);
 	if (has_mode(domain, FI_MR_PROV_KEY))
 		region->fid.key = domain->regions.serial + 1;
 	err = zrndv_regions_add(&domain->regions, region);
-	domain->users += !err;
 	zrndv_domain_unlock(domain);
 	if (err)
-		free(region);
-	else
-		*fid = &region->fid;
+		goto put_domain;
+	*fid = &region->fid;
+	return 0;
+
+put_domain:
+	zrndv_domain_put(domain);
+free_region:
+	free(region);
 	return err;
 }
 
