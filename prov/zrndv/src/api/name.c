@@ -2,12 +2,13 @@
 #include "api/name.h"
 
 #include "api/declined.h"
+
 int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_place *place, const struct zrndv_wish *wish)
 {
 	int err = 0;
 
 	/* An address that fi_getinfo gave needs no second look at the interfaces. */
-	if (!place->has_source || zrndv_name_is_wildcard(&place->source))
+	if (!place->has_source || zrndv_ip_is_wildcard(&place->source.ip))
 		err = zrndv_place_settle(place, wish, &ep->params);
 	else
 		place->iface.ip = place->source.ip;
@@ -24,9 +25,7 @@ static int rename_to(struct zrndv_ep *ep, struct zrndv_place *place)
 	int err;
 
 	if (ep->cm.wildcard)
-		listened.ip = zrndv_name_family(&before) == AF_INET6 ?
-				      in6addr_any :
-				      (struct in6_addr){ .s6_addr = { [10] = 0xff, 0xff } };
+		listened.ip = zrndv_ip_wildcard(zrndv_name_family(&before));
 	err = zrndv_ep_listen(ep, place, &wish);
 	if (err)
 		zrndv_cm_listen(&ep->cm, &listened, &before.ip, false);

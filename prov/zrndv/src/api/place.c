@@ -60,7 +60,7 @@ int zrndv_place_settle(struct zrndv_place *place, const struct zrndv_wish *wish,
 
 	if (err)
 		return err;
-	if (!place->has_source || (zrndv_name_is_wildcard(&place->source) && !place->source.port))
+	if (!place->has_source || (zrndv_ip_is_wildcard(&place->source.ip) && !place->source.port))
 		place->source = zrndv_name_make(&place->iface.ip, 0);
 	return 0;
 }

@@ -61,10 +61,10 @@ static int connect_wildcard(const struct zrndv_name *name)
 	if (zrndv_route_find(&name->ip, &route) || !route.local)
 		return fd;
 	if (zrndv_name_family(name) == AF_INET) {
-		any.ip.s6_addr32[3] = INADDR_ANY;
+		any.ip = zrndv_ip_wildcard(AF_INET);
 		fd = connect_local(&any);
 	}
-	any.ip = in6addr_any;
+	any.ip = zrndv_ip_wildcard(AF_INET6);
 	return fd == -FI_ECONNREFUSED ? connect_local(&any) : fd;
 }
 

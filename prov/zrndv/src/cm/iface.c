@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "base/param.h"
 #include "base/parse.h"
-#include "cm/netlink.h"
 #include "cm/survey.h"
 
 struct range {
@@ -44,11 +43,6 @@ static bool is_link_local(const struct in6_addr *ip)
 	return IN6_IS_ADDR_LINKLOCAL(ip);
 }
 
-static bool is_wildcard(const struct in6_addr *ip)
-{
-	return zrndv_ip_family(ip) == AF_INET ? !ip->s6_addr32[3] : IN6_IS_ADDR_UNSPECIFIED(ip);
-}
-
 /* ADDRESS, ADDRESS/BITS or ADDRESS/NETMASK. */
 static bool parse_range(const char *text, struct range *range)
 {
@@ -59,9 +53,9 @@ static bool parse_range(const char *text, struct range *range)
 
 	snprintf(address, sizeof(address), "%s", text);
 	strsep(&suffix, "/");
-	*range = (struct range){ { .s6_addr = { [10] = 0xff, [11] = 0xff } }, 128 };
+	*range = (struct range){ zrndv_ip_wildcard(AF_INET), 128 };
 	if (inet_pton(AF_INET, address, &range->ip.s6_addr32[3]) == 1)
-		skipped = 96;
+		skipped = zrndv_ip_mapping_bits(AF_INET);
 	else if (inet_pton(AF_INET6, address, &range->ip) != 1)
 		return false;
 	if (!suffix)
@@ -88,7 +82,7 @@ static void read_wish(const struct zrndv_iface_wish *wish, struct search *search
 		if (!isspace((unsigned char)*c) && *c != '[' && *c != ']')
 			search->choice[len++] = *c;
 	search->by_range = parse_range(search->choice, &search->range);
-	if (wish->source && !is_wildcard(wish->source))
+	if (wish->source && !zrndv_ip_is_wildcard(wish->source))
 		search->source = wish->source;
 	else if (wish->source && search->family == AF_UNSPEC)
 		search->family = zrndv_ip_family(wish->source);
@@ -194,13 +188,14 @@ static void alert_unknown(const char *choice, const struct zrndv_survey *survey)
 	for (size_t i = 0; i < 2 * survey->count && used < sizeof(list); i++) {
 		const struct zrndv_candidate *candidate = &survey->candidate[i % survey->count];
 		const struct in6_addr *address = &candidate->iface.ip;
-		int family = zrndv_ip_family(address), skipped = family == AF_INET ? 96 : 0;
+		int family = zrndv_ip_family(address);
 
 		if (is_link_local(address) != (i >= survey->count))
 			continue;
-		inet_ntop(family, address->s6_addr + skipped / 8, ip, sizeof(ip));
+		inet_ntop(family, zrndv_ip_bytes(address), ip, sizeof(ip));
 		used += snprintf(list + used, sizeof(list) - used, "%s%s %s/%u", used ? ", " : "",
-				 candidate->iface.name, ip, candidate->prefix - skipped);
+				 candidate->iface.name, ip,
+				 candidate->prefix - zrndv_ip_mapping_bits(family));
 	}
 	zrndv_alert("FI_ZRNDV_IFACE=\"%s\" is neither the name nor the CIDR range of an interface "
 		    "that is up with an address; the candidates are: %s%s",

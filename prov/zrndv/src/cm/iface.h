@@ -4,11 +4,9 @@
 #define ZRNDV_CM_IFACE_H
 
 #include <net/if.h>
-#include <netinet/in.h>
 
-#include "base/base.h"
+#include "cm/ip.h"
 
-/* IPv4 addresses are held in their IPv6-mapped form throughout. */
 struct zrndv_iface {
 	char name[IF_NAMESIZE];
 	unsigned int index;

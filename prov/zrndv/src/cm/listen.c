@@ -87,7 +87,7 @@ int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
 		zrndv_listen_close(cm);
 		return err;
 	}
-	cm->wildcard = zrndv_name_is_wildcard(&name);
+	cm->wildcard = zrndv_ip_is_wildcard(&name.ip);
 	cm->name = name;
 	cm->name.ip = *shown;
 	return 0;

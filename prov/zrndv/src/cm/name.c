@@ -9,7 +9,7 @@
 
 #include "base/log.h"
 
-enum { MAGIC = 'z', VERSION = 1, V4_AT = 12 };
+enum { MAGIC = 'z', VERSION = 1 };
 
 _Static_assert(sizeof(struct zrndv_name) == 40, "programs store and exchange names");
 
@@ -20,13 +20,7 @@ struct zrndv_name zrndv_name_make(const struct in6_addr *ip, in_port_t port)
 
 int zrndv_name_family(const struct zrndv_name *name)
 {
-	return IN6_IS_ADDR_V4MAPPED(&name->ip) ? AF_INET : AF_INET6;
-}
-
-bool zrndv_name_is_wildcard(const struct zrndv_name *name)
-{
-	return zrndv_name_family(name) == AF_INET ? !name->ip.s6_addr32[3] :
-						    IN6_IS_ADDR_UNSPECIFIED(&name->ip);
+	return zrndv_ip_family(&name->ip);
 }
 
 bool zrndv_name_has_token(const struct zrndv_name *name)
@@ -53,7 +47,7 @@ socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockadd
 	addr->any.sa_family = (sa_family_t)zrndv_name_family(name);
 	if (addr->any.sa_family == AF_INET) {
 		addr->in.sin_port = name->port;
-		memcpy(&addr->in.sin_addr, &name->ip.s6_addr[V4_AT], sizeof(addr->in.sin_addr));
+		memcpy(&addr->in.sin_addr, zrndv_ip_bytes(&name->ip), sizeof(addr->in.sin_addr));
 		return sizeof(addr->in);
 	}
 	addr->in6.sin6_port = name->port;
@@ -75,8 +69,8 @@ size_t zrndv_name_size(uint32_t format, const void *addr)
 
 int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_name *name)
 {
-	struct in6_addr ip = { .s6_addr = { [V4_AT - 2] = 0xff, 0xff } };
 	union zrndv_sockaddr copy;
+	struct in6_addr ip;
 	size_t size;
 
 	if (!addr || len < sizeof(sa_family_t))
@@ -92,7 +86,7 @@ int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_
 	if (copy.any.sa_family != (size == sizeof(copy.in) ? AF_INET : AF_INET6))
 		return -FI_EINVAL;
 	if (copy.any.sa_family == AF_INET)
-		memcpy(&ip.s6_addr[V4_AT], &copy.in.sin_addr, sizeof(copy.in.sin_addr));
+		ip = zrndv_ip_make(AF_INET, &copy.in.sin_addr);
 	else
 		ip = copy.in6.sin6_addr;
 	*name = zrndv_name_make(&ip, copy.in.sin_port);
@@ -116,7 +110,7 @@ const char *zrndv_name_text(const struct zrndv_name *name, char text[ZRNDV_NAME_
 	bool v4 = zrndv_name_family(name) == AF_INET;
 	char ip[INET6_ADDRSTRLEN];
 
-	inet_ntop(zrndv_name_family(name), &name->ip.s6_addr[v4 ? V4_AT : 0], ip, sizeof(ip));
+	inet_ntop(zrndv_name_family(name), zrndv_ip_bytes(&name->ip), ip, sizeof(ip));
 	snprintf(text, ZRNDV_NAME_TEXT_MAX, v4 ? "%s:%u" : "[%s]:%u", ip, ntohs(name->port));
 	return text;
 }

@@ -3,13 +3,11 @@
 #ifndef ZRNDV_CM_NAME_H
 #define ZRNDV_CM_NAME_H
 
-#include <netinet/in.h>
-
-#include "base/base.h"
+#include "cm/ip.h"
 
 enum { ZRNDV_TOKEN_SIZE = 16, ZRNDV_NAME_TEXT_MAX = 72 };
 
-/* As fi_getname gives it by default. An IPv4 address is held in its IPv6-mapped form. */
+/* As fi_getname gives it by default. */
 struct zrndv_name {
 	uint8_t magic, version;
 	in_port_t port;
@@ -26,7 +24,6 @@ union zrndv_sockaddr {
 
 struct zrndv_name zrndv_name_make(const struct in6_addr *ip, in_port_t port);
 int zrndv_name_family(const struct zrndv_name *name);
-bool zrndv_name_is_wildcard(const struct zrndv_name *name);
 bool zrndv_name_has_token(const struct zrndv_name *name);
 bool zrndv_name_same_port(const struct zrndv_name *a, const struct zrndv_name *b);
 /* The same address and port, and no two different tokens. */

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cm/netlink.h"
 
-#include <string.h>
-
 #include "base/fd.h"
 #include "base/log.h"
 
@@ -30,12 +28,11 @@ int zrndv_netlink_run(int (*talk)(struct nl_sock *sock, void *arg), void *arg)
 
 bool zrndv_netlink_ip(const struct nl_addr *addr, struct in6_addr *ip)
 {
-	size_t len = addr ? nl_addr_get_len(addr) : 0;
+	int family = addr ? nl_addr_get_family(addr) : AF_UNSPEC;
 
-	if (!(len == sizeof(struct in_addr) && nl_addr_get_family(addr) == AF_INET) &&
-	    !(len == sizeof(*ip) && nl_addr_get_family(addr) == AF_INET6))
+	if ((family != AF_INET && family != AF_INET6) ||
+	    nl_addr_get_len(addr) != zrndv_ip_size(family))
 		return false;
-	*ip = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
-	memcpy(ip->s6_addr + sizeof(*ip) - len, nl_addr_get_binary_addr(addr), len);
+	*ip = zrndv_ip_make(family, nl_addr_get_binary_addr(addr));
 	return true;
 }

@@ -32,7 +32,7 @@ static int ask(struct nl_sock *sock, void *arg)
 {
 	const struct in6_addr *peer = ((struct query *)arg)->peer;
 	int family = zrndv_ip_family(peer), err;
-	int len = family == AF_INET ? sizeof(struct in_addr) : sizeof(*peer);
+	int len = (int)zrndv_ip_size(family);
 	struct rtmsg header = { .rtm_family = family, .rtm_dst_len = 8 * len };
 	struct nl_msg *request = nlmsg_alloc_simple(RTM_GETROUTE, 0);
 
@@ -42,7 +42,7 @@ static int ask(struct nl_sock *sock, void *arg)
 	nl_socket_modify_cb(sock, NL_CB_VALID, NL_CB_CUSTOM, read_reply, arg);
 	err = nlmsg_append(request, &header, sizeof(header), NLMSG_ALIGNTO);
 	if (!err)
-		err = nla_put(request, RTA_DST, len, peer->s6_addr + sizeof(*peer) - len);
+		err = nla_put(request, RTA_DST, len, zrndv_ip_bytes(peer));
 	if (!err)
 		err = nl_send_auto(sock, request);
 	nlmsg_free(request);

@@ -127,7 +127,7 @@ static void add_candidate(struct nl_object *object, void *arg)
 	const struct facts *facts = facts_of(kernel, rtnl_addr_get_ifindex(address));
 	const char *label = rtnl_addr_get_label(address);
 	unsigned int flags = rtnl_addr_get_flags(address);
-	bool ipv4 = rtnl_addr_get_family(address) == AF_INET;
+	int family = rtnl_addr_get_family(address);
 
 	/* A tentative address cannot be bound yet. */
 	if (!facts || !(rtnl_link_get_flags(facts->link) & IFF_UP) || (flags & IFA_F_TENTATIVE) ||
@@ -136,11 +136,11 @@ static void add_candidate(struct nl_object *object, void *arg)
 	snprintf(candidate->iface.name, IF_NAMESIZE, "%s", rtnl_link_get_name(facts->link));
 	snprintf(candidate->label, IF_NAMESIZE, "%s", label ? label : "");
 	candidate->iface.index = facts->index;
-	candidate->prefix = rtnl_addr_get_prefixlen(address) + (ipv4 ? 96 : 0);
+	candidate->prefix = rtnl_addr_get_prefixlen(address) + zrndv_ip_mapping_bits(family);
 	candidate->reach = reach_of(kernel, facts);
 	candidate->carrier = rtnl_link_get_flags(facts->link) & CARRIER;
 	candidate->fading = flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED);
-	candidate->metric = ipv4 ? facts->metric4 : facts->metric6;
+	candidate->metric = family == AF_INET ? facts->metric4 : facts->metric6;
 	kernel->survey->count++;
 }
 

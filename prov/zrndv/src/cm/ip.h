@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An IP address of either family. IPv4 is held in its IPv6-mapped form. */
+#ifndef ZRNDV_CM_IP_H
+#define ZRNDV_CM_IP_H
+
+#include <netinet/in.h>
+#include <string.h>
+
+#include "base/base.h"
+
+static inline int zrndv_ip_family(const struct in6_addr *ip)
+{
+	return IN6_IS_ADDR_V4MAPPED(ip) ? AF_INET : AF_INET6;
+}
+
+/* Of an address in its family's own form, as sockets and netlink take it. */
+static inline size_t zrndv_ip_size(int family)
+{
+	return family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+}
+
+/* The address in that form. */
+static inline const uint8_t *zrndv_ip_bytes(const struct in6_addr *ip)
+{
+	return ip->s6_addr + sizeof(*ip) - zrndv_ip_size(zrndv_ip_family(ip));
+}
+
+/* The bits of a prefix that the mapping takes up. */
+static inline unsigned int zrndv_ip_mapping_bits(int family)
+{
+	return 8 * (sizeof(struct in6_addr) - zrndv_ip_size(family));
+}
+
+static inline struct in6_addr zrndv_ip_make(int family, const void *bytes)
+{
+	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	size_t size = zrndv_ip_size(family);
+
+	memcpy(ip.s6_addr + sizeof(ip) - size, bytes, size);
+	return ip;
+}
+
+static inline struct in6_addr zrndv_ip_wildcard(int family)
+{
+	return zrndv_ip_make(family, &in6addr_any);
+}
+
+static inline bool zrndv_ip_is_wildcard(const struct in6_addr *ip)
+{
+	return zrndv_ip_family(ip) == AF_INET ? !ip->s6_addr32[3] : IN6_IS_ADDR_UNSPECIFIED(ip);
+}
+
+#endif
