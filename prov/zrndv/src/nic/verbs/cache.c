@@ -40,7 +40,7 @@ static const char *join(uint64_t *cursor)
 {
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		return "this kernel does not copy pinned pages at fork";
-	return zrndv_watch_join(cursor) ? "userfaultfd is not available" : NULL;
+	return zrndv_monitor_join(cursor) ? "userfaultfd is not available" : NULL;
 }
 
 const char *zrndv_verbs_cache_obstacle(void)
@@ -48,7 +48,7 @@ const char *zrndv_verbs_cache_obstacle(void)
 	const char *obstacle = join(&(uint64_t){ 0 });
 
 	if (!obstacle)
-		zrndv_watch_leave();
+		zrndv_monitor_leave();
 	return obstacle;
 }
 
@@ -146,7 +146,7 @@ void zrndv_cache_sweep(struct zrndv_cache *cache)
 {
 	struct zrndv_range gone;
 
-	while (cache->state == ZRNDV_CACHE_ON && zrndv_watch_next(&cache->cursor, &gone)) {
+	while (cache->state == ZRNDV_CACHE_ON && zrndv_monitor_next(&cache->cursor, &gone)) {
 		for (size_t i = rank_of(cache, gone.end - 1); i--;) {
 			if (cache->sorted[i]->range.end > gone.start) {
 				drop(cache, cache->sorted[i]);
@@ -169,7 +169,7 @@ void zrndv_cache_destroy(struct zrndv_cache *cache)
 		drop(cache, cache->sorted[cache->count - 1]);
 	free(cache->sorted);
 	if (cache->state == ZRNDV_CACHE_ON)
-		zrndv_watch_leave();
+		zrndv_monitor_leave();
 }
 
 struct ibv_mr *zrndv_cache_pin(struct zrndv_cache *cache, void *at, size_t len, unsigned int access)
@@ -217,7 +217,7 @@ static bool usable(struct zrndv_cache *cache)
 			zrndv_warn("memory is registered anew for each transfer: %s", obstacle);
 		cache->state = obstacle ? ZRNDV_CACHE_OFF : ZRNDV_CACHE_ON;
 	}
-	if (cache->state == ZRNDV_CACHE_OFF || !zrndv_watch_settled())
+	if (cache->state == ZRNDV_CACHE_OFF || !zrndv_monitor_settled())
 		return false;
 	zrndv_cache_sweep(cache);
 	return true;
@@ -238,7 +238,7 @@ struct zrndv_reg *zrndv_cache_get(struct zrndv_cache *cache, struct iovec buffer
 		cache->event[ZRNDV_EV_REG_HIT]++;
 	} else {
 		/* Watched before it is pinned, so that no change falls between the two. */
-		keep = keep && zrndv_watch_add(range);
+		keep = keep && zrndv_monitor_add(range);
 		reg = malloc(sizeof(*reg));
 		if (!reg)
 			return NULL;

@@ -6,7 +6,7 @@
 #include <infiniband/verbs.h>
 
 #include "nic/nic.h"
-#include "nic/verbs/watch.h"
+#include "nic/verbs/monitor.h"
 
 struct zrndv_reg {
 	struct zrndv_cache *cache;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "nic/verbs/watch.h"
+#include "nic/verbs/monitor.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -30,7 +30,7 @@ static struct {
 	pthread_mutex_t lock;
 	uint64_t logged;
 	struct zrndv_range log[LOG_SIZE];
-} watch;
+} monitor;
 
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -41,27 +41,27 @@ static void log_change(const struct uffd_msg *msg)
 	if (msg->event == UFFD_EVENT_REMAP)
 		range = (struct zrndv_range){ msg->arg.remap.from,
 					      msg->arg.remap.from + msg->arg.remap.len };
-	watch.log[watch.logged++ % LOG_SIZE] = range;
+	monitor.log[monitor.logged++ % LOG_SIZE] = range;
 }
 
-static void *monitor(void *unused)
+static void *run(void *unused)
 {
-	struct pollfd fds[] = { { watch.uffd, POLLIN, 0 }, { watch.stop, POLLIN, 0 } };
+	struct pollfd fds[] = { { monitor.uffd, POLLIN, 0 }, { monitor.stop, POLLIN, 0 } };
 	struct uffd_msg msg;
 
 	while (!fds[1].revents) {
 		poll(fds, ZRNDV_COUNT(fds), -1);
 		/* The read lets the other thread go on, and it must then find its change logged. */
-		pthread_mutex_lock(&watch.lock);
+		pthread_mutex_lock(&monitor.lock);
 		if (read(fds[0].fd, &msg, sizeof(msg)) == sizeof(msg))
 			log_change(&msg);
-		pthread_mutex_unlock(&watch.lock);
+		pthread_mutex_unlock(&monitor.lock);
 	}
 	/*
 	 * A thread that ends gives up its stack, which may be watched, and nobody would read
 	 * that. So close the userfaultfd, with no lock that a thread in munmap might hold.
 	 */
-	dup3(watch.stop, watch.uffd, O_CLOEXEC);
+	dup3(monitor.stop, monitor.uffd, O_CLOEXEC);
 	return NULL;
 }
 
@@ -70,15 +70,15 @@ static bool enrol(uintptr_t start, size_t len)
 {
 	struct uffdio_register request = { { start, len }, UFFDIO_REGISTER_MODE_WP, 0 };
 
-	return !ioctl(watch.uffd, UFFDIO_REGISTER, &request);
+	return !ioctl(monitor.uffd, UFFDIO_REGISTER, &request);
 }
 
 static void close_all(void)
 {
-	zrndv_fd_close(&watch.uffd);
-	zrndv_fd_close(&watch.stop);
-	if (watch.spare_page != MAP_FAILED)
-		munmap(watch.spare_page, watch.spare.len);
+	zrndv_fd_close(&monitor.uffd);
+	zrndv_fd_close(&monitor.stop);
+	if (monitor.spare_page != MAP_FAILED)
+		munmap(monitor.spare_page, monitor.spare.len);
 }
 
 static int start_monitor(void)
@@ -86,10 +86,10 @@ static int start_monitor(void)
 	sigset_t all, before;
 	int err;
 
-	pthread_mutex_init(&watch.lock, NULL);
+	pthread_mutex_init(&monitor.lock, NULL);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = -pthread_create(&watch.thread, NULL, monitor, NULL);
+	err = -pthread_create(&monitor.thread, NULL, run, NULL);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return err;
 }
@@ -101,20 +101,20 @@ static int start(void)
 					      UFFD_FEATURE_EVENT_REMAP };
 	int err;
 
-	watch.uffd = ZRNDV_FD_OPEN(
+	monitor.uffd = ZRNDV_FD_OPEN(
 		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
-	if (watch.uffd < 0)
-		return watch.uffd;
-	watch.stop = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
-	watch.spare.len = (size_t)getpagesize();
-	watch.spare_page =
-		mmap(NULL, watch.spare.len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	watch.spare.start = (uintptr_t)watch.spare_page;
+	if (monitor.uffd < 0)
+		return monitor.uffd;
+	monitor.stop = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
+	monitor.spare.len = (size_t)getpagesize();
+	monitor.spare_page =
+		mmap(NULL, monitor.spare.len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	monitor.spare.start = (uintptr_t)monitor.spare_page;
 
-	if (watch.stop < 0)
-		err = watch.stop;
-	else if (watch.spare_page == MAP_FAILED || ioctl(watch.uffd, UFFDIO_API, &api) ||
-		 !enrol(watch.spare.start, watch.spare.len))
+	if (monitor.stop < 0)
+		err = monitor.stop;
+	else if (monitor.spare_page == MAP_FAILED || ioctl(monitor.uffd, UFFDIO_API, &api) ||
+		 !enrol(monitor.spare.start, monitor.spare.len))
 		err = -errno;
 	else
 		err = start_monitor();
@@ -127,7 +127,7 @@ static int start(void)
 static void enter_child(void)
 {
 	pthread_mutex_init(&users_lock, NULL);
-	watch.users = 0;
+	monitor.users = 0;
 }
 
 static void handle_forks(void)
@@ -135,30 +135,30 @@ static void handle_forks(void)
 	pthread_atfork(NULL, NULL, enter_child);
 }
 
-int zrndv_watch_join(uint64_t *cursor)
+int zrndv_monitor_join(uint64_t *cursor)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int err;
 
 	pthread_once(&once, handle_forks);
 	pthread_mutex_lock(&users_lock);
-	err = watch.users ? 0 : start();
+	err = monitor.users ? 0 : start();
 	if (!err) {
-		watch.users++;
-		pthread_mutex_lock(&watch.lock);
-		*cursor = watch.logged;
-		pthread_mutex_unlock(&watch.lock);
+		monitor.users++;
+		pthread_mutex_lock(&monitor.lock);
+		*cursor = monitor.logged;
+		pthread_mutex_unlock(&monitor.lock);
 	}
 	pthread_mutex_unlock(&users_lock);
 	return err;
 }
 
-void zrndv_watch_leave(void)
+void zrndv_monitor_leave(void)
 {
 	pthread_mutex_lock(&users_lock);
-	if (!--watch.users) {
-		eventfd_write(watch.stop, 1);
-		pthread_join(watch.thread, NULL);
+	if (!--monitor.users) {
+		eventfd_write(monitor.stop, 1);
+		pthread_join(monitor.thread, NULL);
 		close_all();
 	}
 	pthread_mutex_unlock(&users_lock);
@@ -193,30 +193,30 @@ static bool widen(struct zrndv_range *range)
 }
 
 /* Watching part of a mapping would split it, and mremap refuses a range that is split. */
-bool zrndv_watch_add(struct zrndv_range range)
+bool zrndv_monitor_add(struct zrndv_range range)
 {
 	return widen(&range) && enrol(range.start, range.end - range.start);
 }
 
-bool zrndv_watch_settled(void)
+bool zrndv_monitor_settled(void)
 {
-	struct uffdio_writeprotect request = { watch.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };
+	struct uffdio_writeprotect request = { monitor.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };
 
-	return !ioctl(watch.uffd, UFFDIO_WRITEPROTECT, &request);
+	return !ioctl(monitor.uffd, UFFDIO_WRITEPROTECT, &request);
 }
 
-bool zrndv_watch_next(uint64_t *cursor, struct zrndv_range *range)
+bool zrndv_monitor_next(uint64_t *cursor, struct zrndv_range *range)
 {
 	uint64_t behind;
 
-	pthread_mutex_lock(&watch.lock);
-	behind = watch.logged - *cursor;
+	pthread_mutex_lock(&monitor.lock);
+	behind = monitor.logged - *cursor;
 	if (behind > LOG_SIZE) {
 		*range = (struct zrndv_range){ 0, UINTPTR_MAX };
-		*cursor = watch.logged;
+		*cursor = monitor.logged;
 	} else if (behind) {
-		*range = watch.log[(*cursor)++ % LOG_SIZE];
+		*range = monitor.log[(*cursor)++ % LOG_SIZE];
 	}
-	pthread_mutex_unlock(&watch.lock);
+	pthread_mutex_unlock(&monitor.lock);
 	return behind;
 }
