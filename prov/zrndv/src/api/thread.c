@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/thread.h"
 
-#include <signal.h>
-
 #include "api/block.h"
+#include "base/spawn.h"
 #include "proto/progress.h"
 
 /* How often it looks whether the program has stopped polling. */
@@ -41,19 +40,6 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/* The program's signals are for its own threads. */
-static int spawn(struct zrndv_progress_thread *thread)
-{
-	sigset_t all, before;
-	int err;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = -pthread_create(&thread->id, NULL, run, thread);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return err;
-}
-
 int zrndv_thread_start(struct zrndv_domain *domain)
 {
 	struct zrndv_progress_thread *thread = calloc(1, sizeof(*thread));
@@ -61,7 +47,7 @@ int zrndv_thread_start(struct zrndv_domain *domain)
 
 	if (!err) {
 		thread->wait.whole_domain = true;
-		err = spawn(thread);
+		err = zrndv_spawn(&thread->id, run, thread);
 		if (err)
 			zrndv_wait_close(&thread->wait);
 	}

@@ -6,7 +6,6 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -16,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/spawn.h"
 
 enum { LOG_SIZE = 1024 };
 
@@ -81,19 +81,6 @@ static void close_all(void)
 		munmap(monitor.spare_page, monitor.spare.len);
 }
 
-static int start_monitor(void)
-{
-	sigset_t all, before;
-	int err;
-
-	pthread_mutex_init(&monitor.lock, NULL);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = -pthread_create(&monitor.thread, NULL, run, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return err;
-}
-
 static int start(void)
 {
 	struct uffdio_api api = { .api = UFFD_API,
@@ -110,6 +97,8 @@ static int start(void)
 	monitor.spare_page =
 		mmap(NULL, monitor.spare.len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	monitor.spare.start = (uintptr_t)monitor.spare_page;
+	/* A forked child may have inherited it locked. */
+	pthread_mutex_init(&monitor.lock, NULL);
 
 	if (monitor.stop < 0)
 		err = monitor.stop;
@@ -117,7 +106,7 @@ static int start(void)
 		 !enrol(monitor.spare.start, monitor.spare.len))
 		err = -errno;
 	else
-		err = start_monitor();
+		err = zrndv_spawn(&monitor.thread, run, NULL);
 	if (err)
 		close_all();
 	return err;
