@@ -81,10 +81,15 @@ void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, cons
 			zrndv_verbs_fail(port->links[i], -FI_EIO, why);
 }
 
+void zrndv_verbs_deafen(struct zrndv_verbs_link *link, int err, const char *why)
+{
+	zrndv_verbs_fail(link, err, why);
+	link->deaf = true;
+}
+
 void zrndv_verbs_malformed(struct zrndv_verbs_link *link)
 {
-	zrndv_verbs_fail(link, -EPROTO, "it sent a malformed frame");
-	link->deaf = true;
+	zrndv_verbs_deafen(link, -EPROTO, "it sent a malformed frame");
 }
 
 void zrndv_verbs_credit(struct zrndv_verbs_link *link, unsigned int credits)
@@ -103,10 +108,8 @@ static bool deliver(struct zrndv_verbs_link *link, const char *frame, size_t hea
 
 	if (err == -FI_EAGAIN)
 		return false;
-	if (err) {
-		zrndv_verbs_fail(link, err, "it sent a malformed frame");
-		link->deaf = true;
-	}
+	if (err)
+		zrndv_verbs_deafen(link, err, "it sent a malformed frame");
 	link->owed++;
 	return true;
 }
@@ -125,8 +128,7 @@ void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_
 
 	held = malloc(sizeof(*held) + len);
 	if (!held) {
-		zrndv_verbs_fail(link, -FI_ENOMEM, NULL);
-		link->deaf = true;
+		zrndv_verbs_deafen(link, -FI_ENOMEM, NULL);
 		return;
 	}
 	held->header_len = header_len;
@@ -149,6 +151,12 @@ bool zrndv_verbs_hand_over(struct zrndv_verbs_link *link)
 		drop_first(link);
 	}
 	return link->held_count != before;
+}
+
+bool zrndv_verbs_drain_held(struct zrndv_verbs_link *link)
+{
+	zrndv_verbs_hand_over(link);
+	return !link->admitted || !link->held_count;
 }
 
 bool zrndv_verbs_proven(struct zrndv_link *link)

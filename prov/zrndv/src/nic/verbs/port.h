@@ -142,6 +142,8 @@ void zrndv_verbs_link_end(struct zrndv_verbs_link *link);
 void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why);
 /* Fails the port's links on the transports in `mask`. */
 void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, const char *why);
+/* Fails the link for a frame that was bad or lost. */
+void zrndv_verbs_deafen(struct zrndv_verbs_link *link, int err, const char *why);
 void zrndv_verbs_malformed(struct zrndv_verbs_link *link);
 void zrndv_verbs_credit(struct zrndv_verbs_link *link, unsigned int credits);
 /* Takes a frame of `len` bytes in all. Both lengths are the peer's word. */
@@ -149,5 +151,7 @@ void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_
 			 size_t len);
 /* Offers the held frames to the host again, and says if it took one. */
 bool zrndv_verbs_hand_over(struct zrndv_verbs_link *link);
+/* The same, but says if none is left that the host could take. */
+bool zrndv_verbs_drain_held(struct zrndv_verbs_link *link);
 
 #endif

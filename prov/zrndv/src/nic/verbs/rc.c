@@ -22,8 +22,7 @@ static void free_link(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
 	TAILQ_REMOVE(&rc->closed, link, entry);
 	zrndv_verbs_qp_close(&link->qp);
-	for (; link->completed != link->queued; link->completed++)
-		zrndv_slot_put(&rc->tx, link->sent[link->completed % ZRNDV_RC_DEPTH]);
+	zrndv_rc_retire(rc, link, link->queued);
 	rc->port->links[link->base.index] = NULL;
 	rc->room++;
 	free(link);

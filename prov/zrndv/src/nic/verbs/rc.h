@@ -76,6 +76,13 @@ static inline uint64_t zrndv_rc_id(const struct zrndv_rc_link *link, enum zrndv_
 	return (uint64_t)count << 32 | link->base.index << 2 | tag;
 }
 
+/* The device is done with the link's first `count` frames. */
+static inline void zrndv_rc_retire(struct zrndv_rc *rc, struct zrndv_rc_link *link, uint32_t count)
+{
+	for (; link->completed != count; link->completed++)
+		zrndv_slot_put(&rc->tx, link->sent[link->completed % ZRNDV_RC_DEPTH]);
+}
+
 /* rc.c */
 int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 		  struct zrndv_verbs_address *address, const char **why);

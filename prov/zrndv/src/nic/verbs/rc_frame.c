@@ -197,8 +197,7 @@ static void complete(struct zrndv_rc *rc, const struct ibv_wc *wc)
 	} else if (wc->status) {
 		zrndv_verbs_fail(&link->base, -FI_ECONNRESET, ibv_wc_status_str(wc->status));
 	} else {
-		for (; link->completed != count; link->completed++)
-			zrndv_slot_put(&rc->tx, link->sent[link->completed % ZRNDV_RC_DEPTH]);
+		zrndv_rc_retire(rc, link, count);
 		link->base.proven = true;
 	}
 }
@@ -238,8 +237,7 @@ bool zrndv_rc_drain(struct zrndv_link *base)
 	/* Bounded, as other peers may keep the queue from ever being empty. */
 	for (int left = rc->cq.cq->cqe; left > 0 && zrndv_rc_poll(rc); left -= POLL_MAX)
 		;
-	zrndv_verbs_hand_over(link);
-	return !link->admitted || !link->held_count;
+	return zrndv_verbs_drain_held(link);
 }
 
 bool zrndv_rc_finish(struct zrndv_link *base)

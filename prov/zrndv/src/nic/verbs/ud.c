@@ -139,10 +139,8 @@ static void ud_close(struct zrndv_link *base)
 	}
 	if (link->listed)
 		TAILQ_REMOVE(&ud->active, link, entry);
-	while (!STAILQ_EMPTY(&link->out))
-		zrndv_ud_drop_first(&link->out);
-	while (!STAILQ_EMPTY(&link->early))
-		zrndv_ud_drop_first(&link->early);
+	zrndv_ud_drop_all(&link->out);
+	zrndv_ud_drop_all(&link->early);
 	ud->port->links[link->base.index] = NULL;
 	free(link->message);
 	free(link->salvage);

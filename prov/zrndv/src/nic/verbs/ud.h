@@ -186,6 +186,7 @@ void zrndv_ud_attend(struct zrndv_ud_link *link, bool urgent);
 void zrndv_ud_flush(struct zrndv_ud *ud);
 void zrndv_ud_tick(struct zrndv_ud *ud, uint64_t now);
 void zrndv_ud_drop_first(struct zrndv_ud_packets *packets);
+void zrndv_ud_drop_all(struct zrndv_ud_packets *packets);
 
 /* ud_receive.c */
 /* Takes a packet with a body of `len` bytes, which is the peer's word throughout. */

@@ -42,8 +42,7 @@ static void consume(struct zrndv_ud_link *link, const struct zrndv_ud_header *he
 	if (!link->message)
 		link->message = malloc(ZRNDV_UD_MESSAGE_MAX);
 	if (!link->message) {
-		zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
-		link->base.deaf = true;
+		zrndv_verbs_deafen(&link->base, -FI_ENOMEM, NULL);
 		return;
 	}
 	memcpy(link->message + link->message_len, body, len);
@@ -155,6 +154,5 @@ bool zrndv_ud_drain(struct zrndv_link *base)
 
 	for (int left = ud->rx_cq.cq->cqe; left > 0 && zrndv_ud_poll(ud); left -= POLL_MAX)
 		;
-	zrndv_verbs_hand_over(&link->base);
-	return !link->base.admitted || !link->base.held_count;
+	return zrndv_verbs_drain_held(&link->base);
 }

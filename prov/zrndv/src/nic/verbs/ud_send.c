@@ -20,6 +20,12 @@ void zrndv_ud_drop_first(struct zrndv_ud_packets *packets)
 	free(packet);
 }
 
+void zrndv_ud_drop_all(struct zrndv_ud_packets *packets)
+{
+	while (!STAILQ_EMPTY(packets))
+		zrndv_ud_drop_first(packets);
+}
+
 void zrndv_ud_attend(struct zrndv_ud_link *link, bool urgent)
 {
 	if (!link->listed)
@@ -95,8 +101,7 @@ static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, c
 		struct zrndv_ud_packet *packet = malloc(sizeof(*packet) + len);
 
 		if (!packet) {
-			while (!STAILQ_EMPTY(&made))
-				zrndv_ud_drop_first(&made);
+			zrndv_ud_drop_all(&made);
 			return false;
 		}
 		*packet = (struct zrndv_ud_packet){ .len = len, .header = header };
