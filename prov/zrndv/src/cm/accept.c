@@ -68,7 +68,7 @@ static void adopt(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	unlist(peer->cm, channel);
 	peer->accepted = channel;
 	channel->watch.role = ZRNDV_ROLE_OPEN;
-	err = zrndv_peer_listen(peer, channel);
+	err = zrndv_peer_establish(peer, channel);
 	if (err)
 		zrndv_peer_fail(peer, err, NULL);
 }

@@ -42,7 +42,9 @@ struct zrndv_cm {
 
 	int epoll; /* readable when a turn, or an armed NIC, has work */
 	struct zrndv_watch listener[ZRNDV_LISTENERS], nic_watch[ZRNDV_TRANSPORTS], timer;
-	uint64_t timer_set, listen_at, check_at;
+	uint64_t timer_set; /* when `timer` expires */
+	uint64_t listen_at; /* when paused listeners resume */
+	uint64_t check_at;  /* when to look for silent hosts */
 
 	struct zrndv_peers peers, dialling, failed;
 	struct zrndv_named *by_name;

@@ -164,6 +164,7 @@ static void refused(struct zrndv_peer *peer, unsigned int refusal)
 	if (!peer->lost)
 		zrndv_alert("%s refused us: %s", zrndv_name_text(&peer->named.name, text), why);
 	zrndv_peer_fail(peer, err, why);
+	/* A refusal explains any failure that was noted before it, such as a reset. */
 	peer->err = err;
 	peer->why = why;
 }
@@ -177,15 +178,18 @@ void zrndv_dial_read_answer(struct zrndv_peer *peer)
 	if (err == -FI_EAGAIN)
 		return;
 	channel->watch.role = ZRNDV_ROLE_OPEN;
-	if (err == -EPROTONOSUPPORT) {
-		refused(peer, ZRNDV_WRONG_VERSION);
-	} else if (err) {
-		zrndv_peer_fail(peer, err, NULL);
-	} else if (answer->kind == ZRNDV_WELCOME && peer->accepted) {
+	if (err) {
+		if (err == -EPROTONOSUPPORT)
+			refused(peer, ZRNDV_WRONG_VERSION);
+		else
+			zrndv_peer_fail(peer, err, NULL);
+		return;
+	}
+	if (answer->kind == ZRNDV_WELCOME && peer->accepted) {
 		zrndv_peer_fail(peer, -FI_ECONNRESET,
 				"the peer has lost its half of the connection");
 	} else if (answer->kind == ZRNDV_WELCOME) {
-		err = zrndv_peer_listen(peer, channel);
+		err = zrndv_peer_establish(peer, channel);
 	} else if (answer->kind == ZRNDV_PAIRED) {
 		err = zrndv_channel_settle(peer->cm, channel);
 		zrndv_peer_converge(peer);

@@ -108,8 +108,7 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 	err = zrndv_greeting_send(channel, &greeting, channel->local ? fds : NULL);
 	zrndv_fd_close(&fds[0]);
 
-	/* One that said hello and left may have sent frames, and the link is needed to read them.
-	 */
+	/* One that said hello and left may have sent frames, which only the link can read. */
 	if (err && (kind == ZRNDV_HELLO || err != -FI_ECONNRESET)) {
 		link->ops->close(link);
 		return err;
@@ -152,7 +151,7 @@ static int identify(struct zrndv_peer *peer, uint64_t id)
 	return zrndv_hash_added(peer) ? 0 : -FI_ENOMEM;
 }
 
-int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel)
+int zrndv_peer_establish(struct zrndv_peer *peer, struct zrndv_channel *channel)
 {
 	const struct zrndv_greeting *greeting = &channel->greeting;
 	int err;

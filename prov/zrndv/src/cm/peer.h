@@ -75,8 +75,8 @@ void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state);
 /* Makes our half of a link on the channel, and sends the greeting that goes with it. */
 int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		     enum zrndv_greeting_kind kind);
-/* Starts reading the frames that follow the channel's greeting. */
-int zrndv_peer_listen(struct zrndv_peer *peer, struct zrndv_channel *channel);
+/* Makes it connected, even on failure, and starts reading the frames behind the greeting. */
+int zrndv_peer_establish(struct zrndv_peer *peer, struct zrndv_channel *channel);
 /* After a simultaneous connect: each side calls this for the hello and for the answer. */
 void zrndv_peer_converge(struct zrndv_peer *peer);
 /* Delivers what a failed peer left, and returns it to idle. False if that must be tried again. */
