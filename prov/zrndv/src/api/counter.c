@@ -168,8 +168,10 @@ int zrndv_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 	struct zrndv_counter *counter;
 	int err;
 
-	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
-		return attr ? -FI_ENOSYS : -FI_EINVAL;
+	if (!attr)
+		return -FI_EINVAL;
+	if (attr->events != FI_CNTR_EVENTS_COMP)
+		return -FI_ENOSYS;
 	if (attr->flags)
 		return -FI_EBADFLAGS;
 	counter = calloc(1, sizeof(*counter));

@@ -54,6 +54,7 @@ static int mr_mode(int asked)
 static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
 			const struct zrndv_params *params)
 {
+	domain->caps = ZRNDV_DOMAIN_CAPS;
 	domain->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
 	domain->data_progress = params->auto_progress ?
@@ -150,7 +151,6 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 	fill_queues(info, &wish);
 	fill_endpoint(info->ep_attr, &wish);
 	fill_domain(info->domain_attr, wish.domain, &params);
-	info->domain_attr->caps = ZRNDV_DOMAIN_CAPS;
 	if (!fill_owned(info, &wish, &place)) {
 		fi_freeinfo(info);
 		return -FI_ENOMEM;

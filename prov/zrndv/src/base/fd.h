@@ -18,6 +18,7 @@ void zrndv_fd_lock(void);
 void zrndv_fd_unlock(void);
 /* Between the two: records `fd`, or closes it and fails. Turns -1 into -errno. */
 int zrndv_fd_record(int fd);
+/* Records `fd` likewise, and unlocks. */
 int zrndv_fd_unlock_with(int fd);
 
 /* Sets *fd to -1, and does nothing if it is negative already. */

@@ -52,7 +52,7 @@ enum zrndv_event {
 	ZRNDV_EVENTS
 };
 
-/* The names that users see. The first ends with NULL. */
+/* The names that users see, ending with NULL. */
 extern const char *const zrndv_transport_names[ZRNDV_TRANSPORTS + 1];
 
 struct zrndv_path_stats {

@@ -42,7 +42,7 @@ void zrndv_cache_destroy(struct zrndv_cache *cache);
 struct ibv_mr *zrndv_cache_pin(struct zrndv_cache *cache, void *at, size_t len,
 			       unsigned int access);
 
-/* `slot` is the hint of the buffer's region, or NULL. NULL if it cannot be registered. */
+/* NULL if the buffer cannot be registered. `slot` is its region's hint, if it has one. */
 struct zrndv_reg *zrndv_cache_get(struct zrndv_cache *cache, struct iovec buffer,
 				  unsigned int access, void **slot);
 /* Unless it may be kept, the registration ends with its last user. */

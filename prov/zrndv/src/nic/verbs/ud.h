@@ -26,7 +26,7 @@ enum {
 };
 
 enum zrndv_ud_type {
-	ZRNDV_UD_ACK, /* alone has no sequence number */
+	ZRNDV_UD_ACK, /* the only one with no sequence number */
 	ZRNDV_UD_CREDITS,
 	ZRNDV_UD_FRAME,
 	ZRNDV_UD_PULL,
@@ -79,7 +79,7 @@ struct zrndv_ud_link {
 	uint32_t next_seq, acked, stamp;
 	uint64_t resend_at, backoff;
 	uint64_t stuck_since; /* no acknowledgement since then, though one is due */
-	uint64_t answered_at; /* aside */
+	uint64_t answered_at; /* when the peer last said, aside, that it polls */
 	uint64_t unheard_for; /* how long the peer has polled since stuck_since */
 	bool asked, must_answer;
 
@@ -155,7 +155,7 @@ static inline struct zrndv_ud *zrndv_ud_of(const struct zrndv_ud_link *link)
 int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 		  struct zrndv_verbs_address *address, const char **why);
 int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_address *peer);
-/* From RESET to RTR. */
+/* Takes a queue pair from RESET to RTR, where it receives. */
 int zrndv_ud_listen(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey);
 /* Brings a broken queue pair up again, or else fails every link. */
 void zrndv_ud_restart(struct zrndv_ud *ud);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Zero copy over UD, at the sender. The peer names a buffer by a ticket that is used only once. */
+/* Zero copy over UD, at the sender. The peer names a buffer by a ticket that no other ever gets. */
 #include <arpa/inet.h>
 #include <stdlib.h>
 

@@ -42,11 +42,12 @@ struct zrndv_verbs_origin {
 	struct in6_addr ip;
 };
 
+enum { ZRNDV_VERBS_ASIDE_MAX = ZRNDV_HEADER_MAX - 8 };
+
 /*
  * Carries bytes, sized as a header is, to the peer's zrndv_verbs_take_aside: reliably, and
  * by another way than the link. It may give -FI_EAGAIN.
  */
-enum { ZRNDV_VERBS_ASIDE_MAX = ZRNDV_HEADER_MAX - 8 };
 typedef int zrndv_verbs_aside_fn(struct zrndv_link *link, const void *bytes, size_t len);
 
 /* Whether this host has any RDMA device, and what to tell the user if not. */
