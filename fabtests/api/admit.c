@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 /* Nothing that rank 0 sends to `addr` takes effect, and all that needs an answer fails. */
 static void shut_out(struct ft_node *node, const char *window, const fi_addr_t *addr)

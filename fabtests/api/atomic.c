@@ -3,7 +3,7 @@
 #include <complex.h>
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 enum { ELEMENTS = 12, WIDEST = 32, ATOMIC_SIZE = 4096 };
 

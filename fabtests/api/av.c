@@ -2,7 +2,7 @@
 /* Address vectors, and where a message says that it came from. */
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static void meet(struct ft_node *node, int who, int whom)
 {

@@ -4,8 +4,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "api/xfer.h"
-#include "fault/hook.h"
+#include "harness/hook.h"
+#include "harness/xfer.h"
 
 static size_t writes, reads, polls;
 /* The bytes that a socket took straight from, or put straight into, this transfer's buffer. */
@@ -66,9 +66,9 @@ static int counted_epoll_wait(int epoll, struct epoll_event *events, int count, 
 static void start_counting(void)
 {
 	ft_barrier();
-	FT_TRUE(fault_hook("send", counted_send) && fault_hook("sendmsg", counted_sendmsg));
-	FT_TRUE(fault_hook("recv", counted_recv) && fault_hook("recvmsg", counted_recvmsg));
-	FT_TRUE(fault_hook("epoll_wait", counted_epoll_wait));
+	FT_TRUE(ft_hook("send", counted_send) && ft_hook("sendmsg", counted_sendmsg));
+	FT_TRUE(ft_hook("recv", counted_recv) && ft_hook("recvmsg", counted_recvmsg));
+	FT_TRUE(ft_hook("epoll_wait", counted_epoll_wait));
 	ft_barrier_idle();
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters, on endpoints and on regions. */
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static struct ft_node *counting(uint64_t caps)
 {

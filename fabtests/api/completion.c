@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* When an operation completes, and whether it says so: levels, fences and selective completion. */
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 /* Rank 1 makes no call until the next barrier, while rank 0 sees `xfer` stay incomplete. */
 static void pending_while_target_is_away(struct xfer *xfer)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The faults that outside suites have found, in their smallest form. See zrndv_conformance(7). */
-#include "api/xfer.h"
-#include "fault/hook.h"
+#include "harness/hook.h"
+#include "harness/xfer.h"
 
 /* They fit in a ring that nobody empties, and span ten of the provider's looks at the clock. */
 enum { SENDS = 160, POLLS_PER_SEND = 4 };
@@ -24,7 +24,7 @@ static void poll_in_vain(struct ft_node *node)
 /* Sends from `node`, and polls `polled` in between. Returns how often that gave the core away. */
 static size_t yields_while_sending(struct ft_node *node, struct ft_node *polled)
 {
-	FT_TRUE(fault_hook("sched_yield", counted_yield));
+	FT_TRUE(ft_hook("sched_yield", counted_yield));
 	while (!yields)
 		poll_in_vain(polled);
 	yields = 0;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "api/xfer.h"
-#include "fault/process.h"
+#include "harness/usage.h"
+#include "harness/xfer.h"
 
 static void expect_text(const struct ft_op *op, const char *text)
 {
@@ -15,15 +15,15 @@ static void expect_text(const struct ft_op *op, const char *text)
 FT_TEST(connect, on_first_use)
 {
 	struct ft_node *node = xfer_strangers(NULL);
-	size_t before = fault_descriptors(NULL);
+	size_t before = ft_descriptors(NULL);
 
 	for (int rank = 0; rank < ft_ranks; rank++)
 		node->peer[rank] = ft_insert(node, &node->name[rank]);
 	ft_drive_for(0.01);
-	FT_EQ(fault_descriptors(NULL), before);
+	FT_EQ(ft_descriptors(NULL), before);
 	ft_barrier();
 	USABLE(node);
-	FT_TRUE(fault_descriptors(NULL) > before);
+	FT_TRUE(ft_descriptors(NULL) > before);
 }
 
 /* The peer makes no call until every kind of operation has been posted. */
@@ -239,14 +239,14 @@ FT_TEST(connect, out_of_descriptors)
 	struct rlimit limit;
 	struct xfer *send;
 
-	FAULT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
-	FAULT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));
+	FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));
 	send = SEND(node, .len = SMALL);
 	if (send->mine) {
 		ft_failed(&send->op, FI_EMFILE);
 		FT_AT(expect_text(&send->op, "RLIMIT_NOFILE"));
 	}
-	FAULT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
 	ft_barrier();
 	USABLE(node);
 }

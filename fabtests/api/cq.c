@@ -2,7 +2,7 @@
 /* Completion queues and event queues, read directly. */
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static void read_one(struct fid_cq *cq, void *entry, ssize_t want)
 {

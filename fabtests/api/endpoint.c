@@ -2,7 +2,7 @@
 /* An endpoint's life, and calls that it must refuse while staying usable. */
 #include <rdma/fi_collective.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 /* Each kind of transfer, by its vector form, with the tagged and the atomic ones last. */
 static ssize_t vector_call(struct ft_node *node, int which, const struct iovec *iov, size_t count,

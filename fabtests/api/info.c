@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 #define PRIMARY (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV)
 #define DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS)

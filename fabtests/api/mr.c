@@ -2,7 +2,7 @@
 /* Memory regions: keys, addressing modes and lifetime. */
 #include <sys/mman.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static int reg(struct ft_node *node, void *buf, size_t len, uint64_t key, struct fid_mr **mr)
 {

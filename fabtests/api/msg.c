@@ -2,7 +2,7 @@
 /* Sends and receives, tagged and not, in every form and size. */
 #include <stdlib.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 FT_TEST(msg, hello, .on = FT_ANY)
 {

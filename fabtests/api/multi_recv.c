@@ -2,7 +2,7 @@
 /* One buffer that takes many messages. */
 #include <sys/param.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static void set_minimum(struct ft_node *node, size_t minimum)
 {

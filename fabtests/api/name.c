@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "api/xfer.h"
-#include "fault/process.h"
+#include "harness/confine.h"
+#include "harness/xfer.h"
 
 static struct ft_setup with_format(uint32_t format)
 {
@@ -23,8 +23,8 @@ static void enter_own_network(void)
 	int fd;
 
 	if (ft_is(0)) {
-		fault_unshare(CLONE_NEWNET);
-		fault_ip("link set lo up");
+		ft_unshare(CLONE_NEWNET);
+		ft_ip("link set lo up");
 	}
 	ft_barrier_idle();
 	if (!ft_is(0)) {
@@ -82,7 +82,7 @@ FT_TEST(name, ipv6, .on = FT_SHM | FT_TCP)
 
 	enter_own_network();
 	if (ft_is(0))
-		fault_ip("-6 address replace ::1/128 dev lo");
+		ft_ip("-6 address replace ::1/128 dev lo");
 	for (size_t i = 0; i < FT_COUNT(formats); i++) {
 		ft_case("format %u", formats[i]);
 		ft_barrier();

@@ -1,25 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Automatic progress: work that finishes while a rank makes no call. */
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/usage.h"
+#include "harness/xfer.h"
 
 static const struct ft_setup automatic = { .progress = FI_PROGRESS_AUTO };
-
-static int count_threads(void)
-{
-	DIR *tasks = opendir("/proc/self/task");
-	int count = 0;
-
-	if (!tasks)
-		ft_skip("there is no /proc");
-	for (const struct dirent *entry; (entry = readdir(tasks));)
-		count += entry->d_name[0] != '.';
-	closedir(tasks);
-	return count;
-}
 
 /* Rank 1 does not even accept the connection itself. */
 static void passive_target(const struct ft_setup *setup)
@@ -167,17 +154,17 @@ FT_TEST(progress, later_endpoints)
 
 FT_TEST(progress, thread_only_when_asked, .on = FT_SHM | FT_TCP)
 {
-	int before = count_threads(), with;
+	size_t before = ft_status("Threads:"), with;
 	struct ft_node *node =
 		ft_start(&(struct ft_setup){ .wait = FI_WAIT_FD, .threading = FI_THREAD_SAFE });
 
 	USABLE(node);
-	FT_EQ(count_threads(), before);
+	FT_EQ(ft_status("Threads:"), before);
 	node = ft_start(&automatic);
 	USABLE(node);
-	with = count_threads();
+	with = ft_status("Threads:");
 	FT_TRUE(with > before);
 	ft_barrier();
 	ft_close(node);
-	FT_UNTIL(count_threads() == with - 1);
+	FT_UNTIL(ft_status("Threads:") == with - 1);
 }

@@ -8,7 +8,7 @@
  */
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 enum { QUEUE_MAX = 48, PAIRS_MAX = 32, SENDERS = 2, TAG_BITS = 0x83, MARKER = 0x100 };
 

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 enum { SPELL_MS = 100, SPELLS_MAX = 20 };
 

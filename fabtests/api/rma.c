@@ -2,7 +2,7 @@
 /* Reads and writes of rank 1's memory. */
 #include <string.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 enum { EDGE = 33 };
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 /*
  * A buffer past 4 GiB in little memory: the same pages again and again, with a period that

@@ -10,8 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "api/xfer.h"
-#include "fault/process.h"
+#include "harness/usage.h"
+#include "harness/xfer.h"
 
 enum { HELLO = 1, WELCOME = 2, REFUSED = 4, NAME_SIZE = 40 };
 
@@ -44,9 +44,8 @@ static int dial(const struct ft_node *node)
 	bool local = ft_opt.transport == FT_SHM;
 	int fd = local ? socket(AF_UNIX, SOCK_SEQPACKET, 0) : socket(AF_INET, SOCK_STREAM, 0);
 
-	FAULT_SYS(
-		local ? connect(fd, (void *)&un, offsetof(struct sockaddr_un, sun_path) + 1 + len) :
-			connect(fd, (void *)&in, sizeof(in)));
+	FT_SYS(local ? connect(fd, (void *)&un, offsetof(struct sockaddr_un, sun_path) + 1 + len) :
+		       connect(fd, (void *)&in, sizeof(in)));
 	return fd;
 }
 
@@ -244,7 +243,7 @@ FT_TEST(stranger, leaves_half_way)
 
 		if (len)
 			say(fd, &hello, len);
-		FAULT_SYS(shutdown(fd, SHUT_WR));
+		FT_SYS(shutdown(fd, SHUT_WR));
 		FT_EQ(dropped(fd).kind, 0);
 	}
 	USABLE(node);
@@ -255,14 +254,14 @@ FT_TEST(stranger, silent_crowd)
 {
 	enum { CROWD = 400, KEPT_MAX = 300 };
 	struct ft_node *node = ft_start(NULL);
-	size_t before = fault_descriptors(NULL);
+	size_t before = ft_descriptors(NULL);
 	int fd[CROWD] = { 0 };
 
 	for (int i = 0; i < CROWD && ft_is(1); i++)
 		fd[i] = dial(node);
 	if (ft_is(1)) {
 		ft_drive_for(0.05);
-		FT_TRUE(fault_descriptors(NULL) <= before + CROWD + KEPT_MAX);
+		FT_TRUE(ft_descriptors(NULL) <= before + CROWD + KEPT_MAX);
 	}
 	ft_barrier();
 	USABLE(node);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Which receive a message matches: tags, masks, sources, peeks, claims and cancellation. */
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 #define TOP_BIT (UINT64_C(1) << 63)
 

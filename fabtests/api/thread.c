@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/xfer.h"
-#include "fault/hook.h"
+#include "harness/hook.h"
+#include "harness/xfer.h"
 
 enum { THREADS = 3 };
 
@@ -246,13 +246,13 @@ FT_TEST(thread, domains_share_no_lock, .on = FT_SELF | FT_SHM | FT_TCP)
 		USABLE(node);
 		ft_barrier();
 		only_lock = NULL;
-		FT_TRUE(fault_hook("pthread_mutex_lock", noted_lock));
+		FT_TRUE(ft_hook("pthread_mutex_lock", noted_lock));
 		EACH_CLASS(len) {
 			struct xfer *send = SEND(node, .len = len);
 
 			DELIVERED(send, RECV(node, .len = len));
 		}
-		fault_hook("pthread_mutex_lock", pthread_mutex_lock);
+		ft_hook("pthread_mutex_lock", pthread_mutex_lock);
 		locks[i] = only_lock;
 		ft_barrier();
 		/* It stays open, so that its lock's address is not used again, but undriven. */

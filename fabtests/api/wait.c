@@ -6,7 +6,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 static const double time_to_doze = 0.01;
 

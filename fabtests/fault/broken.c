@@ -13,8 +13,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fault/hook.h"
 #include "fault/traffic.h"
+#include "harness/confine.h"
+#include "harness/hook.h"
+#include "harness/usage.h"
 
 enum { SOUND, BROKEN, STEPS = 4, HEAD = 96, RING_AND_BELL = 24 << 10 };
 
@@ -92,21 +94,21 @@ static void broken_peer(unsigned int life, bool scribbles)
 
 	random_state = ft_opt.seed << 32 | life;
 	/* With the right to write to our memory, it would need no help from the provider. */
-	fault_deny(SYS_process_vm_writev, EPERM);
+	ft_deny(SYS_process_vm_writev, EPERM);
 	if (!scribbles) {
 		calls_spared = ft_below(&random_state, ft_opt.transport == FT_SHM ? 1 : 12);
-		fault_hook("sendmsg", damaging_sendmsg);
-		fault_hook("send", damaging_send);
+		ft_hook("sendmsg", damaging_sendmsg);
+		ft_hook("send", damaging_send);
 	}
 	round.peer = fault_meet(round.node, SOUND);
 	fault_step(life * STEPS + 1);
 	for (;; round.number++) {
 		fault_round_post(&round);
 		if (scribbles)
-			fault_descriptors(shrink);
+			ft_descriptors(shrink);
 		do {
 			if (scribbles)
-				fault_segments(scribble);
+				ft_segments(scribble);
 			ft_progress();
 		} while (!fault_round_ended(&round));
 		fault_round_finish(&round);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fault/traffic.h"
+#include "harness/confine.h"
 
 /* Whatever is denied, the bytes must come; and over shared memory, not the network. */
 static struct ft_node *exchange(void)
@@ -22,8 +23,8 @@ static struct ft_node *exchange(void)
 
 static void deny_cma(int err)
 {
-	fault_deny(SYS_process_vm_readv, err);
-	fault_deny(SYS_process_vm_writev, err);
+	ft_deny(SYS_process_vm_readv, err);
+	ft_deny(SYS_process_vm_writev, err);
 }
 
 static void expect_copy(struct ft_node *node)
@@ -67,9 +68,9 @@ FT_TEST(container, denies_cma_in_mid_run, .on = FT_SHM)
 
 FT_TEST(container, denies_newer_calls)
 {
-	fault_deny(SYS_pidfd_open, ENOSYS);
-	fault_deny(SYS_userfaultfd, EPERM);
-	fault_deny(SYS_membarrier, EPERM);
+	ft_deny(SYS_pidfd_open, ENOSYS);
+	ft_deny(SYS_userfaultfd, EPERM);
+	ft_deny(SYS_membarrier, EPERM);
 	exchange();
 }
 
@@ -97,7 +98,7 @@ FT_TEST(container, denies_shared_memory, .on = FT_TCP)
 {
 	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
 	if (ft_rank == 0)
-		fault_deny(SYS_memfd_create, EPERM);
+		ft_deny(SYS_memfd_create, EPERM);
 	do_without_shared_memory(strerror(EPERM));
 }
 
@@ -106,7 +107,7 @@ FT_TEST(container, limits_the_size_of_files, .on = FT_TCP)
 {
 	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
 	if (ft_rank == 0)
-		FAULT_SYS(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ FT_MIB, FT_MIB }));
+		FT_SYS(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ FT_MIB, FT_MIB }));
 	do_without_shared_memory("ulimit -f");
 }
 
@@ -127,13 +128,13 @@ FT_TEST(container, hides_one_side)
 
 FT_TEST(container, has_its_own_users)
 {
-	fault_unshare(0);
+	ft_unshare(0);
 	exchange();
 }
 
 FT_TEST(container, has_a_tiny_dev_shm, .on = FT_SHM)
 {
-	fault_unshare(CLONE_NEWNS);
+	ft_unshare(CLONE_NEWNS);
 	if (mount("tiny", "/dev/shm", "tmpfs", 0, "size=4k"))
 		ft_skip("cannot mount a tmpfs: %s", strerror(errno));
 	exchange();
@@ -141,7 +142,7 @@ FT_TEST(container, has_a_tiny_dev_shm, .on = FT_SHM)
 
 FT_TEST(container, has_no_dev_shm)
 {
-	fault_unshare(CLONE_NEWNS);
+	ft_unshare(CLONE_NEWNS);
 	if (mount("none", "/dev", "tmpfs", MS_RDONLY, NULL))
 		ft_skip("cannot mount a tmpfs: %s", strerror(errno));
 	FT_TRUE(access("/dev/shm", F_OK));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/traffic.h"
+#include "harness/usage.h"
 
 #define LAST_TAG (UINT64_C(1) << 40)
 
@@ -13,7 +14,7 @@ static void expect_cost(struct ft_node *node, size_t before, size_t count, size_
 	size_t cost;
 
 	fault_receive(node, node->peer[1], 8, LAST_TAG);
-	cost = fault_usage().memory - before;
+	cost = ft_usage().memory - before;
 	printf("%zu unexpected messages cost %.1f MiB\n", count, (double)cost / FT_MIB);
 	FT_TRUE(ft_event(node, "unexpected") >= count);
 	FT_CHECK(cost <= limit, "the flood cost %zu MiB", cost / FT_MIB);
@@ -24,7 +25,7 @@ static void small_flood(uint64_t tags, uint64_t stride, uint64_t ignore)
 {
 	const uint64_t count = ft_scale(1000000, 200000);
 	struct ft_node *node = ft_start(NULL);
-	size_t before = fault_usage().memory;
+	size_t before = ft_usage().memory;
 
 	tags = tags ? tags : count;
 	ft_barrier_idle();
@@ -76,7 +77,7 @@ static void large_flood(size_t len)
 	struct ft_node *node = ft_start(NULL);
 	struct ft_op *ops = memset(ft_alloc(count * sizeof(*ops)), 0, count * sizeof(*ops));
 	char *buf = ft_pattern(len + count, 1);
-	size_t before = fault_usage().memory;
+	size_t before = ft_usage().memory;
 
 	ft_barrier_idle();
 	if (ft_rank == 1) {
@@ -120,7 +121,7 @@ FT_TEST(flood, past_the_cap_holds_the_sender_back)
 
 	setenv("FI_ZRNDV_UNEXPECTED_LIMIT", "1M", true);
 	node = ft_start(NULL);
-	before = fault_usage().memory;
+	before = ft_usage().memory;
 	for (uint64_t n = 0; ft_rank == 1 && n < count; n++)
 		FT_POST(fi_tinjectdata(node->ep, &n, sizeof(n), n, node->peer[0], 0));
 	if (ft_rank == 1)
@@ -128,7 +129,7 @@ FT_TEST(flood, past_the_cap_holds_the_sender_back)
 	while (!ft_output_count("FI_ZRNDV_UNEXPECTED_LIMIT"))
 		ft_drive_for(0.01);
 	ft_drive_for(0.2);
-	FT_TRUE(fault_usage().memory < before + 4 * FT_MIB);
+	FT_TRUE(ft_usage().memory < before + 4 * FT_MIB);
 	for (uint64_t n = 0, got; n < count; n++) {
 		struct ft_op op = { 0 };
 

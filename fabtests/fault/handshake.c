@@ -7,8 +7,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "fault/hook.h"
 #include "fault/traffic.h"
+#include "harness/confine.h"
+#include "harness/hook.h"
+#include "harness/usage.h"
 
 static enum { ACCEPT_ALL, ACCEPT_NONE, DROP_ONE } accepting;
 
@@ -34,7 +36,7 @@ FT_TEST(handshake, loses_one_of_two_hellos)
 				     .peer = node->peer[!ft_rank],
 				     .undirected = true };
 
-	FT_TRUE(fault_hook("accept4", choosy_accept4));
+	FT_TRUE(ft_hook("accept4", choosy_accept4));
 	accepting = ACCEPT_NONE;
 	ft_barrier();
 	fault_round_post(&round);
@@ -76,11 +78,11 @@ FT_TEST(handshake, outlasts_a_caller_that_computes, .on = FT_TCP)
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op op = { 0 };
 
-	FT_TRUE(fault_hook("clock_gettime", hasty_clock_gettime));
+	FT_TRUE(ft_hook("clock_gettime", hasty_clock_gettime));
 	if (ft_rank == 1) {
-		FT_TRUE(fault_hook("epoll_wait", deaf_epoll_wait));
+		FT_TRUE(ft_hook("epoll_wait", deaf_epoll_wait));
 		FT_POST(fi_tsend(node->ep, ft_pattern(8, 1), 8, NULL, node->peer[0], 1, &op));
-		fault_hook("epoll_wait", epoll_wait);
+		ft_hook("epoll_wait", epoll_wait);
 	}
 	ft_barrier_idle();
 	while (ft_rank == 0 && !ft_event(node, "peer_refused")) {
@@ -107,7 +109,7 @@ static void fill_queues(int pair[2])
 	} rights = { .header = { CMSG_LEN(sizeof(fds)), SOL_SOCKET, SCM_RIGHTS } };
 	struct msghdr msg = { .msg_control = &rights, .msg_controllen = sizeof(rights) };
 
-	FAULT_SYS(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair));
+	FT_SYS(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair));
 	for (size_t i = 0; i < FT_COUNT(fds); i++)
 		fds[i] = STDERR_FILENO;
 	memcpy(CMSG_DATA(&rights.header), fds, sizeof(fds));
@@ -125,8 +127,8 @@ static void wait_for_room_in_flight(int clogged_rank)
 
 	/* Root is exempt, but not in a user namespace. */
 	if (ft_rank == clogged_rank) {
-		fault_unshare(0);
-		FAULT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 256, 256 }));
+		ft_unshare(0);
+		FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 256, 256 }));
 	}
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "10ms", true);
 	node = fault_start(NULL);
@@ -178,7 +180,7 @@ FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 		setenv("FI_ZRNDV_AUTH_KEY", "another", true);
 	node = fault_start(NULL);
 	if (ft_rank == REFUSER)
-		FT_TRUE(fault_hook("close", slow_close));
+		FT_TRUE(ft_hook("close", slow_close));
 	else
 		fault_greet(node, node->peer[!ft_rank]);
 	ft_barrier();
@@ -196,6 +198,6 @@ FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 	ft_kill(FRIEND);
 	FT_UNTIL(ft_event(node, "peer_lost"));
 	/* The endpoint's own. */
-	FT_EQ(fault_segments(NULL), 1);
+	FT_EQ(ft_segments(NULL), 1);
 	ft_expect_path(node, "eager");
 }

@@ -6,8 +6,9 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "fault/hook.h"
 #include "fault/traffic.h"
+#include "harness/hook.h"
+#include "harness/usage.h"
 
 static const struct ft_setup threaded = { .wait = FI_WAIT_FD, .progress = FI_PROGRESS_AUTO };
 
@@ -44,7 +45,7 @@ FT_TEST(host, keeps_its_signal_dispositions)
 				 after.blocked[number] == before.blocked[number],
 			 "signal %d has changed", number);
 	/* The plug-in was loaded before the test began. */
-	FT_TRUE(!fault_hook("sigaction", abort) && !fault_hook("signal", abort));
+	FT_TRUE(!ft_hook("sigaction", abort) && !ft_hook("signal", abort));
 	fault_expect_paths(node);
 }
 
@@ -98,8 +99,8 @@ FT_TEST(host, is_interrupted_all_the_time)
 	struct itimerval often = { { 0, 100 }, { 0, 100 } }, never = { 0 };
 	struct fi_cq_tagged_entry entry;
 
-	FAULT_SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_alarm }, NULL));
-	FAULT_SYS(setitimer(ITIMER_REAL, &often, NULL));
+	FT_SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_alarm }, NULL));
+	FT_SYS(setitimer(ITIMER_REAL, &often, NULL));
 	for (uint64_t number = 0; number < 20; number++) {
 		struct ft_node *node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 		ssize_t ret = fi_cq_sread(node->cq, &entry, 1, NULL, 1);
@@ -116,7 +117,7 @@ FT_TEST(host, is_interrupted_all_the_time)
 		fault_step(number + 1);
 		ft_close(node);
 	}
-	FAULT_SYS(setitimer(ITIMER_REAL, &never, NULL));
+	FT_SYS(setitimer(ITIMER_REAL, &never, NULL));
 	FT_TRUE(alarms);
 }
 
@@ -129,12 +130,12 @@ static void count_inherited(int fd)
 
 FT_TEST(host, passes_no_descriptor_to_exec)
 {
-	size_t open = fault_descriptors(count_inherited), before = inherited;
+	size_t open = ft_descriptors(count_inherited), before = inherited;
 	struct ft_node *node = fault_start(&threaded);
 
 	fault_exchange(node, node->peer[!ft_rank], 0);
 	inherited = 0;
-	FT_TRUE(fault_descriptors(count_inherited) > open);
+	FT_TRUE(ft_descriptors(count_inherited) > open);
 	FT_EQ(inherited, before);
 	fault_expect_paths(node);
 }

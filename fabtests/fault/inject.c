@@ -9,8 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fault/hook.h"
 #include "fault/traffic.h"
+#include "harness/hook.h"
+#include "harness/usage.h"
 
 /* X(function, what it returns on failure, errno) */
 #define CALLS(X) \
@@ -129,7 +130,7 @@ static void hook_all(void)
 #define HOOK(name, failure, err) \
 	real_##name = dlsym(RTLD_DEFAULT, #name); \
 	if (real_##name) \
-		fault_hook(#name, failing_##name);
+		ft_hook(#name, failing_##name);
 	CALLS(HOOK)
 	HOOK(epoll_ctl, -1, ENOMEM)
 }
@@ -142,10 +143,10 @@ static void arm(void)
 	armed = true;
 }
 
-static void expect_no_leak(struct fault_usage before)
+static void expect_no_leak(struct ft_usage before)
 {
-	FT_EQ(fault_descriptors(NULL), before.descriptors);
-	FT_EQ(fault_segments(NULL), 0);
+	FT_EQ(ft_descriptors(NULL), before.descriptors);
+	FT_EQ(ft_segments(NULL), 0);
 }
 
 static void report(unsigned int lives, size_t fewest_places)
@@ -218,7 +219,7 @@ static void open_everything(struct fi_info *hints)
 
 FT_TEST(inject, while_opening, .ranks = 1)
 {
-	struct fault_usage before = fault_usage();
+	struct ft_usage before = ft_usage();
 	struct fi_info *hints = ft_hints();
 	unsigned int lives = 0;
 
@@ -281,7 +282,7 @@ static bool live(unsigned int life, int first)
 /* `first` is the rank that connects, or -1 for both at once. */
 static void fail_each_call(int first)
 {
-	struct fault_usage before = fault_usage();
+	struct ft_usage before = ft_usage();
 	unsigned int life = 1;
 
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "1s", true);

@@ -7,6 +7,8 @@
 #include <sys/mount.h>
 
 #include "fault/traffic.h"
+#include "harness/confine.h"
+#include "harness/usage.h"
 
 enum { SERVER, CLIENT };
 
@@ -53,8 +55,8 @@ FT_TEST(leftover, none_after_sigkill, .ranks = 1)
 	static const char *const folders[] = { "/dev/shm", "/run", "/var/tmp", "/tmp" };
 	pid_t child[2];
 
-	fault_unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC);
-	fault_ip("link set lo up");
+	ft_unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC);
+	ft_ip("link set lo up");
 	for (size_t i = 0; i < FT_COUNT(folders); i++)
 		if (mount("empty", folders[i], "tmpfs", 0, NULL))
 			ft_skip("cannot mount %s: %s", folders[i], strerror(errno));
@@ -66,7 +68,7 @@ FT_TEST(leftover, none_after_sigkill, .ranks = 1)
 		fault_kill(child[i]);
 
 	for (size_t i = 0; i < FT_COUNT(folders); i++)
-		FAULT_SYS(nftw(folders[i], no_file, 1, FTW_PHYS));
+		FT_SYS(nftw(folders[i], no_file, 1, FTW_PHYS));
 	FT_EQ(rows("/proc/sysvipc/shm"), 0);
 	/* Descriptors that were in flight wait for the kernel's collector. */
 	while (rows("/proc/net/unix"))
@@ -75,14 +77,14 @@ FT_TEST(leftover, none_after_sigkill, .ranks = 1)
 
 FT_TEST(leftover, none_after_close)
 {
-	struct fault_usage before = fault_usage(), after;
+	struct ft_usage before = ft_usage(), after;
 	struct ft_node *node = fault_start(NULL);
 
 	fault_exchange(node, node->peer[!ft_rank], 0);
 	fault_expect_paths(node);
 	ft_barrier();
 	ft_close(node);
-	after = fault_usage();
+	after = ft_usage();
 	FT_EQ(after.descriptors, before.descriptors);
 	FT_EQ(after.segments, 0);
 }
@@ -133,19 +135,19 @@ static void serve_one(struct ft_node *node, unsigned int number)
 
 static void serve(struct ft_node *node)
 {
-	struct fault_usage idle = fault_usage(), warm = idle, last;
+	struct ft_usage idle = ft_usage(), warm = idle, last;
 
 	for (unsigned int number = 0; number < clients(); number++) {
 		ft_case("client %u", number);
 		serve_one(node, number);
 		/* By now the pool of chunks has been all the way round. */
 		if (number == 2 * WARM_UP)
-			warm = fault_usage();
+			warm = ft_usage();
 	}
 	ft_barrier();
 	/* The first client made the NIC open, with one descriptor. */
-	FT_UNTIL(fault_descriptors(NULL) <= idle.descriptors + 1);
-	last = fault_usage();
+	FT_UNTIL(ft_descriptors(NULL) <= idle.descriptors + 1);
+	last = ft_usage();
 	printf("memory grew by %zd KiB over the last %u clients\n",
 	       (ssize_t)(last.memory - warm.memory) / 1024, clients() - 2 * WARM_UP);
 	FT_TRUE(last.segments <= warm.segments);

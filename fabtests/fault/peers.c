@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "fault/traffic.h"
+#include "harness/usage.h"
 
 enum { HUB, CROWDS = 4, PER_CROWD = 128, PEERS = CROWDS * PER_CROWD };
 enum { LAP = 80, LEN = 200, LONG = 40000 };
@@ -13,11 +14,11 @@ static void allow_descriptors(rlim_t count)
 {
 	struct rlimit limit;
 
-	FAULT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
 	if (limit.rlim_max < count)
 		ft_skip("RLIMIT_NOFILE is below %ju", (uintmax_t)count);
 	limit.rlim_cur = limit.rlim_max;
-	FAULT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
 }
 
 /* Enough each way to touch every page of a ring. */
@@ -74,7 +75,7 @@ static void be_a_crowd(struct ft_name *names)
 FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 {
 	struct ft_name *names = (struct ft_name *)fault_board->rest;
-	struct fault_usage before, after;
+	struct ft_usage before, after;
 	fi_addr_t peers[PEERS];
 	struct ft_node *node = NULL;
 
@@ -82,7 +83,7 @@ FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 	fault_settings();
 	if (ft_rank == HUB)
 		node = fault_open(HUB, &sleeper);
-	before = fault_usage();
+	before = ft_usage();
 	ft_barrier_idle();
 	if (!node) {
 		be_a_crowd(names);
@@ -95,7 +96,7 @@ FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 		send_a_lap(node, peers[i], i);
 	}
 	ft_barrier();
-	after = fault_usage();
+	after = ft_usage();
 	printf("each of %d peers costs %.1f KiB and %.1f descriptors\n", PEERS,
 	       (double)(after.memory - before.memory) / PEERS / FT_KIB,
 	       (double)(after.descriptors - before.descriptors) / PEERS);
@@ -110,7 +111,7 @@ FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 FT_TEST(peers, an_endpoint_is_small)
 {
 	enum { MESSAGES = 400, SIZE = 30000 };
-	size_t before = fault_usage().memory, cost;
+	size_t before = ft_usage().memory, cost;
 	struct ft_node *node = ft_start(NULL);
 
 	for (uint64_t tag = 0; tag < MESSAGES; tag++)
@@ -118,7 +119,7 @@ FT_TEST(peers, an_endpoint_is_small)
 	ft_expect_path(node, "eager");
 	if (ft_rank)
 		return;
-	cost = fault_usage().memory - before;
+	cost = ft_usage().memory - before;
 	printf("an endpoint costs %.1f MiB\n", (double)cost / FT_MIB);
 	FT_TRUE(cost <= 6 * FT_MIB);
 }
@@ -129,17 +130,17 @@ FT_TEST(peers, wait_for_a_free_descriptor)
 	struct ft_node *node = fault_start(NULL);
 	struct rlimit limit, none;
 
-	FAULT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
 	none = (struct rlimit){ 0, limit.rlim_max };
 	if (ft_rank == 0)
-		FAULT_SYS(setrlimit(RLIMIT_NOFILE, &none));
+		FT_SYS(setrlimit(RLIMIT_NOFILE, &none));
 	ft_barrier();
 	if (ft_rank == 1)
 		fault_send(node, node->peer[0], 8, 1);
 	while (!ft_output_count("RLIMIT_NOFILE"))
 		ft_drive_for(0.01);
 	ft_drive_for(0.2);
-	FAULT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
 	if (ft_rank == 0)
 		fault_receive(node, node->peer[1], 8, 1);
 	fault_exchange(node, node->peer[!ft_rank], 0);

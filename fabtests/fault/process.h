@@ -1,14 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Processes that come and go within a test: their order, their confinement and their cost. */
+/* Processes that come and go within a test: their names, their order and their ends. */
 #ifndef FAULT_PROCESS_H
 #define FAULT_PROCESS_H
 
-#include <errno.h>
-#include <string.h>
-
 #include "harness/node.h"
-
-#define FAULT_SYS(call) FT_CHECK((call) >= 0, "%s: %s", #call, strerror(errno))
 
 /* The start of ft_shared(). */
 struct fault_board {
@@ -42,25 +37,7 @@ void fault_join(pid_t child);
 void fault_kill(pid_t child);
 _Noreturn void fault_wait_for_death(void);
 
-/* Enters new namespaces, under a new user namespace. Skips the test if that is not allowed. */
-void fault_unshare(int namespaces);
 /* Goes on as process 1 of a new PID namespace. */
 void fault_become_init(void);
-/* Runs ip(8) with these words. */
-void fault_ip(const char *format, ...) FT_PRINTF(1);
-/* From now on, seccomp fails this system call. */
-void fault_deny(long number, int err);
-
-struct fault_usage {
-	size_t memory; /* resident, private and shared */
-	size_t descriptors;
-	size_t segments; /* mappings of zrndv's shared memory */
-};
-
-struct fault_usage fault_usage(void);
-/* Calls `visit`, unless it is NULL, on each of those mappings that is writable. */
-size_t fault_segments(void (*visit)(char *start, size_t len));
-/* Calls `visit`, unless it is NULL, on each open descriptor. */
-size_t fault_descriptors(void (*visit)(int fd));
 
 #endif

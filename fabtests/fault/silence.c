@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fault/traffic.h"
+#include "harness/confine.h"
 
 #define DEADLINE "1s"
 static const double past_the_deadline = 3;
@@ -19,20 +20,20 @@ static void make_two_hosts(void)
 	int fd;
 
 	if (ft_rank == 0)
-		fault_unshare(CLONE_NEWNET);
+		ft_unshare(CLONE_NEWNET);
 	ft_barrier();
 	if (ft_rank == 1) {
 		snprintf(path, sizeof(path), "/proc/%d/ns/user", ft_pid(0));
-		FAULT_SYS(fd = open(path, O_RDONLY | O_CLOEXEC));
-		FAULT_SYS(setns(fd, CLONE_NEWUSER));
-		FAULT_SYS(unshare(CLONE_NEWNET));
+		FT_SYS(fd = open(path, O_RDONLY | O_CLOEXEC));
+		FT_SYS(setns(fd, CLONE_NEWUSER));
+		FT_SYS(unshare(CLONE_NEWNET));
 		close(fd);
-		fault_ip("link add cable type veth peer name cable netns %d", ft_pid(0));
+		ft_ip("link add cable type veth peer name cable netns %d", ft_pid(0));
 	}
 	ft_barrier();
-	fault_ip("address add 192.0.2.%d/24 dev cable", ft_rank + 1);
-	fault_ip("link set cable up");
-	fault_ip("link set lo up");
+	ft_ip("address add 192.0.2.%d/24 dev cable", ft_rank + 1);
+	ft_ip("link set cable up");
+	ft_ip("link set lo up");
 	ft_barrier();
 	setenv("FI_ZRNDV_IFACE", "cable", true);
 	setenv("FI_ZRNDV_PEER_TIMEOUT", DEADLINE, true);
@@ -45,7 +46,7 @@ static void fall_silent(void)
 {
 	ft_barrier_idle();
 	if (ft_rank == 1) {
-		fault_ip("address flush dev cable");
+		ft_ip("address flush dev cable");
 		fault_board->killed_at = ft_now();
 		ft_barrier_idle();
 		fault_wait_for_death();

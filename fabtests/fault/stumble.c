@@ -4,8 +4,8 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 
-#include "fault/hook.h"
 #include "fault/traffic.h"
+#include "harness/hook.h"
 
 static uint64_t luck;
 static unsigned int mishaps;
@@ -64,10 +64,10 @@ static ssize_t stumbling_recv(int sock, void *buf, size_t len, int flags)
 FT_TEST(inject, interrupted_and_partial_transfers)
 {
 	luck = ft_opt.seed + ft_rank;
-	fault_hook("sendmsg", stumbling_sendmsg);
-	fault_hook("recvmsg", stumbling_recvmsg);
-	fault_hook("send", stumbling_send);
-	fault_hook("recv", stumbling_recv);
+	ft_hook("sendmsg", stumbling_sendmsg);
+	ft_hook("recvmsg", stumbling_recvmsg);
+	ft_hook("send", stumbling_send);
+	ft_hook("recv", stumbling_recv);
 	for (uint64_t number = 0; number < 20; number++) {
 		struct ft_node *node = fault_start(NULL);
 
@@ -94,7 +94,7 @@ FT_TEST(inject, no_memory_for_a_while)
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD });
 	if (ft_rank == 0) {
-		FT_TRUE(fault_hook("malloc", stingy_malloc));
+		FT_TRUE(ft_hook("malloc", stingy_malloc));
 		plenty_at = ft_now() + 0.3;
 	}
 	(ft_rank ? fault_receive : fault_send)(node, node->peer[!ft_rank], 8, 1);

@@ -23,9 +23,11 @@
 #ifndef FT_HARNESS_H
 #define FT_HARNESS_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/types.h>
 
 #define FT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -118,6 +120,8 @@ void ft_check_return(ssize_t got, ssize_t want, const char *what);
 /* For calls that return a count or a negative error code. */
 #define FT_RET(call, want) FT_AT(ft_check_return(call, want, #call))
 #define FT_OK(call) FT_RET(call, 0)
+/* For calls that set errno. */
+#define FT_SYS(call) FT_CHECK((call) >= 0, "%s: %s", #call, strerror(errno))
 
 /* How often `text` occurs in what the ranks have written to stdout and stderr. */
 size_t ft_output_count(const char *text);

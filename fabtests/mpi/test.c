@@ -67,3 +67,14 @@ int describes(const MPI_Status *status, int source, int tag, int size)
 	MPI_Get_count(status, MPI_BYTE, &count);
 	return status->MPI_SOURCE == source && status->MPI_TAG == tag && count == size;
 }
+
+void swap(int peer, int size)
+{
+	uint8_t *out = pattern(size, rank), *in = blank(size);
+
+	MPI_Sendrecv(out, size, MPI_BYTE, peer, 0, in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+		     MPI_STATUS_IGNORE);
+	CHECK(matches(in, size, peer));
+	free(out);
+	free(in);
+}

@@ -33,6 +33,8 @@ int matches(const void *buf, size_t size, unsigned seed);
 
 /* Checks the source, tag and length of a message. */
 int describes(const MPI_Status *status, int source, int tag, int size);
+/* Sends a pattern to the peer, and checks the one that it sends back. */
+void swap(int peer, int size);
 
 /* The groups of tests. */
 void test_p2p(void);

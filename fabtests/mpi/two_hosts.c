@@ -22,17 +22,6 @@ static void wildcard(int sender, int size)
 	free(buf);
 }
 
-static void swap(int peer, int size)
-{
-	uint8_t *out = pattern(size, rank), *in = blank(size);
-
-	MPI_Sendrecv(out, size, MPI_BYTE, peer, 0, in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD,
-		     MPI_STATUS_IGNORE);
-	CHECK(matches(in, size, peer));
-	free(out);
-	free(in);
-}
-
 void test_two_hosts(void)
 {
 	CHECK(ranks == 4);

@@ -1,21 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The registration cache: hits, limits, and what a region's close takes away. */
-#include <stdio.h>
 #include <sys/syscall.h>
 
+#include "harness/confine.h"
+#include "harness/usage.h"
 #include "verbs/lab.h"
 
 /* What the kernel says that this process has pinned. */
 static size_t pinned(void)
 {
-	FILE *status = fopen("/proc/self/status", "re");
-	char line[128];
-
-	FT_TRUE(status);
-	while (fgets(line, sizeof(line), status) && strncmp(line, "VmPin:", 6))
-		;
-	fclose(status);
-	return strtoul(line + 6, NULL, 10) * FT_KIB;
+	return ft_status("VmPin:") * FT_KIB;
 }
 
 LAB_TEST(cache, hits, .on = LAB_VERBS)
@@ -84,7 +78,7 @@ LAB_TEST(cache, switched_off, .on = FT_RC)
 
 LAB_TEST(cache, without_userfaultfd, .on = LAB_VERBS)
 {
-	fault_deny(SYS_userfaultfd, EPERM);
+	ft_deny(SYS_userfaultfd, EPERM);
 	expect_no_caching();
 	ft_barrier();
 	FT_EQ(ft_output_count("userfaultfd is not available"), 2);
@@ -141,7 +135,7 @@ LAB_TEST(cache, closed_region, .on = LAB_VERBS)
 
 LAB_TEST(cache, close_leaves_nothing, .on = LAB_VERBS)
 {
-	size_t descriptors = fault_descriptors(NULL);
+	size_t descriptors = ft_descriptors(NULL);
 	struct ft_node *node = ft_start(NULL);
 
 	STREAM(node, 20);
@@ -149,5 +143,5 @@ LAB_TEST(cache, close_leaves_nothing, .on = LAB_VERBS)
 	ft_barrier();
 	ft_close(node);
 	FT_EQ(pinned(), 0);
-	FT_EQ(fault_descriptors(NULL), descriptors);
+	FT_EQ(ft_descriptors(NULL), descriptors);
 }

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fault/hook.h"
+#include "harness/hook.h"
 
 enum { NOBODY = 65534 };
 
@@ -33,7 +33,7 @@ static void shell(const char *command)
 	pid_t child;
 
 	FT_OK(posix_spawnp(&child, "sh", NULL, NULL, argv, environ));
-	FAULT_SYS(waitpid(child, &status, 0));
+	FT_SYS(waitpid(child, &status, 0));
 	FT_CHECK(!status, "failed: %s", command);
 }
 
@@ -50,7 +50,7 @@ void lab_spoil(const char *command)
 {
 	ft_barrier();
 	if (ft_rank == 0) {
-		FAULT_SYS(close(creat(spoilt, 0600)));
+		FT_SYS(close(creat(spoilt, 0600)));
 		shell(command);
 	}
 	ft_barrier();
@@ -79,22 +79,22 @@ void lab_set(const char *name, const char *value)
 	char variable[64];
 
 	snprintf(variable, sizeof(variable), "FI_ZRNDV_%s", name);
-	FAULT_SYS(setenv(variable, value, true));
+	FT_SYS(setenv(variable, value, true));
 }
 
 void lab_hook(const char *name, void *replacement)
 {
-	FT_CHECK(fault_hook(name, replacement), "the plug-in does not call %s", name);
+	FT_CHECK(ft_hook(name, replacement), "the plug-in does not call %s", name);
 }
 
 void lab_drop_root(size_t memlock)
 {
-	FAULT_SYS(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ memlock, memlock }));
-	FAULT_SYS(setgroups(0, NULL));
-	FAULT_SYS(setgid(NOBODY));
-	FAULT_SYS(setuid(NOBODY));
+	FT_SYS(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ memlock, memlock }));
+	FT_SYS(setgroups(0, NULL));
+	FT_SYS(setgid(NOBODY));
+	FT_SYS(setuid(NOBODY));
 	/* As if the user had started us. */
-	FAULT_SYS(prctl(PR_SET_DUMPABLE, 1));
+	FT_SYS(prctl(PR_SET_DUMPABLE, 1));
 }
 
 char *lab_map(size_t len)
@@ -103,7 +103,7 @@ char *lab_map(size_t len)
 	char *at = mmap(NULL, len + 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	FT_TRUE(at != MAP_FAILED);
-	FAULT_SYS(mprotect(at + page, len, PROT_READ | PROT_WRITE));
+	FT_SYS(mprotect(at + page, len, PROT_READ | PROT_WRITE));
 	return at + page;
 }
 

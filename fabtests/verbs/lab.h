@@ -5,8 +5,7 @@
 
 #include <stdlib.h>
 
-#include "api/xfer.h"
-#include "fault/process.h"
+#include "harness/xfer.h"
 
 #define LAB_VERBS (FT_RC | FT_UD)
 

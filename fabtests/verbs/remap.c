@@ -19,7 +19,7 @@ static void map_at(char *at, size_t len, int flags)
 
 static void by_munmap(char *buf)
 {
-	FAULT_SYS(munmap(buf, LEN));
+	FT_SYS(munmap(buf, LEN));
 	map_at(buf, LEN, MAP_FIXED_NOREPLACE);
 }
 
@@ -52,15 +52,15 @@ static void by_mremap_keeping(char *buf)
 
 static void by_dontneed(char *buf)
 {
-	FAULT_SYS(madvise(buf, LEN, MADV_DONTNEED));
+	FT_SYS(madvise(buf, LEN, MADV_DONTNEED));
 }
 
 /* More changes follow than the log holds. */
 static void by_overflow(char *buf)
 {
-	FAULT_SYS(madvise(buf, LEN, MADV_DONTNEED));
+	FT_SYS(madvise(buf, LEN, MADV_DONTNEED));
 	for (int i = 0; i < 1100; i++)
-		FAULT_SYS(madvise(buf + LEN, getpagesize(), MADV_DONTNEED));
+		FT_SYS(madvise(buf + LEN, getpagesize(), MADV_DONTNEED));
 }
 
 static void change_pages(void)
@@ -134,15 +134,15 @@ LAB_TEST(remap, fork, .on = LAB_VERBS)
 
 	MOVE(node, 0, buf, LEN);
 	memcpy(before, buf, LEN);
-	FAULT_SYS(pipe(go));
-	FAULT_SYS(child = fork());
+	FT_SYS(pipe(go));
+	FT_SYS(child = fork());
 	if (!child) {
 		close(go[1]);
 		_exit(read(go[0], &end, 1) || memcmp(buf, before, LEN) || munmap(buf, LEN));
 	}
 	MOVE(node, 0, buf, LEN);
 	close(go[1]);
-	FAULT_SYS(waitpid(child, &status, 0));
+	FT_SYS(waitpid(child, &status, 0));
 	FT_EQ(status, 0);
 	MOVE(node, 0, buf, LEN);
 	FT_EQ(ft_event(node, "reg_hit"), 2);
@@ -171,11 +171,11 @@ LAB_TEST(remap, file, .on = FT_RC)
 	int fd = memfd_create("buffer", 0);
 	char *buf;
 
-	FAULT_SYS(ftruncate(fd, LEN));
+	FT_SYS(ftruncate(fd, LEN));
 	buf = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	FT_TRUE(buf != MAP_FAILED);
 	MOVE(node, 0, buf, LEN);
-	FAULT_SYS(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, LEN));
+	FT_SYS(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, LEN));
 	MOVE(node, 0, buf, LEN);
 	FT_EQ(ft_event(node, "reg_hit"), 0);
 	FT_EQ(lab_bytes(node, "get"), 2 * LEN);
@@ -183,7 +183,7 @@ LAB_TEST(remap, file, .on = FT_RC)
 
 static void *unmap(void *buf)
 {
-	FAULT_SYS(munmap(buf, LEN));
+	FT_SYS(munmap(buf, LEN));
 	return NULL;
 }
 

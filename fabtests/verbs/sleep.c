@@ -20,7 +20,7 @@ static void wait_on_the_descriptor(struct ft_node *node, struct ft_op *op)
 	FT_OK(fi_control(&node->cq->fid, FI_GETWAIT, &wait.fd));
 	for (ft_poll(node); !op->done; ft_poll(node))
 		if (!fi_trywait(node->fabric, (struct fid *[]){ &node->cq->fid }, 1))
-			FAULT_SYS(poll(&wait, 1, -1));
+			FT_SYS(poll(&wait, 1, -1));
 	ft_done(op);
 }
 

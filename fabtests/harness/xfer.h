@@ -11,8 +11,8 @@
  * Whatever belongs to the caller again, be it an iovec array or a buffer, is overwritten
  * at once, so a provider that still reads it carries wrong data.
  */
-#ifndef API_XFER_H
-#define API_XFER_H
+#ifndef FT_XFER_H
+#define FT_XFER_H
 
 #include <netinet/in.h>
 

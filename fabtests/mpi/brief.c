@@ -1,17 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An MPI job of two ranks that is small enough for emulation: messages, a reduction and RMA. */
-#include "../mpi/test.h"
-
-static void swap(int size)
-{
-	uint8_t *out = pattern(size, rank), *in = blank(size);
-
-	MPI_Sendrecv(out, size, MPI_BYTE, !rank, 0, in, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD,
-		     MPI_STATUS_IGNORE);
-	CHECK(matches(in, size, !rank));
-	free(out);
-	free(in);
-}
+#include "test.h"
 
 static void put_and_get_back(int size)
 {
@@ -38,7 +27,7 @@ int main(void)
 	start(MPI_THREAD_SINGLE);
 	CHECK(ranks == 2);
 	for (int size = 1; size <= MIB; size *= 4)
-		swap(size);
+		swap(!rank, size);
 	MPI_Allreduce(&(int){ 20 + rank }, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
 	CHECK(sum == 41);
 	put_and_get_back(MIB / 2);

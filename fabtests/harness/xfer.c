@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "api/xfer.h"
+#include "harness/xfer.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* It rewrites the plug-in's global offset table, so the build under test is the usual one. */
-#include "fault/hook.h"
+#include "harness/hook.h"
 
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "fault/process.h"
+#include "harness/harness.h"
 
 static int find_plugin(struct dl_phdr_info *object, size_t size, void *found)
 {
@@ -44,14 +44,14 @@ static bool redirect(const struct dl_phdr_info *plugin, Elf64_Sxword table, Elf6
 
 		if (strcmp(names + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, name))
 			continue;
-		FAULT_SYS(mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE));
+		FT_SYS(mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE));
 		*(void **)slot = replacement;
 		found = true;
 	}
 	return found;
 }
 
-bool fault_hook(const char *name, void *replacement)
+bool ft_hook(const char *name, void *replacement)
 {
 	struct dl_phdr_info plugin;
 	bool called, pointed_to;
