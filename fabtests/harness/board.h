@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Private to the harness: the memory that the runner shares with one test's ranks. */
+/* Private to the harness: the memory that the runner shares with the ranks, and inner calls. */
 #ifndef FT_BOARD_H
 #define FT_BOARD_H
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "harness/harness.h"
+
+/* Unlike FT_OK, it leaves the test's own line in the report. */
+#define MUST(call) ft_check_return(call, 0, #call)
 
 enum { FT_TEXT_MAX = 512 };
 
@@ -39,6 +43,13 @@ extern struct ft_board *ft_board;
 enum ft_verdict ft_job_run(const struct ft_test *test);
 /* In a rank: the whole of its life. */
 _Noreturn void ft_rank_main(const struct ft_test *test);
+
+/* The name of a rank's interface, good until the next call. */
+const char *ft_iface(int rank);
+
+/* This thread's nodes, the newest first, which is also the order to close them in. */
+LIST_HEAD(ft_node_list, ft_node);
+extern _Thread_local struct ft_node_list ft_nodes;
 
 void ft_nodes_close(void);
 void ft_buffers_free(void);

@@ -1,26 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opening and closing nodes, and reading their completions. */
+/* Opening, introducing and closing nodes. */
 #include "harness/node.h"
 
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "harness/board.h"
-
-/* Unlike FT_OK, it leaves the test's own line in the report. */
-#define MUST(call) ft_check_return(call, 0, #call)
-
-enum { BATCH = 16, SLEEPERS_MAX = 16 };
 
 struct ft_region {
 	struct fid_mr *mr;
 	LIST_ENTRY(ft_region) link;
 };
 
-/* The newest first, which is also the order to close them in. */
-static _Thread_local LIST_HEAD(, ft_node) nodes;
+_Thread_local struct ft_node_list ft_nodes;
 
 struct fi_info *ft_hints(void)
 {
@@ -125,7 +116,7 @@ struct ft_node *ft_open(const struct ft_setup *setup)
 		bind_counters(node);
 	if (!node->setup.disabled)
 		MUST(fi_enable(node->ep));
-	LIST_INSERT_HEAD(&nodes, node, link);
+	LIST_INSERT_HEAD(&ft_nodes, node, link);
 	return node;
 }
 
@@ -204,160 +195,8 @@ void ft_close(struct ft_node *node)
 
 void ft_nodes_close(void)
 {
-	for (struct ft_node *node = LIST_FIRST(&nodes), *next; node; node = next) {
+	for (struct ft_node *node = LIST_FIRST(&ft_nodes), *next; node; node = next) {
 		next = LIST_NEXT(node, link);
 		ft_close(node);
 	}
-}
-
-void ft_drive(void)
-{
-	struct ft_node *node;
-
-	LIST_FOREACH(node, &nodes, link) {
-		if (node->cq)
-			fi_cq_read(node->cq, NULL, 0);
-		else if (node->cntr[0])
-			fi_cntr_read(node->cntr[0]);
-	}
-	ft_relax();
-}
-
-static void record(struct ft_node *node, const struct fi_cq_err_entry *entry, fi_addr_t source)
-{
-	struct ft_op *op = entry->op_context;
-	const char *text;
-
-	if (!op || op->many) {
-		op = memset(ft_alloc(sizeof(*op)), 0, sizeof(*op));
-		STAILQ_INSERT_TAIL(&node->loose, op, link);
-	}
-	if (op->done)
-		ft_fail("an operation completed twice, now with error %d", entry->err);
-	op->entry = *entry;
-	op->source = source;
-	if (entry->err) {
-		text = fi_cq_strerror(node->cq, entry->prov_errno, entry->err_data, NULL, 0);
-		snprintf(op->error, sizeof(op->error), "%s", text ? text : "");
-	}
-	op->done = true;
-}
-
-static void read_cq(struct ft_node *node, bool blocks)
-{
-	struct fi_cq_tagged_entry entries[BATCH];
-	fi_addr_t sources[BATCH];
-	ssize_t count = blocks ? fi_cq_sreadfrom(node->cq, entries, BATCH, sources, NULL, -1) :
-				 fi_cq_readfrom(node->cq, entries, BATCH, sources);
-
-	if (count == -FI_EAVAIL) {
-		struct fi_cq_err_entry entry = { 0 };
-
-		/* Another thread may have taken it. */
-		if (fi_cq_readerr(node->cq, &entry, 0) == 1)
-			record(node, &entry, FI_ADDR_NOTAVAIL);
-	} else if (count <= 0) {
-		ft_check_return(count, -FI_EAGAIN, "fi_cq_readfrom");
-	}
-	for (ssize_t i = 0; i < count; i++) {
-		struct fi_cq_err_entry entry = { 0 };
-
-		/* An error entry starts with the fields of a tagged one. */
-		memcpy(&entry, &entries[i], sizeof(entries[i]));
-		record(node, &entry, sources[i]);
-	}
-}
-
-void ft_poll(struct ft_node *node)
-{
-	read_cq(node, false);
-}
-
-void ft_progress(void)
-{
-	struct ft_node *node;
-
-	LIST_FOREACH(node, &nodes, link) {
-		if (node->cq)
-			ft_poll(node);
-		else if (node->cntr[0])
-			fi_cntr_read(node->cntr[0]);
-	}
-	ft_relax();
-}
-
-static void repeat(void (*turn)(void), double seconds)
-{
-	double end = ft_now() + seconds;
-
-	do
-		turn();
-	while (ft_now() < end);
-}
-
-void ft_drive_for(double seconds)
-{
-	repeat(ft_drive, seconds);
-}
-
-void ft_progress_for(double seconds)
-{
-	repeat(ft_progress, seconds);
-}
-
-static void sleep_on_descriptors(void)
-{
-	struct pollfd fds[SLEEPERS_MAX];
-	struct ft_node *node;
-	nfds_t count = 0;
-
-	LIST_FOREACH(node, &nodes, link) {
-		if (!node->cq && !node->cntr[0])
-			continue;
-		if (!node->cq || node->setup.waiting != FT_IN_POLL || count == SLEEPERS_MAX ||
-		    fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
-			return;
-		MUST(fi_control(&node->cq->fid, FI_GETWAIT, &fds[count].fd));
-		fds[count++].events = POLLIN;
-	}
-	poll(fds, count, count ? -1 : 0);
-}
-
-/* One turn of a wait that only a completion can end. */
-static void await_completion(void)
-{
-	struct ft_node *first = LIST_FIRST(&nodes);
-
-	if (first && first->setup.waiting == FT_IN_SREAD) {
-		read_cq(first, true);
-		return;
-	}
-	if (first && first->setup.waiting == FT_IN_POLL)
-		sleep_on_descriptors();
-	ft_progress();
-}
-
-int ft_op_wait(struct ft_op *op)
-{
-	while (!op->done)
-		await_completion();
-	return op->entry.err;
-}
-
-void ft_op_expect(struct ft_op *op, int err)
-{
-	if (ft_op_wait(op) != err)
-		ft_fail("an operation ended with %d (%s), not %d (%s) %s", op->entry.err,
-			fi_strerror(op->entry.err), err, fi_strerror(err), op->error);
-}
-
-void ft_op_next(struct ft_node *node, struct ft_op *op)
-{
-	struct ft_op *first;
-
-	while (!(first = STAILQ_FIRST(&node->loose)))
-		await_completion();
-	STAILQ_REMOVE_HEAD(&node->loose, link);
-	memcpy(op, first, sizeof(*op));
-	ft_free(first);
 }

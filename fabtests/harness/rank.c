@@ -1,24 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A rank's side of one test: its verdict, and what it shares with the others. */
-#include <arpa/inet.h>
-#include <errno.h>
-#include <ifaddrs.h>
 #include <inttypes.h>
-#include <net/if.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "harness/board.h"
 #include "harness/node.h"
 
-enum { TURNS_PER_YIELD = 16, SERVICE_MAX = 8 };
+int ft_rank, ft_ranks;
 
 /* Under emulation, waking up is itself a load. */
 static void nap(void)
@@ -26,27 +20,14 @@ static void nap(void)
 	ft_sleep(ft_opt.transport & (FT_RC | FT_UD) ? 0.01 : 0.0002);
 }
 
-int ft_rank, ft_ranks;
-
 static struct ft_seat *my_seat(void)
 {
 	return &ft_board->seat[ft_rank];
 }
 
-static const char *iface_of(int rank)
-{
-	static char name[IF_NAMESIZE];
-	const char *at = ft_opt.ifaces;
-
-	while (rank--)
-		at = strchr(at, ',') ? strchr(at, ',') + 1 : ft_opt.ifaces;
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, ","), at);
-	return name;
-}
-
 void ft_rank_main(const struct ft_test *test)
 {
-	setenv("FI_ZRNDV_IFACE", iface_of(ft_rank), true);
+	setenv("FI_ZRNDV_IFACE", ft_iface(ft_rank), true);
 	my_seat()->pid = getpid();
 	test->body();
 	ft_case("(past the end of the test)");
@@ -188,83 +169,4 @@ void ft_kill(int rank)
 bool ft_gone(int rank)
 {
 	return ft_board->seat[rank].gone;
-}
-
-static double seconds_on(clockid_t clock)
-{
-	struct timespec now;
-
-	clock_gettime(clock, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-double ft_now(void)
-{
-	return seconds_on(CLOCK_MONOTONIC);
-}
-
-double ft_cpu_time(void)
-{
-	return seconds_on(CLOCK_PROCESS_CPUTIME_ID);
-}
-
-void ft_sleep(double seconds)
-{
-	struct timespec left = { .tv_sec = (time_t)seconds };
-
-	left.tv_nsec = (long)((seconds - (double)left.tv_sec) * 1e9);
-	while (nanosleep(&left, &left) && errno == EINTR)
-		;
-}
-
-void ft_relax(void)
-{
-	static _Thread_local unsigned int turns;
-
-	if (++turns % TURNS_PER_YIELD == 0 || ft_opt.transport & (FT_RC | FT_UD))
-		sched_yield();
-}
-
-const char *ft_host(int rank)
-{
-	static char text[INET_ADDRSTRLEN];
-	const char *name = iface_of(rank);
-	struct ifaddrs *all, *one;
-
-	if (getifaddrs(&all))
-		ft_fail("getifaddrs: %s", strerror(errno));
-	for (one = all; one; one = one->ifa_next)
-		if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
-		    !strcmp(one->ifa_name, name))
-			break;
-	if (!one)
-		ft_fail("%s has no IPv4 address", name);
-	inet_ntop(AF_INET, &((struct sockaddr_in *)one->ifa_addr)->sin_addr, text, sizeof(text));
-	freeifaddrs(all);
-	return text;
-}
-
-/* A bound socket that does not listen keeps its port from all but SO_REUSEADDR's users. */
-static unsigned int hold_port(void)
-{
-	struct sockaddr_in addr = { .sin_family = AF_INET };
-	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
-	socklen_t len = sizeof(addr);
-
-	inet_pton(AF_INET, ft_host(0), &addr.sin_addr);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&addr, len) ||
-	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    getsockname(fd, (struct sockaddr *)&addr, &len))
-		ft_fail("cannot reserve a port: %s", strerror(errno));
-	return ntohs(addr.sin_port);
-}
-
-const char *ft_service(void)
-{
-	char mine[SERVICE_MAX] = "", *all = ft_alloc(ft_ranks * sizeof(mine));
-
-	if (ft_rank == 0)
-		snprintf(mine, sizeof(mine), "%u", hold_port());
-	ft_allgather(mine, sizeof(mine), all);
-	return all;
 }
