@@ -45,11 +45,11 @@ FT_TEST(admit, wrong_token)
 
 FT_TEST(admit, no_token)
 {
-	struct ft_node *node = xfer_strangers(NULL);
+	struct ft_node *node = ft_strangers(NULL);
 	char service[8];
 
-	snprintf(service, sizeof(service), "%u", xfer_port(&node->name[1]));
-	node->peer[1] = xfer_insert_service(node, ft_host(1), service);
+	snprintf(service, sizeof(service), "%u", ft_port(&node->name[1]));
+	node->peer[1] = ft_insert_service(node, ft_host(1), service);
 	shut_out(node, xfer_window(node, LARGE), NULL);
 }
 

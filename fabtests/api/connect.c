@@ -14,7 +14,7 @@ static void expect_text(const struct ft_op *op, const char *text)
 
 FT_TEST(connect, on_first_use)
 {
-	struct ft_node *node = xfer_strangers(NULL);
+	struct ft_node *node = ft_strangers(NULL);
 	size_t before = ft_descriptors(NULL);
 
 	for (int rank = 0; rank < ft_ranks; rank++)
@@ -89,7 +89,7 @@ static void client_first(struct ft_setup setup)
 	struct xfer *send[3];
 
 	if (node)
-		node->peer[1] = xfer_insert_service(node, ft_host(1), service);
+		node->peer[1] = ft_insert_service(node, ft_host(1), service);
 	for (int i = 0; i < 3; i++)
 		send[i] = SEND(node, .len = xfer_classes[i]);
 	if (node) {
@@ -132,7 +132,7 @@ static void deadline(struct ft_setup setup)
 		double start = ft_now();
 
 		node = ft_open(&setup);
-		node->peer[1] = xfer_insert_service(node, ft_host(1), service);
+		node->peer[1] = ft_insert_service(node, ft_host(1), service);
 		struct xfer *queued[] = { SEND(node, .len = SMALL, .seed = 1),
 					  TSEND(node, .len = LARGE, .seed = 1),
 					  WRITE(node, .len = MEDIUM, .seed = 1),
@@ -172,7 +172,7 @@ FT_TEST(connect, deadline_wakes_a_sleeper)
 FT_TEST(connect, absent_peer_holds_up_no_other)
 {
 	struct ft_node *node = ft_start(NULL);
-	fi_addr_t absent = xfer_insert_service(node, ft_host(1), ft_service());
+	fi_addr_t absent = ft_insert_service(node, ft_host(1), ft_service());
 	struct xfer *stuck = SEND(node, .len = SMALL, .addr = &absent, .flags = FI_FENCE);
 
 	USABLE(node);

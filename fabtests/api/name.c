@@ -52,13 +52,13 @@ static void client_and_server(uint32_t format, const char *host, const char *ser
 		fi_freeinfo(setup.hints);
 		setup.hints = fi_dupinfo(found);
 	}
-	node = xfer_strangers(&setup);
+	node = ft_strangers(&setup);
 	if (ft_is(0))
 		FT_RET(fi_av_insert(node->av, found->dest_addr, 1, &node->peer[1], 0, NULL), 1);
 	else
 		node->peer[0] = ft_insert(node, &node->name[0]);
 	fi_freeinfo(found);
-	FT_EQ(xfer_port(&node->name[1]), strtol(service, NULL, 10));
+	FT_EQ(ft_port(&node->name[1]), strtol(service, NULL, 10));
 	USABLE(node);
 	ft_barrier();
 	ft_close(node);
@@ -110,7 +110,7 @@ FT_TEST(name, inserted_by_service)
 	const char *service = ft_service();
 	struct ft_node *node = ft_start(&(struct ft_setup){ .host = ft_is(1) ? ft_host(1) : NULL,
 							    .service = ft_is(1) ? service : NULL });
-	fi_addr_t other = xfer_insert_service(node, ft_host(1), service), none;
+	fi_addr_t other = ft_insert_service(node, ft_host(1), service), none;
 	struct xfer *send[4];
 
 	for (int i = 0; i < 4; i++)
@@ -163,11 +163,11 @@ FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
 	enter_own_network();
 	for (size_t i = 0; i < 2 * FT_COUNT(hosts); i++) {
 		struct ft_node *node =
-			xfer_strangers(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
+			ft_strangers(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
 
 		ft_case("case %zu", i);
 		if (ft_is(0))
-			node->peer[1] = xfer_insert_service(node, hosts[i % 2], "4711");
+			node->peer[1] = ft_insert_service(node, hosts[i % 2], "4711");
 		else
 			node->peer[0] = ft_insert(node, &node->name[0]);
 		ft_barrier();

@@ -12,7 +12,7 @@ static const struct ft_setup automatic = { .progress = FI_PROGRESS_AUTO };
 static void passive_target(const struct ft_setup *setup)
 {
 	struct ft_node *node = ft_start(ft_is(1) ? setup : NULL);
-	uint64_t one = 1, before, *word = memset(ft_alloc(sizeof(*word)), 0, sizeof(*word));
+	uint64_t one = 1, before, *word = ft_zeroed(sizeof(*word));
 	char *buf = xfer_window(node, LARGE);
 
 	ft_expose(node, word, sizeof(*word), REMOTE_ACCESS, KEY + 1);

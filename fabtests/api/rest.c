@@ -92,7 +92,7 @@ static void with_work_stalled(enum fi_progress progress)
 {
 	enum { COUNT = 2500 };
 	struct ft_node *node = start_connected(progress);
-	fi_addr_t absent = xfer_insert_service(node, ft_host(0), ft_service());
+	fi_addr_t absent = ft_insert_service(node, ft_host(0), ft_service());
 	uint64_t unexpected = ft_event(node, "unexpected");
 	struct xfer *in, *in_recv, *out, *queued[COUNT];
 

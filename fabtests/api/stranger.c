@@ -36,7 +36,7 @@ struct prefix {
 /* To this rank's own listener: the local one on shared memory, and otherwise TCP's. */
 static int dial(const struct ft_node *node)
 {
-	in_port_t port = xfer_port(&node->name[ft_rank]);
+	in_port_t port = ft_port(&node->name[ft_rank]);
 	struct sockaddr_in in = { AF_INET, htons(port), { inet_addr(ft_host(ft_rank)) }, { 0 } };
 	struct sockaddr_un un = { .sun_family = AF_UNIX };
 	int len = snprintf(un.sun_path + 1, sizeof(un.sun_path) - 1, "zrndv/%s:%u",

@@ -119,7 +119,7 @@ static void together(enum fi_threading level, enum sharing shared, enum fi_progr
 	pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	bool by_program = level == FI_THREAD_DOMAIN && shared != NOTHING;
 	struct worker workers[THREADS];
-	uint64_t *sums = memset(ft_alloc(THREADS * sizeof(*sums)), 0, THREADS * sizeof(*sums));
+	uint64_t *sums = ft_zeroed(THREADS * sizeof(*sums));
 
 	for (int i = 0; i < THREADS; i++) {
 		struct ft_node *node = i && shared == ENDPOINT ? workers[0].node : ft_start(&setup);

@@ -58,7 +58,7 @@ static struct inbox open_inbox(uint64_t count, size_t (*len_of)(uint64_t), size_
 	struct inbox inbox = { .node = fault_start(NULL), .len_of = len_of };
 
 	inbox.buf = ft_alloc(BUFFER);
-	inbox.seen = memset(ft_alloc(count), 0, count);
+	inbox.seen = ft_zeroed(count);
 	FT_OK(fi_setopt(&inbox.node->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &min_free,
 			sizeof(min_free)));
 	if (ft_rank == 1)
@@ -171,8 +171,7 @@ FT_TEST(multi_recv, is_released_once_when_a_sender_dies)
 				inbox.node->peer[0], &op));
 		ft_kill(1);
 	}
-	while (!ft_gone(1))
-		ft_sleep(0.001);
+	ft_await_gone(1);
 	FT_UNTIL(ft_event(inbox.node, "peer_lost"));
 	fi_cancel(&inbox.node->ep->fid, &inbox.op);
 	ft_progress_for(0.02);

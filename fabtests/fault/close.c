@@ -14,12 +14,6 @@ static void close_and_exit(struct ft_node *node)
 	ft_kill(ft_rank);
 }
 
-static void compute_until_gone(int rank)
-{
-	while (!ft_gone(rank))
-		ft_sleep(0.001);
-}
-
 FT_TEST(close, after_a_first_inject)
 {
 	struct ft_node *node = fault_start(NULL);
@@ -30,7 +24,7 @@ FT_TEST(close, after_a_first_inject)
 				   1));
 		close_and_exit(node);
 	}
-	compute_until_gone(1);
+	ft_await_gone(1);
 	fault_receive(node, node->peer[1], FAULT_SMALL, 1);
 	ft_expect_path(node, "eager");
 }
@@ -44,7 +38,7 @@ FT_TEST(close, after_a_first_send)
 		fault_send(node, node->peer[0], 20000, 1);
 		close_and_exit(node);
 	}
-	compute_until_gone(1);
+	ft_await_gone(1);
 	fault_receive(node, node->peer[1], 20000, 1);
 	ft_expect_path(node, "eager");
 }
@@ -65,7 +59,7 @@ FT_TEST(close, with_input_unread)
 				   node->peer[0], tag));
 	if (ft_rank == 1)
 		close_and_exit(node);
-	compute_until_gone(1);
+	ft_await_gone(1);
 	FT_POST(fi_tinject(node->ep, NULL, 0, node->peer[1], 0));
 	for (uint64_t tag = 1; tag <= 5; tag++)
 		fault_receive(node, node->peer[1], FAULT_SMALL, tag);
@@ -117,7 +111,7 @@ FT_TEST(close, warns_when_it_gives_up)
 		inject_a_backlog(node);
 		close_and_exit(node);
 	}
-	compute_until_gone(1);
+	ft_await_gone(1);
 	FT_EQ(ft_output_count("FI_ZRNDV_LINGER"), 1);
 	fault_receive(node, node->peer[1], FAULT_SMALL, 0);
 }
@@ -149,7 +143,7 @@ FT_TEST(close, leaves_posted_receives_alone)
 	ft_barrier();
 	if (ft_rank == 1)
 		close_and_exit(node);
-	compute_until_gone(1);
+	ft_await_gone(1);
 	FT_POST(fi_read(node->ep, word, sizeof(word), NULL, node->peer[1], 0, 0, &read));
 	FT_TRUE(ft_wait(&read));
 	ft_progress_for(0.1);

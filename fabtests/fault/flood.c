@@ -75,7 +75,7 @@ static void large_flood(size_t len)
 {
 	const size_t count = ft_scale(2000, 400);
 	struct ft_node *node = ft_start(NULL);
-	struct ft_op *ops = memset(ft_alloc(count * sizeof(*ops)), 0, count * sizeof(*ops));
+	struct ft_op *ops = ft_zeroed(count * sizeof(*ops));
 	char *buf = ft_pattern(len + count, 1);
 	size_t before = ft_usage().memory;
 

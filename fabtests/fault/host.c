@@ -188,7 +188,7 @@ static void open_own_endpoint(unsigned int unused)
 {
 	struct ft_node *node;
 
-	fault_set_aside(parents_node);
+	ft_set_aside(parents_node);
 	node = fault_serve(CHILD, NULL);
 	fault_step(1);
 	fault_exchange(node, ft_insert(node, &parents_node->name[0]), 1);

@@ -160,8 +160,7 @@ static void deliver_and_die(bool receiver_polls)
 				 MESSAGES, &large));
 		ft_kill(1);
 	}
-	while (!ft_gone(1))
-		ft_sleep(0.001);
+	ft_await_gone(1);
 	if (receiver_polls)
 		FT_UNTIL(ft_event(node, "peer_lost"));
 	for (uint64_t tag = MESSAGES; tag--;)
@@ -246,7 +245,7 @@ FT_TEST(kill, ends_a_backlog)
 {
 	enum { SENDS = 5000 };
 	struct ft_node *node = fault_start(NULL);
-	struct ft_op *ops = memset(ft_alloc(SENDS * sizeof(*ops)), 0, SENDS * sizeof(*ops));
+	struct ft_op *ops = ft_zeroed(SENDS * sizeof(*ops));
 	char *buf = ft_alloc(20000);
 	size_t posted = 0, failed = 0;
 

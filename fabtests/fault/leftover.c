@@ -105,7 +105,7 @@ static struct ft_node *visit(unsigned int number)
 
 	FT_POST(fi_trecv(node->ep, reply, sizeof(reply), NULL, FI_ADDR_UNSPEC, REPLY, 0, &op));
 	FT_POST(fi_tinject(node->ep, &name, sizeof(name), fault_meet(node, SERVER), REQUEST));
-	fault_sleep_until(node, &op);
+	ft_sleep_until(node, &op);
 	ft_verify(reply, sizeof(reply), number);
 	return node;
 }
@@ -125,11 +125,11 @@ static void serve_one(struct ft_node *node, unsigned int number)
 	fi_addr_t client;
 
 	FT_POST(fi_trecv(node->ep, &name, sizeof(name), NULL, FI_ADDR_UNSPEC, REQUEST, 0, &op));
-	fault_sleep_until(node, &op);
+	ft_sleep_until(node, &op);
 	client = ft_insert(node, &name);
 	ft_fill(reply, sizeof(reply), number);
 	FT_POST(fi_tsend(node->ep, reply, sizeof(reply), NULL, client, REPLY, &op));
-	fault_sleep_until(node, &op);
+	ft_sleep_until(node, &op);
 	fault_forget(node, client);
 }
 

@@ -57,7 +57,7 @@ static void be_a_crowd(struct ft_name *names)
 		node->peer[HUB] = fault_meet(node, HUB);
 		send_a_lap(node, node->peer[HUB], member(i));
 		receive_a_lap(node, node->peer[HUB], member(i));
-		fault_set_aside(node);
+		ft_set_aside(node);
 	}
 	ft_barrier_idle();
 	for (size_t i = 0; i < PER_CROWD; i++) {
@@ -65,7 +65,7 @@ static void be_a_crowd(struct ft_name *names)
 
 		FT_POST(fi_tsend(nodes[i]->ep, buf, LONG, NULL, nodes[i]->peer[HUB], member(i),
 				 &op));
-		fault_sleep_until(nodes[i], &op);
+		ft_sleep_until(nodes[i], &op);
 	}
 	ft_barrier_idle();
 	for (size_t i = 0; i < PER_CROWD; i++)

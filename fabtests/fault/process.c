@@ -46,21 +46,6 @@ void fault_forget(struct ft_node *node, fi_addr_t peer)
 	FT_OK(fi_av_remove(node->av, &peer, 1, 0));
 }
 
-void fault_sleep_until(struct ft_node *node, struct ft_op *op)
-{
-	struct fi_cq_tagged_entry entry;
-
-	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), 1);
-	FT_TRUE(entry.op_context == op);
-}
-
-void fault_set_aside(struct ft_node *node)
-{
-	LIST_REMOVE(node, link);
-	node->link.le_next = NULL;
-	node->link.le_prev = &node->link.le_next;
-}
-
 pid_t fault_spawn(void (*body)(unsigned int), unsigned int argument)
 {
 	pid_t child = fork();

@@ -24,10 +24,6 @@ void fault_await_idle(unsigned int step);
 struct ft_node *fault_open(int slot, const struct ft_setup *setup);
 fi_addr_t fault_meet(struct ft_node *node, int slot);
 void fault_forget(struct ft_node *node, fi_addr_t peer);
-/* Blocks on this node alone, whose next completion must be the success of `op`. */
-void fault_sleep_until(struct ft_node *node, struct ft_op *op);
-/* From now on the harness neither drives nor closes the node. */
-void fault_set_aside(struct ft_node *node);
 
 /* The child would drive the caller's nodes, so it may wait only if there are none. */
 pid_t fault_spawn(void (*body)(unsigned int), unsigned int argument);

@@ -47,8 +47,7 @@ static void use_one_address(struct ft_node *node, bool notices)
 		ft_case("life %u", life);
 		fault_await_idle(life * STEPS + 1);
 		if (!life)
-			FT_RET(fi_av_insertsvc(node->av, ft_host(SERVER), service, &peer, 0, NULL),
-			       1);
+			peer = ft_insert_service(node, ft_host(SERVER), service);
 		if (life % 2) {
 			fault_receive(node, FI_ADDR_UNSPEC, 8, life + 100);
 		} else {
@@ -116,7 +115,7 @@ FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
 	enum { STRANGER = 2 };
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op op = { 0 };
-	char text[128];
+	char port[8];
 
 	if (ft_rank != STRANGER)
 		fault_greet(node, node->peer[!ft_rank]);
@@ -125,9 +124,8 @@ FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
 		ft_kill(SERVER);
 	FT_UNTIL(ft_gone(SERVER) && (ft_rank == STRANGER || ft_event(node, "peer_lost")));
 	if (ft_rank == STRANGER) {
-		fi_av_straddr(node->av, node->name[SERVER].bytes, text, &(size_t){ sizeof(text) });
-		ft_open(&(struct ft_setup){ .host = ft_host(SERVER),
-					    .service = strrchr(text, ':') + 1 });
+		snprintf(port, sizeof(port), "%u", ft_port(&node->name[SERVER]));
+		ft_open(&(struct ft_setup){ .host = ft_host(SERVER), .service = port });
 	}
 	ft_barrier_idle();
 	if (ft_rank == CLIENT) {

@@ -157,7 +157,7 @@ FT_TEST(silence, makes_close_give_up_and_warn, .on = FT_TCP)
 FT_TEST(silence, of_a_computing_peer_is_no_death, .ranks = 3)
 {
 	enum { SENDS = 600, LEN = 30000 };
-	struct ft_op *ops = memset(ft_alloc(SENDS * sizeof(*ops)), 0, SENDS * sizeof(*ops));
+	struct ft_op *ops = ft_zeroed(SENDS * sizeof(*ops));
 	struct fault_round first = { 0 };
 	char *buf = ft_pattern(LEN, 1);
 	struct ft_node *node;

@@ -25,7 +25,7 @@ void fault_settings(void)
 	setenv("FI_ZRNDV_RNDV_THRESHOLD", "32k", true);
 }
 
-void fault_expose(struct ft_node *node)
+static void expose_window(struct ft_node *node)
 {
 	static char *window;
 
@@ -40,7 +40,7 @@ struct ft_node *fault_start(const struct ft_setup *setup)
 
 	fault_settings();
 	node = ft_open(setup);
-	fault_expose(node);
+	expose_window(node);
 	ft_connect(node);
 	return node;
 }
@@ -51,7 +51,7 @@ struct ft_node *fault_serve(int slot, const struct ft_setup *setup)
 
 	fault_settings();
 	node = fault_open(slot, setup);
-	fault_expose(node);
+	expose_window(node);
 	return node;
 }
 

@@ -29,11 +29,9 @@ struct fault_round {
 
 /* Settings under which rounds use every protocol. Call it before opening a node. */
 void fault_settings(void);
-/* Exposes what the peers' rounds read and write. */
-void fault_expose(struct ft_node *node);
-/* fault_settings, ft_start and fault_expose. */
+/* ft_start with those settings, and with the region that the peers' rounds read and write. */
 struct ft_node *fault_start(const struct ft_setup *setup);
-/* fault_settings, fault_open and fault_expose. */
+/* The same for fault_open. */
 struct ft_node *fault_serve(int slot, const struct ft_setup *setup);
 
 /* A call that refuses an operation counts as its error, unless it is for want of memory. */

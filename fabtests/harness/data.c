@@ -43,6 +43,11 @@ void *ft_alloc(size_t len)
 	return memset(block->bytes, FT_BLANK, len);
 }
 
+void *ft_zeroed(size_t len)
+{
+	return memset(ft_alloc(len), 0, len);
+}
+
 void ft_free(void *buf)
 {
 	struct block *block = (struct block *)buf - 1;

@@ -19,6 +19,8 @@ static inline uint64_t ft_below(uint64_t *state, uint64_t limit)
 
 /* Blank memory that lasts until ft_free, or until the test's endpoints have closed. */
 void *ft_alloc(size_t len);
+/* The same, but zero. */
+void *ft_zeroed(size_t len);
 void ft_free(void *buf);
 
 /* A pattern is an endless stream of bytes, named by its seed; `at` is a place in it. */

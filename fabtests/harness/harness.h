@@ -143,6 +143,8 @@ pid_t ft_pid(int rank);
 void ft_kill(int rank);
 /* Whether a rank's process has ended. */
 bool ft_gone(int rank);
+/* Waits for that with no libfabric call. */
+void ft_await_gone(int rank);
 
 /* ---- Time ---- */
 

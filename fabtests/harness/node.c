@@ -136,15 +136,34 @@ fi_addr_t ft_insert(struct ft_node *node, const struct ft_name *name)
 	return addr;
 }
 
-void ft_connect(struct ft_node *node)
+fi_addr_t ft_insert_service(struct ft_node *node, const char *host, const char *service)
+{
+	fi_addr_t addr;
+
+	ft_check_return(fi_av_insertsvc(node->av, host, service, &addr, 0, NULL), 1,
+			"fi_av_insertsvc");
+	return addr;
+}
+
+in_port_t ft_port(const struct ft_name *name)
+{
+	return ntohs(((const struct sockaddr_in *)name->bytes)->sin_port);
+}
+
+static void gather_names(struct ft_node *node)
 {
 	struct ft_name mine = ft_name_of(node);
 
 	ft_allgather(&mine, sizeof(mine), node->name);
+}
+
+void ft_connect(struct ft_node *node)
+{
+	gather_names(node);
 	for (int rank = 0; rank < ft_ranks; rank++)
 		node->peer[rank] = ft_insert(node, &node->name[rank]);
 	for (int rank = 1; rank < FT_RANKS_MAX && ft_opt.transport == FT_SELF; rank++) {
-		node->name[rank] = mine;
+		node->name[rank] = node->name[0];
 		node->peer[rank] = node->peer[0];
 	}
 }
@@ -154,6 +173,16 @@ struct ft_node *ft_start(const struct ft_setup *setup)
 	struct ft_node *node = ft_open(setup);
 
 	ft_connect(node);
+	return node;
+}
+
+struct ft_node *ft_strangers(const struct ft_setup *setup)
+{
+	struct ft_node *node = ft_open(setup);
+
+	gather_names(node);
+	for (int rank = 0; rank < ft_ranks; rank++)
+		node->peer[rank] = FI_ADDR_NOTAVAIL;
 	return node;
 }
 
@@ -191,6 +220,13 @@ void ft_close(struct ft_node *node)
 	}
 	fi_freeinfo(node->info);
 	free(node);
+}
+
+void ft_set_aside(struct ft_node *node)
+{
+	LIST_REMOVE(node, link);
+	node->link.le_next = NULL;
+	node->link.le_prev = &node->link.le_next;
 }
 
 void ft_nodes_close(void)

@@ -6,6 +6,7 @@
 #ifndef FT_NODE_H
 #define FT_NODE_H
 
+#include <netinet/in.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
@@ -102,10 +103,17 @@ struct fi_info *ft_hints(void);
 struct ft_node *ft_open(const struct ft_setup *setup);
 struct ft_name ft_name_of(struct ft_node *node);
 fi_addr_t ft_insert(struct ft_node *node, const struct ft_name *name);
+fi_addr_t ft_insert_service(struct ft_node *node, const char *host, const char *service);
+/* Every format of name has its port in the same place. */
+in_port_t ft_port(const struct ft_name *name);
 /* Collective: fills in name and peer. It sends nothing, so no connection exists yet. */
 void ft_connect(struct ft_node *node);
 /* ft_open and ft_connect. */
 struct ft_node *ft_start(const struct ft_setup *setup);
+/* Collective: like ft_start, but no address has been inserted. */
+struct ft_node *ft_strangers(const struct ft_setup *setup);
+/* From now on the harness neither drives nor closes the node. */
+void ft_set_aside(struct ft_node *node);
 /* Closes whatever the test has not closed and set to NULL. Siblings go first. */
 void ft_close(struct ft_node *node);
 
@@ -151,6 +159,9 @@ void ft_op_next(struct ft_node *node, struct ft_op *op);
 #define ft_failed(op, err) FT_AT(ft_op_expect(op, err))
 /* Waits for the next completion that has no context, or one with `many`, and copies it. */
 #define ft_next(node, op) FT_AT(ft_op_next(node, op))
+
+/* Blocks on this node alone, whose next completion must be the success of `op`. */
+void ft_sleep_until(struct ft_node *node, struct ft_op *op);
 
 /* ---- Statistics ---- */
 

@@ -27,7 +27,7 @@ static void record(struct ft_node *node, const struct fi_cq_err_entry *entry, fi
 	const char *text;
 
 	if (!op || op->many) {
-		op = memset(ft_alloc(sizeof(*op)), 0, sizeof(*op));
+		op = ft_zeroed(sizeof(*op));
 		STAILQ_INSERT_TAIL(&node->loose, op, link);
 	}
 	if (op->done)
@@ -158,4 +158,12 @@ void ft_op_next(struct ft_node *node, struct ft_op *op)
 	STAILQ_REMOVE_HEAD(&node->loose, link);
 	memcpy(op, first, sizeof(*op));
 	ft_free(first);
+}
+
+void ft_sleep_until(struct ft_node *node, struct ft_op *op)
+{
+	struct fi_cq_tagged_entry entry;
+
+	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), 1);
+	FT_TRUE(entry.op_context == op);
 }

@@ -162,6 +162,11 @@ void ft_kill(int rank)
 	ft_board->seat[rank].doomed = true;
 	if (!ft_gone(rank))
 		kill(rank == ft_rank ? getpid() : ft_pid(rank), SIGKILL);
+	ft_await_gone(rank);
+}
+
+void ft_await_gone(int rank)
+{
 	while (!ft_gone(rank))
 		nap();
 }

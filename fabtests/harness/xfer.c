@@ -276,31 +276,6 @@ void xfer_wait_unexpected(struct ft_node *node, int rank, uint64_t count)
 	ft_barrier_wait(true);
 }
 
-struct ft_node *xfer_strangers(const struct ft_setup *setup)
-{
-	struct ft_node *node = ft_open(setup);
-	struct ft_name mine = ft_name_of(node);
-
-	ft_allgather(&mine, sizeof(mine), node->name);
-	for (int rank = 0; rank < ft_ranks; rank++)
-		node->peer[rank] = FI_ADDR_NOTAVAIL;
-	return node;
-}
-
-fi_addr_t xfer_insert_service(struct ft_node *node, const char *host, const char *service)
-{
-	fi_addr_t addr;
-
-	ft_check_return(fi_av_insertsvc(node->av, host, service, &addr, 0, NULL), 1,
-			"fi_av_insertsvc");
-	return addr;
-}
-
-in_port_t xfer_port(const struct ft_name *name)
-{
-	return ntohs(((const struct sockaddr_in *)name->bytes)->sin_port);
-}
-
 void *xfer_window(struct ft_node *node, size_t len)
 {
 	void *buf = ft_alloc(len);

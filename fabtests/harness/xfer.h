@@ -14,8 +14,6 @@
 #ifndef FT_XFER_H
 #define FT_XFER_H
 
-#include <netinet/in.h>
-
 #include "harness/node.h"
 
 enum {
@@ -85,12 +83,6 @@ void xfer_wait_unexpected(struct ft_node *node, int rank, uint64_t count);
 #define PENDING(xfer) FT_AT(xfer_check_pending(xfer))
 /* Collective: waits until `count` messages in all have reached `rank` before their receive. */
 #define UNEXPECTED(node, rank, count) FT_AT(xfer_wait_unexpected(node, rank, count))
-
-/* Collective: like ft_start, but no address has been inserted. */
-struct ft_node *xfer_strangers(const struct ft_setup *setup);
-fi_addr_t xfer_insert_service(struct ft_node *node, const char *host, const char *service);
-/* Every format of name has its port in the same place. */
-in_port_t xfer_port(const struct ft_name *name);
 
 /* Collective: a blank region under KEY, in every rank. */
 void *xfer_window(struct ft_node *node, size_t len);

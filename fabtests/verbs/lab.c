@@ -97,6 +97,17 @@ void lab_drop_root(size_t memlock)
 	FT_SYS(prctl(PR_SET_DUMPABLE, 1));
 }
 
+uint64_t lab_number(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	char text[32];
+
+	if (!file || !fgets(text, sizeof(text), file))
+		ft_fail("cannot read %s", path);
+	fclose(file);
+	return strtoull(text, NULL, 10);
+}
+
 char *lab_map(size_t len)
 {
 	size_t page = getpagesize();

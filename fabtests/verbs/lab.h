@@ -36,6 +36,9 @@ void lab_hook(const char *name, void *replacement);
 /* Goes on as a user who may lock this many bytes. */
 void lab_drop_root(size_t memlock);
 
+/* What a file of sysfs holds. */
+uint64_t lab_number(const char *path);
+
 /* Private memory with no page yet, between holes, so that it is a mapping of its own. */
 char *lab_map(size_t len);
 

@@ -26,15 +26,11 @@ static uint64_t device_count(const char *name)
 	uint64_t total = 0;
 
 	for (int device = 0; device < 2; device++) {
-		char text[128];
-		FILE *file;
+		char path[128];
 
-		snprintf(text, sizeof(text), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s",
+		snprintf(path, sizeof(path), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s",
 			 device, name);
-		file = fopen(text, "re");
-		FT_TRUE(file && fgets(text, sizeof(text), file));
-		fclose(file);
-		total += strtoull(text, NULL, 10);
+		total += lab_number(path);
 	}
 	return total;
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The paths that verbs adds, each proven by the statistics. */
 #include <infiniband/verbs.h>
-#include <stdio.h>
 
 #include "verbs/lab.h"
 
@@ -9,12 +8,7 @@ enum { SEGMENTS = 3, SEVERAL = (SEGMENTS - 1) * FT_MIB + 77 };
 
 static uint64_t bytes_on_the_wire(void)
 {
-	FILE *file = fopen("/sys/class/net/veth0/statistics/tx_bytes", "re");
-	char text[32];
-
-	FT_TRUE(file && fgets(text, sizeof(text), file));
-	fclose(file);
-	return strtoull(text, NULL, 10);
+	return lab_number("/sys/class/net/veth0/statistics/tx_bytes");
 }
 
 /* Both addresses are this host's, so TCP would go through loopback. */

@@ -5,14 +5,6 @@
 
 #include "verbs/lab.h"
 
-static void wait_in_sread(struct ft_node *node, struct ft_op *op)
-{
-	struct fi_cq_tagged_entry entry;
-
-	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), 1);
-	FT_TRUE(entry.op_context == op);
-}
-
 static void wait_on_the_descriptor(struct ft_node *node, struct ft_op *op)
 {
 	struct pollfd wait = { .events = POLLIN };
@@ -51,7 +43,7 @@ static void play(void (*sleep_for)(struct ft_node *, struct ft_op *), uint64_t r
 
 LAB_TEST(sleep, in_sread, .on = LAB_VERBS)
 {
-	play(wait_in_sread, 100);
+	play(ft_sleep_until, 100);
 }
 
 LAB_TEST(sleep, on_the_descriptor, .on = LAB_VERBS)
@@ -63,7 +55,7 @@ LAB_TEST(sleep, on_the_descriptor, .on = LAB_VERBS)
 LAB_TEST(sleep, under_loss, .on = FT_UD)
 {
 	lab_netem("loss 10%");
-	play(wait_in_sread, 40);
+	play(ft_sleep_until, 40);
 	lab_mend();
 }
 
@@ -101,7 +93,7 @@ LAB_TEST(sleep, serves_rma, .on = LAB_VERBS)
 	write_and_read_back(node);
 	DONE(SEND(node));
 	if (ft_is(1))
-		wait_in_sread(node, &end->op);
+		ft_sleep_until(node, &end->op);
 	FT_TRUE(lab_bytes(node, "get") + lab_bytes(node, "put"));
 }
 

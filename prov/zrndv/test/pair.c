@@ -47,7 +47,6 @@ void pair_rest(void)
 
 void pair_settle(void)
 {
-	for (size_t i = 0; i < job_count; i++)
-		job_receive(&jobs[i]);
+	jobs_receive();
 	script_settle(near, far);
 }

@@ -189,6 +189,12 @@ void job_receive(struct job *job)
 	}
 }
 
+void jobs_receive(void)
+{
+	for (struct job *job = jobs; job < jobs + job_count; job++)
+		job_receive(job);
+}
+
 void job_peek(struct job *job, bool discard)
 {
 	if (job->plan.kind != JOB_SEND || !job->far.node || job->far.state != SIDE_IDLE)

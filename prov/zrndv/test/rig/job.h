@@ -67,6 +67,8 @@ void job_peek(struct job *job, bool discard);
 /* Closes the regions, whatever is going on in them. */
 void job_revoke(struct job *job);
 
+/* job_receive on every job. */
+void jobs_receive(void);
 /* Makes progress once, and more often while there are completions. */
 void jobs_poll(struct node *node);
 /* Whether the node awaits no completion. */

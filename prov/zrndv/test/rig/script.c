@@ -129,8 +129,7 @@ static void outlive(struct node *node)
 {
 	uint64_t deadline = 0;
 
-	for (struct job *job = jobs; job < jobs + job_count; job++)
-		job_receive(job);
+	jobs_receive();
 	for (unsigned int rounds = 0; !jobs_ended(node) || node->pool; rounds++) {
 		CHECK(!out_of_patience(&deadline, rounds), "jobs hang after the peer has closed");
 		clock_skip(100 * ZRNDV_MS);
@@ -173,8 +172,7 @@ void script_play(const struct medium *medium, const void *bytes, size_t len)
 
 	/* One time in two, a node closes in the midst of it all. */
 	if (!(stage.cast.closes_first & 2)) {
-		for (struct job *job = jobs; job < jobs + job_count; job++)
-			job_receive(job);
+		jobs_receive();
 		if (job_trust == TRUST_SOUND)
 			script_settle(stage.node[0], stage.node[1]);
 		else
