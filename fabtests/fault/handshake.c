@@ -140,6 +140,8 @@ static void wait_for_room_in_flight(int clogged_rank)
 	ft_barrier();
 	ft_drive_for(0.8);
 	if (ft_rank == clogged_rank) {
+		while (!ft_output_count("RLIMIT_NOFILE"))
+			ft_drive_for(0.01);
 		FT_EQ(ft_output_count("RLIMIT_NOFILE"), 1);
 		close(pair[0]);
 		close(pair[1]);

@@ -22,6 +22,8 @@ LAB_TEST(path, eager_crosses_the_link, .on = LAB_VERBS)
 		MOVE(node, 0, buf, MEDIUM);
 	FT_EQ(lab_bytes(node, "eager"), 100 * MEDIUM);
 	FT_EQ(ft_event(node, "reg_miss"), 0);
+	/* A send completes before its bytes have left. */
+	ft_barrier();
 	FT_TRUE(bytes_on_the_wire() - before >= 100 * MEDIUM);
 }
 

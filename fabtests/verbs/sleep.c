@@ -59,19 +59,26 @@ LAB_TEST(sleep, under_loss, .on = FT_UD)
 	lab_mend();
 }
 
+/* A busy host can spoil one spell. A wait that spins fails them all. */
 LAB_TEST(sleep, is_idle, .on = LAB_VERBS)
 {
+	enum { SPELL_MS = 1500, SPELLS_MAX = 5 };
 	struct ft_node *node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 	struct fi_cq_tagged_entry entry;
-	double before;
+	const double limit = 0.02;
+	double share = 1;
 
 	USABLE(node);
 	ft_barrier();
 	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, 300), -FI_EAGAIN);
-	before = ft_cpu_time();
-	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, 1500), -FI_EAGAIN);
-	printf("%.1f%% of a core\n", (ft_cpu_time() - before) / 1.5 * 100);
-	FT_TRUE(ft_cpu_time() - before < 0.02 * 1.5);
+	for (int spell = 0; spell < SPELLS_MAX && share >= limit; spell++) {
+		double before = ft_cpu_time();
+
+		FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, SPELL_MS), -FI_EAGAIN);
+		share = (ft_cpu_time() - before) / (SPELL_MS / 1e3);
+	}
+	printf("%.1f%% of a core\n", 100 * share);
+	FT_TRUE(share < limit);
 }
 
 static void write_and_read_back(struct ft_node *node)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The choice of interface, each test on a host of its own: a new network namespace. */
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -58,6 +59,21 @@ static void make_host(const char *commands)
 	configure(commands);
 }
 
+/* A bridge gets its carrier from a worker of the kernel, some time after `ip` has ended. */
+static void await_carrier(const char *name)
+{
+	enum { CARRIER = 1 << 16 }; /* IFF_LOWER_UP, whose header clashes with <net/if.h> */
+
+	for (bool found = false; !found; sched_yield()) {
+		struct ifaddrs *all;
+
+		cr_assert_eq(getifaddrs(&all), 0);
+		for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+			found |= !strcmp(one->ifa_name, name) && one->ifa_flags & CARRIER;
+		freeifaddrs(all);
+	}
+}
+
 static struct in6_addr ip_of(const char *text)
 {
 	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
@@ -99,6 +115,7 @@ Test(iface, loopback_if_there_is_nothing_else)
 Test(iface, default_route_beats_earlier_links)
 {
 	make_host(IDLE_BRIDGE TWO_CARDS);
+	await_carrier("docker0");
 	expect(ANY, "wan0", "192.0.2.1", "default route");
 }
 
@@ -112,6 +129,7 @@ Test(iface, lower_metric_wins)
 Test(iface, link_without_routes_beats_an_idle_bridge)
 {
 	make_host(IDLE_BRIDGE);
+	await_carrier("docker0");
 	expect(ANY, "docker0", "172.17.0.1", "no interface seems");
 	configure(CARD("lab0", "198.51.100.1/24"));
 	expect(ANY, "lab0", "198.51.100.1", "link to other hosts");
@@ -120,6 +138,7 @@ Test(iface, link_without_routes_beats_an_idle_bridge)
 Test(iface, bridge_with_a_gateway_is_not_idle)
 {
 	make_host(IDLE_BRIDGE "route add 203.0.113.0/24 via 172.17.0.9\n");
+	await_carrier("docker0");
 	expect(ANY, "docker0", "172.17.0.1", "link to other hosts");
 }
 
