@@ -49,8 +49,12 @@ skip() {
 	exit 77
 }
 
-# Prints the closing line, and fails if a case did.
+# Prints the closing line, and fails if a case did. A misspelt pattern must not pass for a clean run.
 tally() {
+	if ((passed + failed + skipped == 0)); then
+		echo "${0##*/}: no case was run" >&2
+		return 2
+	fi
 	echo "$passed passed, $failed failed, $skipped skipped"
 	((failed == 0))
 }

@@ -20,12 +20,14 @@ size_t ft_status(const char *field)
 {
 	FILE *status = open_proc("/proc/self/status");
 	char line[LINE_MAX_LEN];
-	size_t value = 0;
+	size_t value = SIZE_MAX;
 
 	while (fgets(line, sizeof(line), status))
 		if (!strncmp(line, field, strlen(field)))
 			value = strtoull(line + strlen(field), NULL, 10);
 	fclose(status);
+	if (value == SIZE_MAX)
+		ft_skip("/proc/self/status has no %s", field);
 	return value;
 }
 
