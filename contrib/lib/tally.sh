@@ -22,9 +22,15 @@ try() {
 	esac
 }
 
+# count_in OUTPUT: adds the counts of its closing line to ours. Fails if it has no such line.
+count_in() {
+	[[ $1 =~ ([0-9]+)\ passed,\ ([0-9]+)\ failed,\ ([0-9]+)\ skipped$ ]] || return
+	: $((passed += BASH_REMATCH[1], failed += BASH_REMATCH[2], skipped += BASH_REMATCH[3]))
+}
+
 # suite PROGRAM ARGUMENT...: one run of a test program in fabtests/, whose tests are all counted.
 suite() {
-	local output status start=$SECONDS
+	local output status start=$SECONDS failed_before=$failed
 
 	output=$("${BUILD:-build/plain}/fabtests/$1" "${@:2}" 2>&1)
 	status=$?
@@ -32,10 +38,7 @@ suite() {
 	output=$(grep -v '^libfabric:.*<info>' <<<"$output")
 	sed '$d; /^ok  /d' <<<"$output"
 	echo "${*:2} ($((SECONDS - start)) s): ${output##*$'\n'}"
-	if [[ $output =~ ([0-9]+)\ passed,\ ([0-9]+)\ failed,\ ([0-9]+)\ skipped$ ]]; then
-		((passed += BASH_REMATCH[1], failed += BASH_REMATCH[2], skipped += BASH_REMATCH[3]))
-		((status == 0 || BASH_REMATCH[2])) && return
-	fi
+	count_in "$output" && ((status == 0 || failed > failed_before)) && return
 	((++failed))
 }
 

@@ -3,6 +3,9 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../../contrib/lib/tally.sh"
 
 declare -a tool
+scratch=$(mktemp -d) || exit
+trap 'rm -rf "$scratch"' EXIT
+unset "${!FI_ZRNDV_@}" "${!FI_LOG_@}"
 
 # run STATUS ARGUMENT...: keeps what the tool prints in `output`.
 run() {
