@@ -12,7 +12,7 @@
 
 #define CHECK(call) port_check(call, #call)
 
-enum { PAGE = 4096, INJECT_MAX = 256, POLLS_PER_LOOK = 1 << 16 };
+enum { PAGE = 4096, INJECT_MAX = 256, POLLS_PER_LOOK = 1 << 16, PATHS_MAX = 64 };
 
 void port_check(ssize_t result, const char *call)
 {
@@ -137,6 +137,26 @@ fi_addr_t port_insert(struct port *port, const struct port_card *card)
 	if (fi_av_insert(port->av, safe.name, 1, &address, 0, NULL) != 1)
 		quit(OUTCOME_FAILED, "fi_av_insert refuses the other process's name");
 	return address;
+}
+
+const struct fi_zrndv_ops_stats *port_stats(struct port *port)
+{
+	struct fi_zrndv_ops_stats *stats;
+
+	CHECK(fi_open_ops(&port->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&stats, NULL));
+	return stats;
+}
+
+uint64_t port_bytes_over(struct port *port, const char *transport)
+{
+	struct fi_zrndv_path paths[PATHS_MAX];
+	size_t count = port_stats(port)->paths(port->ep, paths, PATHS_MAX);
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < count && i < PATHS_MAX; i++)
+		if (!strcmp(paths[i].transport, transport))
+			bytes += paths[i].bytes;
+	return bytes;
 }
 
 static ZRNDV_NOINLINE void report_error(struct port *port, ssize_t result)

@@ -5,6 +5,7 @@
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_ext_zrndv.h>
 #include <rdma/fi_tagged.h>
 
 #include "base/base.h"
@@ -54,6 +55,10 @@ struct port {
 const char *port_open(struct port *port, const struct port_wish *wish, uint64_t caps, size_t size);
 void port_close(struct port *port);
 fi_addr_t port_insert(struct port *port, const struct port_card *card);
+
+/* These two are for zrndv alone. */
+const struct fi_zrndv_ops_stats *port_stats(struct port *port);
+uint64_t port_bytes_over(struct port *port, const char *transport);
 
 void port_check(ssize_t result, const char *call);
 void port_poll(struct port *port);

@@ -17,7 +17,7 @@
 #include "info/capture.h"
 #include "info/finding.h"
 
-enum { LIMIT_SECONDS = 20, LARGE = 256 << 10, TAG_DATA = 1, TAG_MORE, ENTRIES = 64 };
+enum { LIMIT_SECONDS = 20, LARGE = 256 << 10, TAG_DATA = 1, TAG_MORE, EVENTS_MAX = 64 };
 
 /* A connection moves from TCP to verbs some time after its first messages. */
 #define PATIENCE (5 * ZRNDV_SEC)
@@ -26,7 +26,6 @@ struct trial {
 	enum zrndv_transport transport;
 	enum zrndv_single_copy back_end;
 	struct port port;
-	struct fi_zrndv_ops_stats *stats;
 };
 
 static bool is_verbs(enum zrndv_transport transport)
@@ -51,24 +50,17 @@ static void choose_path(const struct trial *trial)
 
 static bool took_transport(struct trial *trial)
 {
-	struct fi_zrndv_path paths[ENTRIES];
-	size_t count = zrndv_min(trial->stats->paths(trial->port.ep, paths, ENTRIES), ENTRIES);
-
-	for (size_t i = 0; i < count; i++)
-		if (!strcmp(paths[i].transport, zrndv_transport_names[trial->transport]) &&
-		    paths[i].bytes >= LARGE)
-			return true;
-	return false;
+	return port_bytes_over(&trial->port, zrndv_transport_names[trial->transport]) >= LARGE;
 }
 
 /* A back end's events are named after it, as in knem_move and knem_dma_move. */
 static bool took_back_end(struct trial *trial)
 {
 	const char *name = zrndv_single_copy_names[trial->back_end];
-	struct fi_zrndv_event events[ENTRIES];
-	size_t count = zrndv_min(trial->stats->events(trial->port.ep, events, ENTRIES), ENTRIES);
+	struct fi_zrndv_event events[EVENTS_MAX];
+	size_t count = port_stats(&trial->port)->events(trial->port.ep, events, EVENTS_MAX);
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count && i < EVENTS_MAX; i++)
 		if (!strncmp(events[i].name, name, strlen(name)) && strstr(events[i].name, "_move"))
 			return true;
 	return trial->back_end == ZRNDV_SINGLE_NONE;
@@ -116,8 +108,6 @@ static _Noreturn void take_part(struct trial *trial, int control)
 	lack = port_open(port, &wish, 0, 2 * LARGE);
 	if (lack)
 		quit(OUTCOME_FAILED, "zrndv lacks %s", lack);
-	port_check(fi_open_ops(&port->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&trial->stats, NULL),
-		   "fi_open_ops");
 	swap(port, &port->card, &port->peer_card, sizeof(port->card));
 	port->peer =
 		port_insert(port, trial->transport == ZRNDV_SELF ? &port->card : &port->peer_card);

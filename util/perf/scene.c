@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <rdma/fi_ext_zrndv.h>
-
 #include "common/pattern.h"
 #include "common/quit.h"
 #include "perf/quantile.h"
@@ -126,33 +124,18 @@ double run_idle(struct rank *rank)
 	return latency_among_idle(rank);
 }
 
-static bool has_used(struct port *port, const struct fi_zrndv_ops_stats *stats,
-		     const char *transport)
-{
-	struct fi_zrndv_path paths[32];
-	size_t count = zrndv_min(stats->paths(port->ep, paths, ZRNDV_COUNT(paths)), 32);
-
-	for (size_t i = 0; i < count; i++)
-		if (!strcmp(paths[i].transport, transport))
-			return true;
-	return false;
-}
-
 double run_tcp_idle(struct rank *rank)
 {
 	struct port *port = &rank->port;
-	struct fi_zrndv_ops_stats *stats;
 	double latency;
 
 	rank_open(rank, 0, SHORT);
 	if (strcmp(port->info->fabric_attr->prov_name, "zrndv") || rank->wish.remote)
 		rank_unsupported(rank, "shared memory beside TCP here");
-	port_check(fi_open_ops(&port->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&stats, NULL),
-		   "fi_open_ops");
 	/* zrndv reads its settings for each endpoint. */
 	setenv("FI_ZRNDV_TRANSPORTS", "tcp", 1);
 	latency = latency_among_idle(rank);
-	if (!has_used(port, stats, "shm") || has_used(port, stats, "tcp") != !!rank->n)
+	if (!port_bytes_over(port, "shm") || (port_bytes_over(port, "tcp") > 0) != (rank->n > 0))
 		quit(OUTCOME_FAILED, "the statistics do not show shared memory beside TCP");
 	return latency;
 }
