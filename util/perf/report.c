@@ -160,9 +160,10 @@ void report_table(FILE *out, const struct plan *plan, results_t results)
 		fputs("*: taken at another distance, or on busy cores; run more rounds.\n", out);
 }
 
+/* Quotes alone would not keep a spreadsheet from taking the text for a formula. */
 static void print_quoted(FILE *out, const char *text)
 {
-	fputc('"', out);
+	fputs(strspn(text + strspn(text, " "), "=+-@") ? "\"'" : "\"", out);
 	for (; *text; text++) {
 		if (*text == '"')
 			fputc('"', out);
