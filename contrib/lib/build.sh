@@ -17,7 +17,7 @@ install_packages() {
 	local package missing=() sudo=()
 
 	if ! command -v apt-get >/dev/null; then
-		echo "This is not Debian, so nothing is installed; README.md lists what zrndv needs."
+		echo "This is not Debian, so nothing is installed; man/zrndv_install.7.md lists what zrndv needs."
 		return
 	fi
 	for package in autoconf automake libtool pkgconf make gcc libc6-dev libfabric-dev \

@@ -73,11 +73,11 @@ static number pick(enum fi_datatype type, uint64_t *random)
 static bool swaps(enum fi_op op, number compare, number target)
 {
 	long double c = creall(compare), t = creall(target);
-	const bool verdicts[] = { [FI_CSWAP] = compare == target,
-				  [FI_CSWAP_NE] = compare != target,
-				  [FI_CSWAP_LE] = c <= t,
-				  [FI_CSWAP_LT] =
-					  c<t, [FI_CSWAP_GE] = c >= t, [FI_CSWAP_GT] = c> t };
+	const bool verdicts[] = {
+		[FI_CSWAP] = (compare == target), [FI_CSWAP_NE] = (compare != target),
+		[FI_CSWAP_LE] = (c <= t),	  [FI_CSWAP_LT] = (c < t),
+		[FI_CSWAP_GE] = (c >= t),	  [FI_CSWAP_GT] = (c > t),
+	};
 
 	return verdicts[op];
 }

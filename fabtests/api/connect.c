@@ -179,8 +179,7 @@ FT_TEST(connect, absent_peer_holds_up_no_other)
 	PENDING(stuck);
 }
 
-/* The deadline is for finding a listener. A peer that listens may compute for as long as it likes.
- */
+/* The deadline is for finding a listener. A peer that listens may compute for any time. */
 FT_TEST(connect, busy_peer_is_not_timed_out)
 {
 	struct ft_node *node;

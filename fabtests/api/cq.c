@@ -33,8 +33,7 @@ static void format(enum fi_cq_format format, size_t size)
 	FT_RET(fi_cq_read(node->cq, entries + 2 * size, COUNT), COUNT - 2);
 	ft_verify_blank(entries + COUNT * size, size);
 	for (int i = 0; i < COUNT; i++) {
-		/* Each format is the start of the next. The buffer matters only to FI_MULTI_RECV.
-		 */
+		/* Each format starts the next. The buffer matters only to FI_MULTI_RECV. */
 		struct fi_cq_tagged_entry want = { &recv[i]->op,
 						   FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA,
 						   i + 1,

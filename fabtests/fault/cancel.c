@@ -6,7 +6,7 @@
 
 #define BUFFER (256 * FT_KIB)
 
-enum { SIZE_MAX_SENT = 80000, WINDOW = 16 };
+enum { LONGEST = 80000, WINDOW = 16 };
 
 struct inbox {
 	struct ft_node *node;
@@ -23,7 +23,7 @@ static size_t mixed_len(uint64_t number)
 	uint64_t random = ft_opt.seed + number;
 
 	return ft_below(&random, 4) ? 1 + ft_below(&random, 5000) :
-				      SIZE_MAX_SENT - ft_below(&random, 40000);
+				      LONGEST - ft_below(&random, 40000);
 }
 
 /* Eager and rendezvous in turn; four fill a buffer to its last byte. */
@@ -124,7 +124,7 @@ FT_TEST(multi_recv, exact_fill)
 static void receive_mixed(bool multi, bool cancels)
 {
 	const uint64_t count = ft_scale(5000, 1500);
-	struct inbox inbox = open_inbox(count, mixed_len, SIZE_MAX_SENT);
+	struct inbox inbox = open_inbox(count, mixed_len, LONGEST);
 	uint64_t random = ft_opt.seed;
 
 	while (ft_rank == 0 && inbox.received < count) {

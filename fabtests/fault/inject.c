@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 
 #include "fault/traffic.h"
 #include "harness/hook.h"
@@ -66,7 +67,7 @@
 	X(process_vm_readv, -1, ENOMEM) \
 	X(process_vm_writev, -1, ENOMEM)
 
-enum { PLACES_MAX = 512, EPOLL_CTL_DELETE = 2 };
+enum { PLACES_MAX = 512 };
 
 static struct place {
 	const void *code;
@@ -119,7 +120,7 @@ static int (*real_epoll_ctl)(int, int, int, void *);
 /* Removing a descriptor needs no memory, and cannot fail. */
 static int failing_epoll_ctl(int set, int op, int fd, void *event)
 {
-	if (op == EPOLL_CTL_DELETE || !strikes("epoll_ctl", __builtin_return_address(0)))
+	if (op == EPOLL_CTL_DEL || !strikes("epoll_ctl", __builtin_return_address(0)))
 		return real_epoll_ctl(set, op, fd, event);
 	errno = ENOMEM;
 	return -1;
@@ -164,7 +165,7 @@ static void report(unsigned int lives, size_t fewest_places)
 	do { \
 		bool spared_ = !struck; \
 		if ((call) < 0) { \
-			FT_CHECK(spared_ &&struck, "%s failed for no reason", #call); \
+			FT_CHECK((spared_ && struck), "%s failed for no reason", #call); \
 			FT_CHECK((call) >= 0, "%s failed again", #call); \
 		} \
 	} while (0)

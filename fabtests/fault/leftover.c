@@ -89,7 +89,7 @@ FT_TEST(leftover, none_after_close)
 	FT_EQ(after.segments, 0);
 }
 
-enum { REQUEST = 1, REPLY, WARM_UP = 300, KILL_EVERY = 50 };
+enum { REQUEST = 1, REPLY, WARM_UP = 600, KILL_EVERY = 50 };
 
 static unsigned int clients(void)
 {
@@ -141,7 +141,7 @@ static void serve(struct ft_node *node)
 		ft_case("client %u", number);
 		serve_one(node, number);
 		/* By now the pool of chunks has been all the way round. */
-		if (number == 2 * WARM_UP)
+		if (number == WARM_UP)
 			warm = ft_usage();
 	}
 	ft_barrier();
@@ -149,7 +149,7 @@ static void serve(struct ft_node *node)
 	FT_UNTIL(ft_descriptors(NULL) <= idle.descriptors + 1);
 	last = ft_usage();
 	printf("memory grew by %zd KiB over the last %u clients\n",
-	       (ssize_t)(last.memory - warm.memory) / 1024, clients() - 2 * WARM_UP);
+	       (ssize_t)(last.memory - warm.memory) / 1024, clients() - WARM_UP);
 	FT_TRUE(last.segments <= warm.segments);
 	FT_TRUE(last.memory <= warm.memory + 256 * FT_KIB);
 	FT_EQ(ft_path_ops(node, ft_opt.transport_name, "eager"), 2 * clients());

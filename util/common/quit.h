@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How a rank ends early. Its status tells the process that started it what became of the sample. */
+/* How a process of a sample or a trial ends early. Its status tells its parent why. */
 #ifndef COMMON_QUIT_H
 #define COMMON_QUIT_H
 
 enum outcome {
 	OUTCOME_DONE,
 	OUTCOME_FAILED,
-	OUTCOME_DESERTED = 76, /* the other rank left, and has said why */
+	OUTCOME_DESERTED = 76, /* the other process left, and has said why */
 	OUTCOME_UNSUPPORTED,
 };
 
-/* Names the sample in messages. */
+/* Names the sample or the trial in messages. */
 extern char quit_subject[];
 enum { QUIT_SUBJECT_MAX = 600 };
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Tests of a transfer with something else going on: idle receives or peers, or a larger transfer.
- */
+/* Tests of a transfer beside idle receives, idle peers, an absent sender or a larger transfer. */
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
