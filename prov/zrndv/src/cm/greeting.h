@@ -7,7 +7,7 @@
 #include "nic/shm/shm.h"
 
 #define ZRNDV_GREETING_MAGIC "zrnd"
-enum { ZRNDV_WIRE_VERSION = 1 };
+enum { ZRNDV_WIRE_VERSION = 2 };
 
 enum zrndv_greeting_kind {
 	ZRNDV_HELLO = 1, /* the sender's frames follow */

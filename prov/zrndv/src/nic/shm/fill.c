@@ -3,7 +3,7 @@
  *	| tight | trials: tight, wide, stream | the best of them ......... | trials ...
  *
  * Each spell begins with chunks that are not timed, since they meet the caches as the last way
- * left them. Trials take about 1,000 chunks in 130,000.
+ * left them. Trials take about 800 chunks in 130,000.
  */
 #include "nic/shm/fill.h"
 

@@ -20,8 +20,8 @@ enum {
 	/* A frame that starts near the end runs on into these, and so is never split. */
 	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX) / ZRNDV_LINE,
 	ZRNDV_RING_WORDS = 768,
-	ZRNDV_CHUNK_SIZE = 8192,
-	ZRNDV_CHUNKS = 512,
+	ZRNDV_CHUNK_SIZE = 16384,
+	ZRNDV_CHUNKS = 256,
 	ZRNDV_NO_CHUNK = 0xffff,
 	ZRNDV_BELLS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
