@@ -7,10 +7,18 @@
 #include "nic/tcp/state.h"
 
 /*
- * Whatever is read ahead of a long payload is copied twice. So read little after
- * one, a whole short frame otherwise, and all that fits once short frames queue up.
+ * Whatever is read ahead is copied twice, which up to LONG bytes costs less than a second read.
+ * So read little after a longer payload, until that is too little; a whole frame otherwise; and
+ * all that fits once frames queue up.
  */
-enum { AFTER_LONG = 128, USUAL = 4608 };
+enum { LONG = 16384, AFTER_LONG = 128, USUAL = LONG + ZRNDV_HEADER_MAX };
+
+static size_t next_read_size(size_t asked, size_t got)
+{
+	if (asked == AFTER_LONG)
+		return got < asked ? AFTER_LONG : USUAL;
+	return got < asked ? USUAL : sizeof(((struct zrndv_tcp_buffer *)NULL)->bytes);
+}
 
 /* Values of TCP_QUICKACK. The second sends what is due, and then delays again. */
 enum { DELAY_ACKS = 0, ACK_ONCE = 2 };
@@ -100,7 +108,7 @@ static bool parse(struct zrndv_tcp_link *link)
 			malformed(link, err);
 		in->from += sizeof(prefix) + prefix.header_len + have;
 		link->owed = prefix.len - have;
-		if (prefix.len > ZRNDV_WHOLE_MAX)
+		if (prefix.len > LONG)
 			link->read_size = AFTER_LONG;
 		flags = prefix.flags;
 	}
@@ -132,9 +140,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 		got = recv(link->rx_sock, in->bytes + in->to, ahead, 0);
 		if (got > 0) {
 			in->to += (size_t)got;
-			link->read_size = (size_t)got == ahead && ahead > AFTER_LONG ?
-						  sizeof(in->bytes) :
-						  USUAL;
+			link->read_size = next_read_size(ahead, (size_t)got);
 		}
 		return got;
 	}
