@@ -15,6 +15,8 @@
 /* So many frames, each this soon after the last, and none allowed to wait, make a burst. */
 enum { BURST = 4 };
 #define BURST_GAP (10 * ZRNDV_US)
+/* Longer frames gain nothing from sharing a packet. */
+#define BURST_FRAME_MAX (16 * ZRNDV_KIB)
 
 #define FRAME_ROOM (sizeof(struct zrndv_tcp_prefix) + ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX)
 
@@ -42,6 +44,12 @@ static uint8_t pace(struct zrndv_tcp_link *link)
 		link->burst = 1;
 	set_nagle(link, link->burst >= BURST);
 	return link->burst + 1 >= BURST ? ZRNDV_TCP_ACK_SOON : 0;
+}
+
+static void count_in_burst(struct zrndv_tcp_link *link)
+{
+	if (link->burst++)
+		link->sent_at = zrndv_now();
 }
 
 /* Writes `out` and then `payload`, and advances both by what the socket took. */
@@ -136,9 +144,12 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 		return -FI_EAGAIN;
 
 	if (len > ZRNDV_WHOLE_MAX) {
-		zrndv_tcp_end_burst(link);
+		if (len > BURST_FRAME_MAX)
+			zrndv_tcp_end_burst(link);
+		prefix.flags = pace(link);
 		append(link, prefix, header);
 		write_out(link, &part);
+		count_in_burst(link);
 		if (part.len) {
 			link->lent = part;
 			link->lender = work;
@@ -156,8 +167,7 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 	link->out->to += len;
 	if (!waits) {
 		zrndv_tcp_push(link, false);
-		if (link->burst++)
-			link->sent_at = zrndv_now();
+		count_in_burst(link);
 	}
 	return (ssize_t)len;
 }

@@ -42,7 +42,7 @@ struct zrndv_tcp_link {
 	struct iovec lent_copy; /* its owner wanted it back */
 	bool full;		/* wait until the socket is writable */
 	bool wants_move, moving, said_goodbye, nagle;
-	unsigned int burst; /* frames since the last flush */
+	unsigned int burst; /* frames since the last poll */
 	uint64_t sent_at;
 
 	int rx_sock; /* -1 while there is none to read */

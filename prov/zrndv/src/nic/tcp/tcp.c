@@ -152,9 +152,12 @@ static void tcp_flush(struct zrndv_nic *nic)
 			link->wants_move = false;
 			link->moving = true;
 		}
-		zrndv_tcp_push(link, false);
-		zrndv_tcp_end_burst(link);
-		if (!link->stalled && !link->wants_move && !link->owes_ack)
+		/* These frames do not ask for an early acknowledgement, so none may wait for one. */
+		if (link->out) {
+			zrndv_tcp_push(link, false);
+			zrndv_tcp_end_burst(link);
+		}
+		if (!link->stalled && !link->wants_move && !link->owes_ack && !link->burst)
 			unlist(link);
 	}
 }
@@ -185,6 +188,8 @@ static bool tcp_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 	struct zrndv_tcp_link *link;
 
 	pay_acks(zrndv_tcp_of(nic));
+	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->attend, entry)
+		zrndv_tcp_end_burst(link);
 	tcp_flush(nic);
 	if (zrndv_tcp_of(nic)->starved) {
 		zrndv_tcp_of(nic)->starved = false;
