@@ -13,7 +13,7 @@
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
-enum { HELLO = 1, WELCOME = 2, REFUSED = 4, NAME_SIZE = 40 };
+enum { VERSION = 2, HELLO = 1, WELCOME = 2, REFUSED = 4, NAME_SIZE = 40 };
 
 struct greeting {
 	char magic[4];
@@ -53,7 +53,7 @@ static int dial(const struct ft_node *node)
 static struct greeting sound_hello(const struct ft_node *node, const char *service)
 {
 	struct greeting hello = {
-		"zrnd", 1, HELLO, .id = 7, .transports = UINT8_MAX, .frame_max = FT_MIB
+		"zrnd", VERSION, HELLO, .id = 7, .transports = UINT8_MAX, .frame_max = FT_MIB
 	};
 	in_port_t port = htons(strtol(service, NULL, 10));
 
@@ -120,7 +120,7 @@ FT_TEST(stranger, another_version)
 	hello.version = 99;
 	say(fd, &hello, offsetof(struct greeting, id));
 	answer = dropped(fd);
-	FT_TRUE(answer.kind == REFUSED && answer.version == 1);
+	FT_TRUE(answer.kind == REFUSED && answer.version == VERSION);
 	FT_TRUE(ft_output_count("wire version 99"));
 	USABLE(node);
 }
