@@ -15,6 +15,15 @@ AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
+dnl Intel's Skylake to Cascade Lake decode a jump slowly if it crosses a 32-byte boundary.
+AC_MSG_CHECKING([whether the assembler can keep jumps within 32 bytes])
+saved_CFLAGS=$CFLAGS
+JUMP_CFLAGS=-Wa,-mbranches-within-32B-boundaries
+CFLAGS="$CFLAGS $JUMP_CFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM], [AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no]); JUMP_CFLAGS=])
+CFLAGS=$saved_CFLAGS
+AC_SUBST([JUMP_CFLAGS])
+
 dnl ZRNDV_NEED(VARIABLE, MODULE, DEBIAN PACKAGE, RPM PACKAGE)
 AC_DEFUN([ZRNDV_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
 	[AC_MSG_ERROR([$2 is missing: install $3 (Debian) or $4 (RPM)])])])
