@@ -209,7 +209,7 @@ bool zrndv_cm_arm(struct zrndv_cm *cm)
 	struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
-	idle = nic->ops->arm(nic, &wake_at) && idle;
+		idle = nic->ops->arm(nic, &wake_at) && idle;
 	if (idle)
 		zrndv_cm_wake_at(cm, wake_at);
 	return idle;
@@ -220,8 +220,8 @@ void zrndv_cm_disarm(struct zrndv_cm *cm)
 	struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
-	if (nic->ops->disarm)
-		nic->ops->disarm(nic);
+		if (nic->ops->disarm)
+			nic->ops->disarm(nic);
 }
 
 bool zrndv_cm_finish(struct zrndv_peer *peer)
@@ -242,7 +242,7 @@ void zrndv_cm_close(struct zrndv_cm *cm)
 	ZRNDV_FOREACH_SAFE(peer, &cm->peers, entry)
 		zrndv_peer_free(peer);
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
-	nic->ops->destroy(nic);
+		nic->ops->destroy(nic);
 	free_closed(cm);
 	zrndv_fd_close(&cm->timer.fd);
 	zrndv_fd_close(&cm->epoll);

@@ -185,9 +185,9 @@ void zrndv_engine_close(struct zrndv_ep *ep)
 	TAILQ_FOREACH(peer, &ep->cm.peers, entry)
 		abandon(zrndv_vc_of(peer), -FI_ECANCELED);
 	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-	if (nic->ops->forget)
-		HASH_ITER(desc_hh, ep->domain->regions.by_desc, region, next)
-			nic->ops->forget(nic, &region->slot);
+		if (nic->ops->forget)
+			HASH_ITER(desc_hh, ep->domain->regions.by_desc, region, next)
+				nic->ops->forget(nic, &region->slot);
 	zrndv_cm_close(&ep->cm);
 	for (size_t i = 0; i < ZRNDV_COUNT(ep->inbox); i++)
 		zrndv_posted_drop_index(&ep->inbox[i].posted);

@@ -40,8 +40,8 @@ void zrndv_progress_flush(struct zrndv_ep *ep)
 	struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-	if (nic->busy && nic->ops->flush)
-		nic->ops->flush(nic);
+		if (nic->busy && nic->ops->flush)
+			nic->ops->flush(nic);
 }
 
 bool zrndv_progress_shm(struct zrndv_nic *shm)
@@ -56,8 +56,8 @@ bool zrndv_progress_rest(struct zrndv_ep *ep)
 
 	ep->send_flags = ZRNDV_SEND_MORE;
 	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-	if (zrndv_progress_polls(ep, nic))
-		any |= nic->ops->poll(nic);
+		if (zrndv_progress_polls(ep, nic))
+			any |= nic->ops->poll(nic);
 	if (!TAILQ_EMPTY(&ep->arbiter.active))
 		any |= zrndv_arbiter_run(&ep->arbiter, zrndv_progress_serve);
 	ep->send_flags = 0;
@@ -130,8 +130,8 @@ void zrndv_progress_clock(struct zrndv_ep *ep)
 	if (now - ep->ticked_at >= TICK_GAP) {
 		ep->ticked_at = now;
 		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-		if (nic->ops->tick)
-			nic->ops->tick(nic, now);
+			if (nic->ops->tick)
+				nic->ops->tick(nic, now);
 	}
 	watch_idleness(ep, now, crowded);
 }

@@ -33,8 +33,8 @@ ZRNDV_INLINE bool zrndv_progress_has_rest(const struct zrndv_ep *ep)
 	const struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-	if (zrndv_progress_polls(ep, nic))
-		return true;
+		if (zrndv_progress_polls(ep, nic))
+			return true;
 	return !TAILQ_EMPTY(&ep->arbiter.active);
 }
 
