@@ -18,7 +18,7 @@ static void link_failed(struct zrndv_link *link)
 	cr_assert_fail("the link failed: %s", link->why);
 }
 
-static const struct zrndv_nic_host host = { .failed = link_failed };
+static const struct zrndv_nic_host host = { .deliver = count_frame, .failed = link_failed };
 static const struct zrndv_nic_env env = { .host = &host };
 static struct zrndv_nic nic = { .env = &env };
 

@@ -62,6 +62,9 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 		if (source)
 			source[i] = slot->source;
 	}
+	/* Starting again at the front keeps the ring to a few lines of the cache. */
+	if (cq->read == cq->written)
+		cq->read = cq->written = 0;
 	zrndv_domain_leave(domain);
 	return (ssize_t)count;
 }

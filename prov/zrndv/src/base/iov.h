@@ -65,20 +65,28 @@ ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 	}
 }
 
+/* Only this copy has its address taken, so the span itself can stay in registers. */
+#define ZRNDV_SPAN_IN_MEMORY(span) \
+	(&(struct zrndv_span){ (span).iov, (span).count, (span).offset, (span).len })
+
 ZRNDV_INLINE void zrndv_span_gather(void *to, struct zrndv_span from)
 {
-	if (zrndv_unlikely(from.count != 1))
-		zrndv_span_gather_many(to, &from);
-	else if (from.len)
+	if (!from.len)
+		return;
+	if (zrndv_likely(from.count == 1))
 		zrndv_copy(to, (char *)from.iov->iov_base + from.offset, from.len);
+	else
+		zrndv_span_gather_many(to, ZRNDV_SPAN_IN_MEMORY(from));
 }
 
 ZRNDV_INLINE void zrndv_span_scatter(struct zrndv_span to, const void *from)
 {
-	if (zrndv_unlikely(to.count != 1))
-		zrndv_span_scatter_many(&to, from);
-	else if (to.len)
+	if (!to.len)
+		return;
+	if (zrndv_likely(to.count == 1))
 		zrndv_copy((char *)to.iov->iov_base + to.offset, from, to.len);
+	else
+		zrndv_span_scatter_many(ZRNDV_SPAN_IN_MEMORY(to), from);
 }
 
 #endif

@@ -19,10 +19,15 @@
 #include "base/param.h"
 
 enum {
-	ZRNDV_HEADER_MAX = 512,	 /* a header's length is also a non-zero multiple of 8 */
+	ZRNDV_HEADER_MAX = 512,
 	ZRNDV_WHOLE_MAX = 4096,	 /* a payload up to this size is never split */
 	ZRNDV_EXPOSED_MAX = 224, /* the bytes that describe an exposed buffer to the peer */
 };
+
+static inline bool zrndv_header_len_is_valid(size_t len)
+{
+	return len && len <= ZRNDV_HEADER_MAX && !(len % 8);
+}
 
 /* Flags of send. */
 enum {

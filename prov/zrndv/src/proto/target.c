@@ -92,8 +92,9 @@ static bool fits_atomic(const struct zrndv_frame *frame, const struct target *ta
 	if (!zrndv_arithmetic_has(datatype, op) || target->span.len > ZRNDV_WHOLE_MAX ||
 	    frame->len != target->span.len * zrndv_arithmetic_operands(op))
 		return false;
+	/* The lengths are short, and a 64-bit division can cost as much as all the rest. */
 	for (size_t i = 0; i < target->span.count; i++)
-		if (target->iov[i].iov_len % zrndv_arithmetic_size(datatype))
+		if ((uint32_t)target->iov[i].iov_len % (uint32_t)zrndv_arithmetic_size(datatype))
 			return false;
 	return true;
 }
@@ -269,8 +270,8 @@ void zrndv_target_revoke(struct zrndv_region *region)
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
 		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-		if (region->slot && nic->ops->forget)
-			nic->ops->forget(nic, &region->slot);
+			if (region->slot && nic->ops->forget)
+				nic->ops->forget(nic, &region->slot);
 		if (ep->sleepers)
 			zrndv_wait_rearm(ep);
 	}

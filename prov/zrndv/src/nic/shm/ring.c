@@ -4,6 +4,8 @@
 
 #include "base/copy.h"
 
+enum { EARLY_BYTES = 512 };
+
 static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 {
 	if (zrndv_likely(zrndv_shm_has_room(link, lines)))
@@ -46,21 +48,6 @@ static void learn(struct zrndv_shm_link *link, enum zrndv_load load, uint32_t co
 				(uint16_t)timed);
 	zrndv_fill_note(&link->fill[load], link->fill[load].way, ZRNDV_WRITER, cost);
 	zrndv_fill_step(&link->fill[load], load);
-}
-
-int zrndv_shm_deliver_timed(struct zrndv_shm_link *link, union zrndv_mark mark, const char *header,
-			    const char *payload)
-{
-	uint64_t start = zrndv_now();
-	int err = link->link.nic->env->host->deliver(&link->link, header, mark.header_len, payload,
-						     mark.len, mark.len);
-
-	if (!err)
-		atomic_store_explicit(&link->rx->timed,
-				      (uint32_t)mark.chunk / ZRNDV_CHUNKS << 16 |
-					      zrndv_fill_cost(zrndv_now() - start, mark.len),
-				      memory_order_relaxed);
-	return err;
 }
 
 /* There is room in the ring. Returns the bytes that it took, or 0 if the link may have no chunk. */
@@ -126,6 +113,44 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 	return (ssize_t)part.len;
 }
 
+static int deliver(struct zrndv_shm_link *link, union zrndv_mark mark, const char *payload)
+{
+	/* The first lines travel while the host looks for their place. */
+	for (size_t at = 0; at < zrndv_min(mark.len, EARLY_BYTES); at += ZRNDV_LINE)
+		__builtin_prefetch(payload + at);
+	return link->link.nic->env->host->deliver(&link->link, zrndv_shm_header(link),
+						  mark.header_len, payload, mark.len, mark.len);
+}
+
+static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_mark mark)
+{
+	uint32_t trial = mark.chunk / ZRNDV_CHUNKS;
+	uint64_t start = trial ? zrndv_now() : 0;
+	int err = deliver(link, mark, link->peer_home->chunk[mark.chunk % ZRNDV_CHUNKS]);
+
+	if (zrndv_unlikely(trial) && !err)
+		atomic_store_explicit(&link->rx->timed,
+				      trial << 16 | zrndv_fill_cost(zrndv_now() - start, mark.len),
+				      memory_order_relaxed);
+	return err;
+}
+
+bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark)
+{
+	bool in_ring = mark.chunk == ZRNDV_NO_CHUNK;
+	uint32_t lines = zrndv_ring_lines((size_t)mark.header_len + (in_ring ? mark.len : 0));
+	int err;
+
+	if (!zrndv_header_len_is_valid(mark.header_len) ||
+	    mark.len > (in_ring ? ZRNDV_WHOLE_MAX : ZRNDV_CHUNK_SIZE))
+		err = -EPROTO;
+	else if (in_ring)
+		err = deliver(link, mark, zrndv_shm_header(link) + mark.header_len);
+	else
+		err = deliver_chunk(link, mark);
+	return zrndv_shm_taken(link, err, lines);
+}
+
 bool zrndv_shm_read_some(struct zrndv_shm_link *link)
 {
 	union zrndv_mark mark;
@@ -144,7 +169,7 @@ bool zrndv_shm_drain(struct zrndv_link *base)
 	base->goodbye = atomic_load_explicit(&link->rx->goodbye, memory_order_acquire);
 	/* A ring holds no more frames than this, even if its writer is still at work. */
 	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &mark); i++)
-		if (!zrndv_shm_take(link, mark, base->nic->env->host->deliver))
+		if (!zrndv_shm_take_any(link, mark))
 			return link->malformed;
 	return true;
 }

@@ -7,7 +7,8 @@
 
 enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
-	ZRNDV_SHM_READ_QUOTA = 16, /* frames from one ring in one poll; a full chunk counts twice */
+	ZRNDV_SHM_READ_QUOTA =
+		16, /* frames from one ring in one poll; each 4 KiB counts as one more */
 };
 
 ZRNDV_INLINE bool zrndv_shm_has_room(const struct zrndv_shm_link *link, uint32_t lines)
@@ -98,30 +99,14 @@ ZRNDV_INLINE bool zrndv_shm_peek(const struct zrndv_shm_link *link, union zrndv_
 typedef int zrndv_deliver_fn(struct zrndv_link *link, const void *header, size_t header_len,
 			     const void *payload, size_t have, size_t len);
 
-/* Delivers the frame that peek found, and says whether it is gone from the ring. */
-ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark mark,
-				 zrndv_deliver_fn *deliver)
+ZRNDV_INLINE const char *zrndv_shm_header(const struct zrndv_shm_link *link)
 {
-	const char *header = (char *)zrndv_ring_line(link->rx, link->rx_tail) + sizeof(mark);
-	const char *payload = header + mark.header_len;
-	size_t in_ring = mark.header_len;
-	bool fits =
-		mark.header_len && mark.header_len <= ZRNDV_HEADER_MAX && !(mark.header_len % 8);
-	bool timed = false;
-	int err = -EPROTO;
+	return zrndv_ring_line(link->rx, link->rx_tail)->bytes;
+}
 
-	if (zrndv_likely(mark.chunk == ZRNDV_NO_CHUNK)) {
-		fits = fits && mark.len <= ZRNDV_WHOLE_MAX;
-		in_ring += mark.len;
-	} else {
-		fits = fits && mark.len <= ZRNDV_CHUNK_SIZE;
-		timed = mark.chunk >= ZRNDV_CHUNKS;
-		payload = link->peer_home->chunk[mark.chunk % ZRNDV_CHUNKS];
-	}
-	if (zrndv_likely(fits && !timed))
-		err = deliver(&link->link, header, mark.header_len, payload, mark.len, mark.len);
-	else if (fits)
-		err = zrndv_shm_deliver_timed(link, mark, header, payload);
+/* Ends the delivery of a frame, and says whether it is gone. */
+ZRNDV_INLINE bool zrndv_shm_taken(struct zrndv_shm_link *link, int err, uint32_t lines)
+{
 	if (zrndv_unlikely(err)) {
 		link->malformed = err != -FI_EAGAIN;
 		if (link->malformed)
@@ -129,9 +114,28 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 		return false;
 	}
 	/* Release: we have finished with the lines and the chunk before the writer reuses them. */
-	link->rx_tail += zrndv_ring_lines(in_ring);
+	link->rx_tail += lines;
 	atomic_store_explicit(&link->rx->tail, link->rx_tail, memory_order_release);
 	return true;
+}
+
+/*
+ * Delivers the frame that peek found, and says whether it is gone. One that fits a line is inline.
+ * The place of the next then depends on no load, so the processor fetches it in the meantime.
+ */
+ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark mark,
+				 zrndv_deliver_fn *deliver)
+{
+	const char *header = zrndv_shm_header(link);
+	int err;
+
+	if (zrndv_unlikely(mark.chunk != ZRNDV_NO_CHUNK ||
+			   !zrndv_header_len_is_valid(mark.header_len) ||
+			   zrndv_ring_lines((size_t)mark.header_len + mark.len) > 1))
+		return zrndv_shm_take_any(link, mark);
+	err = deliver(&link->link, header, mark.header_len, header + mark.header_len, mark.len,
+		      mark.len);
+	return zrndv_shm_taken(link, err, 1);
 }
 
 /* Delivers from the frame that peek found. Returns false if frames remain. */
@@ -144,7 +148,7 @@ ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark m
 	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota > 0; quota--) {
 		if (!zrndv_shm_take(link, mark, deliver))
 			break;
-		quota -= mark.len == ZRNDV_CHUNK_SIZE;
+		quota -= mark.len / ZRNDV_WHOLE_MAX;
 		more = zrndv_shm_peek(link, &mark);
 	}
 	if (zrndv_unlikely(link->peer_sleeps))

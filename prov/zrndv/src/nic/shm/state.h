@@ -90,8 +90,8 @@ ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t heade
 /* Returns false if frames remain. */
 bool zrndv_shm_read_some(struct zrndv_shm_link *link);
 bool zrndv_shm_drain(struct zrndv_link *link);
-int zrndv_shm_deliver_timed(struct zrndv_shm_link *link, union zrndv_mark mark, const char *header,
-			    const char *payload);
+/* zrndv_shm_take in full. */
+bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark);
 void zrndv_shm_unblock(struct zrndv_shm_link *link);
 
 /* pool.c */

@@ -45,8 +45,7 @@ static bool valid(const struct zrndv_tcp_prefix *prefix)
 {
 	if (prefix->kind >= ZRNDV_TCP_MOVE)
 		return prefix->kind <= ZRNDV_TCP_GOODBYE && !prefix->header_len && !prefix->len;
-	return prefix->header_len && prefix->header_len <= ZRNDV_HEADER_MAX &&
-	       !(prefix->header_len % 8) &&
+	return zrndv_header_len_is_valid(prefix->header_len) &&
 	       prefix->len <= (prefix->kind == ZRNDV_TCP_FRAME ? ZRNDV_TCP_FRAME_MAX : 0);
 }
 
