@@ -225,6 +225,19 @@ Test(iface, programs_own_address_or_domain)
 	cr_assert_eq(refusal(WISH(.choice = "wan0", .name = "lab0")), -FI_ENODATA);
 }
 
+Test(iface, link_local_ipv6_is_refused, .init = cr_redirect_stderr)
+{
+	char line[1024];
+
+	if (access("/proc/net/if_inet6", F_OK))
+		cr_skip_test("the kernel has no IPv6");
+	make_host(CARD("six0", "fe80::9/64 nodad"));
+	cr_assert_eq(refusal(WISH(.choice = "six0")), -FI_EINVAL);
+	fflush(stderr);
+	cr_assert(fgets(line, sizeof(line), cr_get_redirected_stderr()));
+	cr_assert(strstr(line, "link-local IPv6 address") && strstr(line, "six0"), "%s", line);
+}
+
 Test(iface, ipv6)
 {
 	if (access("/proc/net/if_inet6", F_OK))

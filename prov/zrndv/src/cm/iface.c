@@ -223,7 +223,13 @@ int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *
 		    (!best || beats(rank_of(&search, candidate), rank_of(&search, best))))
 			best = candidate;
 	}
-	if (best) {
+	if (best && IN6_IS_ADDR_LINKLOCAL(&best->iface.ip)) {
+		/* Its scope would have to travel in our name, and means nothing to another host. */
+		zrndv_alert("a link-local IPv6 address cannot name an endpoint; give %s another "
+			    "address, or choose another interface with FI_ZRNDV_IFACE",
+			    best->iface.name);
+		err = -FI_EINVAL;
+	} else if (best) {
 		*iface = best->iface;
 		iface->why = reason(&search, best);
 		if (search.source)
