@@ -90,6 +90,27 @@ FT_TEST(name, ipv6, .on = FT_SHM | FT_TCP)
 	}
 }
 
+FT_TEST(name, mapped_ipv4_stays_in_the_format, .on = FT_SHM)
+{
+	struct sockaddr_in6 mapped = { .sin6_family = AF_INET6, .sin6_port = htons(4711) }, found;
+	struct ft_setup setup = with_format(FI_SOCKADDR_IN6);
+	size_t len = sizeof(found);
+	struct ft_node *node;
+	fi_addr_t addr;
+
+	enter_own_network();
+	if (ft_is(0))
+		ft_ip("-6 address replace ::1/128 dev lo");
+	ft_barrier_idle();
+	setup.host = "::1";
+	node = ft_strangers(&setup);
+	FT_RET(inet_pton(AF_INET6, "::ffff:127.0.0.1", &mapped.sin6_addr), 1);
+	FT_RET(fi_av_insert(node->av, &mapped, 1, &addr, 0, NULL), 1);
+	FT_OK(fi_av_lookup(node->av, addr, &found, &len));
+	FT_EQ(len, sizeof(mapped));
+	FT_TRUE(!memcmp(&found, &mapped, sizeof(mapped)));
+}
+
 FT_TEST(name, sockaddr, .on = FT_ANY)
 {
 	struct ft_setup setup = with_format(FI_SOCKADDR);

@@ -41,11 +41,11 @@ bool zrndv_name_same(const struct zrndv_name *a, const struct zrndv_name *b)
 					      !zrndv_name_has_token(a) || !zrndv_name_has_token(b));
 }
 
-socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockaddr *addr)
+static socklen_t sockaddr_of(const struct zrndv_name *name, int family, union zrndv_sockaddr *addr)
 {
 	memset(addr, 0, sizeof(*addr));
-	addr->any.sa_family = (sa_family_t)zrndv_name_family(name);
-	if (addr->any.sa_family == AF_INET) {
+	addr->any.sa_family = (sa_family_t)family;
+	if (family == AF_INET) {
 		addr->in.sin_port = name->port;
 		memcpy(&addr->in.sin_addr, zrndv_ip_bytes(&name->ip), sizeof(addr->in.sin_addr));
 		return sizeof(addr->in);
@@ -53,6 +53,11 @@ socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockadd
 	addr->in6.sin6_port = name->port;
 	addr->in6.sin6_addr = name->ip;
 	return sizeof(addr->in6);
+}
+
+socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockaddr *addr)
+{
+	return sockaddr_of(name, zrndv_name_family(name), addr);
 }
 
 size_t zrndv_name_size(uint32_t format, const void *addr)
@@ -95,9 +100,10 @@ int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_
 
 size_t zrndv_name_write(uint32_t format, const struct zrndv_name *name, void *addr, size_t len)
 {
+	int family = format == FI_SOCKADDR_IN6 ? AF_INET6 : zrndv_name_family(name);
 	union zrndv_sockaddr sockaddr;
 	size_t size =
-		format == FI_FORMAT_UNSPEC ? sizeof(*name) : zrndv_name_sockaddr(name, &sockaddr);
+		format == FI_FORMAT_UNSPEC ? sizeof(*name) : sockaddr_of(name, family, &sockaddr);
 
 	if (addr)
 		memcpy(addr, format == FI_FORMAT_UNSPEC ? (const void *)name : &sockaddr,
