@@ -125,6 +125,40 @@ FT_TEST(stranger, another_version)
 	USABLE(node);
 }
 
+FT_TEST(stranger, cannot_flood_the_output)
+{
+	struct ft_node *node = start_connected();
+	struct greeting hello = sound_hello(node, ft_service());
+
+	for (hello.version = 90; hello.version < 99; hello.version++) {
+		int fd = dial(node);
+
+		say(fd, &hello, offsetof(struct greeting, id));
+		FT_EQ(dropped(fd).kind, REFUSED);
+	}
+	FT_EQ(ft_output_count("wire version"), 1);
+}
+
+FT_TEST(stranger, late_descriptor_is_no_shortage, .on = FT_SHM)
+{
+	struct ft_node *node = start_connected();
+	int fd = dial(node);
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} rights = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr msg = { .msg_iov = &(struct iovec){ "?", 1 },
+			      .msg_iovlen = 1,
+			      .msg_control = &rights,
+			      .msg_controllen = sizeof(rights) };
+
+	memcpy(CMSG_DATA(&rights.header), &(int){ STDERR_FILENO }, sizeof(int));
+	say(fd, "z", 1);
+	FT_RET(sendmsg(fd, &msg, MSG_NOSIGNAL), 1);
+	FT_EQ(dropped(fd).kind, 0);
+	FT_EQ(ft_output_count("file descriptors"), 0);
+}
+
 FT_TEST(stranger, learns_nothing_from_a_refusal)
 {
 	static const struct greeting empty;

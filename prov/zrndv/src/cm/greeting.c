@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cm/greeting.h"
 
+#include <stdatomic.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -92,12 +93,24 @@ static ssize_t receive(struct zrndv_channel *channel)
 			channel->fds[i] = zrndv_fd_record(channel->fds[i]);
 	}
 	/* The kernel drops the descriptors for which we have no room. */
-	if (got > 0 && msg.msg_flags & MSG_CTRUNC && channel->fds[ZRNDV_SHM_FDS - 1] < 0) {
+	if (got > 0 && !channel->have && msg.msg_flags & MSG_CTRUNC &&
+	    channel->fds[ZRNDV_SHM_FDS - 1] < 0) {
 		errno = EMFILE;
 		channel->fds[ZRNDV_SHM_FDS - 1] = zrndv_fd_record(-1);
 	}
 	zrndv_fd_unlock();
 	return got;
+}
+
+/* Only once, since anyone may call and claim any version. */
+static void alert_of_version(unsigned int version)
+{
+	static atomic_flag told = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&told))
+		zrndv_alert("a peer speaks wire version %u and we speak %u: run the same release "
+			    "of zrndv on both sides",
+			    version, ZRNDV_WIRE_VERSION);
 }
 
 int zrndv_greeting_read(struct zrndv_channel *channel)
@@ -115,9 +128,7 @@ int zrndv_greeting_read(struct zrndv_channel *channel)
 		   zrndv_min(channel->have, sizeof(prefix->magic))) != 0)
 		return -EPROTO;
 	if (channel->have >= sizeof(*prefix) && prefix->version != ZRNDV_WIRE_VERSION) {
-		zrndv_alert("a peer speaks wire version %u and we speak %u: run the same release "
-			    "of zrndv on both sides",
-			    prefix->version, ZRNDV_WIRE_VERSION);
+		alert_of_version(prefix->version);
 		return -EPROTONOSUPPORT;
 	}
 	return channel->have == sizeof(channel->greeting) ? 0 : -FI_EAGAIN;
