@@ -123,6 +123,8 @@ FT_TEST(cntr, on_a_region, .on = FT_ANY)
 	FT_OK(fi_cntr_open(node->domain, &attr, &cntr, NULL));
 	FT_OK(fi_mr_reg(node->domain, buf, LARGE, REMOTE_ACCESS, 0, KEY + 1, FI_RMA_EVENT, &mr,
 			NULL));
+	FT_RET(fi_mr_bind(mr, NULL, FI_REMOTE_WRITE), -FI_EINVAL);
+	FT_RET(fi_domain_bind(node->domain, NULL, 0), -FI_EINVAL);
 	FT_OK(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE));
 	FT_OK(fi_mr_enable(mr));
 	xfer_window(node, LARGE);

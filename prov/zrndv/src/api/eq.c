@@ -135,7 +135,7 @@ static int eq_close(struct fid *fid)
 
 int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid)
 {
-	if (*slot || fid->fclass != FI_CLASS_EQ || fid->ops->close != eq_close)
+	if (*slot || !fid || fid->fclass != FI_CLASS_EQ || fid->ops->close != eq_close)
 		return -FI_EINVAL;
 	*slot = eq_of(fid);
 	(*slot)->users++;

@@ -33,7 +33,7 @@ static int mr_close(struct fid *fid)
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_region *region = region_of(fid);
-	struct zrndv_counter *counter = zrndv_counter_in(region->domain, other);
+	struct zrndv_counter *counter = other ? zrndv_counter_in(region->domain, other) : NULL;
 	int err;
 
 	if (!counter || region->counter)
