@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "cm/netlink.h"
+#include "cm/ip.h"
 #include "info/capture.h"
 #include "info/check.h"
 #include "info/finding.h"
@@ -33,9 +33,9 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 	if (err)
 		return false;
 	ipv4 = zrndv_ip_family(&iface->ip) == AF_INET;
-	loopback =
-		ipv4 ? iface->ip.s6_addr[12] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&iface->ip);
-	inet_ntop(ipv4 ? AF_INET : AF_INET6, iface->ip.s6_addr + (ipv4 ? 12 : 0), ip, sizeof(ip));
+	loopback = ipv4 ? *zrndv_ip_bytes(&iface->ip) == IN_LOOPBACKNET :
+			  IN6_IS_ADDR_LOOPBACK(&iface->ip);
+	inet_ntop(zrndv_ip_family(&iface->ip), zrndv_ip_bytes(&iface->ip), ip, sizeof(ip));
 	finding("interface", loopback ? VERDICT_NOTE : VERDICT_OK, NULL, "%s, %s, because %s%s",
 		iface->name, ip, iface->why, loopback ? "; other hosts cannot reach it" : "");
 	return true;
