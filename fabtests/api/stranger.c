@@ -136,7 +136,8 @@ FT_TEST(stranger, cannot_flood_the_output)
 		say(fd, &hello, offsetof(struct greeting, id));
 		FT_EQ(dropped(fd).kind, REFUSED);
 	}
-	FT_EQ(ft_output_count("wire version"), 1);
+	ft_barrier();
+	FT_EQ(ft_output_count("wire version"), ft_ranks);
 }
 
 FT_TEST(stranger, late_descriptor_is_no_shortage, .on = FT_SHM)
