@@ -53,6 +53,22 @@ Test(flow, held_sender_still_answers_and_resumes)
 	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), ZRNDV_WINDOW + 10);
 }
 
+/* As an MPI library does, the receiver polls until it finds nothing, and then posts its next. */
+Test(flow, sender_that_is_ahead_waits_in_the_link)
+{
+	struct job *job[FAKE_ROOM];
+
+	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
+	for (size_t i = 0; i < ZRNDV_COUNT(job); i++)
+		job[i] = START(JOB_SEND, SHORT);
+	for (size_t i = 0; i < ZRNDV_COUNT(job); i++) {
+		job_receive(job[i]);
+		jobs_poll(far);
+		cr_assert_eq(job[i]->far.state, SIDE_ENDED);
+	}
+	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), 0);
+}
+
 Test(flow, sender_that_ignores_credit_is_cut_off)
 {
 	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });

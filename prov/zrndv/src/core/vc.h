@@ -48,7 +48,7 @@ struct zrndv_vc {
 	uint64_t short_limit; /* the short cut is open while flow.sent is below it */
 	struct zrndv_ep *ep;
 	struct zrndv_requests unacked;
-	uint64_t completed_in; /* the poll in which its frames last completed something */
+	uint64_t patient_until; /* the last poll in which a message may wait for its receive */
 	struct zrndv_flow flow;
 	struct zrndv_peer peer;
 

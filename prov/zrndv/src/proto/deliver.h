@@ -51,7 +51,7 @@ ZRNDV_INLINE int zrndv_deliver(struct zrndv_link *link, const void *header, size
 	zrndv_receive_unpost(inbox, request);
 	zrndv_request_put(&ep->domain->requests, request);
 	zrndv_count_short(ep, link->transport, FI_RECV, len);
-	vc->completed_in = ep->polls;
+	zrndv_receive_expect_more(vc);
 	return zrndv_flow_received(vc, first.flags & ZRNDV_WANT_ACK);
 }
 

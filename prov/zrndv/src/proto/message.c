@@ -54,9 +54,7 @@ int zrndv_message_on_send(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 		receive = zrndv_receive_match(ep, receive, &envelope);
 		if (!receive)
 			return -FI_EAGAIN;
-	} else if (vc->completed_in == ep->polls && !vc->peer.err) {
-		/* Its receive may well be posted in answer to that completion, which saves a copy.
-		 */
+	} else if (ep->polls <= vc->patient_until && !vc->peer.err) {
 		return -FI_EAGAIN;
 	}
 	return is_long ? take_long(vc, frame, &envelope, &source, receive) :

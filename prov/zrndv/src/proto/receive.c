@@ -71,7 +71,7 @@ void zrndv_receive_complete(struct zrndv_ep *ep, struct zrndv_request *request, 
 		request->olen = total - request->len;
 	}
 	request->source = zrndv_ep_source(ep, vc);
-	vc->completed_in = ep->polls;
+	zrndv_receive_expect_more(vc);
 
 	/* A buffer is released by its last message, or by an entry of its own if it failed. */
 	if (releases && !buffer->err)

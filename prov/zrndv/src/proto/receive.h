@@ -53,6 +53,16 @@ ZRNDV_INLINE void zrndv_receive_unpost(struct zrndv_inbox *inbox, struct zrndv_r
 		zrndv_peer_put(&request->vc->peer);
 }
 
+/*
+ * A receive from this peer has completed, and the program may well answer with another. So for
+ * two more polls, a message that has none stays in the NIC. Buffering it would make the receiver
+ * slower still than a sender that is ahead, and MPI libraries poll once more before they return.
+ */
+ZRNDV_INLINE void zrndv_receive_expect_more(struct zrndv_vc *vc)
+{
+	vc->patient_until = vc->ep->polls + 2;
+}
+
 /* Takes the domain's lock. */
 ssize_t zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv);
 
