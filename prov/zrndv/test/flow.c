@@ -69,6 +69,17 @@ Test(flow, sender_that_is_ahead_waits_in_the_link)
 	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), 0);
 }
 
+Test(flow, peek_that_finds_a_message_buffers_no_more)
+{
+	struct fi_msg_tagged msg = { .addr = FI_ADDR_UNSPEC, .tag = UINT64_MAX };
+
+	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
+	inject(1);
+	MUST(fi_tinject(near->ep, NULL, 0, node_address(near, far), UINT64_MAX));
+	MUST(fi_trecvmsg(far->ep, &msg, FI_PEEK));
+	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), 1);
+}
+
 Test(flow, sender_that_ignores_credit_is_cut_off)
 {
 	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });

@@ -74,9 +74,13 @@ int zrndv_probe_peek(struct zrndv_ep *ep, struct zrndv_request *request, struct 
 	struct zrndv_unexpected *message;
 	int err = ep->rx_cq ? 0 : -FI_ENOCQ;
 
-	/* A program that only peeks always has an answer to read, so its reads seldom poll. */
-	zrndv_progress_once(ep);
 	message = zrndv_backlog_find(backlog, from, request->result.tag, request->ignore);
+	if (!message) {
+		/* A program that only peeks always has an answer to read, so its reads seldom poll.
+		 */
+		zrndv_progress_once(ep);
+		message = zrndv_backlog_find(backlog, from, request->result.tag, request->ignore);
+	}
 	if (!err && message && (flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM)
 		err = add_claim(ep, request->result.op_context, message);
 	if (err) {
