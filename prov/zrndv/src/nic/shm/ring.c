@@ -148,7 +148,11 @@ bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark)
 		err = deliver(link, mark, zrndv_shm_header(link) + mark.header_len);
 	else
 		err = deliver_chunk(link, mark);
-	return zrndv_shm_taken(link, err, lines);
+	if (!zrndv_shm_is_taken(link, err))
+		return false;
+	link->rx_tail += lines;
+	zrndv_shm_show_tail(link);
+	return true;
 }
 
 bool zrndv_shm_read_some(struct zrndv_shm_link *link)

@@ -9,7 +9,11 @@ enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
 	ZRNDV_SHM_READ_QUOTA =
 		16, /* frames from one ring in one poll; each 4 KiB counts as one more */
+	ZRNDV_SHM_TAIL_EVERY = 32, /* frames of one line; any other shows in the tail at once */
 };
+
+_Static_assert(ZRNDV_SHM_TAIL_EVERY + ZRNDV_RING_SLACK < ZRNDV_RING_LINES,
+	       "a ring that has been read shows room for any frame");
 
 ZRNDV_INLINE bool zrndv_shm_has_room(const struct zrndv_shm_link *link, uint32_t lines)
 {
@@ -104,19 +108,22 @@ ZRNDV_INLINE const char *zrndv_shm_header(const struct zrndv_shm_link *link)
 	return zrndv_ring_line(link->rx, link->rx_tail)->bytes;
 }
 
-/* Ends the delivery of a frame, and says whether it is gone. */
-ZRNDV_INLINE bool zrndv_shm_taken(struct zrndv_shm_link *link, int err, uint32_t lines)
+/* Tells the writer how far we have read. */
+ZRNDV_INLINE void zrndv_shm_show_tail(struct zrndv_shm_link *link)
 {
-	if (zrndv_unlikely(err)) {
-		link->malformed = err != -FI_EAGAIN;
-		if (link->malformed)
-			zrndv_link_fail(&link->link, err, "it sent a malformed frame");
-		return false;
-	}
-	/* Release: we have finished with the lines and the chunk before the writer reuses them. */
-	link->rx_tail += lines;
+	/* Release: we have finished with the lines and chunks before the writer reuses them. */
 	atomic_store_explicit(&link->rx->tail, link->rx_tail, memory_order_release);
-	return true;
+}
+
+/* Whether the host has taken the frame, given what its deliver returned. */
+ZRNDV_INLINE bool zrndv_shm_is_taken(struct zrndv_shm_link *link, int err)
+{
+	if (zrndv_likely(!err))
+		return true;
+	link->malformed = err != -FI_EAGAIN;
+	if (link->malformed)
+		zrndv_link_fail(&link->link, err, "it sent a malformed frame");
+	return false;
 }
 
 /*
@@ -135,7 +142,12 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 		return zrndv_shm_take_any(link, mark);
 	err = deliver(&link->link, header, mark.header_len, header + mark.header_len, mark.len,
 		      mark.len);
-	return zrndv_shm_taken(link, err, 1);
+	if (!zrndv_shm_is_taken(link, err))
+		return false;
+	/* A writer with a full ring watches the tail, and takes its line from us each time. */
+	if (!(++link->rx_tail % ZRNDV_SHM_TAIL_EVERY))
+		zrndv_shm_show_tail(link);
+	return true;
 }
 
 /* Delivers from the frame that peek found. Returns false if frames remain. */
