@@ -9,8 +9,11 @@
 
 #include "nic/shm/state.h"
 
-/* A look at the reader's tail costs a cache miss, so it is shared among this many chunks. */
-enum { TIGHT_BATCH = 16 };
+/*
+ * A look at the reader's tail costs a cache miss, and so is shared among some chunks. But the
+ * longer they take to come back, the more of the user's data they push out of the caches.
+ */
+enum { BATCH_BYTES = 65536, BATCH_CHUNKS = 16 };
 
 void zrndv_pool_init(struct zrndv_pool *pool)
 {
@@ -32,6 +35,7 @@ static void reclaim(struct zrndv_pool *pool, struct zrndv_shm_link *link)
 {
 	/* Acquire: the reader has finished with the chunks before its tail. */
 	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
+	link->batch = 0;
 	while (link->held && (int32_t)(link->tx_tail - pool->read_at[link->first_held]) >= 0)
 		give_back_oldest(pool, link);
 }
@@ -72,7 +76,7 @@ uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight)
 	return pool->free[(pool->first_free + (tight ? pool->free_count - 1 : 0)) % ZRNDV_CHUNKS];
 }
 
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, bool tight)
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	struct zrndv_pool *pool = &shm->pool;
@@ -91,7 +95,8 @@ uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, bool tig
 		TAILQ_INSERT_TAIL(&pool->holders, link, holder_entry);
 	}
 	link->last_held = chunk;
-	if (tight && !(++link->taken % TIGHT_BATCH))
+	link->batch += zrndv_max(len, BATCH_BYTES / BATCH_CHUNKS);
+	if (tight && link->batch >= BATCH_BYTES)
 		reclaim(pool, link);
 	return chunk;
 }

@@ -59,9 +59,10 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	struct zrndv_fill *fill = &link->fill[load];
 	bool tight = fill->way == ZRNDV_TIGHT, last = payload.len <= ZRNDV_CHUNK_SIZE;
 	uint32_t lines = zrndv_ring_lines(header_len);
+	size_t len = zrndv_min(payload.len, ZRNDV_CHUNK_SIZE);
 	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
-				  .len = (uint16_t)zrndv_min(payload.len, ZRNDV_CHUNK_SIZE),
-				  .chunk = zrndv_pool_take(link, link->head + lines, tight) };
+				  .len = (uint16_t)len,
+				  .chunk = zrndv_pool_take(link, link->head + lines, len, tight) };
 	uint64_t start = 0;
 	char *chunk;
 

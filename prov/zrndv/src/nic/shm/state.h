@@ -24,8 +24,9 @@ struct zrndv_shm_link {
 	struct zrndv_home *peer_home;
 
 	/* The pool's chunks that the peer has yet to read, oldest first. */
-	uint16_t held, first_held, last_held, taken;
-	bool closed; /* and kept only until they come back */
+	uint16_t held, first_held, last_held;
+	size_t batch; /* the bytes sent in them since we last looked for some to take back */
+	bool closed;  /* and kept only until they come back */
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
 	struct zrndv_fill fill[ZRNDV_LOADS];
 
@@ -97,7 +98,7 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link);
 /* pool.c */
 void zrndv_pool_init(struct zrndv_pool *pool);
 /* A chunk that stays the link's until `read_at`; ZRNDV_NO_CHUNK if it may have none now. */
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, bool tight);
+uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight);
 /* The one that would be taken next, most likely. */
 uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight);
 /* Frees the link, at once or when its reader is done with our chunks. */
