@@ -40,8 +40,7 @@ Test(mover, registers_once_at_each_end_and_only_if_it_must)
 			pair_open(FAKE_RDMA, (struct node_plan){ .mover = cases[i].mover });
 			START(kind, cases[i].len, .extra_iovs = 7, .extra_far_iovs = 7);
 			job_receive(jobs);
-			/* Reading a completion would close the regions before the target is done.
-			 */
+			/* Reading a completion would close the regions too soon. */
 			for (int round = 0; round < 50; round++) {
 				fi_cq_read(near->cq, NULL, 0);
 				jobs_poll(far);

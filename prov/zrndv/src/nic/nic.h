@@ -51,8 +51,7 @@ struct zrndv_nic_work {
 struct zrndv_nic_buffer {
 	void *handle;
 	void **hints[ZRNDV_IOV_MAX]; /* for each iovec: NULL, or its region's slot; see forget */
-	bool peer_done; /* set before release if the peer has said that it is done with the buffer
-			 */
+	bool peer_done; /* set before release if the peer has said that it has finished */
 };
 
 /* How a peer described its exposed buffer. It is the peer's word: validate it. */

@@ -76,8 +76,7 @@ int zrndv_probe_peek(struct zrndv_ep *ep, struct zrndv_request *request, struct 
 
 	message = zrndv_backlog_find(backlog, from, request->result.tag, request->ignore);
 	if (!message) {
-		/* A program that only peeks always has an answer to read, so its reads seldom poll.
-		 */
+		/* A program that only peeks always has an answer, so its reads seldom poll. */
 		zrndv_progress_once(ep);
 		message = zrndv_backlog_find(backlog, from, request->result.tag, request->ignore);
 	}

@@ -39,8 +39,7 @@ union zrndv_mark {
 		uint16_t stamp;
 		uint16_t header_len;
 		uint16_t len;
-		uint16_t chunk; /* ZRNDV_NO_CHUNK; or its number, plus any trial times ZRNDV_CHUNKS
-				 */
+		uint16_t chunk; /* ZRNDV_NO_CHUNK, or its number + trial * ZRNDV_CHUNKS */
 	};
 	uint64_t word;
 };

@@ -152,8 +152,7 @@ static void tcp_flush(struct zrndv_nic *nic)
 			link->wants_move = false;
 			link->moving = true;
 		}
-		/* These frames do not ask for an early acknowledgement, so none may wait for one.
-		 */
+		/* These frames ask for no early acknowledgement, so none may wait for one. */
 		if (link->out) {
 			zrndv_tcp_push(link, false);
 			zrndv_tcp_end_burst(link);
