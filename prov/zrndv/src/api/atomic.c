@@ -133,9 +133,9 @@ static ssize_t begin_vector(struct fid_ep *fid, enum form form, struct fi_msg_at
 	((struct fi_msg_atomic){ (iov), NULL, (iovs), dest, (range), 1, datatype, op, (context), \
 				 0 })
 
-static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			    fi_addr_t dest, uint64_t addr, uint64_t key, enum fi_datatype datatype,
-			    enum fi_op op, void *context)
+static ssize_t call_plain(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			  fi_addr_t dest, uint64_t addr, uint64_t key, enum fi_datatype datatype,
+			  enum fi_op op, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
@@ -143,28 +143,29 @@ static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, v
 		     ep->tx_flags & ZRNDV_TX_DEFAULTS);
 }
 
-static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, fi_addr_t dest,
-			     uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op)
+static ssize_t call_plain_inject(struct fid_ep *fid, const void *buf, size_t count, fi_addr_t dest,
+				 uint64_t addr, uint64_t key, enum fi_datatype datatype,
+				 enum fi_op op)
 {
 	return begin(zrndv_ep_of(&fid->fid), PLAIN, &MESSAGE(ONE(buf).ioc, 1, &RANGE(count), NULL),
 		     NONE, NONE, 0);
 }
 
-static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
-			     size_t count, fi_addr_t dest, uint64_t addr, uint64_t key,
-			     enum fi_datatype datatype, enum fi_op op, void *context)
+static ssize_t call_plain_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+				 size_t count, fi_addr_t dest, uint64_t addr, uint64_t key,
+				 enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return begin_vector(fid, PLAIN, MESSAGE(iov, count, NULL, context), RANGE(0), NONE, NONE);
 }
 
-static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
+static ssize_t call_plain_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
 {
 	return begin_msg(fid, PLAIN, msg, NONE, NONE, flags);
 }
 
-static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			    void *result, void *result_desc, fi_addr_t dest, uint64_t addr,
-			    uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
+static ssize_t call_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			  void *result, void *result_desc, fi_addr_t dest, uint64_t addr,
+			  uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
@@ -172,26 +173,26 @@ static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, v
 		     ONE(result), ep->tx_flags & ZRNDV_TX_DEFAULTS);
 }
 
-static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
-			     size_t count, struct fi_ioc *result, void **result_desc,
-			     size_t results, fi_addr_t dest, uint64_t addr, uint64_t key,
-			     enum fi_datatype datatype, enum fi_op op, void *context)
+static ssize_t call_fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+				 size_t count, struct fi_ioc *result, void **result_desc,
+				 size_t results, fi_addr_t dest, uint64_t addr, uint64_t key,
+				 enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return begin_vector(fid, FETCH, MESSAGE(iov, count, NULL, context), RANGE(0), NONE,
 			    (struct elements){ result, results });
 }
 
-static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			       struct fi_ioc *result, void **result_desc, size_t results,
-			       uint64_t flags)
+static ssize_t call_fetch_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			      struct fi_ioc *result, void **result_desc, size_t results,
+			      uint64_t flags)
 {
 	return begin_msg(fid, FETCH, msg, NONE, (struct elements){ result, results }, flags);
 }
 
-static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			      const void *compare, void *compare_desc, void *result,
-			      void *result_desc, fi_addr_t dest, uint64_t addr, uint64_t key,
-			      enum fi_datatype datatype, enum fi_op op, void *context)
+static ssize_t call_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			    const void *compare, void *compare_desc, void *result,
+			    void *result_desc, fi_addr_t dest, uint64_t addr, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
@@ -199,21 +200,21 @@ static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count,
 		     ONE(result), ep->tx_flags & ZRNDV_TX_DEFAULTS);
 }
 
-static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
-			       size_t count, const struct fi_ioc *compare, void **compare_desc,
-			       size_t compares, struct fi_ioc *result, void **result_desc,
-			       size_t results, fi_addr_t dest, uint64_t addr, uint64_t key,
-			       enum fi_datatype datatype, enum fi_op op, void *context)
+static ssize_t call_compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+				   size_t count, const struct fi_ioc *compare, void **compare_desc,
+				   size_t compares, struct fi_ioc *result, void **result_desc,
+				   size_t results, fi_addr_t dest, uint64_t addr, uint64_t key,
+				   enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return begin_vector(fid, COMPARE, MESSAGE(iov, count, NULL, context), RANGE(0),
 			    (struct elements){ compare, compares },
 			    (struct elements){ result, results });
 }
 
-static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-				 const struct fi_ioc *compare, void **compare_desc, size_t compares,
-				 struct fi_ioc *result, void **result_desc, size_t results,
-				 uint64_t flags)
+static ssize_t call_compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+				const struct fi_ioc *compare, void **compare_desc, size_t compares,
+				struct fi_ioc *result, void **result_desc, size_t results,
+				uint64_t flags)
 {
 	return begin_msg(fid, COMPARE, msg, (struct elements){ compare, compares },
 			 (struct elements){ result, results }, flags);
@@ -262,16 +263,16 @@ int zrndv_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enu
 
 struct fi_ops_atomic zrndv_atomic_ops = {
 	.size = sizeof(struct fi_ops_atomic),
-	.write = atomic_write,
-	.writev = atomic_writev,
-	.writemsg = atomic_writemsg,
-	.inject = atomic_inject,
-	.readwrite = atomic_fetch,
-	.readwritev = atomic_fetchv,
-	.readwritemsg = atomic_fetchmsg,
-	.compwrite = atomic_compare,
-	.compwritev = atomic_comparev,
-	.compwritemsg = atomic_comparemsg,
+	.write = call_plain,
+	.writev = call_plain_vector,
+	.writemsg = call_plain_msg,
+	.inject = call_plain_inject,
+	.readwrite = call_fetch,
+	.readwritev = call_fetch_vector,
+	.readwritemsg = call_fetch_msg,
+	.compwrite = call_compare,
+	.compwritev = call_compare_vector,
+	.compwritemsg = call_compare_msg,
 	.writevalid = write_valid,
 	.readwritevalid = fetch_valid,
 	.compwritevalid = compare_valid,
