@@ -14,6 +14,7 @@
 #include <criterion/redirect.h>
 
 #include "cm/iface.h"
+#include "cm/route.h"
 
 /* A cable whose far end has no address. */
 #define LINK(name) \

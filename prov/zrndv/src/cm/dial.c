@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "cm/handshake.h"
-#include "cm/iface.h"
+#include "cm/route.h"
 #include "nic/self/self.h"
 
 #define FIRST_PAUSE ZRNDV_MS

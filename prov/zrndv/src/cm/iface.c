@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/param.h"
 #include "base/parse.h"
+#include "cm/route.h"
 #include "cm/survey.h"
 
 struct range {

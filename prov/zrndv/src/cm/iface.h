@@ -24,18 +24,9 @@ struct zrndv_iface_wish {
 };
 
 /*
- * -FI_EINVAL, with an alert that lists the candidates, if `choice` fits no interface;
+ * -FI_EINVAL, with an alert, if `choice` fits no interface or leads to a link-local IPv6 address;
  * -FI_ENODATA if the rest of the wish cannot be met.
  */
 int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *iface);
-
-struct zrndv_route {
-	unsigned int index; /* of the outgoing interface */
-	struct in6_addr source;
-	bool local; /* the peer's address is one of this host's */
-};
-
-/* Asks the kernel how it would reach `peer`. */
-int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route);
 
 #endif

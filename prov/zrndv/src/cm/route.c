@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "cm/iface.h"
+#include "cm/route.h"
 
 #include <netlink/msg.h>
 #include <netlink/route/route.h>

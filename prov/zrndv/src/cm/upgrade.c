@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cm/cm.h"
 #include "cm/iface.h"
+#include "cm/route.h"
 #include "nic/tcp/tcp.h"
 #include "nic/verbs/verbs.h"
 
