@@ -239,6 +239,9 @@ FT_TEST(thread, domains_share_no_lock, .on = FT_SELF | FT_SHM | FT_TCP)
 	struct ft_node *nodes[3];
 	struct fid_cq *queues[3];
 
+	/* A link's first single copy opens a descriptor, under `auto` at any time. */
+	if (!strcmp(ft_opt.mover, "auto"))
+		setenv("FI_ZRNDV_SINGLE_COPY", "none", true);
 	for (int i = 0; i < 3; i++) {
 		struct ft_node *node = ft_start(
 			&(struct ft_setup){ .threading = i ? FI_THREAD_SAFE : FI_THREAD_DOMAIN });
