@@ -7,9 +7,8 @@
 
 enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
-	ZRNDV_SHM_READ_QUOTA =
-		16, /* frames from one ring in one poll; each 4 KiB counts as one more */
-	ZRNDV_SHM_TAIL_EVERY = 32, /* frames of one line; any other shows in the tail at once */
+	ZRNDV_SHM_READ_QUOTA = 16,  /* frames from a ring in one poll; 4 KiB count as one more */
+	ZRNDV_SHM_TAIL_EVERY = 32,  /* frames of one line; any other shows in the tail at once */
 };
 
 _Static_assert(ZRNDV_SHM_TAIL_EVERY + ZRNDV_RING_SLACK < ZRNDV_RING_LINES,
