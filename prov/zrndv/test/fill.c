@@ -35,24 +35,26 @@ Test(fill, settles_on_the_fastest_way)
 {
 	struct zrndv_fill fill[3] = { 0 };
 
-	cr_expect_geq(share(&fill[0], ZRNDV_FULL_CHUNKS, small_wins, 500000, ZRNDV_TIGHT), 98);
-	cr_expect_geq(share(&fill[1], ZRNDV_FULL_CHUNKS, same_die, 500000, ZRNDV_WIDE), 98);
-	cr_expect_geq(share(&fill[2], ZRNDV_FULL_CHUNKS, other_die, 500000, ZRNDV_STREAM), 98);
+	cr_expect_geq(share(&fill[0], ZRNDV_MANY_CHUNKS, small_wins, 500000, ZRNDV_TIGHT), 98);
+	cr_expect_geq(share(&fill[1], ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_WIDE), 98);
+	cr_expect_geq(share(&fill[2], ZRNDV_MANY_CHUNKS, other_die, 500000, ZRNDV_STREAM), 98);
 }
 
 Test(fill, follows_a_core_that_moves)
 {
 	struct zrndv_fill fill = { 0 };
 
-	share(&fill, ZRNDV_FULL_CHUNKS, same_die, 20000, ZRNDV_WIDE);
-	cr_expect_geq(share(&fill, ZRNDV_FULL_CHUNKS, other_die, 20000, ZRNDV_STREAM), 85);
+	share(&fill, ZRNDV_MANY_CHUNKS, same_die, 20000, ZRNDV_WIDE);
+	cr_expect_geq(share(&fill, ZRNDV_MANY_CHUNKS, other_die, 20000, ZRNDV_STREAM), 85);
 	/* Streaming is no slower than it was, so only the next round of trials can tell. */
-	cr_expect_geq(share(&fill, ZRNDV_FULL_CHUNKS, same_die, 500000, ZRNDV_WIDE), 70);
+	cr_expect_geq(share(&fill, ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_WIDE), 70);
 }
 
-Test(fill, never_streams_short_chunks)
+Test(fill, a_single_chunk_pays_for_both_copies)
 {
-	struct zrndv_fill fill = { 0 };
+	static const machine uneven = { { 400, 400 }, { 100, 550 }, { 900, 900 } };
+	struct zrndv_fill fill[2] = { 0 };
 
-	cr_expect_eq(share(&fill, ZRNDV_SHORT_CHUNKS, other_die, 20000, ZRNDV_STREAM), 0);
+	cr_expect_geq(share(&fill[0], ZRNDV_MANY_CHUNKS, uneven, 500000, ZRNDV_TIGHT), 98);
+	cr_expect_geq(share(&fill[1], ZRNDV_ONE_CHUNK, uneven, 500000, ZRNDV_WIDE), 98);
 }

@@ -31,7 +31,7 @@ static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps
 
 	for (size_t line = 1; line * ZRNDV_LINE < BEFORE + len; line++) {
 		union zrndv_mark mark = { { (uint16_t)(link->head + line + laps * ZRNDV_RING_LINES),
-					    sizeof(uint64_t), 0, ZRNDV_NO_CHUNK } };
+					    sizeof(uint64_t), 0, ZRNDV_NO_PLACE } };
 
 		memcpy(bytes + line * ZRNDV_LINE - BEFORE, &mark, sizeof(mark));
 	}
@@ -41,7 +41,7 @@ static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps
 
 Test(ring, old_payload_never_passes_for_a_frame)
 {
-	static struct zrndv_ring ring = { .notice = ZRNDV_NOTICE_NONE };
+	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START, .notice = ZRNDV_NOTICE_NONE };
 	struct zrndv_shm_link link = { .link.nic = &nic,
 				       .tx = &ring,
 				       .rx = &ring,

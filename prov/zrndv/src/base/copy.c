@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * memcpy waits for each line that another core holds. These loops ask for lines well before they
- * need them. In the user's memory they ask beyond the end too, where the next piece usually lies.
+ * memcpy waits for each line that another core holds. Where it helps, these loops ask for lines
+ * well before they need them, and in the user's memory beyond the end too: the next piece is there.
  */
 #include "base/copy.h"
 
-enum { AHEAD = 1024, LOOP_MIN = 256 };
+enum { AHEAD = 1024 };
 
 enum way { IN, STREAM, OUT };
 
@@ -28,11 +28,11 @@ WIDE ZRNDV_INLINE void copy_line(char *to, const char *from, bool stream)
 	}
 }
 
-WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum way way)
+WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum way way, bool asks)
 {
 	size_t at = -(uintptr_t)to % ZRNDV_LINE;
 
-	for (size_t i = 0; way != STREAM && i < zrndv_min(len, AHEAD); i += ZRNDV_LINE) {
+	for (size_t i = 0; asks && way != STREAM && i < zrndv_min(len, AHEAD); i += ZRNDV_LINE) {
 		if (way == IN)
 			zrndv_prefetch_to_write(to + i);
 		else
@@ -41,9 +41,9 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 	if (at)
 		copy_line(to, from, false);
 	for (; at + ZRNDV_LINE <= len; at += ZRNDV_LINE) {
-		if (way == OUT || (way == IN && at + AHEAD < len))
+		if (asks && (way == OUT || (way == IN && at + AHEAD < len)))
 			zrndv_prefetch_to_write(to + at + AHEAD);
-		if (way != OUT || at + AHEAD < len)
+		if (asks && (way != OUT || at + AHEAD < len))
 			__builtin_prefetch(from + at + AHEAD, 0);
 		copy_line(to + at, from + at, way == STREAM);
 	}
@@ -55,17 +55,21 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 
 WIDE static void copy_wide(char *to, const char *from, size_t len, enum way way)
 {
-	if (way == IN)
-		copy_lines(to, from, len, IN);
-	else if (way == OUT)
-		copy_lines(to, from, len, OUT);
+	bool asks = zrndv_prefetch_helps();
+
+	if (way == STREAM)
+		copy_lines(to, from, len, STREAM, asks);
+	else if (!asks)
+		copy_lines(to, from, len, IN, false);
+	else if (way == IN)
+		copy_lines(to, from, len, IN, true);
 	else
-		copy_lines(to, from, len, STREAM);
+		copy_lines(to, from, len, OUT, true);
 }
 
 static void copy(char *to, const char *from, size_t len, enum way way)
 {
-	if (len >= LOOP_MIN && __builtin_cpu_supports("avx2"))
+	if (len >= ZRNDV_COPY_LOOP_MIN && __builtin_cpu_supports("avx2"))
 		copy_wide(to, from, len, way);
 	else
 		memcpy(to, from, len);
@@ -80,8 +84,12 @@ static void copy(char *to, const char *from, size_t len, enum way way)
 ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum way way)
 {
 	struct iovec piece[ZRNDV_IOV_MAX];
-	size_t count = zrndv_span_slice(*span, piece);
+	size_t count = 1;
 
+	if (zrndv_likely(span->count == 1 && span->len))
+		piece[0] = (struct iovec){ (char *)span->iov->iov_base + span->offset, span->len };
+	else
+		count = zrndv_span_slice(*span, piece);
 	for (size_t i = 0; i < count; shared += piece[i++].iov_len) {
 		if (way == OUT)
 			copy(piece[i].iov_base, shared, piece[i].iov_len, way);

@@ -9,6 +9,17 @@
 void zrndv_copy_in(char *shared, const struct zrndv_span *from, bool stream);
 void zrndv_copy_out(const struct zrndv_span *to, const char *shared);
 
+enum { ZRNDV_COPY_LOOP_MIN = 256 };
+
+/* zrndv_copy_out, with no call for a few bytes. */
+ZRNDV_INLINE void zrndv_copy_out_short(struct zrndv_span to, const char *shared)
+{
+	if (zrndv_likely(to.len < ZRNDV_COPY_LOOP_MIN))
+		zrndv_span_scatter(to, shared);
+	else
+		zrndv_copy_out(ZRNDV_SPAN_IN_MEMORY(to), shared);
+}
+
 /* For plain x86-64 the builtin fetches only for reading, though every such processor takes this. */
 ZRNDV_INLINE void zrndv_prefetch_to_write(const void *line)
 {
@@ -19,11 +30,30 @@ ZRNDV_INLINE void zrndv_prefetch_to_write(const void *line)
 #endif
 }
 
-/* Fetches lines that are about to be written. */
-static inline void zrndv_copy_claim(const char *shared, size_t len)
+/* AMD's cores copy faster without it, and drop a prefetch for writing if they share the line. */
+ZRNDV_INLINE bool zrndv_prefetch_helps(void)
+{
+#ifdef __x86_64__
+	return !__builtin_cpu_is("amd");
+#else
+	return true;
+#endif
+}
+
+/* Takes a line from the core that read it last. It may clear this byte. */
+ZRNDV_INLINE void zrndv_claim_line(char *byte)
+{
+	if (zrndv_prefetch_helps())
+		zrndv_prefetch_to_write(byte);
+	else
+		*(volatile char *)byte = 0;
+}
+
+/* The same for a buffer that is about to be filled. */
+static inline void zrndv_copy_claim(char *shared, size_t len)
 {
 	for (size_t i = 0; i < len; i += ZRNDV_LINE)
-		zrndv_prefetch_to_write(shared + i);
+		zrndv_claim_line(shared + i);
 }
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef ZRNDV_PROTO_DELIVER_H
 #define ZRNDV_PROTO_DELIVER_H
 
+#include "base/copy.h"
 #include "proto/op.h"
 #include "proto/receive.h"
 
@@ -43,7 +44,7 @@ ZRNDV_INLINE int zrndv_deliver(struct zrndv_link *link, const void *header, size
 		       sizeof(data));
 		kind |= FI_REMOTE_CQ_DATA;
 	}
-	zrndv_span_scatter(zrndv_request_span(request, 0, len), payload);
+	zrndv_copy_out_short(zrndv_request_span(request, 0, len), payload);
 	zrndv_complete_now(ep, FI_RECV, request->flags,
 			   (struct fi_cq_tagged_entry){ request->result.op_context, kind, len, NULL,
 							data, tag },

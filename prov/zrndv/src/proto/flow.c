@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/flow.h"
 
+#include "base/copy.h"
 #include "base/log.h"
 #include "core/complete.h"
 
@@ -155,7 +156,7 @@ int zrndv_flow_on_result(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (!err) {
 		if (!(request->result.flags & FI_READ) || frame->len != request->len)
 			return -EPROTO;
-		zrndv_span_scatter(zrndv_request_span(request, 0, frame->len), frame->payload);
+		zrndv_copy_out_short(zrndv_request_span(request, 0, frame->len), frame->payload);
 	}
 	request->err = err;
 	TAILQ_REMOVE(&vc->unacked, request, entry);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/message.h"
 
+#include "base/copy.h"
 #include "proto/op.h"
 #include "proto/sink.h"
 #include "proto/unexpected.h"
@@ -9,7 +10,7 @@ static int take_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		      const struct zrndv_envelope *envelope, struct zrndv_request *receive)
 {
 	if (receive) {
-		zrndv_span_scatter(
+		zrndv_copy_out_short(
 			zrndv_request_span(receive, 0, zrndv_min(frame->len, receive->len)),
 			frame->payload);
 		zrndv_receive_complete(vc->ep, receive, vc, frame->len);

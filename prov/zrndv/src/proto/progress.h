@@ -52,6 +52,8 @@ ZRNDV_INLINE bool zrndv_progress(struct zrndv_ep *ep)
 		any |= zrndv_progress_rest(ep);
 	if (any)
 		ep->worked = true;
+	else if (shm)
+		zrndv_shm_idle(shm);
 	return any;
 }
 

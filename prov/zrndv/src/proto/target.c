@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/target.h"
 
+#include "base/copy.h"
 #include "proto/arithmetic.h"
 #include "proto/op.h"
 #include "proto/sink.h"
@@ -139,7 +140,7 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 			return -FI_EAGAIN;
 	}
 	if (header->opcode == ZRNDV_OP_WRITE)
-		zrndv_span_scatter(target->span, frame->payload);
+		zrndv_copy_out_short(target->span, frame->payload);
 	else if (header->opcode == ZRNDV_OP_READ)
 		send_result(vc, header, 0, &target->span);
 	else

@@ -113,7 +113,7 @@ static void tamper(struct stage *stage, struct command command)
 			(union zrndv_mark){ .stamp = link->head,
 					    .header_len = command.a * 4,
 					    .len = command.value,
-					    .chunk = command.b % 2 ? ZRNDV_NO_CHUNK :
+					    .place = command.b % 2 ? ZRNDV_NO_PLACE :
 								     command.value >> 16 }
 				.word;
 		job_trust = TRUST_BROKEN;

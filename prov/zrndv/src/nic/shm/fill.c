@@ -3,7 +3,7 @@
  *	| tight | trials: tight, wide, stream | the best of them ......... | trials ...
  *
  * Each spell begins with chunks that are not timed, since they meet the caches as the last way
- * left them. Trials take about 800 chunks in 130,000.
+ * left them. Trials take about 950 chunks in 125,000.
  */
 #include "nic/shm/fill.h"
 
@@ -13,10 +13,10 @@ enum {
 	FIRST_SPELL = 256,
 	WARM_UP = 64,
 	TRIAL_SAMPLES = 16,
-	TRIAL_GAP = 7,
+	TRIAL_GAP = 4, /* the gaps are even, or the samples would keep to one part of a message */
 	RUN_SAMPLES = 2048,
 	RUN_SAMPLES_MIN = 64,
-	RUN_GAP = 63,
+	RUN_GAP = 60,
 };
 
 /* An interrupt can only make a sample too long, so the estimate is slow to rise. */
@@ -37,22 +37,17 @@ static uint32_t cost_of(const struct zrndv_fill *fill, enum zrndv_way way, enum 
 {
 	uint32_t writer = fill->cost[way][ZRNDV_WRITER], reader = fill->cost[way][ZRNDV_READER];
 
-	if (load == ZRNDV_SHORT_CHUNKS)
+	if (load == ZRNDV_ONE_CHUNK)
 		return writer + (reader ? reader : writer);
 	/* The slower side sets the pace, and the other still adds to the time of the last chunk. */
 	return (uint32_t)(zrndv_max(writer, reader) + zrndv_min(writer, reader) / 4);
-}
-
-static enum zrndv_way last_way(enum zrndv_load load)
-{
-	return load == ZRNDV_FULL_CHUNKS ? ZRNDV_STREAM : ZRNDV_WIDE;
 }
 
 static enum zrndv_way cheapest(const struct zrndv_fill *fill, enum zrndv_load load)
 {
 	enum zrndv_way best = ZRNDV_TIGHT;
 
-	for (enum zrndv_way way = ZRNDV_WIDE; way <= last_way(load); way++)
+	for (enum zrndv_way way = ZRNDV_WIDE; way < ZRNDV_WAYS; way++)
 		if (cost_of(fill, way, load) < cost_of(fill, best, load))
 			best = way;
 	return best;
@@ -62,7 +57,7 @@ static void begin(struct zrndv_fill *fill, enum zrndv_way way, bool on_trial)
 {
 	fill->way = way;
 	fill->on_trial = on_trial;
-	fill->untimed = way == ZRNDV_WIDE ? ZRNDV_CHUNKS + WARM_UP : WARM_UP;
+	fill->untimed = way == ZRNDV_WIDE ? ZRNDV_PLACES + WARM_UP : WARM_UP;
 	fill->samples = on_trial ? TRIAL_SAMPLES : RUN_SAMPLES;
 	if (on_trial)
 		fill->cost[way][ZRNDV_WRITER] = fill->cost[way][ZRNDV_READER] = 0;
@@ -86,7 +81,7 @@ void zrndv_fill_step(struct zrndv_fill *fill, enum zrndv_load load)
 		if (!--fill->samples || has_soured(fill, load))
 			begin(fill, ZRNDV_TIGHT, true);
 	} else if (!--fill->samples) {
-		if (fill->way < last_way(load))
+		if (fill->way + 1 < ZRNDV_WAYS)
 			begin(fill, fill->way + 1, true);
 		else
 			begin(fill, cheapest(fill, load), false);

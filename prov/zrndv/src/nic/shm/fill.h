@@ -15,8 +15,8 @@ enum zrndv_way {
 	ZRNDV_WAYS
 };
 
-/* A single short chunk waits for both copies in turn; in a run of full ones they overlap. */
-enum zrndv_load { ZRNDV_SHORT_CHUNKS, ZRNDV_FULL_CHUNKS, ZRNDV_LOADS };
+/* A payload in one chunk waits for both copies in turn; in a run of chunks they overlap. */
+enum zrndv_load { ZRNDV_ONE_CHUNK, ZRNDV_MANY_CHUNKS, ZRNDV_LOADS };
 
 enum zrndv_side { ZRNDV_WRITER, ZRNDV_READER };
 

@@ -6,7 +6,7 @@
  * doorbell that its peers ring, and the pool that holds its larger payloads.
  *
  *	ring line:  | mark | header ... | payload, if it is short ...
- *	               `--- chunk ---> home of the writer: | bell | chunk | chunk | ...
+ *	               `--- place ---> home of the writer: | bell | chunk | chunk | ...
  */
 #ifndef ZRNDV_NIC_SHM_LAYOUT_H
 #define ZRNDV_NIC_SHM_LAYOUT_H
@@ -22,7 +22,10 @@ enum {
 	ZRNDV_RING_WORDS = 768,
 	ZRNDV_CHUNK_SIZE = 16384,
 	ZRNDV_CHUNKS = 256,
-	ZRNDV_NO_CHUNK = 0xffff,
+	/* A payload starts at a place: the start of a chunk, or its middle. */
+	ZRNDV_HALF_CHUNK = ZRNDV_CHUNK_SIZE / 2,
+	ZRNDV_PLACES = 2 * ZRNDV_CHUNKS,
+	ZRNDV_NO_PLACE = 0xffff,
 	ZRNDV_BELLS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
 	ZRNDV_APART = 2 * ZRNDV_LINE,
@@ -39,7 +42,7 @@ union zrndv_mark {
 		uint16_t stamp;
 		uint16_t header_len;
 		uint16_t len;
-		uint16_t chunk; /* ZRNDV_NO_CHUNK, or its number + trial * ZRNDV_CHUNKS */
+		uint16_t place; /* ZRNDV_NO_PLACE, or its number + trial * ZRNDV_PLACES */
 	};
 	uint64_t word;
 };
@@ -83,7 +86,7 @@ struct zrndv_bell {
 struct zrndv_home {
 	struct zrndv_bell bell;
 	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_bell)];
-	char chunk[ZRNDV_CHUNKS][ZRNDV_CHUNK_SIZE];
+	char pool[ZRNDV_CHUNKS * ZRNDV_CHUNK_SIZE];
 };
 
 _Static_assert(sizeof(union zrndv_mark) == 8 && sizeof(struct zrndv_ring) <= 24576,
@@ -100,6 +103,17 @@ static inline uint32_t zrndv_ring_lines(size_t bytes)
 static inline struct zrndv_line *zrndv_ring_line(struct zrndv_ring *ring, uint32_t position)
 {
 	return &ring->line[position % ZRNDV_RING_LINES];
+}
+
+static inline char *zrndv_home_place(struct zrndv_home *home, size_t place)
+{
+	return home->pool + place * ZRNDV_HALF_CHUNK;
+}
+
+/* The bytes from a place to the end of its chunk. */
+static inline size_t zrndv_place_room(size_t place)
+{
+	return place % 2 ? ZRNDV_HALF_CHUNK : ZRNDV_CHUNK_SIZE;
 }
 
 #endif

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "base/copy.h"
 #include "nic/shm/state.h"
 
 /*
@@ -49,10 +50,10 @@ static bool within_share(const struct zrndv_pool *pool, const struct zrndv_shm_l
 /* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
 static bool back(struct zrndv_shm *shm)
 {
-	if (fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->chunk)))
+	if (fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->pool)))
 		return false;
 	/* One call costs less than a fault for each page. */
-	madvise(shm->home->chunk, sizeof(shm->home->chunk), MADV_POPULATE_WRITE);
+	madvise(shm->home->pool, sizeof(shm->home->pool), MADV_POPULATE_WRITE);
 	return true;
 }
 
@@ -71,20 +72,36 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 	return pool->backed && within_share(pool, link);
 }
 
-uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight)
+/* A chunk is free. Short payloads take its halves in turn, or they would all stay in L2. */
+static uint16_t next_place(const struct zrndv_pool *pool, size_t len, bool tight)
 {
-	return pool->free[(pool->first_free + (tight ? pool->free_count - 1 : 0)) % ZRNDV_CHUNKS];
+	uint32_t at = pool->first_free + (tight ? pool->free_count - 1 : 0);
+	bool second_half = !tight && len <= ZRNDV_HALF_CHUNK && at / ZRNDV_CHUNKS % 2;
+
+	return (uint16_t)(2 * pool->free[at % ZRNDV_CHUNKS] + second_half);
+}
+
+void zrndv_pool_claim(struct zrndv_shm *shm)
+{
+	struct zrndv_pool *pool = &shm->pool;
+	size_t len = pool->claim.len;
+
+	pool->claim.len = 0;
+	if (pool->free_count)
+		zrndv_copy_claim(
+			zrndv_home_place(shm->home, next_place(pool, len, pool->claim.tight)), len);
 }
 
 uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	struct zrndv_pool *pool = &shm->pool;
-	uint16_t chunk;
+	uint16_t place, chunk;
 
 	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
-		return ZRNDV_NO_CHUNK;
-	chunk = zrndv_pool_next(pool, tight);
+		return ZRNDV_NO_PLACE;
+	place = next_place(pool, len, tight);
+	chunk = place / 2;
 	pool->first_free += !tight;
 	pool->free_count--;
 	pool->read_at[chunk] = read_at;
@@ -98,7 +115,7 @@ uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t l
 	link->batch += zrndv_max(len, BATCH_BYTES / BATCH_CHUNKS);
 	if (tight && link->batch >= BATCH_BYTES)
 		reclaim(pool, link);
-	return chunk;
+	return place;
 }
 
 void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read)

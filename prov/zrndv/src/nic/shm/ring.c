@@ -15,6 +15,15 @@ static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 	return zrndv_shm_has_room(link, lines);
 }
 
+/* Frames written one by one would each wait for their line. */
+void zrndv_shm_claim_lines(struct zrndv_shm_link *link)
+{
+	if (!find_room(link, 1 + ZRNDV_SHM_CLAIM_EVERY))
+		return;
+	for (uint32_t i = 1; i <= ZRNDV_SHM_CLAIM_EVERY; i++)
+		zrndv_claim_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
+}
+
 static ssize_t block(struct zrndv_shm_link *link)
 {
 	if (!link->blocked)
@@ -55,32 +64,35 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 			  struct zrndv_span payload)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	enum zrndv_load load = payload.len >= ZRNDV_CHUNK_SIZE;
+	size_t end = payload.offset + payload.len;
+	enum zrndv_load load = end > ZRNDV_HALF_CHUNK ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
 	struct zrndv_fill *fill = &link->fill[load];
-	bool tight = fill->way == ZRNDV_TIGHT, last = payload.len <= ZRNDV_CHUNK_SIZE;
+	bool tight = fill->way == ZRNDV_TIGHT;
 	uint32_t lines = zrndv_ring_lines(header_len);
-	size_t len = zrndv_min(payload.len, ZRNDV_CHUNK_SIZE);
+	/* What would fit one chunk goes in halves, so that its two copies overlap. */
+	size_t most = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_HALF_CHUNK;
+	size_t len = zrndv_min(payload.len, most);
 	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
 				  .len = (uint16_t)len,
-				  .chunk = zrndv_pool_take(link, link->head + lines, len, tight) };
+				  .place = zrndv_pool_take(link, link->head + lines, len, tight) };
 	uint64_t start = 0;
-	char *chunk;
+	char *to;
 
-	if (zrndv_unlikely(mark.chunk == ZRNDV_NO_CHUNK))
+	if (zrndv_unlikely(mark.place == ZRNDV_NO_PLACE))
 		return 0;
-	chunk = shm->home->chunk[mark.chunk];
+	to = zrndv_home_place(shm->home, mark.place);
 	payload.len = mark.len;
-	if (zrndv_unlikely(zrndv_fill_times(fill))) {
-		mark.chunk += ZRNDV_CHUNKS * (1 + load * ZRNDV_WAYS + fill->way);
+	/* The first chunk of a run may have been claimed, and says little about the others. */
+	if ((load == ZRNDV_ONE_CHUNK || payload.offset) && zrndv_unlikely(zrndv_fill_times(fill))) {
+		mark.place += ZRNDV_PLACES * (1 + load * ZRNDV_WAYS + fill->way);
 		start = settled_now();
 	}
-	zrndv_copy_in(chunk, &payload, fill->way == ZRNDV_STREAM);
+	zrndv_copy_in(to, &payload, fill->way == ZRNDV_STREAM);
 	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header,
 			       header_len);
 	zrndv_shm_publish(link, mark, lines);
-	/* While the peer reads this message, get the lines for the next. */
-	if (last && fill->way != ZRNDV_STREAM)
-		zrndv_copy_claim(shm->home->chunk[zrndv_pool_next(&shm->pool, tight)], mark.len);
+	shm->pool.claim.len = fill->way == ZRNDV_STREAM ? 0 : zrndv_min(payload.offset + len, most);
+	shm->pool.claim.tight = tight;
 	if (zrndv_unlikely(start))
 		learn(link, load, zrndv_fill_cost(settled_now() - start, mark.len));
 	return mark.len;
@@ -125,9 +137,9 @@ static int deliver(struct zrndv_shm_link *link, union zrndv_mark mark, const cha
 
 static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_mark mark)
 {
-	uint32_t trial = mark.chunk / ZRNDV_CHUNKS;
+	uint32_t trial = mark.place / ZRNDV_PLACES;
 	uint64_t start = trial ? zrndv_now() : 0;
-	int err = deliver(link, mark, link->peer_home->chunk[mark.chunk % ZRNDV_CHUNKS]);
+	int err = deliver(link, mark, zrndv_home_place(link->peer_home, mark.place % ZRNDV_PLACES));
 
 	if (zrndv_unlikely(trial) && !err)
 		atomic_store_explicit(&link->rx->timed,
@@ -138,12 +150,12 @@ static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_mark mark)
 
 bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark)
 {
-	bool in_ring = mark.chunk == ZRNDV_NO_CHUNK;
+	bool in_ring = mark.place == ZRNDV_NO_PLACE;
 	uint32_t lines = zrndv_ring_lines((size_t)mark.header_len + (in_ring ? mark.len : 0));
 	int err;
 
 	if (!zrndv_header_len_is_valid(mark.header_len) ||
-	    mark.len > (in_ring ? ZRNDV_WHOLE_MAX : ZRNDV_CHUNK_SIZE))
+	    mark.len > (in_ring ? ZRNDV_WHOLE_MAX : zrndv_place_room(mark.place)))
 		err = -EPROTO;
 	else if (in_ring)
 		err = deliver(link, mark, zrndv_shm_header(link) + mark.header_len);

@@ -9,6 +9,7 @@ enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk */
 	ZRNDV_SHM_READ_QUOTA = 16,  /* frames from a ring in one poll; 4 KiB count as one more */
 	ZRNDV_SHM_TAIL_EVERY = 32,  /* frames of one line; any other shows in the tail at once */
+	ZRNDV_SHM_CLAIM_EVERY = 8,  /* lines that the writer takes back from the reader at once */
 };
 
 _Static_assert(ZRNDV_SHM_TAIL_EVERY + ZRNDV_RING_SLACK < ZRNDV_RING_LINES,
@@ -47,6 +48,8 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_mar
 	if (zrndv_unlikely(atomic_load_explicit(&ring->notice, memory_order_relaxed) !=
 			   ZRNDV_NOTICE_NONE))
 		zrndv_bell_notify(link);
+	if (zrndv_unlikely(next % ZRNDV_SHM_CLAIM_EVERY < lines))
+		zrndv_shm_claim_lines(link);
 }
 
 /* Word by word, as the caller has just stored it: a wider load would stall. */
@@ -69,7 +72,7 @@ ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void
 	char *to = (char *)zrndv_ring_line(link->tx, link->head) + sizeof(union zrndv_mark);
 	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
 				  .len = (uint16_t)payload.len,
-				  .chunk = ZRNDV_NO_CHUNK };
+				  .place = ZRNDV_NO_PLACE };
 
 	/* The line that the reader is watching is written last, and so changes hands once. */
 	zrndv_span_gather(to + header_len, payload);
@@ -135,7 +138,7 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 	const char *header = zrndv_shm_header(link);
 	int err;
 
-	if (zrndv_unlikely(mark.chunk != ZRNDV_NO_CHUNK ||
+	if (zrndv_unlikely(mark.place != ZRNDV_NO_PLACE ||
 			   !zrndv_header_len_is_valid(mark.header_len) ||
 			   zrndv_ring_lines((size_t)mark.header_len + mark.len) > 1))
 		return zrndv_shm_take_any(link, mark);
@@ -177,6 +180,13 @@ ZRNDV_INLINE bool zrndv_shm_pending(struct zrndv_nic *nic)
 		if (zrndv_shm_peek(shm->hot[i], &mark))
 			return true;
 	return atomic_load_explicit(&shm->home->bell.summary, memory_order_relaxed);
+}
+
+/* Uses a poll that found nothing, so that the next message need not wait for its lines. */
+ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
+{
+	if (zrndv_unlikely(zrndv_shm_of(nic)->pool.claim.len))
+		zrndv_pool_claim(zrndv_shm_of(nic));
 }
 
 /* The NIC's poll, over a given host's deliver. */

@@ -229,7 +229,7 @@ int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_card *card,
 	link->peer_home = attach(fds[1], sizeof(*link->peer_home));
 	if (!link->peer_home)
 		return -errno;
-	mprotect(link->peer_home->chunk, sizeof(link->peer_home->chunk), PROT_READ);
+	mprotect(link->peer_home->pool, sizeof(link->peer_home->pool), PROT_READ);
 	link->rx = attach(fds[0], sizeof(*link->rx));
 	if (!link->rx)
 		return -errno;

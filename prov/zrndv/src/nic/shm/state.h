@@ -46,6 +46,11 @@ struct zrndv_shm_link {
 TAILQ_HEAD(zrndv_shm_links, zrndv_shm_link);
 
 struct zrndv_pool {
+	/* What the next payload is likely to need; no bytes if that has been claimed. */
+	struct {
+		uint32_t len;
+		bool tight;
+	} claim;
 	bool backed;
 	uint32_t first_free, free_count;
 	uint16_t free[ZRNDV_CHUNKS]; /* in the order in which they were freed */
@@ -93,14 +98,15 @@ bool zrndv_shm_read_some(struct zrndv_shm_link *link);
 bool zrndv_shm_drain(struct zrndv_link *link);
 /* zrndv_shm_take in full. */
 bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark);
+void zrndv_shm_claim_lines(struct zrndv_shm_link *link);
 void zrndv_shm_unblock(struct zrndv_shm_link *link);
 
 /* pool.c */
 void zrndv_pool_init(struct zrndv_pool *pool);
-/* A chunk that stays the link's until `read_at`; ZRNDV_NO_CHUNK if it may have none now. */
+/* A place in a chunk that stays the link's until `read_at`; ZRNDV_NO_PLACE if it may have none. */
 uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight);
-/* The one that would be taken next, most likely. */
-uint16_t zrndv_pool_next(const struct zrndv_pool *pool, bool tight);
+/* Brings the lines of the place that is likely to be taken next into our cache. */
+void zrndv_pool_claim(struct zrndv_shm *shm);
 /* Frees the link, at once or when its reader is done with our chunks. */
 void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read);
 

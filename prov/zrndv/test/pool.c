@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Payloads in the pool, over links that one thread writes and reads. */
+#include <criterion/criterion.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "nic/shm/ring.h"
+
+/* So many can hold every chunk between them. */
+enum { LINKS = 12 };
+
+static struct zrndv_shm shm;
+static struct zrndv_shm_link links[LINKS];
+static size_t sent, delivered, damaged;
+
+/* The header gives the value of every byte. */
+static int check_frame(struct zrndv_link *link, const void *header, size_t header_len,
+		       const void *payload, size_t have, size_t len)
+{
+	const char *bytes = payload;
+
+	delivered++;
+	damaged += have && (*bytes != *(const char *)header || memcmp(bytes, bytes + 1, have - 1));
+	return 0;
+}
+
+static void link_failed(struct zrndv_link *link)
+{
+}
+
+static void set_up(void)
+{
+	static const struct zrndv_nic_host host = { .deliver = check_frame, .failed = link_failed };
+	static const struct zrndv_nic_env env = { .host = &host };
+	static struct zrndv_ring rings[LINKS];
+
+	shm.nic.env = &env;
+	shm.home_fd = memfd_create("home", 0);
+	cr_assert(!ftruncate(shm.home_fd, sizeof(*shm.home)));
+	shm.home =
+		mmap(NULL, sizeof(*shm.home), PROT_READ | PROT_WRITE, MAP_SHARED, shm.home_fd, 0);
+	cr_assert_neq(shm.home, MAP_FAILED);
+	TAILQ_INIT(&shm.blocked);
+	zrndv_pool_init(&shm.pool);
+	for (size_t i = 0; i < LINKS; i++) {
+		rings[i].notice = ZRNDV_NOTICE_NONE;
+		rings[i].tail = ZRNDV_RING_START;
+		links[i] = (struct zrndv_shm_link){ .link.nic = &shm.nic,
+						    .tx = &rings[i],
+						    .rx = &rings[i],
+						    .peer_home = shm.home,
+						    .head = ZRNDV_RING_START,
+						    .tx_tail = ZRNDV_RING_START,
+						    .rx_tail = ZRNDV_RING_START };
+	}
+}
+
+TestSuite(pool, .init = set_up);
+
+static bool send_frame(struct zrndv_shm_link *link, size_t len)
+{
+	static char bytes[ZRNDV_CHUNK_SIZE + 1];
+	struct iovec iov = { bytes, len };
+	uint64_t value = 1 + sent % 255;
+
+	memset(bytes, (int)value, len);
+	if (zrndv_shm_send(&link->link, &value, sizeof(value),
+			   &(struct zrndv_span){ &iov, 1, 0, len }, 0, NULL) < 0)
+		return false;
+	sent++;
+	return true;
+}
+
+Test(pool, claims_spare_all_that_is_unread)
+{
+	size_t times_empty = 0;
+	unsigned int seed = 1;
+
+	for (size_t round = 0; round < 100; round++) {
+		for (size_t i = 0; i < LINKS; i++) {
+			size_t most = round % 3 ? ZRNDV_CHUNK_SIZE + 1 : ZRNDV_SHM_INLINE_MAX;
+
+			while (send_frame(&links[i], 1 + (size_t)rand_r(&seed) % most))
+				zrndv_shm_idle(&shm.nic);
+		}
+		times_empty += !shm.pool.free_count;
+		for (size_t i = 0; i < LINKS; i++)
+			cr_assert(zrndv_shm_drain(&links[i].link));
+	}
+	cr_expect_gt(times_empty, 0);
+	cr_expect_eq(delivered, sent);
+	cr_expect_eq(damaged, 0);
+}
+
+Test(pool, a_payload_ends_within_its_chunk)
+{
+	union zrndv_mark mark = { .header_len = sizeof(uint64_t),
+				  .len = ZRNDV_HALF_CHUNK,
+				  .place = ZRNDV_PLACES - 1 };
+
+	cr_expect(zrndv_shm_take_any(&links[0], mark));
+	mark.len++;
+	cr_expect_not(zrndv_shm_take_any(&links[0], mark));
+	cr_expect_eq(links[0].link.err, -EPROTO);
+	cr_expect_eq(delivered, 1);
+}
