@@ -14,6 +14,14 @@
 
 int ft_rank, ft_ranks;
 
+#ifdef __SANITIZE_ADDRESS__
+/* GCC 12's leak check crashes if a plug-in's thread-local block lies 16 bytes into a page. */
+const char *__asan_default_options(void)
+{
+	return "intercept_tls_get_addr=0";
+}
+#endif
+
 /* Under emulation, waking up is itself a load. */
 static void nap(void)
 {
