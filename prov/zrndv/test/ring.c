@@ -62,3 +62,23 @@ Test(ring, old_payload_never_passes_for_a_frame)
 	}
 	cr_assert_eq(delivered, 400000);
 }
+
+Test(ring, a_wait_ends_with_one_frame_and_the_rest_follow)
+{
+	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START, .notice = ZRNDV_NOTICE_NONE };
+	static struct zrndv_home home;
+	struct zrndv_shm_link link = { .tx = &ring,
+				       .rx = &ring,
+				       .head = ZRNDV_RING_START,
+				       .rx_tail = ZRNDV_RING_START };
+	struct zrndv_shm shm = { .nic = nic, .home = &home, .hot_count = 1, .hot = { &link } };
+
+	link.link.nic = &shm.nic;
+	zrndv_shm_idle(&shm.nic);
+	for (size_t frame = 0; frame < 2 * ZRNDV_SHM_READ_QUOTA; frame++)
+		write_forgery(&link, 8, 1);
+	cr_assert(zrndv_shm_poll(&shm.nic, count_frame));
+	cr_expect_eq(delivered, 1);
+	cr_assert(zrndv_shm_poll(&shm.nic, count_frame));
+	cr_expect_eq(delivered, 1 + ZRNDV_SHM_READ_QUOTA);
+}

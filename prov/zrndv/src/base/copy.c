@@ -2,6 +2,7 @@
 /*
  * memcpy waits for each line that another core holds. Where it helps, these loops ask for lines
  * well before they need them, and in the user's memory beyond the end too: the next piece is there.
+ * Elsewhere they ask only for the receive buffer, which may be in no cache.
  */
 #include "base/copy.h"
 
@@ -45,6 +46,8 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 			zrndv_prefetch_to_write(to + at + AHEAD);
 		if (asks && (way != OUT || at + AHEAD < len))
 			__builtin_prefetch(from + at + AHEAD, 0);
+		if (!asks && way == OUT)
+			_mm_prefetch(to + at + 2 * AHEAD, _MM_HINT_T1);
 		copy_line(to + at, from + at, way == STREAM);
 	}
 	if (way == STREAM)
@@ -53,18 +56,23 @@ WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum w
 		copy_line(to + len - ZRNDV_LINE, from + len - ZRNDV_LINE, false);
 }
 
+/* Each combination gets a loop of its own, with no test in it. */
+WIDE ZRNDV_INLINE void copy_one_way(char *to, const char *from, size_t len, enum way way)
+{
+	if (zrndv_prefetch_helps())
+		copy_lines(to, from, len, way, true);
+	else
+		copy_lines(to, from, len, way, false);
+}
+
 WIDE static void copy_wide(char *to, const char *from, size_t len, enum way way)
 {
-	bool asks = zrndv_prefetch_helps();
-
 	if (way == STREAM)
-		copy_lines(to, from, len, STREAM, asks);
-	else if (!asks)
-		copy_lines(to, from, len, IN, false);
+		copy_one_way(to, from, len, STREAM);
 	else if (way == IN)
-		copy_lines(to, from, len, IN, true);
+		copy_one_way(to, from, len, IN);
 	else
-		copy_lines(to, from, len, OUT, true);
+		copy_one_way(to, from, len, OUT);
 }
 
 static void copy(char *to, const char *from, size_t len, enum way way)

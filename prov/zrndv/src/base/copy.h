@@ -30,7 +30,7 @@ ZRNDV_INLINE void zrndv_prefetch_to_write(const void *line)
 #endif
 }
 
-/* AMD's cores copy faster without it, and drop a prefetch for writing if they share the line. */
+/* For shared lines. AMD's cores copy faster without it, and drop one that is for writing. */
 ZRNDV_INLINE bool zrndv_prefetch_helps(void)
 {
 #ifdef __x86_64__

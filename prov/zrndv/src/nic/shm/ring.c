@@ -18,9 +18,9 @@ static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 /* Frames written one by one would each wait for their line. */
 void zrndv_shm_claim_lines(struct zrndv_shm_link *link)
 {
-	if (!find_room(link, 1 + ZRNDV_SHM_CLAIM_EVERY))
+	if (!find_room(link, ZRNDV_SHM_CLAIM_EVERY))
 		return;
-	for (uint32_t i = 1; i <= ZRNDV_SHM_CLAIM_EVERY; i++)
+	for (uint32_t i = 0; i < ZRNDV_SHM_CLAIM_EVERY; i++)
 		zrndv_claim_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
 }
 
@@ -172,8 +172,10 @@ bool zrndv_shm_read_some(struct zrndv_shm_link *link)
 {
 	union zrndv_mark mark;
 
-	return !zrndv_shm_peek(link, &mark) ||
-	       zrndv_shm_read(link, mark, link->link.nic->env->host->deliver);
+	if (!zrndv_shm_peek(link, &mark))
+		return true;
+	zrndv_shm_read(link, mark, ZRNDV_SHM_READ_QUOTA, link->link.nic->env->host->deliver);
+	return !zrndv_shm_peek(link, &mark);
 }
 
 bool zrndv_shm_drain(struct zrndv_link *base)

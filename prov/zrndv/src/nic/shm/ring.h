@@ -152,22 +152,21 @@ ZRNDV_INLINE bool zrndv_shm_take(struct zrndv_shm_link *link, union zrndv_mark m
 	return true;
 }
 
-/* Delivers from the frame that peek found. Returns false if frames remain. */
-ZRNDV_INLINE bool zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark mark,
+/* Delivers from the frame that peek found, until the quota is spent. */
+ZRNDV_INLINE void zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark mark, int quota,
 				 zrndv_deliver_fn *deliver)
 {
-	bool more = true;
-
 	link->heard = true;
-	for (int quota = ZRNDV_SHM_READ_QUOTA; more && quota > 0; quota--) {
-		if (!zrndv_shm_take(link, mark, deliver))
+	while (zrndv_shm_take(link, mark, deliver)) {
+		quota -= 1 + mark.len / ZRNDV_WHOLE_MAX;
+		if (quota <= 0)
 			break;
-		quota -= mark.len / ZRNDV_WHOLE_MAX;
-		more = zrndv_shm_peek(link, &mark);
+		__builtin_prefetch(zrndv_ring_line(link->rx, link->rx_tail + 2));
+		if (!zrndv_shm_peek(link, &mark))
+			break;
 	}
 	if (zrndv_unlikely(link->peer_sleeps))
 		zrndv_bell_made_room(link);
-	return !more;
 }
 
 /* Whether a poll would find anything. */
@@ -185,20 +184,26 @@ ZRNDV_INLINE bool zrndv_shm_pending(struct zrndv_nic *nic)
 /* Uses a poll that found nothing, so that the next message need not wait for its lines. */
 ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
 {
-	if (zrndv_unlikely(zrndv_shm_of(nic)->pool.claim.len))
-		zrndv_pool_claim(zrndv_shm_of(nic));
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+
+	shm->waits = true;
+	if (zrndv_unlikely(shm->pool.claim.len))
+		zrndv_pool_claim(shm);
 }
 
 /* The NIC's poll, over a given host's deliver. */
 ZRNDV_INLINE bool zrndv_shm_poll(struct zrndv_nic *nic, zrndv_deliver_fn *deliver)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	/* The frame that ends a wait goes up at once: a look at the line behind it would miss. */
+	int quota = shm->waits ? 1 : ZRNDV_SHM_READ_QUOTA;
 	union zrndv_mark mark;
 	bool any = false;
 
+	shm->waits = false;
 	for (size_t i = 0; i < shm->hot_count; i++) {
 		if (zrndv_shm_peek(shm->hot[i], &mark)) {
-			zrndv_shm_read(shm->hot[i], mark, deliver);
+			zrndv_shm_read(shm->hot[i], mark, quota, deliver);
 			any = true;
 		}
 	}

@@ -62,6 +62,7 @@ struct zrndv_pool {
 struct zrndv_shm {
 	struct zrndv_nic nic;
 	struct zrndv_home *home;
+	bool waits; /* the last poll found nothing */
 	size_t hot_count;
 	struct zrndv_shm_link *hot[ZRNDV_HOT_MAX];
 
