@@ -270,8 +270,9 @@ struct zrndv_link *zrndv_tcp_link(struct zrndv_nic *nic, int sock)
 		.ops = &tcp_ops,
 		.nic = nic,
 		.transport = ZRNDV_TCP,
-		.threshold = 512 * ZRNDV_KIB,
-		.head = 512 * ZRNDV_KIB,
+		/* A sender that pauses between writes loses its pace, above all under BBR. */
+		.threshold = ZRNDV_TCP_FRAME_MAX,
+		.head = ZRNDV_TCP_FRAME_MAX,
 		.segment = ZRNDV_TCP_FRAME_MIN,
 		.mover = ZRNDV_MOVER_COPY,
 	};
@@ -285,7 +286,7 @@ int zrndv_tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
 {
 	if (frame_max < ZRNDV_TCP_FRAME_MIN)
 		return -EPROTO;
-	base->segment = zrndv_min(frame_max, 512 * ZRNDV_KIB);
+	base->segment = zrndv_min(frame_max, ZRNDV_TCP_FRAME_MAX);
 	base->nic->busy = true;
 	zrndv_tcp_set_rx(zrndv_tcp_link_of(base), sock);
 	return 0;
