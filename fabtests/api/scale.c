@@ -236,6 +236,22 @@ FT_TEST(scale, peers_take_turns, .ranks = 3)
 	ft_expect_rendezvous(node);
 }
 
+/* A head that is longer than the credit must still make the credit grow. */
+FT_TEST(scale, credit_grows_for_long_heads, .on = FT_ANY)
+{
+	enum { COUNT = 12 };
+	struct ft_node *node = ft_start(NULL);
+
+	for (int i = 0; i < COUNT; i++) {
+		struct xfer *recv = RECV(node, .len = i ? LARGE : MEDIUM);
+
+		ft_barrier();
+		DELIVERED(SEND(node, .len = i ? LARGE : MEDIUM), recv);
+	}
+	FT_TRUE(ft_event(node, "over_budget") < COUNT / 2);
+	ft_expect_rendezvous(node);
+}
+
 /* Past the budget for unexpected payload, messages wait at the sender and block nothing. */
 FT_TEST(scale, over_budget, .on = FT_ANY)
 {

@@ -67,10 +67,9 @@ Test(ring, a_wait_ends_with_one_frame_and_the_rest_follow)
 {
 	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START, .notice = ZRNDV_NOTICE_NONE };
 	static struct zrndv_home home;
-	struct zrndv_shm_link link = { .tx = &ring,
-				       .rx = &ring,
-				       .head = ZRNDV_RING_START,
-				       .rx_tail = ZRNDV_RING_START };
+	struct zrndv_shm_link link = {
+		.tx = &ring, .rx = &ring, .head = ZRNDV_RING_START, .rx_tail = ZRNDV_RING_START
+	};
 	struct zrndv_shm shm = { .nic = nic, .home = &home, .hot_count = 1, .hot = { &link } };
 
 	link.link.nic = &shm.nic;

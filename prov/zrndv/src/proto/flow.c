@@ -76,14 +76,6 @@ void zrndv_flow_received_bytes(struct zrndv_vc *vc, size_t head)
 	}
 }
 
-bool zrndv_flow_take_bytes(struct zrndv_vc *vc, size_t head)
-{
-	if (head > vc->flow.bytes_send_limit - vc->flow.bytes_sent)
-		return false;
-	vc->flow.bytes_sent += head;
-	return true;
-}
-
 bool zrndv_flow_send(struct zrndv_vc *vc)
 {
 	struct zrndv_flow *flow = &vc->flow;

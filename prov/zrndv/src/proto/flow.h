@@ -40,8 +40,13 @@ static inline bool zrndv_flow_allows_bytes(const struct zrndv_vc *vc, size_t hea
 }
 
 void zrndv_flow_received_bytes(struct zrndv_vc *vc, size_t head);
-/* Says if there is credit for such a head, and uses it. */
-bool zrndv_flow_take_bytes(struct zrndv_vc *vc, size_t head);
+
+/* How long the head of our next message may be. */
+static inline size_t zrndv_flow_byte_credit(const struct zrndv_vc *vc)
+{
+	return vc->flow.bytes_send_limit - vc->flow.bytes_sent;
+}
+
 /* Unexpected messages now take so much less memory. */
 void zrndv_flow_freed(struct zrndv_ep *ep, size_t bytes);
 

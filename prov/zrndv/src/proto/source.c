@@ -39,11 +39,14 @@ struct zrndv_wire_long zrndv_source_begin(struct zrndv_vc *vc, struct zrndv_requ
 	transfer->rendezvous =
 		len && len >= zrndv_transfer_threshold(vc) && !(request->flags & FI_INJECT);
 	transfer->head = transfer->rendezvous ? rendezvous_head(vc) : len;
-	if (kind & FI_SEND && !zrndv_flow_take_bytes(vc, transfer->head)) {
+	if (kind & FI_SEND && transfer->head > zrndv_flow_byte_credit(vc)) {
 		vc->ep->stats.event[ZRNDV_EV_OVER_BUDGET]++;
 		transfer->rendezvous = true;
-		transfer->head = 0;
+		/* Only credit that is used is renewed, and only then does the window grow. */
+		transfer->head = zrndv_min(rendezvous_head(vc), zrndv_flow_byte_credit(vc));
 	}
+	if (kind & FI_SEND)
+		vc->flow.bytes_sent += transfer->head;
 	transfer->limit = transfer->head;
 
 	if (kind & FI_WRITE)
