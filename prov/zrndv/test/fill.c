@@ -11,24 +11,46 @@ static const machine small_wins = { { 290, 480 }, { 480, 560 }, { 810, 500 } };
 static const machine same_die = { { 500, 150 }, { 150, 150 }, { 140, 280 } };
 static const machine other_die = { { 1300, 900 }, { 1200, 900 }, { 150, 270 } };
 
-/* Returns the share of the chunks, in percent, that went the given way. */
-static size_t share(struct zrndv_fill *fill, enum zrndv_load load, const machine costs,
-		    size_t chunks, enum zrndv_way way)
+enum { LAG_MAX = 128 }; /* a peer may hold half of the pool */
+
+/*
+ * Returns the share of the chunks, in percent, that went the given way. The reader is `lag` chunks
+ * behind the writer, who sees the last cost that it reported.
+ */
+static size_t share_with_lag(struct zrndv_fill *fill, enum zrndv_load load, const machine costs,
+			     size_t chunks, enum zrndv_way way, size_t lag)
 {
+	enum zrndv_way last_timed = ZRNDV_WAYS, history[LAG_MAX + 1];
 	size_t count = 0;
 
 	for (size_t i = 0, timed = 0; i < chunks; i++) {
+		bool times = zrndv_fill_times(fill);
+		enum zrndv_way read;
+		uint32_t delay;
+
 		count += fill->way == way;
-		if (!zrndv_fill_times(fill))
+		if (times)
+			last_timed = fill->way;
+		history[i % (lag + 1)] = last_timed;
+		if (!times)
 			continue;
 		/* Now and then an interrupt falls into a sample. */
-		timed++;
-		for (enum zrndv_side side = ZRNDV_WRITER; side <= ZRNDV_READER; side++)
-			zrndv_fill_note(fill, fill->way, side,
-					costs[fill->way][side] * (timed % 23 ? 1 : 40));
+		delay = ++timed % 23 ? 1 : 40;
+		read = i < lag ? ZRNDV_WAYS : history[(i - lag) % (lag + 1)];
+		if (read != ZRNDV_WAYS)
+			zrndv_fill_note(fill, read, ZRNDV_READER,
+					costs[read][ZRNDV_READER] * delay);
+		zrndv_fill_note(fill, fill->way, ZRNDV_WRITER,
+				costs[fill->way][ZRNDV_WRITER] * delay);
 		zrndv_fill_step(fill, load);
 	}
 	return 100 * count / chunks;
+}
+
+static size_t share(struct zrndv_fill *fill, enum zrndv_load load, const machine costs,
+		    size_t chunks, enum zrndv_way way)
+{
+	return share_with_lag(fill, load, costs, chunks, way, 0);
 }
 
 Test(fill, settles_on_the_fastest_way)
@@ -38,6 +60,20 @@ Test(fill, settles_on_the_fastest_way)
 	cr_expect_geq(share(&fill[0], ZRNDV_MANY_CHUNKS, small_wins, 500000, ZRNDV_TIGHT), 98);
 	cr_expect_geq(share(&fill[1], ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_WIDE), 98);
 	cr_expect_geq(share(&fill[2], ZRNDV_MANY_CHUNKS, other_die, 500000, ZRNDV_STREAM), 98);
+}
+
+Test(fill, waits_for_a_reader_that_lags)
+{
+	/* By the writer's cost alone, streaming would win. */
+	static const machine slow_reader = { { 480, 700 }, { 350, 600 }, { 470, 750 } };
+
+	for (size_t lag = 0; lag <= LAG_MAX; lag += 16) {
+		struct zrndv_fill fill = { 0 };
+
+		cr_expect_geq(share_with_lag(&fill, ZRNDV_MANY_CHUNKS, slow_reader, 500000,
+					     ZRNDV_WIDE, lag),
+			      98, "%zu chunks behind", lag);
+	}
 }
 
 Test(fill, follows_a_core_that_moves)

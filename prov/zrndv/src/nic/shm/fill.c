@@ -3,7 +3,8 @@
  *	| tight | trials: tight, wide, stream | the best of them ......... | trials ...
  *
  * Each spell begins with chunks that are not timed, since they meet the caches as the last way
- * left them. Trials take about 950 chunks in 125,000.
+ * left them. A trial counts from the reader's first report, since the writer may be half the pool
+ * ahead. Trials take about 1,000 chunks in 125,000.
  */
 #include "nic/shm/fill.h"
 
@@ -38,7 +39,7 @@ static uint32_t cost_of(const struct zrndv_fill *fill, enum zrndv_way way, enum 
 	uint32_t writer = fill->cost[way][ZRNDV_WRITER], reader = fill->cost[way][ZRNDV_READER];
 
 	if (load == ZRNDV_ONE_CHUNK)
-		return writer + (reader ? reader : writer);
+		return writer + reader;
 	/* The slower side sets the pace, and the other still adds to the time of the last chunk. */
 	return (uint32_t)(zrndv_max(writer, reader) + zrndv_min(writer, reader) / 4);
 }
@@ -80,7 +81,7 @@ void zrndv_fill_step(struct zrndv_fill *fill, enum zrndv_load load)
 	} else if (!fill->on_trial) {
 		if (!--fill->samples || has_soured(fill, load))
 			begin(fill, ZRNDV_TIGHT, true);
-	} else if (!--fill->samples) {
+	} else if (fill->cost[fill->way][ZRNDV_READER] && !--fill->samples) {
 		if (fill->way + 1 < ZRNDV_WAYS)
 			begin(fill, fill->way + 1, true);
 		else
