@@ -36,12 +36,12 @@ static size_t share_with_lag(struct zrndv_fill *fill, enum zrndv_load load, cons
 			continue;
 		/* Now and then an interrupt falls into a sample. */
 		delay = ++timed % 23 ? 1 : 40;
+		zrndv_fill_note(fill, fill->way, ZRNDV_WRITER,
+				costs[fill->way][ZRNDV_WRITER] * delay);
 		read = i < lag ? ZRNDV_WAYS : history[(i - lag) % (lag + 1)];
 		if (read != ZRNDV_WAYS)
 			zrndv_fill_note(fill, read, ZRNDV_READER,
 					costs[read][ZRNDV_READER] * delay);
-		zrndv_fill_note(fill, fill->way, ZRNDV_WRITER,
-				costs[fill->way][ZRNDV_WRITER] * delay);
 		zrndv_fill_step(fill, load);
 	}
 	return 100 * count / chunks;
