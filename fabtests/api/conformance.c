@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The faults that outside suites have found, in their smallest form. See zrndv_conformance(7). */
+#include <string.h>
+
 #include "harness/hook.h"
 #include "harness/xfer.h"
 
@@ -74,4 +76,33 @@ FT_TEST(conformance, idle_domain_keeps_the_core_for_a_busy_one, .on = FT_SHM | F
 	struct ft_node *node = ft_start(NULL);
 
 	keeps_the_core(node, ft_open(NULL));
+}
+
+static void leaves_err_data_alone(struct ft_node *node, int err)
+{
+	char *stray = ft_alloc(FT_ERROR_MAX);
+	struct fi_cq_err_entry error = { .err_data = stray, .err_data_size = FT_ERROR_MAX };
+
+	FT_RET(fi_cq_readerr(node->cq, &error, 0), 1);
+	FT_EQ(error.err, err);
+	FT_EQ(error.err_data_size, 0);
+	ft_verify_blank(stray, FT_ERROR_MAX);
+	FT_TRUE(!strcmp(fi_cq_strerror(node->cq, error.prov_errno, error.err_data, NULL, 0),
+			fi_strerror(err)));
+}
+
+/* fi_rdm_tagged_peek reads these into an entry that it has not initialised. */
+FT_TEST(conformance, routine_errors_write_no_text, .on = FT_ANY)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct fi_context2 context;
+	struct fi_msg_tagged msg = { .addr = FI_ADDR_UNSPEC, .context = &context };
+
+	FT_OK(fi_trecvmsg(node->ep, &msg, FI_PEEK | FI_COMPLETION));
+	FT_AT(leaves_err_data_alone(node, FI_ENOMSG));
+	FT_OK(fi_trecvmsg(node->ep, &msg, FI_COMPLETION));
+	FT_OK(fi_cancel(&node->ep->fid, &context));
+	FT_AT(leaves_err_data_alone(node, FI_ECANCELED));
+	ft_barrier();
+	USABLE(node);
 }

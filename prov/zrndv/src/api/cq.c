@@ -89,6 +89,15 @@ static size_t describe(struct zrndv_cq *cq, const struct zrndv_request *request,
 	return zrndv_min(size, room);
 }
 
+/*
+ * The code says all about an empty peek or a cancellation. Programs expect these, and some read
+ * them into an entry whose err_data is whatever was on the stack.
+ */
+static bool is_routine(int err)
+{
+	return err == FI_ENOMSG || err == FI_ECANCELED;
+}
+
 /* Field by field: the program's structure may be longer or shorter than ours. */
 static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 		   struct fi_cq_err_entry *entry)
@@ -104,6 +113,9 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 	if (!entry->err_data_size || !entry->err_data) {
 		entry->err_data = cq->err_data;
 		entry->err_data_size = sizeof(cq->err_data);
+	} else if (is_routine(entry->err)) {
+		entry->err_data_size = 0;
+		return;
 	}
 	entry->err_data_size = describe(cq, request, entry->err_data, entry->err_data_size);
 }
@@ -131,7 +143,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
 			       size_t len)
 {
-	bool is_text = err_data && prov_errno != FI_EADDRNOTAVAIL;
+	bool is_text = err_data && prov_errno != FI_EADDRNOTAVAIL && !is_routine(prov_errno);
 
 	return zrndv_give_text(is_text ? err_data : fi_strerror(prov_errno), buf, len);
 }
