@@ -47,6 +47,35 @@ ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t *flags, uint
 	return 0;
 }
 
+/* The data calls' slow paths, which take the domain's lock. */
+ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op);
+ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv);
+/* Returns `err`, having sent what FI_MORE held back. */
+ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err);
+
+/* The body of every entry point that begins an operation. */
+ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
+{
+	struct zrndv_op stored;
+
+	if (zrndv_likely((ep->quick & op->kind) == op->kind) && zrndv_post_inline(ep, op))
+		return 0;
+	zrndv_op_store(&stored, op);
+	return zrndv_begin_slow(ep, &stored);
+}
+
+/* The body of every entry point that posts a receive. */
+ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
+{
+	if (zrndv_likely((ep->quick & recv.kind) == recv.kind) &&
+	    zrndv_receive_post_inline(ep, &recv))
+		return 0;
+	/* Only this copy has its address taken, so only this path has to store it. */
+	struct zrndv_recv stored = recv;
+
+	return zrndv_receive_slow(ep, &stored);
+}
+
 ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	if (zrndv_unlikely(op->out.len + op->in.len >

@@ -10,9 +10,9 @@
 #include "api/name.h"
 #include "api/stats.h"
 #include "base/log.h"
+#include "proto/cancel.h"
 #include "proto/engine.h"
 #include "proto/progress.h"
-#include "proto/receive.h"
 
 /* A lingering close polls for the first of these, and then naps for the second between polls. */
 #define LINGER_SPIN ZRNDV_MS
@@ -133,7 +133,7 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
 
 	zrndv_domain_enter(ep->domain);
-	zrndv_receive_cancel(ep, context);
+	zrndv_cancel(ep, context);
 	zrndv_ep_leave(ep);
 	return 0;
 }

@@ -59,6 +59,12 @@ static inline void zrndv_peer_put(struct zrndv_peer *peer)
 		zrndv_peer_free(peer);
 }
 
+/* The program has removed the peer's address from its AV. Drops the AV's reference. */
+static inline void zrndv_peer_forget(struct zrndv_peer *peer)
+{
+	zrndv_peer_put(peer);
+}
+
 /* Starts to connect, if it is idle. Never waits. */
 void zrndv_peer_connect(struct zrndv_peer *peer);
 

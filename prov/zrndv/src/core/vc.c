@@ -54,7 +54,7 @@ void zrndv_vc_forget(struct zrndv_ep *ep, fi_addr_t addr)
 	if (!vc)
 		return;
 	ep->vc[addr] = NULL;
-	zrndv_peer_put(&vc->peer);
+	zrndv_peer_forget(&vc->peer);
 }
 
 static fi_addr_t find_by_alias(struct zrndv_vc *vc)

@@ -115,7 +115,7 @@ static void begin_long(struct zrndv_vc *vc, struct zrndv_request *request)
 	memcpy(wire.bytes + request->header_len, &extension, sizeof(extension));
 	request->transfer.in_order = true;
 	zrndv_transfer_own(request);
-	vc->flow.sent++;
+	request->seq = ++vc->flow.sent;
 	zrndv_vc_reply(vc, &wire, len, NULL);
 }
 

@@ -62,26 +62,20 @@ static int queue(struct zrndv_ep *ep, struct zrndv_vc *vc, const struct zrndv_op
 	return 0;
 }
 
-ssize_t zrndv_post(struct zrndv_ep *ep, const struct zrndv_op *op)
+int zrndv_post(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	struct zrndv_vc *vc;
-	int err;
+	int err = zrndv_ep_check(ep, op->kind);
 
-	zrndv_domain_enter(ep->domain);
-	err = zrndv_ep_check(ep, op->kind);
 	if (!err)
 		err = zrndv_vc_resolve(ep, op->dest, &vc);
 	if (!err && !try_shortcut(ep, vc, op))
 		err = queue(ep, vc, op);
 	set_more(ep, !err && op->flags & FI_MORE);
-	zrndv_ep_leave(ep);
 	return err;
 }
 
-ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err)
+void zrndv_post_end_batch(struct zrndv_ep *ep)
 {
-	zrndv_domain_enter(ep->domain);
 	set_more(ep, false);
-	zrndv_ep_leave(ep);
-	return err;
 }

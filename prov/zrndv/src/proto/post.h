@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Where an operation goes when the entry point cannot finish it. These take the domain's lock. */
+/* Where an operation goes when the entry point cannot finish it. */
 #ifndef ZRNDV_PROTO_POST_H
 #define ZRNDV_PROTO_POST_H
 
 #include "proto/op.h"
 
-ssize_t zrndv_post(struct zrndv_ep *ep, const struct zrndv_op *op);
+int zrndv_post(struct zrndv_ep *ep, const struct zrndv_op *op);
 
-/* Returns `err`, having sent what FI_MORE held back. */
-ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err);
+/* Sends the frames that FI_MORE held back. */
+void zrndv_post_end_batch(struct zrndv_ep *ep);
 
 #endif

@@ -107,20 +107,6 @@ void zrndv_receives_fail(struct zrndv_ep *ep, struct zrndv_vc *from, int err)
 				zrndv_receive_fail(ep, request, err, from);
 }
 
-void zrndv_receive_cancel(struct zrndv_ep *ep, void *context)
-{
-	struct zrndv_request *request;
-
-	for (size_t i = 0; i < ZRNDV_COUNT(ep->inbox); i++) {
-		TAILQ_FOREACH(request, &ep->inbox[i].posted.order, entry) {
-			if (request->result.op_context == context) {
-				zrndv_receive_fail(ep, request, -FI_ECANCELED, NULL);
-				return;
-			}
-		}
-	}
-}
-
 /* Gives a posted receive the messages that wait for it. Returns false once it is posted no more. */
 static bool catch_up(struct zrndv_ep *ep, struct zrndv_request *posted)
 {
@@ -161,7 +147,7 @@ void zrndv_receives_rematch(struct zrndv_ep *ep)
 	}
 }
 
-static int post(struct zrndv_ep *ep, const struct zrndv_recv *recv)
+int zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
 	bool claims = (recv->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
 	struct zrndv_request *request;
@@ -187,14 +173,4 @@ static int post(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 	if (catch_up(ep, request) && from && from->peer.lost && from->peer.lost != -FI_ESHUTDOWN)
 		zrndv_peer_connect(&from->peer);
 	return 0;
-}
-
-ssize_t zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv)
-{
-	int err;
-
-	zrndv_domain_enter(ep->domain);
-	err = post(ep, recv);
-	zrndv_ep_leave(ep);
-	return err;
 }

@@ -63,32 +63,28 @@ ZRNDV_INLINE void zrndv_receive_expect_more(struct zrndv_vc *vc)
 	vc->patient_until = vc->ep->polls + 2;
 }
 
-/* Takes the domain's lock. */
-ssize_t zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv);
+/* Posts any receive, peek or claim. */
+int zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv);
 
-/* The body of every entry point that posts a receive. */
-ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
+/* Posts a plain receive that no message waits for. False if it needs zrndv_receive_post. */
+ZRNDV_INLINE bool zrndv_receive_post_inline(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
-	struct zrndv_inbox *inbox = zrndv_inbox(ep, recv.kind & FI_TAGGED);
+	struct zrndv_inbox *inbox = zrndv_inbox(ep, recv->kind & FI_TAGGED);
+	bool directed = recv->from != FI_ADDR_UNSPEC && ep->quick & FI_DIRECTED_RECV;
+	struct zrndv_request *request;
+	struct zrndv_vc *from;
 
-	if (zrndv_likely((ep->quick & recv.kind) == recv.kind && !inbox->backlog.live &&
-			 !(recv.flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV)) &&
-			 ep->domain->requests.free)) {
-		bool directed = recv.from != FI_ADDR_UNSPEC && ep->quick & FI_DIRECTED_RECV;
-		struct zrndv_vc *from = directed ? zrndv_vc_known(ep, recv.from) : NULL;
-
-		if (zrndv_likely(!directed || (from && !from->peer.lost))) {
-			struct zrndv_request *request = zrndv_request_get(&ep->domain->requests);
-
-			zrndv_receive_fill(request, &recv);
-			zrndv_receive_wait(inbox, request, from);
-			return 0;
-		}
-	}
-	/* Only this copy has its address taken, so only this path has to store it. */
-	struct zrndv_recv stored = recv;
-
-	return zrndv_receive_post(ep, &stored);
+	if (zrndv_unlikely(inbox->backlog.live ||
+			   recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
+			   !ep->domain->requests.free))
+		return false;
+	from = directed ? zrndv_vc_known(ep, recv->from) : NULL;
+	if (zrndv_unlikely(directed && (!from || from->peer.lost)))
+		return false;
+	request = zrndv_request_get(&ep->domain->requests);
+	zrndv_receive_fill(request, recv);
+	zrndv_receive_wait(inbox, request, from);
+	return true;
 }
 
 /* What a message says of itself. */
@@ -116,7 +112,6 @@ void zrndv_receive_fail(struct zrndv_ep *ep, struct zrndv_request *request, int 
 			struct zrndv_vc *vc);
 /* Does that to each that names this source; with none, to all. */
 void zrndv_receives_fail(struct zrndv_ep *ep, struct zrndv_vc *from, int err);
-void zrndv_receive_cancel(struct zrndv_ep *ep, void *context);
 
 /* Two peers have turned out to be one, so receives may match messages that they did not. */
 void zrndv_receives_rematch(struct zrndv_ep *ep);

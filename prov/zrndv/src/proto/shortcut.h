@@ -8,7 +8,6 @@
 
 #include "nic/shm/ring.h"
 #include "proto/op.h"
-#include "proto/post.h"
 
 typedef ssize_t zrndv_send_fn(struct zrndv_link *link, const void *header, size_t header_len,
 			      const struct zrndv_span *payload, unsigned int flags,
@@ -53,21 +52,14 @@ ZRNDV_INLINE bool zrndv_shortcut(struct zrndv_ep *ep, struct zrndv_vc *vc,
 	return true;
 }
 
-/* The body of every entry point that begins an operation. */
-ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
+/* The short cut over shared memory, all inline. False if the operation needs zrndv_post. */
+ZRNDV_INLINE bool zrndv_post_inline(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
-	struct zrndv_op stored;
+	struct zrndv_vc *vc = zrndv_vc_known(ep, op->dest);
 
-	if (zrndv_likely((ep->quick & op->kind) == op->kind)) {
-		struct zrndv_vc *vc = zrndv_vc_known(ep, op->dest);
-
-		if (zrndv_likely(vc && zrndv_shortcut_is_open(ep, vc, op) &&
-				 vc->peer.tx->transport == ZRNDV_SHM &&
-				 zrndv_shortcut(ep, vc, op, zrndv_shm_send_inline, 0)))
-			return 0;
-	}
-	zrndv_op_store(&stored, op);
-	return zrndv_post(ep, &stored);
+	return zrndv_likely(vc && zrndv_shortcut_is_open(ep, vc, op) &&
+			    vc->peer.tx->transport == ZRNDV_SHM &&
+			    zrndv_shortcut(ep, vc, op, zrndv_shm_send_inline, 0));
 }
 
 #endif
