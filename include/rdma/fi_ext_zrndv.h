@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * zrndv's extension to libfabric: which paths carried an endpoint's data.
+ * zrndv's extensions to libfabric: its protocol number, and statistics on which
+ * paths carried an endpoint's data.
  *
  *	struct fi_zrndv_ops_stats *stats;
  *	struct fi_zrndv_path path[32];
@@ -19,6 +20,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* The value of fi_ep_attr.protocol. The top bit marks a provider's own protocol. */
+#define FI_PROTO_ZRNDV ((1U << 31) | 'z')
 
 #define FI_ZRNDV_STATS_OPS "zrndv_stats_v1"
 
