@@ -151,7 +151,8 @@ FT_TEST(info, refusal_is_logged, .on = FT_SELF, .by_name = true)
 
 FT_TEST(info, api_versions, .on = FT_SELF)
 {
-	const uint32_t versions[] = { FI_VERSION(1, 5), FI_VERSION(1, 9), fi_version() };
+	/* Intel MPI starts with version 0. */
+	const uint32_t versions[] = { 0, FI_VERSION(1, 5), FI_VERSION(1, 9), fi_version() };
 
 	for (size_t i = 0; i < FT_COUNT(versions); i++) {
 		fi_freeinfo(info);

@@ -10,9 +10,17 @@
 
 #include "base/base.h"
 
-/* Before it, mr_mode was an enum and error entries had no size for their data. */
-#define ZRNDV_OLDEST_API FI_VERSION(1, 5)
 #define ZRNDV_NEWEST_API FI_VERSION(2, 0xffff)
+
+/*
+ * Whether the program asked for API 1.0 to 1.4. There mr_mode is an enum, an error entry ends
+ * before err_data_size, and fi_mr_attr before auth_key_size. Version 0 names no release: Intel MPI
+ * passes it to list the providers, and an fi_fabric_attr that was filled in by hand has it.
+ */
+static inline bool zrndv_api_before_1_5(uint32_t version)
+{
+	return version >= FI_VERSION(1, 0) && version < FI_VERSION(1, 5);
+}
 
 /* Names that only some headers have. */
 #define ZRNDV_MR_BASIC 1

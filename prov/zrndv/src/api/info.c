@@ -129,8 +129,8 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 
 	if (!zrndv_offer_meets(&wish))
 		return -FI_ENODATA;
-	if (version < ZRNDV_OLDEST_API) {
-		zrndv_info("refused the API version: the oldest that is served is 1.5");
+	if (zrndv_api_before_1_5(version)) {
+		zrndv_info("refused the API version: 1.0 to 1.4 are not served");
 		return -FI_ENODATA;
 	}
 	if (hints && hints->domain_attr && zrndv_asks_newer_features(hints->domain_attr)) {

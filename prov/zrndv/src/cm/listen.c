@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Taking a name: the TCP listener, and the local one that is named after it. */
+#include <limits.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -28,7 +29,8 @@ void zrndv_listen_pause(struct zrndv_cm *cm, bool pause)
 
 static int start(struct zrndv_cm *cm, struct zrndv_watch *listener)
 {
-	if (listen(listener->fd, SOMAXCONN))
+	/* The kernel cuts the backlog to net.core.somaxconn. SOMAXCONN is 128 in older headers. */
+	if (listen(listener->fd, INT_MAX))
 		return -errno;
 	return zrndv_watch_set(cm, listener, ZRNDV_ROLE_LISTENER, EPOLLIN);
 }
