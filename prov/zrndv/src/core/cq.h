@@ -23,6 +23,7 @@ struct zrndv_cq {
 	struct zrndv_requests later;
 	struct zrndv_wait wait;
 
+	size_t overflow_limit;
 	size_t users;
 	bool threshold; /* a blocking read waits for as many entries as it is told */
 	atomic_bool signalled;
@@ -38,6 +39,15 @@ struct zrndv_counter {
 	size_t users;
 	uint64_t value_seen, errors_seen; /* as far as the program has been told */
 };
+
+/* `size` is the number of entries that the program asked for, or 0. */
+void zrndv_cq_init(struct zrndv_cq *cq, size_t size);
+/* Moves the successes at the head of the overflow list into the ring. */
+void zrndv_cq_refill(struct zrndv_cq *cq);
+/* Frees the request at the head of the overflow list. */
+void zrndv_cq_pop(struct zrndv_cq *cq);
+/* Frees the whole overflow list. */
+void zrndv_cq_clear(struct zrndv_cq *cq);
 
 ZRNDV_INLINE bool zrndv_cq_has_room(const struct zrndv_cq *cq)
 {
