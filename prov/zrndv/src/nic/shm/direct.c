@@ -14,6 +14,11 @@
 #include "base/fd.h"
 #include "nic/shm/state.h"
 
+/* Linux 5.3. Where the call fails, the socket alone says whether the pid is still the peer's. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
 /* A word is 0, or a serial number with these bits below it. */
 enum { OPEN = 1, CLAIMED = 2, STATE_BITS = 2 };
 

@@ -10,6 +10,11 @@
 #include "base/copy.h"
 #include "nic/shm/state.h"
 
+/* Linux 5.14. An older kernel refuses the advice, and each page then faults in on first use. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
 /*
  * A look at the reader's tail costs a cache miss, and so is shared among some chunks. But the
  * longer they take to come back, the more of the user's data they push out of the caches.

@@ -17,6 +17,11 @@
 #include "base/fd.h"
 #include "base/spawn.h"
 
+/* Linux 5.11. An older kernel refuses the flag, and no registration is then cached. */
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+
 enum { LOG_SIZE = 1024 };
 
 static struct {
