@@ -34,7 +34,11 @@ struct zrndv_unexpected {
 	_Alignas(void *) char bytes[];
 };
 
-enum { ZRNDV_BACKLOG_INDEXES = 8 };
+enum {
+	ZRNDV_BACKLOG_INDEXES = 8,
+	/* The most that a queue's slots and indexes cost for each message, beyond a fixed 20 KiB. */
+	ZRNDV_BACKLOG_BYTES_PER_MESSAGE = 136,
+};
 
 /* Chains of slot numbers, counted from 1. Each is a circle, known by its last member. */
 struct zrndv_backlog_index {

@@ -220,6 +220,11 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 	return 0;
 }
 
+void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS])
+{
+	zrndv_fd_close(&fds[0]);
+}
+
 int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_card *card,
 		     const int fds[ZRNDV_SHM_FDS])
 {

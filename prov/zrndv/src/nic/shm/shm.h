@@ -18,10 +18,13 @@ struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env);
 
 /*
  * Makes a link and our ring on it. `sock` is a socket to the peer that outlives the link,
- * and `pid` the peer's, or 0. The caller sends the card and `fds`, then closes fds[0].
+ * and `pid` the peer's, or 0. The caller sends the card and `fds`, then calls zrndv_shm_sent.
  */
 int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **link,
 		   struct zrndv_shm_card *card, int fds[ZRNDV_SHM_FDS]);
+
+/* Closes our copies of the descriptors, whether or not the send succeeded. They may be -1. */
+void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS]);
 
 /* Starts reading the peer's ring. The descriptors remain the caller's. */
 int zrndv_shm_accept(struct zrndv_link *link, const struct zrndv_shm_card *card,
