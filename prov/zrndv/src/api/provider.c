@@ -10,6 +10,13 @@
 
 FI_EXT_INI;
 
+/* Runs in exit, where other threads may still be inside zrndv. So it frees nothing in use. */
+static void cleanup(void)
+{
+	zrndv_log_close();
+	zrndv_fd_cleanup();
+}
+
 /* The core calls it even if the user has chosen another provider, so it opens nothing. */
 FI_EXT_INI
 {
@@ -20,7 +27,7 @@ FI_EXT_INI
 	zrndv_prov.fi_version = zrndv_min(fi_version(), ZRNDV_NEWEST_API);
 	zrndv_prov.getinfo = zrndv_getinfo;
 	zrndv_prov.fabric = zrndv_fabric_open;
-	zrndv_prov.cleanup = zrndv_fd_cleanup;
+	zrndv_prov.cleanup = cleanup;
 	zrndv_params_define();
 	return &zrndv_prov;
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "base/fd.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -9,19 +8,31 @@
 
 #include "base/log.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool *ours; /* by descriptor */
 static size_t capacity;
-static unsigned int generation;
 
 void zrndv_fd_lock(void)
 {
-	pthread_mutex_lock(&lock);
+	zrndv_fork_lock();
 }
 
 void zrndv_fd_unlock(void)
 {
-	pthread_mutex_unlock(&lock);
+	zrndv_fork_unlock();
+}
+
+bool zrndv_fd_raise_limit(void)
+{
+	int saved_errno = errno;
+	struct rlimit limit;
+	bool raised = !getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur < limit.rlim_max &&
+		      !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+
+	if (raised)
+		zrndv_info("raised the soft RLIMIT_NOFILE from %llu to %llu",
+			   (unsigned long long)limit.rlim_cur, (unsigned long long)limit.rlim_max);
+	errno = saved_errno;
+	return raised;
 }
 
 int zrndv_fd_record(int fd)
@@ -70,32 +81,28 @@ void zrndv_fd_close(int *fd)
 	*fd = -1;
 }
 
-unsigned int zrndv_fork_generation(void)
-{
-	return generation;
-}
-
-static void enter_child(void)
+static void close_in_child(void)
 {
 	for (size_t fd = 0; fd < capacity; fd++) {
 		if (ours[fd])
 			close((int)fd);
 		ours[fd] = false;
 	}
-	generation++;
-	zrndv_fd_unlock();
 }
 
 int zrndv_fd_init(void)
 {
-	return -pthread_atfork(zrndv_fd_lock, zrndv_fd_unlock, enter_child);
+	return zrndv_fork_init(close_in_child);
 }
 
 void zrndv_fd_cleanup(void)
 {
 	zrndv_fd_lock();
-	free(ours);
-	ours = NULL;
-	capacity = 0;
+	/* A program may exit with objects open, and their threads still running. */
+	if (ours && !memchr(ours, true, capacity)) {
+		free(ours);
+		ours = NULL;
+		capacity = 0;
+	}
 	zrndv_fd_unlock();
 }

@@ -2,13 +2,19 @@
 #include "base/log.h"
 
 #include <ctype.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
 enum { TEXT_MAX = 1024 };
 
+#define CLOSE_PATIENCE ZRNDV_SEC
+
 struct fi_provider zrndv_prov = { .name = "zrndv" };
+
+static atomic_bool closed;
+static atomic_uint writers; /* the threads that are inside fi_log */
 
 /* Returns a hash of the text. */
 static uint64_t format_line(char text[TEXT_MAX], const char *format, va_list args)
@@ -24,19 +30,56 @@ static uint64_t format_line(char text[TEXT_MAX], const char *format, va_list arg
 	return hash;
 }
 
-void zrndv_log(enum fi_log_level level, const char *func, int line, const char *format, ...)
+static bool is_wanted(enum fi_log_level level)
+{
+	return !closed && fi_log_enabled(&zrndv_prov, level, FI_LOG_CORE);
+}
+
+static void write_line(enum fi_log_level level, const char *func, int line, int err,
+		       const char *format, va_list args)
 {
 	char text[TEXT_MAX];
 	int saved_errno = errno;
+
+	format_line(text, format, args);
+	writers++;
+	if (!closed && err)
+		fi_log(&zrndv_prov, level, FI_LOG_CORE, func, line, "refused %s (%s)\n", text,
+		       fi_strerror(-err));
+	else if (!closed)
+		fi_log(&zrndv_prov, level, FI_LOG_CORE, func, line, "%s\n", text);
+	writers--;
+	errno = saved_errno;
+}
+
+void zrndv_log(enum fi_log_level level, const char *func, int line, const char *format, ...)
+{
 	va_list args;
 
-	if (!fi_log_enabled(&zrndv_prov, level, FI_LOG_CORE))
-		return;
 	va_start(args, format);
-	format_line(text, format, args);
+	if (is_wanted(level))
+		write_line(level, func, line, 0, format, args);
 	va_end(args);
-	fi_log(&zrndv_prov, level, FI_LOG_CORE, func, line, "%s\n", text);
-	errno = saved_errno;
+}
+
+void zrndv_log_refusal(int err, const char *func, int line, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (is_wanted(FI_LOG_WARN))
+		write_line(FI_LOG_WARN, func, line, err, format, args);
+	va_end(args);
+}
+
+void zrndv_log_close(void)
+{
+	/* A writer may never finish: a forked child inherits the count, but not the thread. */
+	uint64_t deadline = zrndv_now() + CLOSE_PATIENCE;
+
+	closed = true;
+	while (writers && zrndv_now() < deadline)
+		sched_yield();
 }
 
 void zrndv_alert(const char *format, ...)

@@ -3,6 +3,8 @@
 #ifndef ZRNDV_BASE_LOG_H
 #define ZRNDV_BASE_LOG_H
 
+#include <inttypes.h>
+
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
@@ -18,6 +20,17 @@ void zrndv_log(enum fi_log_level level, const char *func, int line, const char *
 
 #define zrndv_warn(...) zrndv_log(FI_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
 #define zrndv_info(...) zrndv_log(FI_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+
+/*
+ * Logs why a call is refused, as a warning, and gives the negative code `err`. Begin the text
+ * with the call's name:  return zrndv_refuse(-FI_EINVAL, "fi_av_open: attr is NULL");
+ */
+#define zrndv_refuse(err, ...) (zrndv_log_refusal(err, __func__, __LINE__, __VA_ARGS__), (err))
+void zrndv_log_refusal(int err, const char *func, int line, const char *format, ...)
+	__attribute__((cold, format(printf, 4, 5)));
+
+/* libfabric is about to free its log. Threads that are still running log nothing more. */
+void zrndv_log_close(void);
 
 /*
  * libfabric shows no warning unless FI_LOG_LEVEL asks. An alert is for what
