@@ -174,3 +174,55 @@ FT_TEST(cntr, one_for_several_events, .on = FT_SELF)
 	USABLE(node);
 	FT_EQ(fi_cntr_read(node->cntr[0]), 8);
 }
+
+static void bind_late(struct ft_node *node, enum ft_cntr which, uint64_t flags)
+{
+	struct fi_cntr_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+
+	FT_OK(fi_cntr_open(node->domain, &attr, &node->cntr[which], NULL));
+	FT_OK(fi_ep_bind(node->ep, &node->cntr[which]->fid, flags));
+}
+
+/* As Sandia OpenSHMEM does. Waiting on the late counter is all that drives the endpoint. */
+FT_TEST(cntr, bound_after_enable, .on = FT_ANY)
+{
+	struct ft_node *node = ft_start(&(struct ft_setup){ .selective = FI_TRANSMIT });
+	char *window = xfer_window(node, LARGE);
+	uint64_t count = 0;
+
+	bind_late(node, FT_WRITE, FI_WRITE);
+	FT_RET(fi_ep_bind(node->ep, &node->cntr[FT_WRITE]->fid, FI_WRITE), -FI_EINVAL);
+	EACH_CLASS(len) {
+		WRITE(node, .len = len, .key = KEY, .seed = len);
+		if (ft_is(0))
+			FT_OK(fi_cntr_wait(node->cntr[FT_WRITE], ++count, -1));
+		ft_barrier();
+		if (ft_is(1))
+			ft_verify(window, len, len);
+		ft_barrier();
+	}
+	FT_RET(fi_close(&node->cntr[FT_WRITE]->fid), -FI_EBUSY);
+	ft_expect_rendezvous(node);
+}
+
+FT_TEST(cntr, late_binding_enables_a_direction, .on = FT_ANY)
+{
+	struct ft_node *node = ft_open(&(struct ft_setup){ .no_cq = true, .disabled = true });
+	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED };
+	struct xfer *send, *recv;
+
+	bind_late(node, FT_READ, FI_READ);
+	FT_OK(fi_enable(node->ep));
+	ft_connect(node);
+	FT_RET(fi_inject(node->ep, NULL, 0, node->peer[1]), -FI_ENOCQ);
+	FT_RET(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_ENOCQ);
+
+	bind_late(node, FT_SEND, FI_SEND);
+	FT_OK(fi_cq_open(node->domain, &attr, &node->cq, NULL));
+	FT_OK(fi_ep_bind(node->ep, &node->cq->fid, FI_RECV));
+	send = SEND(node, .len = SMALL);
+	recv = RECV(node, .len = SMALL);
+	FT_AT(reaches(node->cntr[FT_SEND], 0, 1, 0));
+	RECEIVED(recv, send);
+	ft_expect_path(node, "eager");
+}

@@ -8,15 +8,30 @@
 
 #define TX_DIRECTIONS (FI_SEND | FI_READ | FI_WRITE)
 
+/* An endpoint that is enabled already is polled through a new CQ or counter from now on. */
+static int join_late(struct zrndv_ep *ep, struct zrndv_wait *wait)
+{
+	int err = ep->enabled ? zrndv_wait_add(wait, ep) : 0;
+
+	return err ? zrndv_refuse(err, "fi_ep_bind: cannot add the endpoint to the wait set") : 0;
+}
+
 static int bind_cq(struct zrndv_ep *ep, struct zrndv_cq *cq, uint64_t flags)
 {
 	uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+	int err;
 
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
-		return -FI_EBADFLAGS;
-	if (!(flags & (FI_TRANSMIT | FI_RECV)) || (flags & FI_TRANSMIT && ep->tx_cq) ||
-	    (flags & FI_RECV && ep->rx_cq))
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_ep_bind: flags %#" PRIx64 " for a CQ",
+				    flags);
+	if (!(flags & (FI_TRANSMIT | FI_RECV)))
+		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: a CQ needs FI_TRANSMIT or FI_RECV");
+	if ((flags & FI_TRANSMIT && ep->tx_cq) || (flags & FI_RECV && ep->rx_cq))
+		return zrndv_refuse(ep->enabled ? -FI_EOPBADSTATE : -FI_EINVAL,
+				    "fi_ep_bind: this direction has a CQ already");
+	err = join_late(ep, &cq->wait);
+	if (err)
+		return err;
 	if (flags & FI_TRANSMIT) {
 		ep->tx_cq = cq;
 		ep->tx_always = always;
@@ -41,10 +56,16 @@ static uint64_t counted(const struct zrndv_ep *ep)
 
 static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint64_t flags)
 {
+	int err;
+
 	if (flags & ~ZRNDV_DIRECTIONS)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_ep_bind: flags %#" PRIx64 " for a counter",
+				    flags);
 	if (flags & counted(ep))
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: this direction has a counter already");
+	err = flags ? join_late(ep, &counter->wait) : 0;
+	if (err)
+		return err;
 	for (; flags; flags &= flags - 1) {
 		ep->counter[zrndv_direction_index(flags)] = counter;
 		counter->users++;
@@ -52,25 +73,57 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 	return 0;
 }
 
+static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
+{
+	if (ep->av)
+		return zrndv_refuse(ep->enabled ? -FI_EOPBADSTATE : -FI_EINVAL,
+				    "fi_ep_bind: the endpoint has an AV already");
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+/* The directions whose operations would report to neither a CQ nor a counter. */
+static uint64_t unreported(const struct zrndv_ep *ep)
+{
+	uint64_t reported = (ep->tx_cq ? TX_DIRECTIONS : 0) | (ep->rx_cq ? FI_RECV : 0);
+
+	return (TX_DIRECTIONS | FI_RECV) & ~(reported | counted(ep));
+}
+
+/* Works out what an enabled endpoint can do with what it is bound to. */
+static void apply_bindings(struct zrndv_ep *ep)
+{
+	zrndv_ep_apply_defaults(ep);
+	ep->can = ep->caps & ~unreported(ep);
+	ep->quick = ep->domain->threaded || ep->more ? 0 : ep->can;
+}
+
+/*
+ * fi_endpoint(3) wants everything bound before fi_enable, but the sockets provider does not, and
+ * Sandia OpenSHMEM binds its counters afterwards. So any slot that is empty may be filled late.
+ */
 int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 {
 	struct zrndv_counter *counter = zrndv_counter_in(ep->domain, other);
 	struct zrndv_cq *cq = zrndv_cq_in(ep->domain, other);
 	struct zrndv_av *av = zrndv_av_in(ep->domain, other);
+	int err;
 
-	if (ep->enabled)
-		return -FI_EOPBADSTATE;
 	if (cq)
-		return bind_cq(ep, cq, flags);
-	if (counter)
-		return bind_counter(ep, counter, flags);
-	if (!av)
-		return zrndv_eq_bind(&ep->eq, other);
-	if (ep->av)
-		return -FI_EINVAL;
-	ep->av = av;
-	av->users++;
-	return 0;
+		err = bind_cq(ep, cq, flags);
+	else if (counter)
+		err = bind_counter(ep, counter, flags);
+	else if (av)
+		err = bind_av(ep, av);
+	else if (other->fclass == FI_CLASS_EQ)
+		err = zrndv_eq_bind(&ep->eq, other);
+	else
+		err = zrndv_refuse(-FI_EINVAL,
+				   "fi_ep_bind: the object is no CQ, counter or AV of this domain");
+	if (!err && ep->enabled)
+		apply_bindings(ep);
+	return err;
 }
 
 static bool is_served_by(const struct zrndv_ep *ep, const struct zrndv_wait *wait)
@@ -98,27 +151,25 @@ void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 
 int zrndv_ep_enable(struct zrndv_ep *ep)
 {
-	uint64_t reported = (ep->tx_cq ? TX_DIRECTIONS : 0) | (ep->rx_cq ? FI_RECV : 0);
-	uint64_t mute = (TX_DIRECTIONS | FI_RECV) & ~(reported | counted(ep));
 	struct zrndv_wait *wait;
 	int err = 0;
 
 	if (ep->enabled)
 		return 0;
-	if (ep->caps & mute && !counted(ep))
-		return -FI_ENOCQ;
+	if (ep->caps & unreported(ep) && !counted(ep))
+		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
+				    ep->caps & unreported(ep) & FI_RECV ? "FI_RECV" :
+									  "FI_TRANSMIT");
 	if (!ep->av)
-		return -FI_ENOAV;
+		return zrndv_refuse(-FI_ENOAV, "fi_enable: no AV is bound");
 	TAILQ_FOREACH(wait, &ep->domain->waits, entry)
 		if (!err && is_served_by(ep, wait))
 			err = zrndv_wait_add(wait, ep);
 	if (err) {
 		leave_waits(ep);
-		return err;
+		return zrndv_refuse(err, "fi_enable: cannot add the endpoint to a wait set");
 	}
-	zrndv_ep_apply_defaults(ep);
-	ep->can = ep->caps & ~mute;
-	ep->quick = ep->domain->threaded ? 0 : ep->can;
+	apply_bindings(ep);
 	ep->enabled = true;
 	TAILQ_INSERT_TAIL(&ep->domain->endpoints, ep, entry);
 	return 0;

@@ -140,9 +140,9 @@ static int counter_close(struct fid *fid)
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = counter_close,
-	.bind = ZRNDV_DECLINED,
+	.bind = ZRNDV_DECLINE(fi_bind),
 	.control = counter_control,
-	.ops_open = ZRNDV_DECLINED,
+	.ops_open = ZRNDV_DECLINE(fi_open_ops),
 };
 
 static struct fi_ops_cntr counter_ops = {

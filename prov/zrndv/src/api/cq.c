@@ -13,19 +13,6 @@ static struct zrndv_cq *cq_of(struct fid *fid)
 	return zrndv_container(fid, struct zrndv_cq, fid.fid);
 }
 
-/* Moves the successes at the head of the list into the ring. */
-static ZRNDV_NOINLINE void refill(struct zrndv_cq *cq)
-{
-	struct zrndv_request *request;
-
-	while ((request = TAILQ_FIRST(&cq->later)) && !request->err &&
-	       cq->written - cq->read < ZRNDV_CQ_RING) {
-		TAILQ_REMOVE(&cq->later, request, entry);
-		zrndv_cq_write(cq, request->result, request->source);
-		zrndv_request_put(&cq->wait.domain->requests, request);
-	}
-}
-
 ZRNDV_INLINE void poll_for(struct zrndv_cq *cq)
 {
 	cq->reads_before_poll = READS_PER_POLL;
@@ -45,7 +32,7 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
 		poll_for(cq);
 	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->later)))
-		refill(cq);
+		zrndv_cq_refill(cq);
 	first = cq->read;
 	if (first == cq->written) {
 		ssize_t err = TAILQ_EMPTY(&cq->later) ? -FI_EAGAIN : -FI_EAVAIL;
@@ -129,12 +116,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	zrndv_domain_enter(domain);
 	if (zrndv_cq_is_empty(cq))
 		poll_for(cq);
-	refill(cq);
+	zrndv_cq_refill(cq);
 	request = cq->read == cq->written ? TAILQ_FIRST(&cq->later) : NULL;
 	if (request) {
 		report(cq, request, entry);
-		TAILQ_REMOVE(&cq->later, request, entry);
-		zrndv_request_put(&domain->requests, request);
+		zrndv_cq_pop(cq);
 	}
 	zrndv_domain_leave(domain);
 	return request ? 1 : -FI_EAGAIN;
@@ -260,15 +246,15 @@ static int cq_close(struct fid *fid)
 {
 	struct zrndv_cq *cq = cq_of(fid);
 
-	return zrndv_domain_release(cq, &cq->wait, &cq->users, &cq->later);
+	return zrndv_domain_release(cq, &cq->wait, &cq->users, cq);
 }
 
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = cq_close,
-	.bind = ZRNDV_DECLINED,
+	.bind = ZRNDV_DECLINE(fi_bind),
 	.control = cq_control,
-	.ops_open = ZRNDV_DECLINED,
+	.ops_open = ZRNDV_DECLINE(fi_open_ops),
 };
 
 struct zrndv_cq *zrndv_cq_in(const struct zrndv_domain *domain, struct fid *fid)
@@ -298,7 +284,7 @@ int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	memset(cq, 0, offsetof(struct zrndv_cq, ring));
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, ops[attr->format] };
 	cq->threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
-	TAILQ_INIT(&cq->later);
+	zrndv_cq_init(cq, attr->size);
 	err = zrndv_domain_adopt(zrndv_domain_of(domain), &cq->wait, attr->wait_obj);
 	if (err) {
 		free(cq);

@@ -7,15 +7,37 @@
 
 #include "base/base.h"
 
-/* Returns -FI_ENOSYS. It takes no argument, and its result fits an int, so it fits any slot. */
+/* clang-format off */
+#define ZRNDV_DECLINED_CALLS(X) \
+	X(fi_accept) X(fi_allgather) X(fi_allreduce) X(fi_alltoall) \
+	X(fi_av_insertsym) X(fi_barrier) X(fi_barrier2) X(fi_bind) \
+	X(fi_broadcast) X(fi_collective_msg) X(fi_connect) X(fi_control) \
+	X(fi_domain2) X(fi_endpoint2) X(fi_gather) X(fi_getpeer) \
+	X(fi_join) X(fi_listen) X(fi_open_ops) X(fi_passive_ep) \
+	X(fi_poll_open) X(fi_query_collective) X(fi_reduce) X(fi_reduce_scatter) \
+	X(fi_reject) X(fi_rx_context) X(fi_rx_size_left) X(fi_scalable_ep) \
+	X(fi_scatter) X(fi_shutdown) X(fi_srx_context) X(fi_stx_context) \
+	X(fi_tx_context) X(fi_tx_size_left) X(fi_wait_open)
+/* clang-format on */
+
+/*
+ * The slot for one of these calls: a function that logs the call's name and returns -FI_ENOSYS.
+ * It takes no argument, and its result fits an int, so it fits any slot.
+ */
+#define ZRNDV_DECLINE(call) ((void *)zrndv_decline_##call)
+
+#define ZRNDV_DECLARE_DECLINED(call) ssize_t zrndv_decline_##call(void);
+ZRNDV_DECLINED_CALLS(ZRNDV_DECLARE_DECLINED)
+
 ssize_t zrndv_declined(void);
 #define ZRNDV_DECLINED ((void *)zrndv_declined)
 
 /* The fi_ops of an object that can only be closed. */
 #define ZRNDV_CLOSE_ONLY(function) \
 	{ \
-		.size = sizeof(struct fi_ops), .close = (function), .bind = ZRNDV_DECLINED, \
-		.control = ZRNDV_DECLINED, .ops_open = ZRNDV_DECLINED \
+		.size = sizeof(struct fi_ops), .close = (function), \
+		.bind = ZRNDV_DECLINE(fi_bind), .control = ZRNDV_DECLINE(fi_control), \
+		.ops_open = ZRNDV_DECLINE(fi_open_ops) \
 	}
 
 extern struct fi_ops_collective zrndv_collective_ops;

@@ -42,8 +42,8 @@ static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
 	.bind = domain_bind,
-	.control = ZRNDV_DECLINED,
-	.ops_open = ZRNDV_DECLINED,
+	.control = ZRNDV_DECLINE(fi_control),
+	.ops_open = ZRNDV_DECLINE(fi_open_ops),
 };
 
 static struct fi_ops_domain domain_ops = {
@@ -51,14 +51,14 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = zrndv_av_open,
 	.cq_open = zrndv_cq_open,
 	.endpoint = zrndv_ep_open,
-	.scalable_ep = ZRNDV_DECLINED,
+	.scalable_ep = ZRNDV_DECLINE(fi_scalable_ep),
 	.cntr_open = zrndv_counter_open,
-	.poll_open = ZRNDV_DECLINED,
-	.stx_ctx = ZRNDV_DECLINED,
-	.srx_ctx = ZRNDV_DECLINED,
+	.poll_open = ZRNDV_DECLINE(fi_poll_open),
+	.stx_ctx = ZRNDV_DECLINE(fi_stx_context),
+	.srx_ctx = ZRNDV_DECLINE(fi_srx_context),
 	.query_atomic = zrndv_atomic_query,
-	.query_collective = ZRNDV_DECLINED,
-	.endpoint2 = ZRNDV_DECLINED,
+	.query_collective = ZRNDV_DECLINE(fi_query_collective),
+	.endpoint2 = ZRNDV_DECLINE(fi_endpoint2),
 };
 
 int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,

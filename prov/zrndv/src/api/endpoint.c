@@ -183,10 +183,10 @@ static struct fi_ops_ep ep_ops = {
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
-	.tx_ctx = ZRNDV_DECLINED,
-	.rx_ctx = ZRNDV_DECLINED,
-	.rx_size_left = ZRNDV_DECLINED,
-	.tx_size_left = ZRNDV_DECLINED,
+	.tx_ctx = ZRNDV_DECLINE(fi_tx_context),
+	.rx_ctx = ZRNDV_DECLINE(fi_rx_context),
+	.rx_size_left = ZRNDV_DECLINE(fi_rx_size_left),
+	.tx_size_left = ZRNDV_DECLINE(fi_tx_size_left),
 };
 
 /* The key is the endpoint's own, or else its domain's, or else the user's. */

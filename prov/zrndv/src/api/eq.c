@@ -151,9 +151,9 @@ void zrndv_eq_unbind(struct zrndv_eq *eq)
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = eq_close,
-	.bind = ZRNDV_DECLINED,
+	.bind = ZRNDV_DECLINE(fi_bind),
 	.control = eq_control,
-	.ops_open = ZRNDV_DECLINED,
+	.ops_open = ZRNDV_DECLINE(fi_open_ops),
 };
 
 static struct fi_ops_eq eq_ops = {

@@ -1,14 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/member.h"
 
-#include "base/log.h"
+int zrndv_domain_check(const struct zrndv_domain *domain, const char *call)
+{
+	return zrndv_domain_is_inherited(domain) ? zrndv_refuse_inherited(call) : 0;
+}
+
+int zrndv_refuse_inherited(const char *call)
+{
+	zrndv_alert("a forked child used an object of its parent's: it may only close those, and "
+		    "has to open a fabric and a domain of its own");
+	return zrndv_refuse(-FI_EOPBADSTATE, "%s: the object was opened before a fork", call);
+}
 
 int zrndv_domain_hold(struct zrndv_domain *domain)
 {
-	if (zrndv_domain_is_inherited(domain)) {
-		zrndv_warn("a forked child has to open a domain of its own");
-		return -FI_EOPBADSTATE;
-	}
+	int err = zrndv_domain_check(domain, "opening an object");
+
+	if (err)
+		return err;
 	zrndv_domain_lock(domain);
 	domain->users++;
 	zrndv_domain_unlock(domain);
@@ -37,10 +47,9 @@ int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enu
 }
 
 int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
-			 struct zrndv_requests *left)
+			 struct zrndv_cq *cq)
 {
 	struct zrndv_domain *domain = wait->domain;
-	struct zrndv_request *request;
 
 	if (zrndv_domain_is_inherited(domain))
 		return 0;
@@ -49,9 +58,8 @@ int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *us
 		zrndv_domain_unlock(domain);
 		return -FI_EBUSY;
 	}
-	if (left)
-		ZRNDV_FOREACH_SAFE(request, left, entry)
-			zrndv_request_put(&domain->requests, request);
+	if (cq)
+		zrndv_cq_clear(cq);
 	zrndv_wait_close(wait);
 	zrndv_domain_unlock(domain);
 	zrndv_domain_put(domain);

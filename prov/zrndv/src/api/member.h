@@ -4,6 +4,7 @@
 #define ZRNDV_API_MEMBER_H
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "core/ep.h"
 
 static inline struct zrndv_domain *zrndv_domain_of(struct fid_domain *fid)
@@ -22,14 +23,19 @@ static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
 	return domain->fork_generation != zrndv_fork_generation();
 }
 
+/* Refuses `call`, such as "fi_av_insert", in a forked child. Returns 0 in the domain's process. */
+int zrndv_domain_check(const struct zrndv_domain *domain, const char *call);
+/* The refusal itself, for an object that belongs to no domain. */
+int zrndv_refuse_inherited(const char *call);
+
 /* Each object keeps its domain from closing. These take the lock; hold fails in a forked child. */
 int zrndv_domain_hold(struct zrndv_domain *domain);
 void zrndv_domain_put(struct zrndv_domain *domain);
 
 /* The same for a CQ or a counter, whose wait is opened and closed too. */
 int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind);
-/* Frees `object`, unless it has users. Requests that are `left` in it go back to the pool. */
+/* Frees `object`, unless it has users. `cq` is the object if that is a CQ, or NULL. */
 int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
-			 struct zrndv_requests *left);
+			 struct zrndv_cq *cq);
 
 #endif

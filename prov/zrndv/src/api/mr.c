@@ -62,7 +62,7 @@ static struct fi_ops fid_ops = {
 	.close = mr_close,
 	.bind = mr_bind,
 	.control = mr_control,
-	.ops_open = ZRNDV_DECLINED,
+	.ops_open = ZRNDV_DECLINE(fi_open_ops),
 };
 
 static bool has_mode(const struct zrndv_domain *domain, int bit)
