@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cm/peer.h"
 
-#include "base/fd.h"
 #include "base/log.h"
 #include "cm/cm.h"
 #include "cm/handshake.h"
@@ -106,7 +105,7 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		return err;
 	link->owner = peer;
 	err = zrndv_greeting_send(channel, &greeting, channel->local ? fds : NULL);
-	zrndv_fd_close(&fds[0]);
+	zrndv_shm_sent(fds);
 
 	/* One that said hello and left may have sent frames, which only the link can read. */
 	if (err && (kind == ZRNDV_HELLO || err != -FI_ECONNRESET)) {
