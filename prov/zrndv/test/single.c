@@ -171,7 +171,7 @@ static int move(const struct order *local, size_t offset, size_t len,
 {
 	struct zrndv_span span = { local->iov, local->count, offset, len };
 
-	return zrndv_single_move(side.peer, &span, region, write);
+	return zrndv_single_move(side.peer, &span, region, write, &(size_t){ 0 });
 }
 
 /* Has the owner fill and expose one piece, and reads it. */

@@ -39,7 +39,10 @@ void zrndv_span_scatter_many(const struct zrndv_span *to, const void *from);
 /* Both spans have the same length. */
 void zrndv_span_copy(struct zrndv_span to, struct zrndv_span from);
 
-/* memcpy without the call for the sizes that fit a cache line. Pointers may be NULL if !len. */
+/*
+ * memcpy without the call for the sizes that fit a cache line. Pointers may be NULL if !len.
+ * Like memcpy it stores some bytes twice; base/copy.h has the copies for a target's region.
+ */
 ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 {
 	char *d = to;

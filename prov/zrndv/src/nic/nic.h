@@ -45,6 +45,13 @@ struct zrndv_nic;
 struct zrndv_nic_work {
 	bool pending;
 	void *nic_data;
+	/*
+	 * After a get or a put has failed: the bytes that it did move, as offsets into the buffer,
+	 * and whether it may have stored others too. All zero if it stored nothing. The host needs
+	 * this in order to store no byte of a target's region twice when it falls back to copy.
+	 */
+	size_t landed_from, landed_to;
+	bool landed_unknown;
 };
 
 /* A buffer made ready for get and put. The NIC sets `handle` to anything but NULL. */
@@ -66,6 +73,9 @@ enum zrndv_access {
 	ZRNDV_LOCAL_SINK = 2,	/* we get into it */
 	ZRNDV_PEER_GETS = 4,
 	ZRNDV_PEER_PUTS = 8,
+	/* The program may be watching what we get: store only the right bytes, and each just once.
+	 */
+	ZRNDV_WATCHED = 16,
 };
 
 struct zrndv_nic_host {
@@ -119,7 +129,7 @@ struct zrndv_nic_ops {
 	/* Needed if work can be pending: ends it, with no done and no access from now on. */
 	void (*abort)(struct zrndv_link *link, struct zrndv_nic_work *work);
 
-	/* The rest is needed only if a link has can_get or can_put. Any error leads to copy. */
+	/* The rest is needed only if a link has can_get or can_put. An error leads to copy. */
 
 	/*
 	 * Registers a span that starts at offset 0. If `access` lets the peer at it, also
@@ -141,8 +151,9 @@ struct zrndv_nic_ops {
 		   struct zrndv_nic_work *work);
 	/*
 	 * Optional. Each of the user's regions has a slot, NULL at first, where a NIC may
-	 * keep what saves it a look-up. The region or the endpoint is closing: if the slot
-	 * holds something of this NIC's, let it go and clear it.
+	 * keep what saves it a look-up. The region or the endpoint is closing: let go of all that
+	 * was kept for this slot. The domain's NICs share the slot and overwrite each other's
+	 * entries, so even an empty one does not mean that nothing is kept.
 	 */
 	void (*forget)(struct zrndv_nic *nic, void **slot);
 };

@@ -3,6 +3,8 @@
 
 #include <complex.h>
 
+#include "base/copy.h"
+
 #define BIT(op) (1U << (op))
 #define ANY_TYPE \
 	(BIT(FI_SUM) | BIT(FI_PROD) | BIT(FI_LOR) | BIT(FI_LAND) | BIT(FI_LXOR) | \
@@ -158,6 +160,17 @@ SWAP_IN(swap_in_4, uint32_t)
 SWAP_IN(swap_in_8, uint64_t)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* An element that is wide or unaligned is computed aside, and then each byte is stored once. */
+static void update_in_pieces(void *at, size_t size, const struct update *update)
+{
+	char value[sizeof(long double complex)];
+
+	memcpy(value, at, size);
+	memcpy(update->old, value, size);
+	if (update->compute && update->compute(update->op, value, update->operand, update->compare))
+		zrndv_store_once(at, value, size);
+}
+
 static void update_one(void *at, size_t size, const struct update *update)
 {
 	switch ((uintptr_t)at & (size - 1) ? 0 : size) {
@@ -174,9 +187,7 @@ static void update_one(void *at, size_t size, const struct update *update)
 		swap_in_8(at, update);
 		break;
 	default:
-		memcpy(update->old, at, size);
-		if (update->compute)
-			update->compute(update->op, at, update->operand, update->compare);
+		update_in_pieces(at, size, update);
 	}
 }
 

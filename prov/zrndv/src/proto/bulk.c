@@ -39,11 +39,31 @@ static void count_in(struct zrndv_vc *vc, struct zrndv_request *sink, size_t len
 	}
 }
 
+/* Stores the streamed bytes, but for those which a get had stored before it failed. */
+static void store_in_region(const struct zrndv_request *sink, struct zrndv_span to,
+			    const char *bytes)
+{
+	const struct zrndv_nic_work *failed = &sink->transfer.work;
+	size_t start = to.offset, end = start + to.len;
+
+	if (zrndv_unlikely(start < failed->landed_to && failed->landed_from < end)) {
+		to.len = zrndv_max(start, failed->landed_from) - start;
+		zrndv_copy_out_once(&to, bytes);
+		to.offset = zrndv_min(end, failed->landed_to);
+		to.len = end - to.offset;
+		bytes += to.offset - start;
+	}
+	zrndv_copy_out_once(&to, bytes);
+}
+
 static int take(struct zrndv_vc *vc, struct zrndv_request *sink, const struct zrndv_frame *frame)
 {
 	struct zrndv_span to = next_span(sink, frame->have);
 
-	zrndv_copy_out(&to, frame->payload);
+	if (to.len && zrndv_sink_is_watched(sink))
+		store_in_region(sink, to, frame->payload);
+	else
+		zrndv_copy_out(&to, frame->payload);
 	count_in(vc, sink, frame->have);
 	return 0;
 }

@@ -82,10 +82,15 @@ static bool pull(struct zrndv_request *request, size_t end, unsigned int access)
 	return true;
 }
 
+static unsigned int access_to_get(const struct zrndv_request *request)
+{
+	return ZRNDV_LOCAL_SINK | (zrndv_sink_is_watched(request) ? ZRNDV_WATCHED : 0);
+}
+
 static bool prepare_to_get(struct zrndv_request *request)
 {
-	return zrndv_transfer_prepare(request, request->transfer.wanted, ZRNDV_LOCAL_SINK, NULL,
-				      NULL);
+	return zrndv_transfer_prepare(request, request->transfer.wanted, access_to_get(request),
+				      NULL, NULL);
 }
 
 static void choose_mover(struct zrndv_request *request)
@@ -95,7 +100,9 @@ static void choose_mover(struct zrndv_request *request)
 	const struct zrndv_link *link = vc->peer.tx;
 	enum zrndv_mover mover = link ? zrndv_transfer_mover(vc) : ZRNDV_MOVER_COPY;
 	bool may_get = link && link->can_get && transfer->remote, may_put = link && link->can_put;
-	size_t middle = transfer->wanted - (transfer->wanted - transfer->head) / 2;
+	/* The sink's half is whole words, so that the two halves do not meet within one. */
+	size_t half = (transfer->wanted - transfer->head) / 2;
+	size_t middle = transfer->wanted - (half < 8 ? half : half & ~(size_t)7);
 	bool started;
 
 	if (mover == ZRNDV_MOVER_GET && may_get) {
@@ -103,7 +110,7 @@ static void choose_mover(struct zrndv_request *request)
 	} else if (mover == ZRNDV_MOVER_PUT && may_put) {
 		started = pull(request, transfer->wanted, ZRNDV_PEER_PUTS);
 	} else if (mover == ZRNDV_MOVER_COOP && may_get && may_put) {
-		started = pull(request, middle, ZRNDV_PEER_PUTS | ZRNDV_LOCAL_SINK);
+		started = pull(request, middle, ZRNDV_PEER_PUTS | access_to_get(request));
 	} else {
 		transfer->takeover = may_get && vc->ep->params.mover == ZRNDV_MOVER_AUTO &&
 				     prepare_to_get(request);
@@ -152,6 +159,13 @@ void zrndv_sink_moved(struct zrndv_request *request, int err)
 
 	if (transfer->over) {
 		zrndv_transfer_end(request, 0);
+		return;
+	}
+	if (err && transfer->work.landed_unknown && zrndv_sink_is_watched(request)) {
+		/* A copy could store bytes for the second time, so the write fails instead. */
+		event[ZRNDV_EV_MOVER_FAILED]++;
+		zrndv_transfer_send_done(request->vc, transfer->peer_id, -FI_EIO, 0);
+		zrndv_transfer_end(request, -FI_EIO);
 		return;
 	}
 	if (!err) {

@@ -27,4 +27,10 @@ enum zrndv_verdict zrndv_sinks_serve(struct zrndv_vc *vc, ssize_t *quota);
 
 int zrndv_sink_on_offer(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 
+/* Whether the sink is a region that a peer writes to, where no byte may be stored twice. */
+static inline bool zrndv_sink_is_watched(const struct zrndv_request *sink)
+{
+	return sink->result.flags & FI_REMOTE_WRITE;
+}
+
 #endif

@@ -140,7 +140,7 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 			return -FI_EAGAIN;
 	}
 	if (header->opcode == ZRNDV_OP_WRITE)
-		zrndv_copy_out_short(target->span, frame->payload);
+		zrndv_copy_out_once_short(&target->span, frame->payload);
 	else if (header->opcode == ZRNDV_OP_READ)
 		send_result(vc, header, 0, &target->span);
 	else
@@ -271,7 +271,7 @@ void zrndv_target_revoke(struct zrndv_region *region)
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
 		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-			if (region->slot && nic->ops->forget)
+			if (nic->ops->forget)
 				nic->ops->forget(nic, &region->slot);
 		if (ep->sleepers)
 			zrndv_wait_rearm(ep);

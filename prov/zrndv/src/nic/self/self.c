@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/copy.h"
 #include "base/hash.h"
 
 #define THRESHOLD (16 * ZRNDV_KIB)
@@ -26,9 +27,13 @@ struct self {
 	struct zrndv_link link;
 	STAILQ_HEAD(, frame) frames;
 	size_t queued;
+	struct frame *reserve; /* carries one frame at a time while malloc fails */
 	struct exposed *exposed;
 	uint64_t serial;
 };
+
+/* The handles of buffers that are not exposed. Only their addresses matter. */
+static char plain_sink, watched_sink;
 
 static struct self *self_of(struct zrndv_link *link)
 {
@@ -47,8 +52,12 @@ static ssize_t self_send(struct zrndv_link *link, const void *header, size_t hea
 	if (link->err || self->queued >= QUEUE_MAX)
 		return -FI_EAGAIN;
 	frame = malloc(sizeof(*frame) + header_len + part.len);
-	if (!frame)
-		return -FI_EAGAIN;
+	if (!frame) {
+		if (self->queued)
+			return -FI_EAGAIN;
+		frame = self->reserve;
+		part.len = zrndv_min(part.len, ZRNDV_WHOLE_MAX);
+	}
 	frame->header_len = header_len;
 	frame->len = part.len;
 	zrndv_span_gather(mempcpy(frame->bytes, header, header_len), part);
@@ -65,7 +74,8 @@ static void drop_first(struct self *self)
 	STAILQ_REMOVE_HEAD(&self->frames, entry);
 	self->queued -= frame->header_len + frame->len;
 	self->nic.busy = self->queued;
-	free(frame);
+	if (frame != self->reserve)
+		free(frame);
 }
 
 static bool self_drain(struct zrndv_link *link)
@@ -116,7 +126,7 @@ static int self_prepare(struct zrndv_link *link, const struct zrndv_span *span, 
 	struct exposed *exposed;
 
 	if (!(access & ZRNDV_PEER_GETS)) {
-		buffer->handle = self;
+		buffer->handle = access & ZRNDV_WATCHED ? &watched_sink : &plain_sink;
 		return 0;
 	}
 	exposed = malloc(sizeof(*exposed));
@@ -140,10 +150,28 @@ static void self_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffe
 	struct self *self = self_of(link);
 	struct exposed *exposed = buffer->handle;
 
-	if (buffer->handle == self)
+	if (buffer->handle == &plain_sink || buffer->handle == &watched_sink)
 		return;
 	HASH_DELETE(hh, self->exposed, exposed);
 	free(exposed);
+}
+
+/* A write from a buffer into itself needs memmove, whatever that stores twice. */
+static bool overlap(struct zrndv_span a, struct zrndv_span b)
+{
+	struct iovec ours[ZRNDV_IOV_MAX], theirs[ZRNDV_IOV_MAX];
+	size_t our_count = zrndv_span_slice(a, ours), their_count = zrndv_span_slice(b, theirs);
+
+	for (size_t i = 0; i < our_count; i++) {
+		for (size_t j = 0; j < their_count; j++) {
+			uintptr_t x = (uintptr_t)ours[i].iov_base,
+				  y = (uintptr_t)theirs[j].iov_base;
+
+			if (x < y + theirs[j].iov_len && y < x + ours[i].iov_len)
+				return true;
+		}
+	}
+	return false;
 }
 
 static int self_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
@@ -151,18 +179,26 @@ static int self_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
 		    struct zrndv_nic_work *work)
 {
 	struct exposed *exposed;
+	struct zrndv_span from;
 
 	HASH_FIND(hh, self_of(link)->exposed, remote->bytes, sizeof(exposed->serial), exposed);
 	if (!exposed)
 		return -FI_ECANCELED;
-	zrndv_span_copy(*span, (struct zrndv_span){ exposed->span.iov, exposed->span.count,
-						    span->offset, span->len });
+	from = (struct zrndv_span){ exposed->span.iov, exposed->span.count, span->offset,
+				    span->len };
+	if (buffer->handle == &watched_sink && !overlap(*span, from))
+		zrndv_span_copy_once(*span, from);
+	else
+		zrndv_span_copy(*span, from);
 	return 0;
 }
 
 static void self_destroy(struct zrndv_nic *nic)
 {
-	free(zrndv_container(nic, struct self, nic));
+	struct self *self = zrndv_container(nic, struct self, nic);
+
+	free(self->reserve);
+	free(self);
 }
 
 static const struct zrndv_nic_ops self_ops = {
@@ -184,6 +220,11 @@ struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
 
 	if (!self)
 		return NULL;
+	self->reserve = malloc(sizeof(struct frame) + ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX);
+	if (!self->reserve) {
+		free(self);
+		return NULL;
+	}
 	self->nic = (struct zrndv_nic){ .ops = &self_ops, .env = env, .fd = -1 };
 	STAILQ_INIT(&self->frames);
 	return &self->nic;

@@ -15,6 +15,8 @@ struct zrndv_move {
 	size_t local_count, remote_count;
 	size_t len;
 	bool write;
+	/* After an error: the bytes from the start that were moved, or SIZE_MAX if nobody knows. */
+	size_t moved;
 };
 
 /* A peer names its memory by number. */
@@ -40,7 +42,7 @@ int zrndv_knem_pin(const struct zrndv_knem *knem, const struct iovec *iov, size_
 		   bool writable, uint64_t *cookie);
 void zrndv_knem_unpin(const struct zrndv_knem *knem, uint64_t cookie);
 /* KNEM cuts a move short at the region's end and calls that success: check the range first. */
-int zrndv_knem_move(const struct zrndv_knem *knem, const struct zrndv_move *move, uint64_t cookie,
+int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_move *move, uint64_t cookie,
 		    uint64_t offset, bool dma);
 
 /* XPMEM: the owner exports its whole address space, and a peer maps parts of it. */
@@ -52,7 +54,7 @@ int zrndv_xpmem_open(struct zrndv_xpmem **xpmem, uint64_t *segment);
 void zrndv_xpmem_close(struct zrndv_xpmem *xpmem);
 int zrndv_xpmem_meet(struct zrndv_xpmem *xpmem, uint64_t segment, struct zrndv_xpmem_peer **peer);
 void zrndv_xpmem_part(struct zrndv_xpmem_peer *peer);
-int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, const struct zrndv_move *move,
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_move *move,
 		     struct zrndv_stats *stats);
 
 #endif

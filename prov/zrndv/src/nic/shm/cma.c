@@ -8,7 +8,7 @@ int zrndv_cma_open(void)
 {
 	uint32_t from = 0, to;
 	struct zrndv_move move = {
-		{ { &from, sizeof(from) } }, { { &to, sizeof(to) } }, 1, 1, sizeof(to), true
+		{ { &from, sizeof(from) } }, { { &to, sizeof(to) } }, 1, 1, sizeof(to), true, 0
 	};
 	int err = zrndv_cma_peek(getpid(), (uintptr_t)&from, &to);
 
@@ -46,6 +46,7 @@ int zrndv_cma_move(pid_t pid, struct zrndv_move *move)
 			continue;
 		if (done <= 0)
 			return done ? -errno : -EFAULT;
+		move->moved += done;
 		move->len -= done;
 		move->local_count = skip(move->local, move->local_count, done, move->len);
 		move->remote_count = skip(move->remote, move->remote_count, done, move->len);

@@ -137,24 +137,31 @@ static int read_ticket(struct zrndv_shm_link *link, const struct zrndv_nic_remot
 }
 
 static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
-		const struct ticket *ticket, bool write)
+		const struct ticket *ticket, bool write, struct zrndv_nic_work *work)
 {
-	int err = zrndv_single_move(link->mover, span, &ticket->region, write);
+	size_t moved;
+	int err = zrndv_single_move(link->mover, span, &ticket->region, write, &moved);
 
+	if (err && moved == SIZE_MAX) {
+		work->landed_unknown = true;
+	} else if (err && moved) {
+		work->landed_from = span->offset;
+		work->landed_to = span->offset + moved;
+	}
 	if (err == -FI_EPERM)
 		link->link.can_get = link->link.can_put = false;
 	return err;
 }
 
 static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *span,
-			const struct ticket *ticket, bool write)
+			const struct ticket *ticket, bool write, struct zrndv_nic_work *work)
 {
 	uint32_t open = ticket->value;
 	int err;
 
 	if (!atomic_compare_exchange_strong(&link->rx->access[ticket->word], &open, open | CLAIMED))
 		return -FI_ECANCELED;
-	err = move(link, span, ticket, write);
+	err = move(link, span, ticket, write, work);
 	/* An owner that finds the word open again finds our bytes written. */
 	atomic_store(&link->rx->access[ticket->word], ticket->value);
 	return err;
@@ -171,17 +178,18 @@ int zrndv_direct_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 	if (err)
 		return err;
 	if (zrndv_single_maps(link->mover))
-		return move_claimed(link, span, &ticket, false);
+		return move_claimed(link, span, &ticket, false, work);
 	if (atomic_load(&link->rx->access[ticket.word]) != ticket.value)
 		return -FI_ECANCELED;
-	err = move(link, span, &ticket, false);
+	err = move(link, span, &ticket, false, work);
 
 	/* The bytes are good only if the buffer was still open, in the same program, after them. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (!err && (atomic_load(&link->rx->access[ticket.word]) != ticket.value ||
-		     !zrndv_direct_peer_lives(link)))
-		return -FI_ECANCELED;
-	return err;
+	if (atomic_load(&link->rx->access[ticket.word]) == ticket.value &&
+	    zrndv_direct_peer_lives(link))
+		return err;
+	work->landed_unknown |= !err || work->landed_to;
+	return err ? err : -FI_ECANCELED;
 }
 
 int zrndv_direct_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
@@ -192,5 +200,5 @@ int zrndv_direct_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 	struct ticket ticket;
 	int err = read_ticket(link, remote, &ticket);
 
-	return err ? err : move_claimed(link, span, &ticket, true);
+	return err ? err : move_claimed(link, span, &ticket, true, work);
 }

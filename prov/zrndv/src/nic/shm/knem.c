@@ -90,7 +90,7 @@ void zrndv_knem_unpin(const struct zrndv_knem *knem, uint64_t cookie)
 	command(knem, KNEM_UNPIN, &cookie);
 }
 
-int zrndv_knem_move(const struct zrndv_knem *knem, const struct zrndv_move *move, uint64_t cookie,
+int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_move *move, uint64_t cookie,
 		    uint64_t offset, bool dma)
 {
 	struct knem_piece pieces[ZRNDV_IOV_MAX];
@@ -102,5 +102,8 @@ int zrndv_knem_move(const struct zrndv_knem *knem, const struct zrndv_move *move
 				  .flags = dma ? KNEM_USE_DMA : 0 };
 	int err = command(knem, KNEM_COPY, &copy);
 
+	/* These errors come from checking the arguments and pinning, before the copy begins. */
+	if (err != -EINVAL && err != -EPERM && err != -ENOMEM)
+		move->moved = SIZE_MAX;
 	return err || copy.status == KNEM_SUCCEEDED ? err : -EIO;
 }

@@ -250,7 +250,7 @@ static int move_by_cma(struct zrndv_single_peer *peer, struct zrndv_move *move)
 }
 
 int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *span,
-		      const struct zrndv_single_region *region, bool write)
+		      const struct zrndv_single_region *region, bool write, size_t *moved)
 {
 	struct zrndv_single *single = peer->single;
 	struct zrndv_move move = { .write = write };
@@ -258,6 +258,7 @@ int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *s
 	size_t total;
 	int err = plan(span, region, &move, &total);
 
+	*moved = 0;
 	if (err || !move.len)
 		return err;
 	if (peer->xpmem) {
@@ -275,5 +276,6 @@ int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *s
 		return -FI_EPERM;
 	}
 	single->stats->event[event] += !err;
+	*moved = move.moved;
 	return err;
 }

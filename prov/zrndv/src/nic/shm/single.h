@@ -51,9 +51,10 @@ void zrndv_single_hide(struct zrndv_single_peer *peer, uint64_t cookie);
 
 /*
  * Moves the whole span from or to the same offset of the peer's region, which
- * is validated here. -FI_EPERM means that no later call can succeed either.
+ * is validated here. -FI_EPERM means that no later call can succeed either. After an error,
+ * *moved is the bytes from the span's start that were moved, or SIZE_MAX if nobody knows.
  */
 int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *span,
-		      const struct zrndv_single_region *region, bool write);
+		      const struct zrndv_single_region *region, bool write, size_t *moved);
 
 #endif

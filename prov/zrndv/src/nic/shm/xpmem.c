@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
+#include "base/copy.h"
+
 /*
  * A peer's memory is attached in aligned windows, whose pages fault in on first
  * use. A window follows the peer's mmap and munmap, so it never goes stale.
@@ -139,7 +141,7 @@ static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start
 	return oldest;
 }
 
-int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, const struct zrndv_move *move,
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_move *move,
 		     struct zrndv_stats *stats)
 {
 	struct zrndv_span local = { move->local, move->local_count, 0, 0 };
@@ -151,15 +153,19 @@ int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, const struct zrndv_move *mov
 		for (; address < end; address += local.len, local.offset += local.len) {
 			size_t within = address % WINDOW_SIZE;
 			struct window *window = find_window(peer, address - within, stats);
+			struct iovec mapped;
 
 			if (!window)
 				return -errno;
 			window->used = ++peer->clock;
 			local.len = zrndv_min(end - address, WINDOW_SIZE - within);
+			mapped = (struct iovec){ window->at + within, local.len };
 			if (move->write)
-				zrndv_span_gather(window->at + within, local);
+				zrndv_span_copy_once(
+					(struct zrndv_span){ &mapped, 1, 0, local.len }, local);
 			else
-				zrndv_span_scatter(local, window->at + within);
+				zrndv_copy_out_once(&local, mapped.iov_base);
+			move->moved += local.len;
 		}
 	}
 	return 0;

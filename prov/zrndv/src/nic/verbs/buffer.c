@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/copy.h"
+
 static unsigned int device_access(unsigned int access, bool remote_keys)
 {
 	unsigned int flags = 0;
@@ -64,7 +66,8 @@ int zrndv_verbs_buffer_open(struct zrndv_verbs_link *link, const struct zrndv_sp
 	struct zrndv_verbs_buffer *made = calloc(1, sizeof(*made));
 	/* We would not know which bytes of a pack buffer the peer had put. */
 	bool may_pack = span->count > 1 && !(access & ZRNDV_PEER_PUTS);
-	size_t left = span->len, packed = 0;
+	/* UD stages a watched sink's bytes, so its device never touches the buffer. */
+	size_t left = access & ZRNDV_WATCHED && !remote_keys ? 0 : span->len, packed = 0;
 	int err = 0;
 
 	if (!made)
@@ -133,9 +136,9 @@ void zrndv_verbs_buffer_unpack(const struct zrndv_verbs_buffer *buffer, size_t o
 		size_t in_pack = piece->address - (uintptr_t)buffer->pack->bytes + from - start;
 
 		if (!buffer->reg[i] && from < to)
-			zrndv_span_scatter((struct zrndv_span){ buffer->span.iov,
-								buffer->span.count, from,
-								to - from },
-					   buffer->pack->bytes + in_pack);
+			zrndv_copy_out_once(&(struct zrndv_span){ buffer->span.iov,
+								  buffer->span.count, from,
+								  to - from },
+					    buffer->pack->bytes + in_pack);
 	}
 }

@@ -182,10 +182,12 @@ struct ibv_mr *zrndv_cache_pin(struct zrndv_cache *cache, void *at, size_t len, 
 	return mr;
 }
 
-static bool serves(const struct zrndv_reg *reg, struct zrndv_range range, unsigned int access)
+/* A registration serves one region at most, so that closing that region is sure to find it. */
+static bool serves(const struct zrndv_reg *reg, struct zrndv_range range, unsigned int access,
+		   void **slot)
 {
 	return reg->range.start <= range.start && range.end <= reg->range.end &&
-	       !(access & ~reg->access);
+	       !(access & ~reg->access) && (!slot || !reg->slot || reg->slot == slot);
 }
 
 static struct zrndv_reg *find(struct zrndv_cache *cache, struct zrndv_range range,
@@ -193,13 +195,13 @@ static struct zrndv_reg *find(struct zrndv_cache *cache, struct zrndv_range rang
 {
 	struct zrndv_reg *reg = slot ? *slot : NULL;
 
-	if (reg && reg->cache == cache && serves(reg, range, access)) {
+	if (reg && reg->cache == cache && serves(reg, range, access, slot)) {
 		cache->event[ZRNDV_EV_REG_HINT]++;
 		return reg;
 	}
 	for (size_t i = rank_of(cache, range.start); i--;) {
 		reg = cache->sorted[i];
-		if (serves(reg, range, access))
+		if (serves(reg, range, access, slot))
 			return reg;
 		if (range.end - reg->range.start > cache->longest)
 			break;

@@ -15,7 +15,7 @@ struct zrndv_reg {
 	unsigned int access; /* IBV_ACCESS_* */
 	unsigned int users;
 	bool cached; /* otherwise it ends with its last user */
-	void **slot; /* of the last region that it served, which may point back at it */
+	void **slot; /* of the region that it has served, which may point back at it */
 	TAILQ_ENTRY(zrndv_reg) idle;
 };
 

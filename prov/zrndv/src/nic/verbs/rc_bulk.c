@@ -33,6 +33,8 @@ void zrndv_rc_settle_moves(struct zrndv_rc_link *link)
 			continue;
 		if (completed && move.sink)
 			zrndv_verbs_buffer_unpack(move.sink, move.offset, move.len);
+		/* The device does not say how much of an unfinished request it has stored. */
+		move.work->landed_unknown = !completed;
 		move.work->pending = false;
 		base->nic->env->host->done(base, move.work, completed ? 0 : -FI_EIO);
 	}

@@ -108,6 +108,7 @@ struct zrndv_ud_lane {
 	struct zrndv_ud_link *link; /* NULL while it is free */
 	struct zrndv_nic_work *work;
 	struct zrndv_verbs_buffer *sink;
+	struct ibv_mr *stage; /* takes the windows of a watched sink; NULL until one comes */
 	struct zrndv_ud_pull pull;
 	uint32_t arrived;
 	uint64_t give_up_at;
@@ -207,6 +208,8 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work);
 void zrndv_ud_pulled(struct zrndv_ud_link *link, const struct zrndv_ud_pull *pull);
 bool zrndv_ud_poll_lanes(struct zrndv_ud *ud);
+/* Unpins and frees the staging buffers that no window is using. */
+void zrndv_ud_close_idle_stages(struct zrndv_ud *ud);
 void zrndv_ud_lane_close(struct zrndv_ud_lane *lane);
 
 /* ud_stream.c: its sender */

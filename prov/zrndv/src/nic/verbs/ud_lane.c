@@ -3,18 +3,68 @@
  * Zero copy over UD, at the receiver. Receives fill in the order of arrival, so a packet that
  * is lost, repeated or overtaken puts all later ones in the wrong place. The get then fails,
  * and the copy that follows mends the window. A fresh Q_Key keeps out a past window's packets.
+ *
+ * A region that the program may be watching must never show such bytes. Its windows therefore
+ * land in a staging buffer, and are copied out once they are known to be whole.
  */
 #include <arpa/inet.h>
+#include <sys/mman.h>
 
+#include "base/copy.h"
 #include "nic/verbs/ud.h"
 
 /* How far the packets may be behind the PULLED that was sent after them. */
 #define STRAGGLE (10 * ZRNDV_MS)
 
+static void close_stage(struct zrndv_ud_lane *lane)
+{
+	struct ibv_mr stage;
+
+	if (!lane->stage)
+		return;
+	stage = *lane->stage;
+	ibv_dereg_mr(lane->stage);
+	munmap(stage.addr, stage.length);
+	lane->stage = NULL;
+}
+
+static bool open_stage(struct zrndv_ud *ud, struct zrndv_ud_lane *lane, size_t len)
+{
+	void *at;
+
+	if (lane->stage && lane->stage->length >= len)
+		return true;
+	close_stage(lane);
+	at = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (at == MAP_FAILED)
+		return false;
+	/* After a fork, an older kernel would leave the device with the child's pages. */
+	madvise(at, len, MADV_DONTFORK);
+	lane->stage = zrndv_cache_pin(&ud->port->cache, at, len, IBV_ACCESS_LOCAL_WRITE);
+	if (!lane->stage) {
+		ud->port->event[ZRNDV_EV_REG_FAILED]++;
+		munmap(at, len);
+	}
+	return lane->stage;
+}
+
+void zrndv_ud_close_idle_stages(struct zrndv_ud *ud)
+{
+	for (struct zrndv_ud_lane *lane = ud->lane; lane < ud->lane + ud->lanes; lane++)
+		if (!lane->link)
+			close_stage(lane);
+}
+
+static bool is_staged(const struct zrndv_ud_lane *lane)
+{
+	return lane->sink->access & ZRNDV_WATCHED;
+}
+
 void zrndv_ud_lane_close(struct zrndv_ud_lane *lane)
 {
 	zrndv_verbs_qp_close(&lane->qp);
 	zrndv_verbs_cq_close(&lane->cq);
+	close_stage(lane);
 }
 
 static bool open_lane(struct zrndv_ud *ud, struct zrndv_ud_lane *lane)
@@ -64,8 +114,14 @@ static int post_window(struct zrndv_ud *ud, struct zrndv_ud_lane *lane, size_t m
 		struct ibv_recv_wr wr = { .sg_list = sge }, *bad;
 		size_t wanted = zrndv_min(mtu, lane->pull.len - at), len = wanted;
 
-		wr.num_sge = 1 + zrndv_verbs_buffer_sges(lane->sink, lane->pull.offset + at, &len,
-							 sge + 1, ud->sge_max - 1);
+		if (is_staged(lane)) {
+			sge[1] = (struct ibv_sge){ (uintptr_t)lane->stage->addr + at, len,
+						   lane->stage->lkey };
+			wr.num_sge = 2;
+		} else {
+			wr.num_sge = 1 + zrndv_verbs_buffer_sges(lane->sink, lane->pull.offset + at,
+								 &len, sge + 1, ud->sge_max - 1);
+		}
 		if (len < wanted || ibv_post_recv(lane->qp, &wr, &bad))
 			return -FI_EIO;
 	}
@@ -102,6 +158,8 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 	if (err)
 		return err;
 	lane->sink = buffer->handle;
+	if (is_staged(lane) && !open_stage(ud, lane, span->len))
+		return -FI_ENOMEM;
 	lane->pull = (struct zrndv_ud_pull){ .offset = span->offset,
 					     .len = span->len,
 					     .qpn = lane->qp->qp_num,
@@ -151,6 +209,18 @@ static int check(struct zrndv_ud_lane *lane)
 	return late ? -FI_EIO : -FI_EAGAIN;
 }
 
+/* The window is whole: moves whatever did not arrive in the user's buffer itself. */
+static void copy_out(const struct zrndv_ud_lane *lane)
+{
+	struct zrndv_span to = { lane->sink->span.iov, lane->sink->span.count, lane->pull.offset,
+				 lane->pull.len };
+
+	if (is_staged(lane))
+		zrndv_copy_out_once(&to, lane->stage->addr);
+	else
+		zrndv_verbs_buffer_unpack(lane->sink, to.offset, to.len);
+}
+
 bool zrndv_ud_poll_lanes(struct zrndv_ud *ud)
 {
 	bool any = false;
@@ -162,9 +232,9 @@ bool zrndv_ud_poll_lanes(struct zrndv_ud *ud)
 		if (err == -FI_EAGAIN)
 			continue;
 		base = &lane->link->base.link;
-		free_lane(lane);
 		if (!err)
-			zrndv_verbs_buffer_unpack(lane->sink, lane->pull.offset, lane->pull.len);
+			copy_out(lane);
+		free_lane(lane);
 		ud->port->event[err ? ZRNDV_EV_UD_REPAIR : ZRNDV_EV_UD_ZCOPY]++;
 		base->nic->env->host->done(base, lane->work, err);
 		any = true;

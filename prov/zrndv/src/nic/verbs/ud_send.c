@@ -142,9 +142,15 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 	if (part.len > ZRNDV_WHOLE_MAX)
 		part.len = zrndv_max(room, header_len + PART_LEAST) - header_len;
 	if (base->err || !link->base.credits ||
-	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW ||
-	    !enqueue(link, frame, header, header_len, part))
+	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW)
 		return -FI_EAGAIN;
+	if (!enqueue(link, frame, header, header_len, part)) {
+		/* An acknowledgement frees packets. With none to come, waiting could be for ever.
+		 */
+		if (STAILQ_EMPTY(&link->out))
+			zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
+		return -FI_EAGAIN;
+	}
 	link->base.credits--;
 	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_OWED && ud->sent_this_turn))
 		zrndv_ud_post(ud);

@@ -124,8 +124,11 @@ static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 
 static void verbs_forget(struct zrndv_nic *nic, void **slot)
 {
-	for (struct zrndv_verbs_port *port = verbs_of(nic)->ports; port; port = port->next)
+	for (struct zrndv_verbs_port *port = verbs_of(nic)->ports; port; port = port->next) {
 		zrndv_cache_forget(&port->cache, slot);
+		if (port->ud)
+			zrndv_ud_close_idle_stages(port->ud);
+	}
 }
 
 static void close_port(struct zrndv_verbs_port *port)
