@@ -110,7 +110,12 @@ Test(iface, loopback_if_there_is_nothing_else)
 	make_host(LINK("bare0") CARD("off0", "192.0.2.1/24") "link set off0 down\n");
 	expect(ANY, "lo", "127.0.0.1", "no other interface");
 	configure("link set lo down\nlink set bare0 down\nlink set far-bare0 down\n");
-	cr_assert_eq(refusal(ANY), -FI_ENODATA);
+	expect(ANY, "lo", "127.0.0.1", "no other interface");
+	expect(WISH(.choice = "lo"), "lo", "127.0.0.1", "FI_ZRNDV_IFACE");
+	expect(WISH(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
+	cr_assert_eq(refusal(WISH(.choice = "", .source = IP("192.0.2.1"))), -FI_ENODATA);
+	configure("link set off0 up\n");
+	expect(WISH(.choice = "", .local_only = true), "off0", "192.0.2.1", "link to other hosts");
 }
 
 Test(iface, default_route_beats_earlier_links)

@@ -1,29 +1,52 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/av.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "api/declined.h"
+#include "api/fabric.h"
 #include "api/place.h"
+#include "base/log.h"
+#include "cm/route.h"
 
 static struct zrndv_av *av_of(struct fid_av *fid)
 {
 	return zrndv_container(fid, struct zrndv_av, fid);
 }
 
-/* Reports the outcome for the i-th address of a call, and says if it went in. */
+/*
+ * Two endpoints on different hosts that both have loopback addresses can never meet, and this is
+ * the first call that shows it. If ours has another address, the peer may still connect to us.
+ */
+static int check_name(const struct zrndv_av *av, const struct zrndv_name *name)
+{
+	char text[ZRNDV_NAME_TEXT_MAX];
+	const char *objection = NULL;
+
+	if (!name->port)
+		return zrndv_refuse(-FI_EADDRNOTAVAIL, "fi_av_insert: %s has no port",
+				    zrndv_name_text(name, text));
+	if (av->confined && zrndv_ip_is_loopback(&name->ip))
+		objection = zrndv_route_objection(name);
+	if (!objection)
+		return 0;
+	/* Without the port, the line is the same for every such peer and is printed once. */
+	zrndv_alert("cannot insert an address: %s", objection);
+	return zrndv_refuse(-FI_EHOSTUNREACH, "fi_av_insert: %s: %s", zrndv_name_text(name, text),
+			    objection);
+}
+
+/* Reports the outcome for the i-th address of a call, and says if it went in. Under the lock. */
 static bool insert_one(struct zrndv_av *av, int err, const struct zrndv_name *name, size_t i,
 		       fi_addr_t *addrs, uint64_t flags, void *context)
 {
 	fi_addr_t addr = FI_ADDR_NOTAVAIL;
 
-	if (!err && !name->port)
-		err = -FI_EADDRNOTAVAIL;
-	if (!err) {
-		zrndv_domain_lock(av->domain);
-		err = zrndv_av_add(av, name, &addr);
-		zrndv_domain_unlock(av->domain);
-	}
+	if (!err)
+		err = check_name(av, name);
+	if (!err && zrndv_av_add(av, name, &addr))
+		err = zrndv_refuse(-FI_ENOMEM, "fi_av_insert: the table cannot grow");
 	if (addrs)
 		addrs[i] = addr;
 	if (flags & FI_SYNC_ERR)
@@ -31,11 +54,20 @@ static bool insert_one(struct zrndv_av *av, int err, const struct zrndv_name *na
 	return !err;
 }
 
-static int check_insert(size_t count, uint64_t flags, const void *context)
+static int check_insert(struct zrndv_av *av, size_t count, uint64_t flags, const void *context)
 {
+	int err = zrndv_domain_check(av->domain, "fi_av_insert");
+
+	if (err)
+		return err;
 	if (flags & ~(FI_MORE | FI_SYNC_ERR))
-		return -FI_EBADFLAGS;
-	return count > INT_MAX || (flags & FI_SYNC_ERR && !context) ? -FI_EINVAL : 0;
+		return zrndv_refuse(-FI_EBADFLAGS,
+				    "fi_av_insert: the only flags are FI_MORE and FI_SYNC_ERR");
+	if (count > INT_MAX)
+		return zrndv_refuse(-FI_EINVAL, "fi_av_insert: count is above INT_MAX");
+	if (flags & FI_SYNC_ERR && !context)
+		return zrndv_refuse(-FI_EINVAL, "fi_av_insert: FI_SYNC_ERR needs a context");
+	return 0;
 }
 
 static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
@@ -43,20 +75,28 @@ static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr
 {
 	struct zrndv_av *av = av_of(fid);
 	uint32_t format = av->domain->addr_format;
-	int err = count && !addr ? -FI_EINVAL : check_insert(count, flags, context);
+	int err = check_insert(av, count, flags, context);
 	const char *next = addr;
 	int inserted = 0;
 
+	if (count && !addr)
+		return zrndv_refuse(-FI_EINVAL, "fi_av_insert: addr is NULL");
 	if (err)
 		return err;
+	zrndv_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		size_t size = zrndv_name_size(format, next);
 		struct zrndv_name name;
 
-		err = zrndv_name_read(format, next, size, &name);
+		err = 0;
+		if (zrndv_name_read(format, next, size, &name))
+			err = zrndv_refuse(
+				-FI_EINVAL,
+				"fi_av_insert: address %zu is not in the domain's format", i);
 		inserted += insert_one(av, err, &name, i, addrs, flags, context);
 		next += size;
 	}
+	zrndv_domain_unlock(av->domain);
 	return inserted;
 }
 
@@ -64,28 +104,43 @@ static int av_insertsvc(struct fid_av *fid, const char *node, const char *servic
 			uint64_t flags, void *context)
 {
 	struct zrndv_av *av = av_of(fid);
-	int err = node && service ? check_insert(1, flags, context) : -FI_EINVAL;
+	int err = check_insert(av, 1, flags, context);
 	struct zrndv_name name;
+	bool inserted;
 
+	if (!node || (!service && !strstr(node, "://")))
+		return zrndv_refuse(-FI_EINVAL,
+				    "fi_av_insertsvc: it needs a node and a service, or "
+				    "a string like fi_sockaddr_in://192.0.2.1:4711");
 	if (err)
 		return err;
 	if (zrndv_name_resolve(node, service, zrndv_format_family(av->domain->addr_format), 0,
 			       &name))
-		err = -FI_EADDRNOTAVAIL;
-	return insert_one(av, err, &name, 0, addr, flags, context);
+		err = zrndv_refuse(-FI_EADDRNOTAVAIL,
+				   "fi_av_insertsvc: cannot resolve node '%s', service '%s'", node,
+				   service ? service : "");
+	zrndv_domain_lock(av->domain);
+	inserted = insert_one(av, err, &name, 0, addr, flags, context);
+	zrndv_domain_unlock(av->domain);
+	return inserted;
 }
 
 static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
 {
 	struct zrndv_av *av = av_of(fid);
-	int err = 0;
+	int err = zrndv_domain_check(av->domain, "fi_av_remove");
 
+	if (err)
+		return err;
 	if (flags)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_av_remove: it takes no flags");
+	if (count && !addrs)
+		return zrndv_refuse(-FI_EINVAL, "fi_av_remove: fi_addr is NULL");
 	zrndv_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++)
 		if (zrndv_av_remove(av, addrs[i]))
-			err = -FI_EINVAL;
+			err = zrndv_refuse(-FI_EINVAL, "fi_av_remove: the AV has no entry %" PRIu64,
+					   addrs[i]);
 	zrndv_domain_unlock(av->domain);
 	return err;
 }
@@ -93,16 +148,21 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 {
 	struct zrndv_av *av = av_of(fid);
+	int err = zrndv_domain_check(av->domain, "fi_av_lookup");
 	const struct zrndv_name *name;
 
+	if (err)
+		return err;
 	zrndv_domain_lock(av->domain);
 	name = zrndv_av_name(av, addr);
 	if (name)
 		*len = zrndv_name_write(av->domain->addr_format, name, buf, *len);
 	zrndv_domain_unlock(av->domain);
-	return name ? 0 : -FI_EINVAL;
+	return name ? 0 :
+		      zrndv_refuse(-FI_EINVAL, "fi_av_lookup: the AV has no entry %" PRIu64, addr);
 }
 
+/* Prints a string that fi_getinfo and fi_av_insertsvc take as a node. It omits the token. */
 static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, size_t *len)
 {
 	uint32_t format = av_of(fid)->domain->addr_format;
@@ -111,10 +171,11 @@ static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, s
 	struct zrndv_name name;
 
 	if (!zrndv_name_read(format, addr, SIZE_MAX, &name)) {
-		zrndv_name_text(&name, text);
+		int family = format == FI_SOCKADDR_IN6 ? AF_INET6 : zrndv_name_family(&name);
+
+		zrndv_name_text_as(&name, family, text);
 		if (format != FI_FORMAT_UNSPEC)
-			scheme = zrndv_name_family(&name) == AF_INET ? "fi_sockaddr_in" :
-								       "fi_sockaddr_in6";
+			scheme = family == AF_INET ? "fi_sockaddr_in" : "fi_sockaddr_in6";
 	}
 	*len = (size_t)snprintf(buf, buf ? *len : 0, "%s://%s", scheme, text) + 1;
 	return buf;
@@ -134,7 +195,7 @@ static int av_close(struct fid *fid)
 		zrndv_av_clear(av);
 	zrndv_domain_unlock(domain);
 	if (busy)
-		return -FI_EBUSY;
+		return zrndv_refuse(-FI_EBUSY, "fi_close: an endpoint is still bound to the AV");
 	zrndv_domain_put(domain);
 	free(av);
 	return 0;
@@ -146,7 +207,7 @@ static struct fi_ops_av av_ops = {
 	.size = offsetof(struct fi_ops_av, av_set),
 	.insert = av_insert,
 	.insertsvc = av_insertsvc,
-	.insertsym = ZRNDV_DECLINED,
+	.insertsym = ZRNDV_DECLINE(fi_av_insertsym),
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
@@ -162,20 +223,26 @@ struct zrndv_av *zrndv_av_in(const struct zrndv_domain *domain, struct fid *fid)
 int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
 		  void *context)
 {
+	struct zrndv_domain_record record;
 	struct zrndv_av *av;
 	int err;
 
 	if (!attr || (unsigned int)attr->type > FI_AV_TABLE)
-		return -FI_EINVAL;
-	if (attr->name || attr->rx_ctx_bits || attr->flags & (FI_EVENT | FI_READ))
-		return -FI_ENOSYS;
+		return zrndv_refuse(-FI_EINVAL, "fi_av_open: attr is NULL, or its type is unknown");
+	if (attr->name || attr->flags & (FI_EVENT | FI_READ))
+		return zrndv_refuse(-FI_ENOSYS,
+				    "fi_av_open: no named or asynchronous AV is offered");
+	if (attr->rx_ctx_bits)
+		return zrndv_refuse(-FI_ENOSYS,
+				    "fi_av_open: rx_ctx_bits is for scalable endpoints");
 	if (attr->flags & ~FI_SYMMETRIC)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_av_open: the only flag is FI_SYMMETRIC");
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
 	av->domain = zrndv_domain_of(domain);
+	av->confined = zrndv_fabric_find_domain(domain, &record) && record.confined;
 	err = zrndv_domain_hold(av->domain);
 	if (err) {
 		free(av);

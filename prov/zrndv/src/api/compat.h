@@ -27,7 +27,6 @@ static inline bool zrndv_api_before_1_5(uint32_t version)
 #define ZRNDV_MR_SCALABLE 2
 #define ZRNDV_PROGRESS_CONTROL_UNIFIED 3
 #define ZRNDV_SOCKADDR_IP 17
-#define ZRNDV_PROV_SPECIFIC (1U << 31)
 
 #if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) > FI_VERSION(1, 17)
 /* The default versions of these are unknown to older libraries. */

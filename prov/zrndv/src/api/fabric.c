@@ -1,12 +1,123 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/fabric.h"
 
+#include <stdio.h>
+
 #include "api/counter.h"
 #include "api/cq.h"
 #include "api/declined.h"
 #include "api/domain.h"
 #include "api/eq.h"
+#include "api/place.h"
 #include "base/fd.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+struct open_domain {
+	struct zrndv_domain_record record;
+	unsigned int fork_generation;
+	UT_hash_handle hh;
+};
+
+/* Both are in the order of opening, and under the lock that holds off fork. */
+static TAILQ_HEAD(, zrndv_fabric) fabrics = TAILQ_HEAD_INITIALIZER(fabrics);
+static struct open_domain *domains; /* by record.fid */
+
+static bool is_confined(const struct zrndv_wish *wish)
+{
+	struct zrndv_name source;
+
+	return zrndv_offer_caps(wish) & FI_REMOTE_COMM &&
+	       !zrndv_name_read(zrndv_format_plain(wish->addr_format), wish->info->src_addr,
+				wish->info->src_addrlen, &source) &&
+	       zrndv_ip_is_loopback(&source.ip);
+}
+
+int zrndv_fabric_add_domain(struct fid_fabric *fabric, struct fid_domain *fid,
+			    const struct fi_info *info)
+{
+	struct zrndv_wish wish = zrndv_wish_of(info);
+	struct open_domain *domain = calloc(1, sizeof(*domain));
+	bool added;
+
+	if (!domain)
+		return -FI_ENOMEM;
+	domain->fork_generation = zrndv_fork_generation();
+	domain->record = (struct zrndv_domain_record){
+		.fid = fid,
+		.fabric = fabric,
+		.addr_format = wish.addr_format,
+		.threading = wish.domain->threading,
+		.progress = wish.domain->data_progress,
+		.mr_mode = wish.domain->mr_mode,
+		.confined = is_confined(&wish),
+	};
+	snprintf(domain->record.name, IF_NAMESIZE, "%s", wish.domain_name ? wish.domain_name : "");
+	zrndv_fd_lock();
+	HASH_ADD_PTR(domains, record.fid, domain);
+	added = zrndv_hash_added(domain);
+	zrndv_fd_unlock();
+	if (!added)
+		free(domain);
+	return added ? 0 : -FI_ENOMEM;
+}
+
+void zrndv_fabric_remove_domain(struct fid_domain *fid)
+{
+	struct open_domain *domain;
+
+	zrndv_fd_lock();
+	HASH_FIND_PTR(domains, &fid, domain);
+	if (domain)
+		HASH_DELETE(hh, domains, domain);
+	zrndv_fd_unlock();
+	free(domain);
+}
+
+struct fid_fabric *zrndv_fabric_find(const struct fid_fabric *wanted)
+{
+	struct zrndv_fabric *fabric;
+
+	zrndv_fd_lock();
+	TAILQ_FOREACH(fabric, &fabrics, entry)
+		if (fabric->fork_generation == zrndv_fork_generation() &&
+		    (!wanted || wanted == &fabric->fid))
+			break;
+	zrndv_fd_unlock();
+	return fabric ? &fabric->fid : NULL;
+}
+
+static bool copy_record(const struct open_domain *domain, struct zrndv_domain_record *record)
+{
+	if (!domain || domain->fork_generation != zrndv_fork_generation())
+		return false;
+	*record = domain->record;
+	return true;
+}
+
+bool zrndv_fabric_find_domain(const struct fid_domain *fid, struct zrndv_domain_record *record)
+{
+	struct open_domain *domain;
+	bool found;
+
+	zrndv_fd_lock();
+	HASH_FIND_PTR(domains, &fid, domain);
+	found = copy_record(domain, record);
+	zrndv_fd_unlock();
+	return found;
+}
+
+bool zrndv_fabric_first_domain(bool (*fits)(const struct zrndv_domain_record *, const void *arg),
+			       const void *arg, struct zrndv_domain_record *record)
+{
+	bool found = false;
+
+	zrndv_fd_lock();
+	for (const struct open_domain *domain = domains; domain && !found; domain = domain->hh.next)
+		found = fits(&domain->record, arg) && copy_record(domain, record);
+	zrndv_fd_unlock();
+	return found;
+}
 
 static int fabric_close(struct fid *fid)
 {
@@ -15,7 +126,10 @@ static int fabric_close(struct fid *fid)
 	if (fabric->fork_generation != zrndv_fork_generation())
 		return 0;
 	if (fabric->users)
-		return -FI_EBUSY;
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the fabric has open domains or EQs");
+	zrndv_fd_lock();
+	TAILQ_REMOVE(&fabrics, fabric, entry);
+	zrndv_fd_unlock();
 	free(fabric);
 	return 0;
 }
@@ -30,7 +144,7 @@ static int trywait_one(struct fid *fid)
 	case FI_CLASS_EQ:
 		return zrndv_eq_trywait(fid);
 	default:
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_trywait: it takes CQs, counters and EQs only");
 	}
 }
 
@@ -48,11 +162,11 @@ static struct fi_ops fid_ops = ZRNDV_CLOSE_ONLY(fabric_close);
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = zrndv_domain_open,
-	.passive_ep = ZRNDV_DECLINED,
+	.passive_ep = ZRNDV_DECLINE(fi_passive_ep),
 	.eq_open = zrndv_eq_open,
-	.wait_open = ZRNDV_DECLINED,
+	.wait_open = ZRNDV_DECLINE(fi_wait_open),
 	.trywait = fabric_trywait,
-	.domain2 = ZRNDV_DECLINED,
+	.domain2 = ZRNDV_DECLINE(fi_domain2),
 };
 
 int zrndv_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
@@ -64,6 +178,9 @@ int zrndv_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
 	fabric->fid.ops = &fabric_ops;
 	fabric->fork_generation = zrndv_fork_generation();
+	zrndv_fd_lock();
+	TAILQ_INSERT_TAIL(&fabrics, fabric, entry);
+	zrndv_fd_unlock();
 	*fid = &fabric->fid;
 	return 0;
 }

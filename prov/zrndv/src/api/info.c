@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/info.h"
 
+#include "api/fabric.h"
 #include "api/place.h"
 #include "base/log.h"
 #include "cm/greeting.h"
@@ -19,9 +20,10 @@ static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
 {
 	struct fi_tx_attr *tx = info->tx_attr;
 	struct fi_rx_attr *rx = info->rx_attr;
+	uint64_t optional = zrndv_offer_optional(wish);
 
-	tx->caps = info->caps & ZRNDV_TX_CAPS;
-	rx->caps = info->caps & ZRNDV_RX_CAPS;
+	tx->caps = (info->caps & ZRNDV_TX_CAPS) | (optional & FI_SEND ? ZRNDV_OPTIONAL_SIDE : 0);
+	rx->caps = (info->caps & ZRNDV_RX_CAPS) | (optional & FI_RECV ? ZRNDV_OPTIONAL_SIDE : 0);
 	tx->op_flags = wish->tx->op_flags;
 	rx->op_flags = wish->rx->op_flags;
 	tx->msg_order = rx->msg_order =
@@ -36,10 +38,13 @@ static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
 static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_wish *wish)
 {
 	ep->type = FI_EP_RDM;
-	ep->protocol = ZRNDV_PROTOCOL;
+	ep->protocol = FI_PROTO_ZRNDV;
 	ep->protocol_version = ZRNDV_WIRE_VERSION;
 	ep->max_msg_size = ZRNDV_MSG_MAX;
-	ep->max_order_raw_size = ep->max_order_war_size = ep->max_order_waw_size = ZRNDV_MSG_MAX;
+	/* Order holds at any size, for which a program may write -1. */
+	ep->max_order_raw_size = zrndv_max(wish->ep->max_order_raw_size, ZRNDV_MSG_MAX);
+	ep->max_order_war_size = zrndv_max(wish->ep->max_order_war_size, ZRNDV_MSG_MAX);
+	ep->max_order_waw_size = zrndv_max(wish->ep->max_order_waw_size, ZRNDV_MSG_MAX);
 	ep->mem_tag_format = or_else(wish->ep->mem_tag_format, ANY_TAG_FORMAT);
 	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;
 }
@@ -54,7 +59,6 @@ static int mr_mode(int asked)
 static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
 			const struct zrndv_params *params)
 {
-	domain->caps = ZRNDV_DOMAIN_CAPS;
 	domain->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
 	domain->data_progress = params->auto_progress ?
@@ -119,10 +123,109 @@ static bool fill_owned(struct fi_info *info, const struct zrndv_wish *wish,
 			&domain->auth_key_size);
 }
 
+/* Whether a program with these hints could use the open domain. Its name is not compared. */
+static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_wish *wish)
+{
+	const struct fi_domain_attr *asked = wish->domain;
+	uint32_t format = zrndv_format_plain(wish->addr_format);
+	/* These change what keys and remote addresses mean. */
+	int modes = domain->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | ZRNDV_MR_BASIC);
+
+	if (format && format != zrndv_format_plain(domain->addr_format) &&
+	    !(format == FI_SOCKADDR && domain->addr_format))
+		return false;
+	if (asked->data_progress == FI_PROGRESS_AUTO && domain->progress != FI_PROGRESS_AUTO)
+		return false;
+	if (domain->progress == ZRNDV_PROGRESS_CONTROL_UNIFIED && asked->data_progress &&
+	    asked->data_progress != domain->progress)
+		return false;
+	if (domain->threading == FI_THREAD_DOMAIN && asked->threading &&
+	    asked->threading != FI_THREAD_DOMAIN)
+		return false;
+	return !(modes & ~asked->mr_mode) &&
+	       (mr_mode(asked->mr_mode) != ZRNDV_MR_BASIC || modes & ZRNDV_MR_BASIC);
+}
+
+/*
+ * A handle that zrndv cannot use is passed over, and not refused, in two cases. Hints that name
+ * our fabric are usually an earlier answer, with handles that the program never chose and may
+ * have closed since. Under FI_HOOK, the program's handles are wrappers that we do not know.
+ */
+static bool passes_over(const struct zrndv_wish *wish, const char *objection)
+{
+	bool passed = wish->fabric->name || getenv("FI_HOOK");
+
+	zrndv_info("%s %s", passed ? "ignored" : "refused", objection);
+	return passed;
+}
+
+/* Restricts the wish to the open fabric and domain in the hints, and notes them in `open`. */
+static bool take_handles(struct zrndv_wish *wish, struct zrndv_domain_record *open)
+{
+	struct fid_fabric *fabric = wish->fabric->fabric;
+	struct zrndv_domain_record domain;
+
+	*open = (struct zrndv_domain_record){ .fabric = fabric ? zrndv_fabric_find(fabric) : NULL };
+	if (fabric && !open->fabric &&
+	    !passes_over(wish, "fabric_attr->fabric: it is not an open fabric of zrndv"))
+		return false;
+	if (!wish->domain->domain)
+		return true;
+	if (!zrndv_fabric_find_domain(wish->domain->domain, &domain))
+		return passes_over(wish, "domain_attr->domain: it is not an open domain of zrndv");
+	if (!serves(&domain, wish) || (open->fabric && open->fabric != domain.fabric))
+		return passes_over(wish, "domain_attr->domain: it has another fabric, addr_format, "
+					 "threading, progress or mr_mode than the hints");
+	if (*domain.name && wish->domain_name && strcmp(domain.name, wish->domain_name) != 0) {
+		zrndv_info("refused domain_attr->name: the domain in the hints is %s", domain.name);
+		return false;
+	}
+	*open = domain;
+	wish->addr_format = domain.addr_format;
+	if (*open->name)
+		wish->domain_name = open->name;
+	return true;
+}
+
+struct domain_search {
+	const struct zrndv_wish *wish;
+	const struct fid_fabric *fabric; /* NULL for any */
+	const struct fi_info *answer;
+};
+
+static bool fits_answer(const struct zrndv_domain_record *domain, const void *arg)
+{
+	const struct domain_search *search = arg;
+
+	return (!search->fabric || search->fabric == domain->fabric) &&
+	       !strcmp(domain->name, search->answer->domain_attr->name) &&
+	       !domain->addr_format == !search->answer->addr_format && serves(domain, search->wish);
+}
+
+/* Gives back the handles in the hints, or else those of the first open objects that fit. */
+static void fill_handles(struct fi_info *info, const struct zrndv_wish *wish,
+			 struct zrndv_domain_record *open)
+{
+	struct fi_domain_attr *domain = info->domain_attr;
+
+	if (open->fid) {
+		domain->threading =
+			or_else(wish->domain->threading, or_else(open->threading, FI_THREAD_SAFE));
+		domain->data_progress = or_else(open->progress, domain->data_progress);
+		domain->mr_mode = open->mr_mode;
+	} else {
+		zrndv_fabric_first_domain(
+			fits_answer, &(struct domain_search){ wish, open->fabric, info }, open);
+	}
+	domain->domain = open->fid;
+	info->fabric_attr->fabric = open->fabric ? open->fabric : zrndv_fabric_find(NULL);
+}
+
 int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **answer)
 {
 	struct zrndv_wish wish = zrndv_wish_of(hints);
+	struct zrndv_domain_record open;
 	struct zrndv_params params;
 	struct zrndv_place place;
 	struct fi_info *info;
@@ -137,7 +240,7 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 		zrndv_info("refused domain_attr->max_ep_auth_key or max_group_id: the limit is 0");
 		return -FI_ENODATA;
 	}
-	if (zrndv_params_read(&params) || zrndv_place_read(&place, &wish) ||
+	if (!take_handles(&wish, &open) || zrndv_params_read(&params) ||
 	    zrndv_place_resolve(&place, &wish, node, service, flags) ||
 	    zrndv_place_settle(&place, &wish, &params))
 		return -FI_ENODATA;
@@ -147,14 +250,16 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 	if (!info)
 		return -FI_ENOMEM;
 	info->caps = zrndv_offer_caps(&wish);
-	info->addr_format = addr_format(wish.info->addr_format, &place);
+	info->addr_format = addr_format(wish.addr_format, &place);
 	fill_queues(info, &wish);
 	fill_endpoint(info->ep_attr, &wish);
 	fill_domain(info->domain_attr, wish.domain, &params);
+	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
 	if (!fill_owned(info, &wish, &place)) {
 		fi_freeinfo(info);
 		return -FI_ENOMEM;
 	}
+	fill_handles(info, &wish, &open);
 	*answer = info;
 	return 0;
 }

@@ -23,6 +23,8 @@ struct zrndv_wish zrndv_wish_of(const struct fi_info *info)
 		.ep = info->ep_attr ? info->ep_attr : &no_ep,
 		.domain = info->domain_attr ? info->domain_attr : &no_domain,
 		.fabric = info->fabric_attr ? info->fabric_attr : &no_fabric,
+		.domain_name = info->domain_attr ? info->domain_attr->name : NULL,
+		.addr_format = info->addr_format,
 	};
 }
 
@@ -75,9 +77,6 @@ static bool meets_limits(const struct zrndv_wish *wish)
 		{ FIELD(rx, iov_limit), ZRNDV_IOV_MAX },
 		{ FIELD(ep, protocol_version), ZRNDV_WIRE_VERSION },
 		{ FIELD(ep, max_msg_size), ZRNDV_MSG_MAX },
-		{ FIELD(ep, max_order_raw_size), ZRNDV_MSG_MAX },
-		{ FIELD(ep, max_order_war_size), ZRNDV_MSG_MAX },
-		{ FIELD(ep, max_order_waw_size), ZRNDV_MSG_MAX },
 		{ FIELD(ep, tx_ctx_cnt), 1 },
 		{ FIELD(ep, rx_ctx_cnt), 1 },
 		{ FIELD(ep, auth_key_size), ZRNDV_AUTH_KEY_MAX },
@@ -119,7 +118,7 @@ static const char *other_objection(const struct zrndv_wish *wish)
 
 	if (format > FI_SOCKADDR_IN6 && format != ZRNDV_SOCKADDR_IP)
 		return "addr_format: only zrndv's own and the IP sockaddr formats are offered";
-	if (wish->ep->protocol && wish->ep->protocol != ZRNDV_PROTOCOL)
+	if (wish->ep->protocol && wish->ep->protocol != FI_PROTO_ZRNDV)
 		return "ep_attr->protocol: zrndv has its own";
 	if (wish->fabric->name && strcasecmp(wish->fabric->name, ZRNDV_FABRIC_NAME))
 		return "fabric_attr->name: the only fabric is " ZRNDV_FABRIC_NAME;
@@ -143,12 +142,28 @@ bool zrndv_offer_meets(const struct zrndv_wish *wish)
 	return !objection && meets_bits(wish) && meets_limits(wish);
 }
 
-/* With no direction of a kind given, all of them apply. */
-static uint64_t directions(uint64_t caps, uint64_t kinds, uint64_t all)
+/*
+ * The direction bits that apply to `kinds` on one side, transmit or receive. `all` are the bits of
+ * both sides, and `side` those of this one. A bit in fi_info's caps limits the whole endpoint; one
+ * in a context's caps limits only its own side.
+ */
+static uint64_t side_directions(const struct zrndv_wish *wish, uint64_t kinds, uint64_t all,
+				uint64_t side, uint64_t context_caps)
 {
-	if (!(caps & kinds))
-		return 0;
-	return caps & all ? caps & all : all;
+	uint64_t named = (wish->info->caps | wish->tx->caps | wish->rx->caps) & all;
+
+	if (!wish->info->caps || !named)
+		return side;
+	if (wish->info->caps & all || named & side)
+		return named & side;
+	/* A context that lists other kinds alone has no use for these. */
+	return context_caps & ZRNDV_KINDS && !(context_caps & kinds) ? 0 : side;
+}
+
+static uint64_t directions(const struct zrndv_wish *wish, uint64_t kinds, uint64_t tx, uint64_t rx)
+{
+	return side_directions(wish, kinds, tx | rx, tx, wish->tx->caps) |
+	       side_directions(wish, kinds, tx | rx, rx, wish->rx->caps);
 }
 
 uint64_t zrndv_offer_caps(const struct zrndv_wish *wish)
@@ -158,11 +173,29 @@ uint64_t zrndv_offer_caps(const struct zrndv_wish *wish)
 	caps |= wish->tx->caps | wish->rx->caps | wish->domain->caps | FI_FENCE;
 	if (!(caps & ZRNDV_KINDS))
 		caps |= ZRNDV_KINDS;
-	caps = (caps & ~ZRNDV_DIRECTIONS) |
-	       directions(caps, FI_MSG | FI_TAGGED, FI_SEND | FI_RECV) |
-	       directions(caps, FI_RMA | FI_ATOMIC, ZRNDV_DIRECTIONS & ~(FI_SEND | FI_RECV));
+	caps &= ~ZRNDV_DIRECTIONS;
+	if (caps & (FI_MSG | FI_TAGGED))
+		caps |= directions(wish, FI_MSG | FI_TAGGED, FI_SEND, FI_RECV);
+	if (caps & (FI_RMA | FI_ATOMIC))
+		caps |= directions(wish, FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE,
+				   FI_REMOTE_READ | FI_REMOTE_WRITE);
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;
 	/* FI_LOCAL_COMM by itself keeps the endpoint on loopback. */
 	return (caps & ZRNDV_DOMAIN_CAPS) == FI_LOCAL_COMM ? caps : caps | ZRNDV_DOMAIN_CAPS;
+}
+
+uint64_t zrndv_offer_optional(const struct zrndv_wish *wish)
+{
+	const uint64_t messages = FI_SEND | FI_RECV, memory = ZRNDV_DIRECTIONS & ~messages;
+	uint64_t named = wish->info->caps | wish->tx->caps | wish->rx->caps;
+	uint64_t limited = (named & messages ? messages : 0) | (named & memory ? memory : 0);
+	uint64_t implied = wish->info->caps ? zrndv_offer_caps(wish) & limited & ~named : 0;
+	uint64_t sides = 0;
+
+	if (implied & ZRNDV_TX_CAPS || wish->tx->caps & ZRNDV_OPTIONAL_SIDE)
+		sides |= ZRNDV_TX_CAPS;
+	if (implied & ZRNDV_RX_CAPS || wish->rx->caps & ZRNDV_OPTIONAL_SIDE)
+		sides |= ZRNDV_RX_CAPS;
+	return sides & ZRNDV_DIRECTIONS;
 }

@@ -5,11 +5,12 @@
 
 #include <limits.h>
 
+#include <rdma/fi_ext_zrndv.h>
+
 #include "api/compat.h"
 #include "proto/op.h"
 
 #define ZRNDV_FABRIC_NAME "zrndv"
-#define ZRNDV_PROTOCOL (ZRNDV_PROV_SPECIFIC | 'z')
 
 #define ZRNDV_MSG_MAX ((size_t)SSIZE_MAX)
 #define ZRNDV_INJECT_MAX ((size_t)ZRNDV_WHOLE_MAX)
@@ -45,6 +46,10 @@ struct zrndv_wish {
 	const struct fi_ep_attr *ep;
 	const struct fi_domain_attr *domain;
 	const struct fi_fabric_attr *fabric;
+
+	/* Copies, which fi_getinfo fills in from an open domain if the hints name one. */
+	const char *domain_name;
+	uint32_t addr_format;
 };
 
 /* Takes NULL too. */
@@ -55,5 +60,14 @@ bool zrndv_offer_meets(const struct zrndv_wish *wish);
 
 /* The capabilities of an endpoint that meets the wish. */
 uint64_t zrndv_offer_caps(const struct zrndv_wish *wish);
+
+/*
+ * The direction bits for which fi_enable asks for no CQ. A program that names directions in the
+ * caps of one context alone gets the other side too, and may never mean to use it. fi_getinfo
+ * marks such a side for fi_endpoint with ZRNDV_OPTIONAL_SIDE in the caps of its context, where
+ * that bit has no other effect.
+ */
+#define ZRNDV_OPTIONAL_SIDE FI_LOCAL_COMM
+uint64_t zrndv_offer_optional(const struct zrndv_wish *wish);
 
 #endif

@@ -12,31 +12,45 @@ int zrndv_format_family(uint32_t format)
 	return format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
 }
 
+/* `present` is left false if the program gave no such address. */
+static bool read_hint(const struct zrndv_wish *wish, const void *addr, size_t len,
+		      struct zrndv_name *name, bool *present)
+{
+	*present = addr &&
+		   !zrndv_name_read(zrndv_format_plain(wish->info->addr_format), addr, len, name);
+	return *present || !addr;
+}
+
 int zrndv_place_read(struct zrndv_place *place, const struct zrndv_wish *wish)
 {
-	const struct fi_info *info = wish->info;
-	uint32_t format = zrndv_format_plain(info->addr_format);
-
-	*place = (struct zrndv_place){ .has_source = info->src_addr, .has_dest = info->dest_addr };
-	if ((place->has_source &&
-	     zrndv_name_read(format, info->src_addr, info->src_addrlen, &place->source)) ||
-	    (place->has_dest &&
-	     zrndv_name_read(format, info->dest_addr, info->dest_addrlen, &place->dest))) {
-		zrndv_info("refused src_addr or dest_addr: it is not an address in addr_format");
-		return -FI_EINVAL;
-	}
-	return 0;
+	return zrndv_place_resolve(place, wish, NULL, NULL, 0);
 }
 
 int zrndv_place_resolve(struct zrndv_place *place, const struct zrndv_wish *wish, const char *node,
 			const char *service, uint64_t flags)
 {
-	int family = zrndv_format_family(wish->info->addr_format);
+	const struct fi_info *info = wish->info;
+	int family = zrndv_format_family(wish->addr_format);
 	int numeric = flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0;
+	bool source = flags & FI_SOURCE, named = node || service;
+	const char *bad = NULL;
 
-	if (!node && !service)
+	/* Under FI_SOURCE with no node or service, a valid src_addr is all that there is to use. */
+	*place = (struct zrndv_place){ 0 };
+	if (!read_hint(wish, source && named ? NULL : info->src_addr, info->src_addrlen,
+		       &place->source, &place->has_source) &&
+	    !source)
+		bad = "src_addr";
+	if (!read_hint(wish, !source && named ? NULL : info->dest_addr, info->dest_addrlen,
+		       &place->dest, &place->has_dest))
+		bad = "dest_addr";
+	if (bad) {
+		zrndv_info("refused %s: it is not an address in addr_format", bad);
+		return -FI_EINVAL;
+	}
+	if (!named)
 		return 0;
-	if (flags & FI_SOURCE) {
+	if (source) {
 		place->has_source = true;
 		return zrndv_name_resolve(node, service, family, numeric | AI_PASSIVE,
 					  &place->source);
@@ -50,8 +64,8 @@ int zrndv_place_settle(struct zrndv_place *place, const struct zrndv_wish *wish,
 {
 	struct zrndv_iface_wish iface_wish = {
 		.choice = params->iface,
-		.name = wish->domain->name,
-		.family = zrndv_format_family(wish->info->addr_format),
+		.name = wish->domain_name,
+		.family = zrndv_format_family(wish->addr_format),
 		.local_only = !(zrndv_offer_caps(wish) & FI_REMOTE_COMM),
 		.source = place->has_source ? &place->source.ip : NULL,
 		.peer = place->has_dest ? &place->dest.ip : NULL,

@@ -24,7 +24,7 @@ static inline uint32_t zrndv_format_plain(uint32_t format)
 /* Takes the addresses that the wish holds. */
 int zrndv_place_read(struct zrndv_place *place, const struct zrndv_wish *wish);
 
-/* Takes fi_getinfo's node, service and flags, in place of one of them. */
+/* The same for fi_getinfo, whose node and service take the place of one of the addresses. */
 int zrndv_place_resolve(struct zrndv_place *place, const struct zrndv_wish *wish, const char *node,
 			const char *service, uint64_t flags);
 

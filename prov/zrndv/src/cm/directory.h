@@ -17,7 +17,5 @@ int zrndv_directory_add(struct zrndv_named **directory, struct zrndv_named *item
 void zrndv_directory_remove(struct zrndv_named **directory, struct zrndv_named *item);
 struct zrndv_named *zrndv_directory_find(struct zrndv_named *directory,
 					 const struct zrndv_name *name);
-/* The next item that has this name, after one that was found for it. */
-struct zrndv_named *zrndv_directory_next(struct zrndv_named *item, const struct zrndv_name *name);
 
 #endif

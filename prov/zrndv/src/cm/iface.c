@@ -123,6 +123,7 @@ static bool fits_rest(const struct search *search, const struct zrndv_candidate 
 	if (search->source)
 		return stands_for(candidate, search->source);
 	return *search->choice || search->wish->name || is_routed(search, candidate) ||
+	       candidate->reach == ZRNDV_REACH_LOOPBACK ||
 	       (candidate->carrier && !is_link_local(&iface->ip));
 }
 
@@ -239,8 +240,7 @@ int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *
 		alert_unknown(wish->choice, &survey);
 		err = -FI_EINVAL;
 	} else {
-		zrndv_info("%s", known ? "no interface has the address, family or name asked for" :
-					 "no interface is up, not even loopback");
+		zrndv_info("no interface has the address, family or name asked for");
 		err = -FI_ENODATA;
 	}
 	free(survey.candidate);

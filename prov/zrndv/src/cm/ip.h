@@ -50,4 +50,17 @@ static inline bool zrndv_ip_is_wildcard(const struct in6_addr *ip)
 	return zrndv_ip_family(ip) == AF_INET ? !ip->s6_addr32[3] : IN6_IS_ADDR_UNSPECIFIED(ip);
 }
 
+static inline bool zrndv_ip_is_loopback(const struct in6_addr *ip)
+{
+	return zrndv_ip_family(ip) == AF_INET ? ip->s6_addr[12] == IN_LOOPBACKNET :
+						IN6_IS_ADDR_LOOPBACK(ip);
+}
+
+/* 127.0.0.1 or ::1. */
+static inline struct in6_addr zrndv_ip_loopback(int family)
+{
+	return family == AF_INET ? zrndv_ip_make(AF_INET, (uint8_t[]){ IN_LOOPBACKNET, 0, 0, 1 }) :
+				   in6addr_loopback;
+}
+
 #endif

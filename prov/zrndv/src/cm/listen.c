@@ -59,6 +59,9 @@ static int listen_both(struct zrndv_cm *cm, struct zrndv_name *name)
 	if (tcp->fd < 0)
 		return tcp->fd;
 	setsockopt(tcp->fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	/* Local peers need the port, as our name, even while the loopback interface is down. */
+	if (zrndv_ip_is_loopback(&name->ip))
+		setsockopt(tcp->fd, IPPROTO_IP, IP_FREEBIND, &(int){ 1 }, sizeof(int));
 	if (bind(tcp->fd, &addr.any, len) || getsockname(tcp->fd, &addr.any, &len))
 		return -errno;
 	name->port = addr.in.sin_port;
@@ -92,5 +95,6 @@ int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
 	cm->wildcard = zrndv_ip_is_wildcard(&name.ip);
 	cm->name = name;
 	cm->name.ip = *shown;
+	zrndv_name_set_host(&cm->name);
 	return 0;
 }

@@ -2,11 +2,18 @@
 #include "cm/name.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <netdb.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 
 enum { MAGIC = 'z', VERSION = 1 };
@@ -39,6 +46,49 @@ bool zrndv_name_same(const struct zrndv_name *a, const struct zrndv_name *b)
 {
 	return zrndv_name_same_port(a, b) && (!memcmp(a->token, b->token, sizeof(a->token)) ||
 					      !zrndv_name_has_token(a) || !zrndv_name_has_token(b));
+}
+
+/* The first 32 bits of the kernel's random boot id, or 0. */
+static uint32_t boot_id(void)
+{
+	static _Atomic uint32_t known;
+	char digits[2 * sizeof(uint32_t) + 1] = "";
+	struct statfs fs;
+	int fd;
+
+	if (known)
+		return known;
+	fd = ZRNDV_FD_OPEN(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+	/* LXC and systemd-nspawn mount an id of their own there, even on the host's network. */
+	if (fd >= 0 && !fstatfs(fd, &fs) && fs.f_type == PROC_SUPER_MAGIC &&
+	    read(fd, digits, sizeof(digits) - 1) > 0)
+		known = (uint32_t)strtoul(digits, NULL, 16);
+	zrndv_fd_close(&fd);
+	return known;
+}
+
+/* 0 if /proc does not say. It is not cached, since a thread may change its namespace. */
+static uint32_t this_host(void)
+{
+	uint32_t boot = boot_id();
+	struct stat namespace;
+
+	if (!boot || stat("/proc/thread-self/ns/net", &namespace))
+		return 0;
+	return boot ^ (uint32_t) namespace.st_ino;
+}
+
+void zrndv_name_set_host(struct zrndv_name *name)
+{
+	name->host =
+		zrndv_name_has_token(name) || zrndv_ip_is_loopback(&name->ip) ? this_host() : 0;
+}
+
+bool zrndv_name_is_foreign(const struct zrndv_name *name)
+{
+	uint32_t ours = name->host ? this_host() : 0;
+
+	return ours && ours != name->host;
 }
 
 static socklen_t sockaddr_of(const struct zrndv_name *name, int family, union zrndv_sockaddr *addr)
@@ -111,28 +161,38 @@ size_t zrndv_name_write(uint32_t format, const struct zrndv_name *name, void *ad
 	return size;
 }
 
-const char *zrndv_name_text(const struct zrndv_name *name, char text[ZRNDV_NAME_TEXT_MAX])
+const char *zrndv_name_text_as(const struct zrndv_name *name, int family,
+			       char text[ZRNDV_NAME_TEXT_MAX])
 {
-	bool v4 = zrndv_name_family(name) == AF_INET;
+	bool v4 = family == AF_INET;
 	char ip[INET6_ADDRSTRLEN];
 
-	inet_ntop(zrndv_name_family(name), zrndv_ip_bytes(&name->ip), ip, sizeof(ip));
+	inet_ntop(family, v4 ? zrndv_ip_bytes(&name->ip) : name->ip.s6_addr, ip, sizeof(ip));
 	snprintf(text, ZRNDV_NAME_TEXT_MAX, v4 ? "%s:%u" : "[%s]:%u", ip, ntohs(name->port));
 	return text;
 }
 
-int zrndv_name_resolve(const char *node, const char *service, int family, int flags,
-		       struct zrndv_name *name)
+const char *zrndv_name_text(const struct zrndv_name *name, char text[ZRNDV_NAME_TEXT_MAX])
+{
+	return zrndv_name_text_as(name, zrndv_name_family(name), text);
+}
+
+static int resolve(const char *node, const char *service, int family, int flags,
+		   struct zrndv_name *name)
 {
 	struct addrinfo hints = { .ai_flags = flags,
 				  .ai_family = family,
 				  .ai_socktype = SOCK_STREAM };
 	struct addrinfo *found, *best;
-	/* getaddrinfo would wrap a larger number round. */
-	int err = service && strtoul(service, NULL, 10) > UINT16_MAX ?
-			  EAI_SERVICE :
-			  getaddrinfo(node, service, &hints, &found);
+	int err = EAI_SERVICE;
 
+	/* getaddrinfo would wrap a larger number round. */
+	if (!service || strtoul(service, NULL, 10) <= UINT16_MAX) {
+		do {
+			errno = 0;
+			err = getaddrinfo(node, service, &hints, &found);
+		} while (err && errno == EMFILE && zrndv_fd_raise_limit());
+	}
 	if (err) {
 		zrndv_info("cannot resolve node '%s', service '%s': %s", node ? node : "",
 			   service ? service : "", gai_strerror(err));
@@ -143,5 +203,80 @@ int zrndv_name_resolve(const char *node, const char *service, int family, int fl
 	best = best->ai_family == AF_INET ? best : found;
 	err = zrndv_name_read(FI_SOCKADDR, best->ai_addr, best->ai_addrlen, name);
 	freeaddrinfo(found);
+	return err;
+}
+
+/* The address family of an FI_ADDR_STR scheme, or -1 if its addresses are not ours. */
+static int scheme_family(const char *scheme)
+{
+	static const struct {
+		const char *scheme;
+		int family;
+	} schemes[] = {
+		{ "fi_sockaddr_in", AF_INET }, { "fi_sockaddr_in6", AF_INET6 },
+		{ "fi_sockaddr", AF_UNSPEC },  { "fi_sockaddr_ip", AF_UNSPEC },
+		{ "zrndv", AF_UNSPEC },
+	};
+
+	for (size_t i = 0; i < ZRNDV_COUNT(schemes); i++)
+		if (!strcasecmp(scheme, schemes[i].scheme))
+			return schemes[i].family;
+	return -1;
+}
+
+/*
+ * Cuts up scheme://[node][:[service]][/field...][?key=value...] in place, and narrows `family`.
+ * Returns NULL, or what is wrong with the text.
+ */
+static const char *split_uri(char *text, const char **node, const char **service, int *family)
+{
+	char *rest = strstr(text, "://");
+	int own_family;
+
+	*rest = '\0';
+	rest += strlen("://");
+	rest[strcspn(rest, "/?")] = '\0';
+	own_family = scheme_family(text);
+	if (own_family < 0)
+		return "zrndv does not know the scheme";
+	if (*family != AF_UNSPEC && own_family != AF_UNSPEC && *family != own_family)
+		return "its family is not that of addr_format";
+	if (own_family != AF_UNSPEC)
+		*family = own_family;
+	if (*rest == '[') {
+		*node = strsep(&rest, "]") + 1;
+		if (!rest || *strsep(&rest, ":"))
+			return "the brackets are misplaced";
+	} else {
+		*node = strsep(&rest, ":");
+	}
+	if (!**node)
+		*node = NULL;
+	if (!rest || !*rest)
+		return NULL;
+	if (*service)
+		return "it has a port, so the service must be NULL";
+	*service = rest;
+	return NULL;
+}
+
+int zrndv_name_resolve(const char *node, const char *service, int family, int flags,
+		       struct zrndv_name *name)
+{
+	const char *host = NULL, *objection;
+	char *text;
+	int err = -FI_ENODATA;
+
+	if (!node || !strstr(node, "://"))
+		return resolve(node, service, family, flags, name);
+	text = strdup(node);
+	if (!text)
+		return -FI_ENOMEM;
+	objection = split_uri(text, &host, &service, &family);
+	if (objection)
+		zrndv_info("cannot resolve '%s': %s", node, objection);
+	else
+		err = resolve(host, service, family, flags, name);
+	free(text);
 	return err;
 }

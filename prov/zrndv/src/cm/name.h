@@ -11,7 +11,7 @@ enum { ZRNDV_TOKEN_SIZE = 16, ZRNDV_NAME_TEXT_MAX = 72 };
 struct zrndv_name {
 	uint8_t magic, version;
 	in_port_t port;
-	uint32_t reserved;
+	uint32_t host; /* see zrndv_name_set_host; 0 if it is not known */
 	struct in6_addr ip;
 	uint8_t token[ZRNDV_TOKEN_SIZE]; /* zero if there is none, or it is not known */
 };
@@ -29,6 +29,15 @@ bool zrndv_name_same_port(const struct zrndv_name *a, const struct zrndv_name *b
 /* The same address and port, and no two different tokens. */
 bool zrndv_name_same(const struct zrndv_name *a, const struct zrndv_name *b);
 
+/*
+ * Marks a name of our own with a hash of this boot and network namespace, by which a peer can tell
+ * that the address, though it may also be one of its own, is on another host. A name with neither
+ * a token nor a loopback address gets no mark, since it stays valid across a reboot.
+ */
+void zrndv_name_set_host(struct zrndv_name *name);
+/* True only if the name is certain to come from another host or network namespace. */
+bool zrndv_name_is_foreign(const struct zrndv_name *name);
+
 socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockaddr *addr);
 
 /* `format` is one of libfabric's; FI_FORMAT_UNSPEC stands for our own. */
@@ -40,8 +49,14 @@ size_t zrndv_name_write(uint32_t format, const struct zrndv_name *name, void *ad
 
 /* Address and port, never the token. */
 const char *zrndv_name_text(const struct zrndv_name *name, char text[ZRNDV_NAME_TEXT_MAX]);
+/* `family` is the name's own, or AF_INET6 to show an IPv4 address in its mapped form. */
+const char *zrndv_name_text_as(const struct zrndv_name *name, int family,
+			       char text[ZRNDV_NAME_TEXT_MAX]);
 
-/* `flags` are getaddrinfo's. Prefers IPv4 if the family is open. -FI_ENODATA if there is none. */
+/*
+ * `node` is a host, or an FI_ADDR_STR string such as fi_sockaddr_in://192.0.2.1:4711. `flags` are
+ * getaddrinfo's. Prefers IPv4 if the family is open. -FI_ENODATA if there is no such address.
+ */
 int zrndv_name_resolve(const char *node, const char *service, int family, int flags,
 		       struct zrndv_name *name);
 

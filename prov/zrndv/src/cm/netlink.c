@@ -4,6 +4,17 @@
 #include "base/fd.h"
 #include "base/log.h"
 
+/* Returns 0, or -1 with errno set. */
+static int connect_socket(struct nl_sock *sock)
+{
+	do {
+		errno = EIO;
+		if (!nl_connect(sock, NETLINK_ROUTE))
+			return 0;
+	} while (errno == EMFILE && zrndv_fd_raise_limit());
+	return -1;
+}
+
 int zrndv_netlink_run(int (*talk)(struct nl_sock *sock, void *arg), void *arg)
 {
 	struct nl_sock *sock;
@@ -14,7 +25,7 @@ int zrndv_netlink_run(int (*talk)(struct nl_sock *sock, void *arg), void *arg)
 	sock = nl_socket_alloc();
 	if (!sock) {
 		err = -FI_ENOMEM;
-	} else if (errno = EIO, nl_connect(sock, NETLINK_ROUTE)) {
+	} else if (connect_socket(sock)) {
 		err = zrndv_fd_record(-1);
 		zrndv_warn("cannot open a netlink socket: %s", fi_strerror(-err));
 	} else if ((err = talk(sock, arg)) < 0) {

@@ -8,6 +8,9 @@
 
 #include "cm/ip.h"
 
+/* The same in every network namespace. */
+enum { ZRNDV_LOOPBACK_INDEX = 1 };
+
 /*
  * Runs `talk`, which returns a libnl error code, on a routing socket of its own.
  * Conversations take turns, and none spans a fork.

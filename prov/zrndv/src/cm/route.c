@@ -53,9 +53,30 @@ int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route)
 {
 	int err;
 
+	/* The kernel has no such route while the interface is down, but the peer is still local. */
+	if (zrndv_ip_is_loopback(peer)) {
+		*route = (struct zrndv_route){ .index = ZRNDV_LOOPBACK_INDEX,
+					       .source = zrndv_ip_loopback(zrndv_ip_family(peer)),
+					       .local = true };
+		return 0;
+	}
 	*route = (struct zrndv_route){ 0 };
 	err = zrndv_netlink_run(ask, &(struct query){ peer, route });
 	if (err && err != -FI_ENODATA)
 		return err;
 	return route->index ? 0 : -FI_ENETUNREACH;
+}
+
+const char *zrndv_route_objection(const struct zrndv_name *peer)
+{
+	struct zrndv_route route;
+
+	if (!zrndv_name_is_foreign(peer) || zrndv_route_find(&peer->ip, &route) || !route.local)
+		return NULL;
+	if (zrndv_ip_is_loopback(&peer->ip))
+		return "the peer is on another host or in another network namespace, but its name "
+		       "holds a loopback address; give it an interface with an address that is not "
+		       "link-local IPv6, and name that in FI_ZRNDV_IFACE";
+	return "the peer is on another host or in another network namespace, but its address is "
+	       "also one of this host's; name an interface that joins the two in FI_ZRNDV_IFACE";
 }

@@ -3,7 +3,7 @@
 #ifndef ZRNDV_CM_ROUTE_H
 #define ZRNDV_CM_ROUTE_H
 
-#include "cm/ip.h"
+#include "cm/name.h"
 
 struct zrndv_route {
 	unsigned int index; /* of the outgoing interface */
@@ -12,5 +12,11 @@ struct zrndv_route {
 };
 
 int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route);
+
+/*
+ * If a connection to this name would end on our own host although the peer is certain to be
+ * elsewhere, a static text with the cause and the cure. Otherwise NULL.
+ */
+const char *zrndv_route_objection(const struct zrndv_name *peer);
 
 #endif

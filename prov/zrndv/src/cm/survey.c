@@ -11,11 +11,14 @@
 #include <netlink/route/link.h>
 #include <netlink/route/route.h>
 
+#include "base/fd.h"
 #include "base/hash.h"
 #include "cm/netlink.h"
 
 /* IFF_LOWER_UP, from a header that clashes with <net/if.h>. IFF_RUNNING lags it by a second. */
 enum { CARRIER = 1 << 16 };
+/* The candidates that add_missing_loopback may add. */
+enum { IMPLIED_MAX = 2 };
 
 /* What the routes, the other links and the RDMA devices say about one link. */
 struct facts {
@@ -83,8 +86,15 @@ static void note_route(struct nl_object *object, void *kernel)
 static void note_roce(const struct kernel *kernel)
 {
 	glob_t ports;
+	int err;
 
-	if (glob("/sys/class/infiniband/*/ports/*/gid_attrs/ndevs/0", GLOB_NOSORT, NULL, &ports))
+	/* A port that is missed for want of a descriptor would change the choice of interface. */
+	do {
+		errno = 0;
+		err = glob("/sys/class/infiniband/*/ports/*/gid_attrs/ndevs/0", GLOB_NOSORT, NULL,
+			   &ports);
+	} while (err && errno == EMFILE && zrndv_fd_raise_limit());
+	if (err)
 		return;
 	for (size_t i = 0; i < ports.gl_pathc; i++) {
 		FILE *file = fopen(ports.gl_pathv[i], "re");
@@ -144,6 +154,32 @@ static void add_candidate(struct nl_object *object, void *arg)
 	kernel->survey->count++;
 }
 
+/*
+ * Shared memory needs a name but no network. So if loopback is down or has no address, its usual
+ * addresses are candidates all the same.
+ */
+static void add_missing_loopback(const struct kernel *kernel)
+{
+	static const int families[IMPLIED_MAX] = { AF_INET, AF_INET6 };
+	const struct facts *facts = facts_of(kernel, ZRNDV_LOOPBACK_INDEX);
+	struct zrndv_survey *survey = kernel->survey;
+
+	for (size_t i = 0; i < survey->count; i++)
+		if (survey->candidate[i].reach == ZRNDV_REACH_LOOPBACK)
+			return;
+	for (size_t i = 0; facts && i < IMPLIED_MAX; i++) {
+		struct zrndv_candidate *candidate = &survey->candidate[survey->count++];
+
+		*candidate = (struct zrndv_candidate){
+			.iface = { .index = facts->index, .ip = zrndv_ip_loopback(families[i]) },
+			.prefix = families[i] == AF_INET ? zrndv_ip_mapping_bits(AF_INET) + 8 : 128,
+			.reach = ZRNDV_REACH_LOOPBACK,
+			.metric = UINT64_MAX,
+		};
+		snprintf(candidate->iface.name, IF_NAMESIZE, "%s", rtnl_link_get_name(facts->link));
+	}
+}
+
 static bool index_links(struct kernel *kernel, struct facts *facts)
 {
 	for (struct nl_object *link = nl_cache_get_first(kernel->links); link;
@@ -162,7 +198,7 @@ static int weigh(struct kernel *kernel)
 {
 	struct facts *facts = calloc(nl_cache_nitems(kernel->links) + 1, sizeof(*facts));
 	struct zrndv_candidate *list =
-		calloc(nl_cache_nitems(kernel->addresses) + 1, sizeof(*list));
+		calloc(nl_cache_nitems(kernel->addresses) + IMPLIED_MAX, sizeof(*list));
 	bool ready = facts && list && index_links(kernel, facts);
 
 	if (ready) {
@@ -171,6 +207,7 @@ static int weigh(struct kernel *kernel)
 		nl_cache_foreach(kernel->routes, note_route, kernel);
 		note_roce(kernel);
 		nl_cache_foreach(kernel->addresses, add_candidate, kernel);
+		add_missing_loopback(kernel);
 	} else {
 		free(list);
 	}

@@ -30,7 +30,7 @@ struct zrndv_survey {
 	size_t count;
 };
 
-/* Covers the interfaces that are up. On success the caller frees survey->candidate. */
+/* Covers loopback and the interfaces that are up. On success the caller frees survey->candidate. */
 int zrndv_survey_take(struct zrndv_survey *survey);
 
 #endif
