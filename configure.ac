@@ -15,6 +15,11 @@ AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
+dnl Before glibc 2.34 these are not in libc.
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+AC_SEARCH_LIBS([timer_create], [rt])
+
 dnl Intel's Skylake to Cascade Lake decode a jump slowly if it crosses a 32-byte boundary.
 AC_MSG_CHECKING([whether the assembler can keep jumps within 32 bytes])
 saved_CFLAGS=$CFLAGS
@@ -39,6 +44,12 @@ AS_IF([test "$with_verbs" != no],
 		[AC_MSG_ERROR([libibverbs is missing: install libibverbs-dev (Debian) or
 rdma-core-devel (RPM), or configure --without-verbs])])])
 AM_CONDITIONAL([HAVE_VERBS], [test "$with_verbs" != no])
+
+AC_ARG_WITH([moduledir],
+	[AS_HELP_STRING([--with-moduledir=DIR], [install the modulefile in DIR @<:@DATADIR/modulefiles@:>@])],
+	[AS_CASE([$withval], [yes|no], [AC_MSG_ERROR([--with-moduledir takes a folder])])],
+	[with_moduledir='${datadir}/modulefiles'])
+AC_SUBST([moduledir], [$with_moduledir])
 
 AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown], [false])
 AS_IF([test "$LOWDOWN" = false && test ! -f "$srcdir/MANIFEST"],

@@ -38,5 +38,7 @@ find %{buildroot} -name '*.la' -delete
 %{_includedir}/rdma/fi_ext_zrndv.h
 %dir %{_libdir}/libfabric
 %{_libdir}/libfabric/libzrndv-fi.so
+%dir %{_datadir}/modulefiles
+%{_datadir}/modulefiles/zrndv
 %{_mandir}/man1/zrndv_*.1*
 %{_mandir}/man7/*zrndv*.7*

@@ -17,6 +17,9 @@ void list_settings(void);
 bool check_interface(const struct zrndv_params *params, struct zrndv_iface *iface);
 void check_transports(const struct zrndv_params *params, const struct zrndv_iface *iface);
 
+/* kernel.c */
+void check_kernel(const struct zrndv_params *params);
+
 /* single.c */
 void check_single_copy(const struct zrndv_params *params);
 

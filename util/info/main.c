@@ -54,6 +54,7 @@ int main(int argc, char **argv)
 	if (check_settings(&params) && check_interface(&params, &iface) && loaded) {
 		check_transports(&params, &iface);
 		check_single_copy(&params);
+		check_kernel(&params);
 	}
 	list_settings();
 	return findings_end();

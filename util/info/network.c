@@ -79,7 +79,7 @@ static void check_registration(const struct zrndv_params *params)
 			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
 	if (obstacle)
 		finding("mr-cache", VERDICT_WARNING,
-			"allow userfaultfd in the seccomp filter, on Linux 5.11 or later",
+			"allow userfaultfd in the seccomp filter, on Linux 5.12 or later",
 			"memory is registered anew for each transfer: %s", obstacle);
 	else
 		finding("mr-cache", VERDICT_OK, NULL, "registrations are cached");

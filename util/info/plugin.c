@@ -100,14 +100,14 @@ static bool explain_missing(char *libfabric)
 		return false;
 	if (access(PLUGIN_DIR "/" PLUGIN, F_OK)) {
 		finding("plug-in", VERDICT_FAILED,
-			"install zrndv, or set FI_PROVIDER_PATH to the folder that has " PLUGIN,
+			"install zrndv, or add the folder of " PLUGIN " to FI_PROVIDER_PATH",
 			"libfabric finds no usable " PLUGIN " in %s (%s)", place, folders);
 		return false;
 	}
 	if (explain_broken(PLUGIN_DIR))
 		return false;
 	finding("search", VERDICT_WARNING,
-		"set FI_PROVIDER_PATH=" PLUGIN_DIR ", as zrndv_run and the checks below do",
+		"add " PLUGIN_DIR " to FI_PROVIDER_PATH, as zrndv_run and zrndv's module do",
 		"libfabric finds no usable " PLUGIN " in %s (%s)", place, folders);
 	return !setenv("FI_PROVIDER_PATH", PLUGIN_DIR, 1);
 }

@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The kernel features that zrndv can do without, and what is lost without each. They are tried,
+ * not read from the version: vendors backport features, and seccomp filters take them away.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "info/check.h"
+#include "info/finding.h"
+
+/* The headers of RHEL 8 lack these. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44
+#endif
+
+/* Each of these returns NULL if the feature works, and otherwise why it does not. */
+static const char *opened(long fd)
+{
+	if (fd < 0)
+		return strerror(errno);
+	close((int)fd);
+	return NULL;
+}
+
+static const char *try_pidfd(void)
+{
+	return opened(syscall(SYS_pidfd_open, getpid(), 0));
+}
+
+static const char *try_populate(void)
+{
+	/* The kernel checks the advice before it looks at the range. */
+	return madvise(NULL, 0, MADV_POPULATE_WRITE) ? strerror(errno) : NULL;
+}
+
+static const char *try_userfaultfd(void)
+{
+	return opened(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
+}
+
+static const char *try_rto_max(void)
+{
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	const char *why = NULL;
+
+	if (fd < 0)
+		return strerror(errno);
+	if (setsockopt(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, &(int){ 1000 }, sizeof(int)))
+		why = strerror(errno);
+	close(fd);
+	return why;
+}
+
+static const struct feature {
+	const char *finding, *name, *since;
+	enum zrndv_transport user;
+	const char *(*try)(void);
+	const char *loss;
+} features[] = {
+	{ "pidfd", "pidfd_open", "5.3", ZRNDV_SHM, try_pidfd,
+	  "before a single copy, only its socket shows that a local peer still lives" },
+	{ "populate", "MADV_POPULATE_WRITE", "5.14", ZRNDV_SHM, try_populate,
+	  "the first messages through shared memory take a page fault for each page" },
+	{ "uffd", "userfaultfd's UFFD_USER_MODE_ONLY", "5.11", ZRNDV_RC, try_userfaultfd,
+	  "verbs caches no registration, and registers memory anew for each transfer" },
+	{ "rto-max", "TCP_RTO_MAX_MS", "6.15", ZRNDV_TCP, try_rto_max,
+	  "if a host falls silent while its socket is full, the error can come 4 minutes late" },
+};
+
+void check_kernel(const struct zrndv_params *params)
+{
+	struct utsname system;
+	bool complete = true;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(features); i++) {
+		const struct feature *feature = &features[i];
+		const char *why = zrndv_params_allow(params, feature->user) ? feature->try() : NULL;
+		char cure[128];
+
+		if (!why)
+			continue;
+		complete = false;
+		snprintf(cure, sizeof(cure), "Linux %s or later, and no seccomp filter against it",
+			 feature->since);
+		finding(feature->finding, VERDICT_NOTE, cure, "without %s (%s), %s", feature->name,
+			why, feature->loss);
+	}
+	if (complete && !uname(&system))
+		finding("kernel", VERDICT_OK, NULL, "Linux %s has all that these transports use",
+			system.release);
+}
