@@ -73,6 +73,8 @@ conda_env() {
 	local -A specs=(
 		[mpich5]="mpich=5 libfabric=2.6"
 		[openmpi5]="openmpi=5 libfabric=2.6"
+		[intelmpi]="impi_rt=2021.17"
+		[rhel8]="gcc_impl_linux-64=8.5 sysroot_linux-64=2.28 libfabric=1.22 libnl rdma-core"
 		[libfabric2.6]="libfabric=2.6"
 		[libfabric1.22]="libfabric=1.22"
 	)

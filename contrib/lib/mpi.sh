@@ -1,10 +1,18 @@
 # shellcheck shell=bash
 # Compiles and starts MPI jobs that stay on this machine. Needs build.sh; the checks need tally.sh.
 
-# use_mpi mpich5|openmpi5|openmpi4: sets MPICC and MPIEXEC. Open MPI 4 is Debian's.
+# use_mpi mpich5|openmpi5|openmpi4|intelmpi: sets MPICC and MPIEXEC. Open MPI 4 is Debian's.
 use_mpi() {
 	if [[ $1 == openmpi4 ]]; then
 		MPICC=(mpicc.openmpi) MPIEXEC=mpiexec.openmpi
+	elif [[ $1 == intelmpi ]]; then
+		# The package has no headers. Intel MPI has MPICH's ABI, so MPICH's serve.
+		conda_env mpich5 || return
+		MPICC=(gcc -isystem "$CONDA/include")
+		conda_env intelmpi || return
+		MPICC+=("-Wl,-rpath,$CONDA/lib,--allow-shlib-undefined,--no-as-needed" "$CONDA/lib/libmpi.so")
+		MPIEXEC=$CONDA/bin/mpiexec
+		export I_MPI_ROOT=$CONDA PATH=$PATH:$CONDA/bin
 	else
 		conda_env "$1" || return
 		# These libraries find their own C++ runtime when they run, not when we link.
@@ -19,7 +27,8 @@ use_mpi() {
 
 # launchers_use INTERFACE: for the launchers' own traffic.
 launchers_use() {
-	export HYDRA_IFACE=$1 OMPI_MCA_oob_tcp_if_include=$1 PRTE_MCA_prte_if_include=$1
+	export HYDRA_IFACE=$1 I_MPI_HYDRA_IFACE=$1
+	export OMPI_MCA_oob_tcp_if_include=$1 PRTE_MCA_prte_if_include=$1
 }
 
 # mpi_compile PROGRAM SOURCE...

@@ -97,12 +97,12 @@ static void matched_probe(int peer, int size)
 	MPI_Message message;
 	MPI_Request send;
 	MPI_Status status;
-	int found;
+	int found, tag = size % MAX_TAG;
 
-	MPI_Isend(out, size, MPI_BYTE, peer, size, WORLD, &send);
-	MPI_Mprobe(MPI_ANY_SOURCE, size, WORLD, &message, &status);
-	CHECK(describes(&status, peer, size, size));
-	MPI_Iprobe(MPI_ANY_SOURCE, size, WORLD, &found, MPI_STATUS_IGNORE);
+	MPI_Isend(out, size, MPI_BYTE, peer, tag, WORLD, &send);
+	MPI_Mprobe(MPI_ANY_SOURCE, tag, WORLD, &message, &status);
+	CHECK(describes(&status, peer, tag, size));
+	MPI_Iprobe(MPI_ANY_SOURCE, tag, WORLD, &found, MPI_STATUS_IGNORE);
 	CHECK(!found);
 	MPI_Mrecv(in, size, MPI_BYTE, &message, MPI_STATUS_IGNORE);
 	CHECK(matches(in, size, peer));

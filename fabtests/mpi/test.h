@@ -10,6 +10,8 @@
 #include <mpi.h>
 
 enum { KIB = 1 << 10, MIB = 1 << 20 };
+/* The least MPI_TAG_UB that the standard allows. */
+enum { MAX_TAG = 32767 };
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 

@@ -8,16 +8,17 @@ static void wildcard(int sender, int size)
 	uint8_t *buf = rank == sender ? pattern(size, sender) : blank(size);
 	MPI_Request request;
 	MPI_Status status;
+	int tag = size % MAX_TAG;
 
 	if (rank == 0) {
 		MPI_Irecv(buf, size, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD,
 			  &request);
 		MPI_Send(NULL, 0, MPI_BYTE, sender, 0, MPI_COMM_WORLD);
 		MPI_Wait(&request, &status);
-		CHECK(describes(&status, sender, size, size) && matches(buf, size, sender));
+		CHECK(describes(&status, sender, tag, size) && matches(buf, size, sender));
 	} else if (rank == sender) {
 		MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-		MPI_Send(buf, size, MPI_BYTE, 0, size, MPI_COMM_WORLD);
+		MPI_Send(buf, size, MPI_BYTE, 0, tag, MPI_COMM_WORLD);
 	}
 	free(buf);
 }
