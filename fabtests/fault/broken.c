@@ -2,7 +2,7 @@
 /*
  * A peer goes wrong: it damages the frames that it sends, or scribbles on the memory that it
  * shares. The other endpoint must stay within its buffers, end all its operations once the
- * peer is gone, and still serve a sound one.
+ * peer is gone, and still serve a sound one. Or other code shuts a sound peer's socket down.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +17,7 @@
 #include "harness/confine.h"
 #include "harness/hook.h"
 #include "harness/usage.h"
+#include "harness/xfer.h"
 
 enum { SOUND, BROKEN, STEPS = 4, HEAD = 96, RING_AND_BELL = 24 << 10 };
 
@@ -204,4 +205,107 @@ FT_TEST(broken, frames)
 FT_TEST(broken, shared_memory, .on = FT_SHM)
 {
 	meet_broken_peers(scribbler);
+}
+
+static unsigned int sockets_shut;
+
+/* As would a library that took the descriptor for one of its own. */
+static void shut_if_to_a_peer(int fd)
+{
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+
+	if (fd > STDERR_FILENO && !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) &&
+	    peer.pid == ft_pid(!ft_rank))
+		sockets_shut += !shutdown(fd, SHUT_RDWR);
+}
+
+/* The writer goes on to send rank 2 more than its pool holds, while rank 1 has yet to read. */
+static void read_after_shutdown(bool connected)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct xfer *recv;
+	char *sent = ft_pattern(MEDIUM, 1);
+	struct ft_op op = { 0 };
+
+	if (connected)
+		DELIVERED(SEND(node, .len = SMALL), RECV(node, .len = SMALL));
+	recv = RECV(node, .len = MEDIUM);
+	ft_barrier();
+	ft_barrier_idle();
+	if (ft_rank == 0) {
+		FT_POST(fi_send(node->ep, sent, MEDIUM, NULL, node->peer[1], &op));
+		ft_done(&op);
+		ft_descriptors(shut_if_to_a_peer);
+		FT_TRUE(sockets_shut);
+		ft_progress_for(0.05);
+		FT_TRUE(!connected || ft_event(node, "peer_lost"));
+	}
+	for (int i = 0; ft_rank != 1 && i < 600; i++)
+		DELIVERED(SEND(node, .to = 2, .len = MEDIUM, .seed = 2),
+			  RECV(node, .to = 2, .len = MEDIUM));
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		ft_done(&recv->op);
+		ft_vec_verify(&recv->vec, MEDIUM, 1);
+	}
+	xfer_free(recv);
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(broken, socket_with_chunks_unread, .on = FT_SHM, .ranks = 3)
+{
+	read_after_shutdown(true);
+}
+
+FT_TEST(broken, socket_with_its_hello_unread, .on = FT_SHM, .ranks = 3)
+{
+	read_after_shutdown(false);
+}
+
+struct put_race {
+	atomic_bool begun, taken_back;
+};
+
+/* The put has claimed the buffer. It gives the owner time to take that back too soon. */
+static ssize_t late_put(pid_t pid, const struct iovec *local, unsigned long local_count,
+			const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+{
+	struct put_race *race = ft_shared();
+	double start = ft_now();
+
+	ft_descriptors(shut_if_to_a_peer);
+	race->begun = true;
+	while (!race->taken_back && ft_now() - start < 0.3)
+		ft_relax();
+	return process_vm_writev(pid, local, local_count, remote, remote_count, flags);
+}
+
+FT_TEST(broken, socket_during_a_put, .on = FT_SHM)
+{
+	struct put_race *race = ft_shared();
+	char *buf = ft_pattern(LARGE, 1);
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_RNDV", "put", true);
+	setenv("FI_ZRNDV_SINGLE_COPY", "cma", true);
+	node = ft_start(NULL);
+	DELIVERED(SEND(node, .len = LARGE), RECV(node, .len = LARGE));
+	if (!ft_path_bytes(node, "shm", "put"))
+		ft_skip("this host does not allow process_vm_writev");
+	FT_TRUE(ft_hook("process_vm_writev", late_put));
+	if (ft_rank == 0)
+		FT_POST(fi_send(node->ep, buf, LARGE, NULL, node->peer[1], &op));
+	else
+		FT_POST(fi_recv(node->ep, buf, LARGE, NULL, FI_ADDR_UNSPEC, &op));
+	FT_TRUE(ft_wait(&op));
+	if (ft_rank == 1) {
+		memset(buf, FT_BLANK, LARGE);
+		race->taken_back = true;
+	}
+	ft_barrier();
+	FT_TRUE(race->begun);
+	if (ft_rank == 1)
+		ft_verify_blank(buf, LARGE);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The registration cache: hits, limits, and what a region's close takes away. */
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "harness/confine.h"
@@ -131,6 +132,78 @@ LAB_TEST(cache, closed_region, .on = LAB_VERBS)
 	ft_barrier();
 	if (ft_is(1))
 		ft_verify(window, LARGE, 1);
+}
+
+/* Rank 0 reads part of a region, so that rank 1 registers it. Returns once rank 1 is done too. */
+static void read_part(struct ft_node *node, uint64_t key, size_t offset, size_t len)
+{
+	uint64_t before = lab_bytes(node, "get");
+
+	ft_barrier();
+	READ_AS(READ(node, .len = len, .key = key, .offset = offset), 1);
+	FT_UNTIL(lab_bytes(node, "get") == before + len);
+	ft_barrier();
+}
+
+static struct fid_mr *open_region(struct ft_node *node, char *at, size_t len, uint64_t key)
+{
+	struct fid_mr *mr;
+
+	FT_OK(fi_mr_reg(node->domain, at, len, REMOTE_ACCESS, 0, key, 0, &mr, NULL));
+	return mr;
+}
+
+/* The close must unpin as much as `count` registrations of LARGE bytes. */
+static void close_region(struct fid_mr *mr, size_t count)
+{
+	size_t before = pinned();
+
+	FT_OK(fi_close(&mr->fid));
+	FT_CHECK(ft_is(0) || before - pinned() >= count * LARGE, "only %zu bytes were unpinned",
+		 before - pinned());
+}
+
+LAB_TEST(cache, closed_region_of_two_endpoints, .on = LAB_VERBS)
+{
+	struct ft_node *first = ft_start(NULL);
+	struct ft_node *second = ft_start(&(struct ft_setup){ .sibling = first });
+	char *window = lab_map(LARGE);
+	struct fid_mr *mr = open_region(first, window, LARGE, KEY);
+
+	ft_fill(window, LARGE, 1);
+	read_part(second, KEY, 0, LARGE);
+	read_part(first, KEY, 0, LARGE);
+	close_region(mr, 2);
+}
+
+LAB_TEST(cache, closed_region_with_a_stale_registration, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *window = lab_map(4 * FT_MIB), *upper = window + 2 * FT_MIB;
+	struct fid_mr *mr = open_region(node, window, 4 * FT_MIB, KEY);
+
+	ft_fill(window, LARGE, 1);
+	ft_fill(upper, LARGE, 1);
+	read_part(node, KEY, 0, LARGE);
+	read_part(node, KEY, 2 * FT_MIB, LARGE);
+	FT_SYS(madvise(upper, 2 * FT_MIB, MADV_DONTNEED));
+	MOVE(node, 0, lab_map(LAB_LONG), LAB_LONG);
+	FT_TRUE(ft_is(0) || ft_event(node, "reg_stale"));
+	close_region(mr, 1);
+}
+
+/* The first region's key would otherwise go on opening all of its bytes. */
+LAB_TEST(cache, closed_region_around_another, .on = LAB_VERBS)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *window = lab_map(LARGE);
+	struct fid_mr *mr = open_region(node, window, LARGE, KEY);
+
+	ft_expose(node, window, LAB_LONG, REMOTE_ACCESS, KEY + 1);
+	ft_fill(window, LARGE, 1);
+	read_part(node, KEY, 0, LARGE);
+	read_part(node, KEY + 1, 0, LAB_LONG);
+	close_region(mr, 1);
 }
 
 LAB_TEST(cache, close_leaves_nothing, .on = LAB_VERBS)

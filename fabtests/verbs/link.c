@@ -227,3 +227,48 @@ LAB_TEST(peer, withdraws_its_buffer, .on = LAB_VERBS)
 	FT_TRUE(ft_wait(&recv->op));
 	ft_vec_verify(&recv->vec, 0, 0);
 }
+
+/* Checks the bytes that have landed, and blanks them. The pattern is never blank. */
+static size_t take_landed(uint8_t *window, const uint8_t *expected, size_t len)
+{
+	size_t taken = 0;
+
+	for (size_t i = 0; i < len; i++) {
+		uint8_t byte = window[i];
+
+		if (byte == FT_BLANK)
+			continue;
+		if (byte != expected[i])
+			ft_fail("byte %zu was %#x for a moment, not %#x", i, byte, expected[i]);
+		window[i] = FT_BLANK;
+		taken++;
+	}
+	return taken;
+}
+
+/* A lost packet puts the rest of its window in the wrong place, which a region must not show. */
+LAB_TEST(link, lossy_write_lands_once, .on = FT_UD)
+{
+	struct ft_node *node = ft_start(NULL);
+	uint8_t *window = xfer_window(node, LARGE), *source = ft_pattern(LARGE, 1);
+	atomic_bool *over = ft_shared();
+	struct ft_op op = { 0 };
+	size_t taken = 0;
+
+	for (size_t i = 0; i < LARGE; i++)
+		source[i] ^= source[i] == FT_BLANK;
+	MOVE(node, 0, lab_map(SMALL), SMALL);
+	lab_netem("loss 5%");
+	if (ft_is(0)) {
+		FT_POST(fi_write(node->ep, source, LARGE, NULL, node->peer[1], 0, KEY, &op));
+		ft_done(&op);
+		*over = true;
+		return;
+	}
+	while (!*over) {
+		ft_progress();
+		taken += take_landed(window, source, LARGE);
+	}
+	FT_EQ(taken, LARGE);
+	FT_TRUE(ft_event(node, "ud_repair"));
+}

@@ -9,6 +9,10 @@
 
 #include "verbs/lab.h"
 
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4 /* since Linux 5.7 */
+#endif
+
 enum { LEN = 192 * FT_KIB, PAGE_IN_THE_MIDDLE = 64 * FT_KIB };
 
 static void map_at(char *at, size_t len, int flags)

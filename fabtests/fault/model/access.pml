@@ -2,11 +2,13 @@
  * Revocable access, in nic/shm/direct.c: once release has returned, no put writes to the
  * buffer, and no get succeeds with bytes that the user wrote afterwards. The word's
  * operations count only as acq_rel: seq_cst does not order them with later plain stores.
+ * The socket may hang up at any time. The peer lives, so it keeps its lease (nic/shm/lease.c).
  *
  * Flaw 1: release has no fence after it clears the word
  * Flaw 2: get has no fence before its second look
  * Flaw 3: release does not wait for a claim
  * Flaw 4: put gives up its claim without release
+ * Flaw 5: release takes a socket that has hung up, and not the lease, for the peer's end
  */
 #define THREADS 2
 #define CELLS 3
@@ -20,6 +22,8 @@
 #define CLAIMED 1
 #define CLEAR 2
 #define REUSED 1
+
+bool hung_up;
 
 inline swap_if_open(new)
 {
@@ -39,6 +43,7 @@ active proctype owner()
 
 	do
 	:: word == OPEN -> break
+	:: FLAW == 5 && hung_up -> break
 	:: else -> swap_if_open(CLEAR); word = (FLAW == 3 -> OPEN : word)
 	od;
 	fence(1);
@@ -51,6 +56,10 @@ active proctype peer()
 	byte word, bytes, segment;
 
 	for (segment : 1 .. 2) {
+		if
+		:: hung_up = true
+		:: skip
+		fi;
 		if
 		:: load(WORD, ACQUIRE, word);
 			if

@@ -69,7 +69,8 @@ static struct process start(bool stranger)
 	if (!pid) {
 		/* Each process ends when the test does, as nobody else holds its socket. */
 		dup2(ends[1], STDIN_FILENO);
-		closefrom(STDERR_FILENO + 1);
+		for (int fd = STDERR_FILENO + 1; fd <= ends[1]; fd++)
+			close(fd);
 		if (stranger && (setsid() < 0 || fork()))
 			_exit(0);
 		serve(STDIN_FILENO);

@@ -107,22 +107,30 @@ static void nudge_if_written(struct zrndv_shm_link *link)
 		zrndv_shm_nudge(&link->link);
 }
 
+static bool grow_readers(struct zrndv_shm *shm)
+{
+	size_t capacity = 2 * shm->reader_capacity + ZRNDV_HOT_MAX;
+	void *grown = reallocarray(shm->readers, capacity, sizeof(struct zrndv_shm_link *));
+
+	if (!grown)
+		return false;
+	shm->readers = grown;
+	grown = reallocarray(shm->free_bells, capacity, sizeof(*shm->free_bells));
+	if (!grown)
+		return false;
+	shm->free_bells = grown;
+	shm->reader_capacity = capacity;
+	return true;
+}
+
 int zrndv_bell_add(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	size_t slot = 0;
+	size_t empty = shm->reader_slots - shm->reader_count, slot;
 
-	while (slot < shm->reader_slots && shm->readers[slot])
-		slot++;
-	if (slot == shm->reader_slots) {
-		struct zrndv_shm_link **grown =
-			reallocarray(shm->readers, slot + 1, sizeof(struct zrndv_shm_link *));
-
-		if (!grown)
-			return -FI_ENOMEM;
-		shm->readers = grown;
-		shm->reader_slots++;
-	}
+	if (shm->reader_count == shm->reader_capacity && !grow_readers(shm))
+		return -FI_ENOMEM;
+	slot = empty ? shm->free_bells[empty - 1] : shm->reader_slots++;
 	shm->readers[slot] = link;
 	shm->reader_count++;
 	link->bell = (uint32_t)slot;
@@ -141,7 +149,7 @@ void zrndv_bell_remove(struct zrndv_shm_link *link)
 
 	stop_polling(shm, link);
 	shm->readers[link->bell] = NULL;
-	shm->reader_count--;
+	shm->free_bells[shm->reader_slots - shm->reader_count--] = link->bell;
 }
 
 static void answer_one(struct zrndv_shm *shm, size_t number)

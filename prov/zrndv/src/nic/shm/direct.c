@@ -111,7 +111,7 @@ void zrndv_direct_release(struct zrndv_link *base, struct zrndv_nic_buffer *buff
 	word = &link->tx->access[exposed->word];
 	for (seen = exposed->value; !atomic_compare_exchange_strong(word, &seen, 0);
 	     seen = exposed->value) {
-		if (seen != (exposed->value | CLAIMED) || !zrndv_direct_peer_lives(link))
+		if (seen != (exposed->value | CLAIMED) || !zrndv_lease_is_held(link))
 			break;
 		sched_yield();
 	}

@@ -14,15 +14,20 @@
 #include "base/log.h"
 #include "nic/shm/ring.h"
 
+/* How often to ask whether the readers of closed links have let go of our chunks. */
+#define RETIRE_EVERY (10 * ZRNDV_MS)
+
 /* A forked child has no business with our rings, and must not keep them alive. */
 static void *map(int fd, size_t size)
 {
-	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *at;
 
-	if (at == MAP_FAILED)
-		return NULL;
-	madvise(at, size, MADV_DONTFORK);
-	return at;
+	zrndv_fd_lock();
+	at = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (at != MAP_FAILED)
+		madvise(at, size, MADV_DONTFORK);
+	zrndv_fd_unlock();
+	return at == MAP_FAILED ? NULL : at;
 }
 
 static void unmap(void *at, size_t size)
@@ -58,7 +63,8 @@ static void *create(const char *name, size_t size, size_t backed, int *fd)
 	if (at)
 		return at;
 	if (errno != EMFILE)
-		zrndv_alert("cannot make shared memory: %s; %sleave shm out of FI_ZRNDV_TRANSPORTS",
+		zrndv_alert("cannot make shared memory: %s; %slocal peers are reached by TCP, if "
+			    "FI_ZRNDV_TRANSPORTS allows it",
 			    fi_strerror(errno), errno == EFBIG ? "raise ulimit -f, or " : "");
 	zrndv_fd_close(fd);
 	return NULL;
@@ -96,20 +102,32 @@ void zrndv_shm_link_free(struct zrndv_shm_link *link)
 	free(link);
 }
 
-/* The end of each link frees those before it whose readers have since let go. */
+/* Frees the closed links whose readers have since let go. */
 static void retire_again(struct zrndv_shm *shm)
 {
 	struct zrndv_shm_link *link;
 
 	ZRNDV_FOREACH_SAFE(link, &shm->pool.holders, holder_entry)
 		if (link->closed)
-			zrndv_pool_retire(link, zrndv_direct_peer_lives(link));
+			zrndv_pool_retire(link, zrndv_lease_is_held(link));
+}
+
+static void shm_tick(struct zrndv_nic *nic, uint64_t now)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+
+	zrndv_bell_tick(nic, now);
+	if (zrndv_unlikely(now >= shm->retire_at)) {
+		shm->retire_at = now + RETIRE_EVERY;
+		retire_again(shm);
+	}
 }
 
 static void shm_close(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	bool still_read = link->held && zrndv_direct_peer_lives(link);
+	bool still_read = link->held && zrndv_lease_is_held(link);
+	bool needs_socket = still_read && !link->lease;
 
 	if (link->rx) {
 		zrndv_bell_remove(link);
@@ -124,10 +142,10 @@ static void shm_close(struct zrndv_link *base)
 	if (link->mover)
 		zrndv_single_part(link->mover);
 	zrndv_fd_close(&link->pidfd);
-	/* The peer may never read on. Its end of the socket says when it no longer can. */
-	if (still_read)
+	/* The peer may never read on. With no lease, its end of the socket says when it cannot. */
+	if (needs_socket)
 		shutdown(link->sock, SHUT_WR);
-	link->sock = still_read ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
+	link->sock = needs_socket ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
 	retire_again(zrndv_shm_of(base->nic));
 	zrndv_pool_retire(link, still_read);
 }
@@ -144,12 +162,13 @@ static void shm_destroy(struct zrndv_nic *nic)
 	unmap(shm->home, sizeof(*shm->home));
 	zrndv_fd_close(&shm->home_fd);
 	free(shm->readers);
+	free(shm->free_bells);
 	free(shm);
 }
 
 static const struct zrndv_nic_ops shm_ops = {
 	.poll = shm_poll,
-	.tick = zrndv_bell_tick,
+	.tick = shm_tick,
 	.arm = zrndv_bell_arm,
 	.disarm = zrndv_bell_disarm,
 	.destroy = shm_destroy,
@@ -191,9 +210,14 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 	if (!link)
 		return -FI_ENOMEM;
 	link->tx = create("zrndv-ring", sizeof(*link->tx), sizeof(*link->tx), &fds[0]);
-	if (!link->tx) {
+	fds[1] = link->tx ? zrndv_lease_grant(shm, link) : -errno;
+	if (fds[1] < 0) {
+		int err = fds[1];
+
+		zrndv_shm_sent(fds);
+		unmap(link->tx, sizeof(*link->tx));
 		free(link);
-		return -errno;
+		return err;
 	}
 	link->head = link->tx_tail = link->rx_tail = ZRNDV_RING_START;
 	atomic_init(&link->tx->tail, ZRNDV_RING_START);
@@ -214,7 +238,6 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 		.can_put = link->exposer,
 		.mover = ZRNDV_MOVER_COPY,
 	};
-	fds[1] = shm->home_fd;
 	*card = (struct zrndv_shm_card){ shm->card, nic->env->sleeps };
 	*out = &link->link;
 	return 0;
@@ -223,6 +246,7 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS])
 {
 	zrndv_fd_close(&fds[0]);
+	zrndv_fd_close(&fds[1]);
 }
 
 int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_card *card,

@@ -36,6 +36,7 @@ struct zrndv_shm_link {
 	uint64_t heard_at;
 	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
 
+	off_t lease; /* the byte of our home that the peer keeps locked, or 0; see lease.c */
 	int sock, pidfd;
 	pid_t pid;
 	struct zrndv_single_peer *exposer, *mover;
@@ -68,10 +69,13 @@ struct zrndv_shm {
 
 	/* The links that we read. Link i has bell i % ZRNDV_BELLS. */
 	struct zrndv_shm_link **readers;
-	size_t reader_slots, reader_count, sweep;
+	size_t reader_slots, reader_capacity, reader_count, sweep;
+	uint32_t *free_bells; /* the reader_slots - reader_count slots that are empty */
 
 	struct zrndv_shm_links blocked; /* those that had no room for a frame */
 	int home_fd;
+	off_t leases;
+	uint64_t retire_at;
 	struct zrndv_single *single;
 	struct zrndv_single_card card;
 	struct zrndv_pool pool;
@@ -121,7 +125,14 @@ void zrndv_bell_tick(struct zrndv_nic *nic, uint64_t now);
 bool zrndv_bell_arm(struct zrndv_nic *nic, uint64_t *wake_at);
 void zrndv_bell_disarm(struct zrndv_nic *nic);
 
+/* lease.c */
+/* The descriptor of our home that the link's peer is to map, or a negative error code. */
+int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+/* False only once the peer is sure never to touch our chunks or buffers again. */
+bool zrndv_lease_is_held(struct zrndv_shm_link *link);
+
 /* direct.c */
+/* True only if the peer is still the same program. False does not prove that it has gone. */
 bool zrndv_direct_peer_lives(struct zrndv_shm_link *link);
 int zrndv_direct_prepare(struct zrndv_link *link, const struct zrndv_span *span,
 			 unsigned int access, struct zrndv_nic_buffer *buffer,

@@ -26,6 +26,8 @@ static int read_number(const char *path, const char *key)
 	char line[128];
 	long number = 0;
 
+	if (!file && errno == EMFILE && zrndv_fd_raise_limit())
+		file = fopen(path, "re");
 	if (!file)
 		return 0;
 	while (fgets(line, sizeof(line), file)) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "nic/verbs/port.h"
 
 enum fit {
@@ -19,10 +20,19 @@ enum { HOP_LIMIT = 64 };
 
 const char zrndv_verbs_absence[] = "this host has no RDMA device";
 
+static struct ibv_device **list_devices(int *count)
+{
+	struct ibv_device **devices = ibv_get_device_list(count);
+
+	if (!devices && errno == EMFILE && zrndv_fd_raise_limit())
+		devices = ibv_get_device_list(count);
+	return devices;
+}
+
 bool zrndv_verbs_present(void)
 {
 	int count = 0;
-	struct ibv_device **devices = ibv_get_device_list(&count);
+	struct ibv_device **devices = list_devices(&count);
 
 	if (devices)
 		ibv_free_device_list(devices);
@@ -45,6 +55,8 @@ static bool carries(struct ibv_device *device, unsigned int port, unsigned int i
 		return false;
 	snprintf(path, sizeof(path), "/sys/class/net/%s/dev_port", name);
 	file = fopen(path, "re");
+	if (!file && errno == EMFILE && zrndv_fd_raise_limit())
+		file = fopen(path, "re");
 	if (!file)
 		return false;
 	same = fscanf(file, "%u", &from_zero) == 1 && from_zero + 1 == port;
@@ -103,7 +115,7 @@ static bool consider(struct zrndv_verbs_port *port, struct ibv_context *context,
 
 int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_device **devices = list_devices(NULL);
 	enum fit best = UNFIT;
 
 	if (!devices)
@@ -115,6 +127,8 @@ int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
 		if ((*device)->transport_type != IBV_TRANSPORT_IB)
 			continue;
 		context = ibv_open_device(*device);
+		if (!context && errno == EMFILE && zrndv_fd_raise_limit())
+			context = ibv_open_device(*device);
 		if (!context || !consider(port, context, &best))
 			loser = context;
 		if (loser)

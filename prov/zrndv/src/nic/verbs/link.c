@@ -14,7 +14,7 @@ struct zrndv_verbs_held {
 int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port *port,
 			  struct zrndv_verbs_address *address)
 {
-	size_t index = 0;
+	size_t index = port->links_full_to;
 
 	if (getrandom(&link->nonce, sizeof(link->nonce), 0) < 0)
 		return -errno;
@@ -31,6 +31,7 @@ int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port
 		port->link_slots = slots;
 	}
 	port->links[index] = link;
+	port->links_full_to = index + 1;
 	link->link.nic = port->nic;
 	link->port = port;
 	link->index = index;
@@ -62,6 +63,12 @@ void zrndv_verbs_link_end(struct zrndv_verbs_link *link)
 	link->deaf = true;
 	while (link->held_count)
 		drop_first(link);
+}
+
+void zrndv_verbs_link_unlist(struct zrndv_verbs_link *link)
+{
+	link->port->links[link->index] = NULL;
+	link->port->links_full_to = zrndv_min(link->port->links_full_to, link->index);
 }
 
 void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why)

@@ -25,7 +25,7 @@
 enum { LOG_SIZE = 1024 };
 
 static struct {
-	unsigned int users;
+	unsigned int users, generation;
 	int uffd, stop;
 	pthread_t thread;
 	struct uffdio_range spare; /* a watched page that nothing uses */
@@ -117,24 +117,23 @@ static int start(void)
 	return err;
 }
 
-/* The child has neither the thread nor the descriptors, and its mappings are not watched. */
-static void enter_child(void)
+/* A forked child has neither the thread nor the descriptors, and its mappings are not watched. */
+static void notice_fork(void)
 {
-	pthread_mutex_init(&users_lock, NULL);
-	monitor.users = 0;
-}
-
-static void handle_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
+	zrndv_fd_lock();
+	if (monitor.generation != zrndv_fork_generation()) {
+		monitor.generation = zrndv_fork_generation();
+		pthread_mutex_init(&users_lock, NULL);
+		monitor.users = 0;
+	}
+	zrndv_fd_unlock();
 }
 
 int zrndv_monitor_join(uint64_t *cursor)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int err;
 
-	pthread_once(&once, handle_forks);
+	notice_fork();
 	pthread_mutex_lock(&users_lock);
 	err = monitor.users ? 0 : start();
 	if (!err) {
@@ -166,6 +165,8 @@ static bool widen(struct zrndv_range *range)
 	char *line = NULL, sharing;
 	size_t size = 0;
 
+	if (!maps && errno == EMFILE && zrndv_fd_raise_limit())
+		maps = fopen("/proc/self/maps", "re");
 	if (!maps)
 		return false;
 	while (covered < range->end && getline(&line, &size, maps) > 0 &&

@@ -47,7 +47,7 @@ struct zrndv_verbs_port {
 	struct zrndv_cache cache;
 	struct zrndv_slabs packs;
 	struct zrndv_verbs_link **links;
-	size_t link_slots;
+	size_t link_slots, links_full_to;	/* no slot below the second is empty */
 	TAILQ_HEAD(, zrndv_verbs_link) holding; /* admitted links with frames to hand over */
 
 	/* Each is made for its first link. */
@@ -139,6 +139,8 @@ int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port
 			  struct zrndv_verbs_address *address);
 /* Silences the link and drops its frames. It stays in the table. */
 void zrndv_verbs_link_end(struct zrndv_verbs_link *link);
+/* Gives up its place in the table. */
+void zrndv_verbs_link_unlist(struct zrndv_verbs_link *link);
 void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why);
 /* Fails the port's links on the transports in `mask`. */
 void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, const char *why);

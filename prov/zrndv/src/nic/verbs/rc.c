@@ -23,7 +23,7 @@ static void free_link(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 	TAILQ_REMOVE(&rc->closed, link, entry);
 	zrndv_verbs_qp_close(&link->qp);
 	zrndv_rc_retire(rc, link, link->queued);
-	rc->port->links[link->base.index] = NULL;
+	zrndv_verbs_link_unlist(&link->base);
 	rc->room++;
 	free(link);
 }

@@ -141,7 +141,7 @@ static void ud_close(struct zrndv_link *base)
 		TAILQ_REMOVE(&ud->active, link, entry);
 	zrndv_ud_drop_all(&link->out);
 	zrndv_ud_drop_all(&link->early);
-	ud->port->links[link->base.index] = NULL;
+	zrndv_verbs_link_unlist(&link->base);
 	free(link->message);
 	free(link->salvage);
 	free(link);

@@ -199,6 +199,8 @@ static bool watch(struct zrndv_verbs_port *port, int fd)
 static int open_channel(struct zrndv_verbs_port *port)
 {
 	port->channel = ibv_create_comp_channel(port->context);
+	if (!port->channel && errno == EMFILE && zrndv_fd_raise_limit())
+		port->channel = ibv_create_comp_channel(port->context);
 	if (!port->channel || !watch(port, port->channel->fd) ||
 	    !watch(port, port->context->async_fd))
 		return zrndv_verbs_errno();

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Whether a local peer can still read our chunks, or be in the middle of a write to our buffers.
+ *
+ * The link's socket cannot tell, since other code may shut it down while the peer lives. Nor can
+ * a pid, which survives exec and may be in another namespace. So each link opens our home anew,
+ * locks one byte through that open file, and sends that descriptor to the peer. This lock is the
+ * peer's lease. The kernel drops it with the last reference to the open file, be that a message
+ * waiting in a socket, a descriptor or a mapping: when the peer closes its link, exits or execs.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "nic/shm/state.h"
+
+static struct flock lock_of(off_t lease)
+{
+	return (struct flock){
+		.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = lease, .l_len = 1
+	};
+}
+
+int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
+{
+	struct flock lock = lock_of(++shm->leases);
+	char path[64];
+	int fd, err;
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", shm->home_fd);
+	fd = ZRNDV_FD_OPEN(open(path, O_RDWR | O_CLOEXEC));
+	if (fd >= 0 && !fcntl(fd, F_OFD_SETLK, &lock)) {
+		link->lease = lock.l_start;
+		return fd;
+	}
+	err = fd < 0 ? fd : -errno;
+	zrndv_fd_close(&fd);
+	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
+		return err;
+	/* A container may have no /proc, and shared memory must work there too. */
+	zrndv_info("cannot lock %s (%s), so a socket that hangs up means that the peer has gone",
+		   path, fi_strerror(-err));
+	return ZRNDV_FD_OPEN(fcntl(shm->home_fd, F_DUPFD_CLOEXEC, 0));
+}
+
+bool zrndv_lease_is_held(struct zrndv_shm_link *link)
+{
+	struct flock lock = lock_of(link->lease);
+
+	if (!link->lease)
+		return zrndv_direct_peer_lives(link);
+	return fcntl(zrndv_shm_of(link->link.nic)->home_fd, F_OFD_GETLK, &lock) ||
+	       lock.l_type != F_UNLCK;
+}
