@@ -21,32 +21,48 @@ ZRNDV_INLINE size_t most_elements(enum form form, unsigned int datatype, unsigne
 	return (ZRNDV_INJECT_MAX >> (form == COMPARE)) / zrndv_arithmetic_size(datatype);
 }
 
-ZRNDV_INLINE int in_bytes(struct elements elements, size_t size, struct iovec *iov,
+ZRNDV_INLINE uint64_t kind_of(enum form form)
+{
+	return FI_ATOMIC | (form == PLAIN ? FI_WRITE : FI_READ);
+}
+
+ZRNDV_INLINE int too_many(uint64_t kind, size_t count)
+{
+	return zrndv_refuse_data(-FI_EMSGSIZE, kind,
+				 "%zu elements are more than fi_query_atomic allows", count);
+}
+
+ZRNDV_INLINE int in_bytes(uint64_t kind, struct elements elements, size_t size, struct iovec *iov,
 			  struct zrndv_span *span)
 {
-	if (elements.count > ZRNDV_IOV_MAX || (elements.count && !elements.ioc))
-		return -FI_EINVAL;
+	int err = zrndv_check_count(kind, elements.ioc, elements.count);
+
+	if (err)
+		return err;
 	*span = (struct zrndv_span){ iov, elements.count, 0, 0 };
 	for (size_t i = 0; i < elements.count; i++) {
 		if (elements.ioc[i].count > ZRNDV_INJECT_MAX)
-			return -FI_EMSGSIZE;
+			return too_many(kind, elements.ioc[i].count);
 		iov[i] = (struct iovec){ elements.ioc[i].addr, elements.ioc[i].count * size };
 		span->len += iov[i].iov_len;
 	}
 	return 0;
 }
 
-ZRNDV_INLINE int ranges_in_bytes(const struct fi_msg_atomic *msg, size_t size,
+ZRNDV_INLINE int ranges_in_bytes(uint64_t kind, const struct fi_msg_atomic *msg, size_t size,
 				 struct fi_rma_iov *range, size_t len)
 {
-	if (msg->rma_iov_count > ZRNDV_IOV_MAX || (msg->rma_iov_count && !msg->rma_iov))
-		return -FI_EINVAL;
+	int err = zrndv_check_count(kind, msg->rma_iov, msg->rma_iov_count);
+
+	if (err)
+		return err;
 	for (size_t i = 0; i < msg->rma_iov_count; i++) {
 		range[i] = (struct fi_rma_iov){ msg->rma_iov[i].addr, 0, msg->rma_iov[i].key };
 		if (__builtin_mul_overflow(msg->rma_iov[i].count, size, &range[i].len))
-			return -FI_EINVAL;
+			return zrndv_refuse_data(-FI_EINVAL, kind, "remote range %zu is too long",
+						 i);
 	}
-	return zrndv_check_ranges(range, msg->rma_iov_count, len);
+	return zrndv_check_ranges(kind, range, msg->rma_iov_count, len);
 }
 
 ZRNDV_INLINE ssize_t begin(struct zrndv_ep *ep, enum form form, const struct fi_msg_atomic *msg,
@@ -56,25 +72,30 @@ ZRNDV_INLINE ssize_t begin(struct zrndv_ep *ep, enum form form, const struct fi_
 	struct zrndv_span out = { 0 }, compared = { 0 }, in = { 0 };
 	struct fi_rma_iov range[ZRNDV_IOV_MAX];
 	char both[ZRNDV_INJECT_MAX];
+	uint64_t kind = kind_of(form);
 	size_t size, len;
 	int err = 0;
 
 	if (!most_elements(form, msg->datatype, msg->op))
-		return zrndv_post_refuse(ep, -FI_EOPNOTSUPP);
+		return zrndv_post_refuse(ep,
+					 zrndv_refuse_data(-FI_EOPNOTSUPP, kind,
+							   "op %d is not offered for datatype %d",
+							   msg->op, msg->datatype));
 	size = zrndv_arithmetic_size(msg->datatype);
 	if (msg->op != FI_ATOMIC_READ)
-		err = in_bytes((struct elements){ msg->msg_iov, msg->iov_count }, size, out_iov,
-			       &out);
+		err = in_bytes(kind, (struct elements){ msg->msg_iov, msg->iov_count }, size,
+			       out_iov, &out);
 	if (!err && form == COMPARE)
-		err = in_bytes(compare, size, compare_iov, &compared);
+		err = in_bytes(kind, compare, size, compare_iov, &compared);
 	if (!err && form != PLAIN)
-		err = in_bytes(result, size, in_iov, &in);
+		err = in_bytes(kind, result, size, in_iov, &in);
 	len = msg->op == FI_ATOMIC_READ ? in.len : out.len;
 	if (!err && len > ZRNDV_INJECT_MAX >> (form == COMPARE))
-		err = -FI_EMSGSIZE;
+		err = too_many(kind, len / size);
 	if (!err && ((form != PLAIN && in.len != len) || (form == COMPARE && compared.len != len)))
-		err = -FI_EINVAL;
-	err = err ? err : ranges_in_bytes(msg, size, range, len);
+		err = zrndv_refuse_data(-FI_EINVAL, kind, "not all arrays have %zu elements",
+					len / size);
+	err = err ? err : ranges_in_bytes(kind, msg, size, range, len);
 	if (err)
 		return zrndv_post_refuse(ep, err);
 	if (form == COMPARE) {
@@ -85,7 +106,7 @@ ZRNDV_INLINE ssize_t begin(struct zrndv_ep *ep, enum form form, const struct fi_
 	}
 	return zrndv_begin(ep, &(struct zrndv_op){
 				       .opcode = ZRNDV_OP_ATOMIC,
-				       .kind = FI_ATOMIC | (form == PLAIN ? FI_WRITE : FI_READ),
+				       .kind = kind,
 				       .flags = flags | FI_INJECT,
 				       .dest = msg->addr,
 				       .context = msg->context,
@@ -105,7 +126,7 @@ static ssize_t begin_msg(struct fid_ep *fid, enum form form, const struct fi_msg
 			 struct elements compare, struct elements result, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
-	int err = zrndv_tx_flags(ep, &flags);
+	int err = zrndv_tx_flags(ep, kind_of(form), &flags);
 
 	return err ? zrndv_post_refuse(ep, err) : begin(ep, form, msg, compare, result, flags);
 }
@@ -220,12 +241,16 @@ static ssize_t call_compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *
 			 (struct elements){ result, results }, flags);
 }
 
+/* "No" is an answer and not a refusal, so it is logged only as information. */
 static int valid(enum form form, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
 	size_t most = most_elements(form, datatype, op);
 
 	if (most && count)
 		*count = most;
+	if (!most)
+		zrndv_info("atomic op %d is not offered for datatype %d in this form", op,
+			   datatype);
 	return most ? 0 : -FI_EOPNOTSUPP;
 }
 
@@ -252,9 +277,10 @@ int zrndv_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enu
 	int err;
 
 	if (flags & FI_TAGGED)
-		return -FI_EOPNOTSUPP;
+		return zrndv_refuse(-FI_EOPNOTSUPP,
+				    "fi_query_atomic: tagged atomics are not offered");
 	if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_query_atomic: flags %#" PRIx64, flags);
 	err = valid(form, datatype, op, attr ? &attr->count : NULL);
 	if (!err && attr)
 		attr->size = zrndv_arithmetic_size(datatype);

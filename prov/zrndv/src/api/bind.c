@@ -117,7 +117,7 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 	else if (av)
 		err = bind_av(ep, av);
 	else if (other->fclass == FI_CLASS_EQ)
-		err = zrndv_eq_bind(&ep->eq, other);
+		err = zrndv_eq_bind(&ep->eq, other, "fi_ep_bind");
 	else
 		err = zrndv_refuse(-FI_EINVAL,
 				   "fi_ep_bind: the object is no CQ, counter or AV of this domain");

@@ -17,11 +17,14 @@ static inline uint64_t zrndv_deadline(int timeout)
 	return timeout < 0 ? ZRNDV_NEVER : zrndv_now() + (uint64_t)timeout * ZRNDV_MS;
 }
 
-/* It may return early. */
-void zrndv_sleep_on(int fd, uint64_t deadline);
+/* Sleeps until `fd` is readable or the deadline. False if a signal handler has run. */
+bool zrndv_sleep_on(int fd, uint64_t deadline);
 
-/* Makes progress until `done`, or returns false at the deadline. The domain has been entered. */
-bool zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done, void *arg);
+/*
+ * Makes progress until `done`, with the domain entered. Returns -FI_ETIMEDOUT at the deadline,
+ * and -FI_EINTR if a signal handler has run in this thread.
+ */
+int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done, void *arg);
 
 /* fi_trywait, with the domain entered. */
 int zrndv_block_try(struct zrndv_wait *wait, zrndv_done_fn *done, void *arg);
@@ -50,5 +53,7 @@ ZRNDV_INLINE void zrndv_block_leave(struct zrndv_domain *domain)
 
 /* FI_GETWAIT and FI_GETWAITOBJ. */
 int zrndv_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
+/* The same for a CQ or a counter. */
+int zrndv_block_control(const struct zrndv_wait *wait, int command, void *arg);
 
 #endif

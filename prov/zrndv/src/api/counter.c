@@ -15,7 +15,11 @@ static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 	struct zrndv_counter *counter = counter_of(&fid->fid);
 	uint64_t value;
 
-	zrndv_domain_enter(counter->wait.domain);
+	if (!zrndv_domain_enter(counter->wait.domain)) {
+		zrndv_refuse_inherited("fi_cntr_read");
+		/* These calls return no code, so the refusal shows as one more error. */
+		return errors ? counter->errors + 1 : counter->value;
+	}
 	zrndv_block_attend(&counter->wait);
 	zrndv_progress_all(&counter->wait);
 	if (errors)
@@ -36,17 +40,21 @@ static uint64_t counter_readerr(struct fid_cntr *fid)
 	return poll_and_read(fid, true);
 }
 
+/* A control call, since a program may use it from a second thread to end a wait. */
 static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 {
 	struct zrndv_counter *counter = counter_of(&fid->fid);
 	uint64_t *field = errors ? &counter->errors : &counter->value;
+	int err = zrndv_domain_check(counter->wait.domain, add ? "fi_cntr_add" : "fi_cntr_set");
 
-	zrndv_domain_enter(counter->wait.domain);
+	if (err)
+		return err;
+	zrndv_domain_lock(counter->wait.domain);
 	*field = add ? *field + value : value;
 	if (errors && !add)
 		counter->errors_seen = value;
 	zrndv_wait_kick(&counter->wait);
-	zrndv_domain_leave(counter->wait.domain);
+	zrndv_domain_unlock(counter->wait.domain);
 	return 0;
 }
 
@@ -87,15 +95,15 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct zrndv_counter *counter = counter_of(&fid->fid);
 	struct awaited awaited = { counter, threshold, 0 };
-	int err = 0;
+	int err;
 
-	zrndv_domain_enter(counter->wait.domain);
+	if (!zrndv_domain_enter(counter->wait.domain))
+		return zrndv_refuse_inherited("fi_cntr_wait");
 	zrndv_block_attend(&counter->wait);
 	/* An operation may have failed before the wait began, even as it was posted. */
 	awaited.errors = counter->errors_seen;
-	if (!zrndv_block(&counter->wait, zrndv_deadline(timeout), has_come, &awaited)) {
-		err = -FI_ETIMEDOUT;
-	} else if (counter->value < threshold) {
+	err = zrndv_block(&counter->wait, zrndv_deadline(timeout), has_come, &awaited);
+	if (!err && counter->value < threshold) {
 		counter->errors_seen = counter->errors;
 		err = -FI_EAVAIL;
 	}
@@ -115,7 +123,8 @@ int zrndv_counter_trywait(struct fid *fid)
 	struct zrndv_counter *counter = counter_of(fid);
 	int err;
 
-	zrndv_domain_enter(counter->wait.domain);
+	if (!zrndv_domain_enter(counter->wait.domain))
+		return zrndv_refuse_inherited("fi_trywait");
 	err = zrndv_block_try(&counter->wait, has_news, counter);
 	counter->value_seen = counter->value;
 	counter->errors_seen = counter->errors;
@@ -123,11 +132,23 @@ int zrndv_counter_trywait(struct fid *fid)
 	return err;
 }
 
+/* fi_cntr(3) defines no operation flag for counters, so the only valid set is the empty one. */
+static int control_flags(bool set, uint64_t *flags)
+{
+	if (!flags)
+		return zrndv_refuse(-FI_EINVAL, "fi_control: arg is NULL");
+	if (set && *flags)
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_control: a counter has no flags to set");
+	if (!set)
+		*flags = 0;
+	return 0;
+}
+
 static int counter_control(struct fid *fid, int command, void *arg)
 {
-	struct zrndv_wait *wait = &counter_of(fid)->wait;
-
-	return zrndv_wait_control(wait->kind, wait->epoll, command, arg);
+	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		return control_flags(command == FI_SETOPSFLAG, arg);
+	return zrndv_block_control(&counter_of(fid)->wait, command, arg);
 }
 
 static int counter_close(struct fid *fid)
@@ -169,16 +190,17 @@ int zrndv_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 	int err;
 
 	if (!attr)
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_cntr_open: attr is NULL");
 	if (attr->events != FI_CNTR_EVENTS_COMP)
-		return -FI_ENOSYS;
+		return zrndv_refuse(-FI_ENOSYS, "fi_cntr_open: only completions can be counted");
 	if (attr->flags)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_cntr_open: flags %#" PRIx64, attr->flags);
 	counter = calloc(1, sizeof(*counter));
 	if (!counter)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_cntr_open: cannot allocate the counter");
 	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
-	err = zrndv_domain_adopt(zrndv_domain_of(domain), &counter->wait, attr->wait_obj);
+	err = zrndv_domain_adopt(zrndv_domain_of(domain), &counter->wait, attr->wait_obj,
+				 "fi_cntr_open");
 	if (err)
 		free(counter);
 	else

@@ -1,12 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/cq.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "api/block.h"
+#include "api/compat.h"
 #include "api/declined.h"
+#include "api/fabric.h"
 #include "api/text.h"
 #include "proto/progress.h"
 
 enum { READS_PER_POLL = 16 };
+/* No program is linked below this address. */
+enum { LOWEST_ADDRESS = 1 << 16 };
 
 static struct zrndv_cq *cq_of(struct fid *fid)
 {
@@ -28,7 +35,8 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	struct zrndv_domain *domain = cq->wait.domain;
 	uint32_t first;
 
-	zrndv_domain_enter(domain);
+	if (!zrndv_domain_enter(domain))
+		return zrndv_refuse_inherited("fi_cq_read");
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
 		poll_for(cq);
 	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->later)))
@@ -97,7 +105,14 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 	entry->tag = request->result.tag;
 	entry->olen = request->err == -FI_ETRUNC ? request->olen : 0;
 	entry->err = entry->prov_errno = -request->err;
-	if (!entry->err_data_size || !entry->err_data) {
+	/* Such a program's entry ends with err_data. */
+	if (zrndv_api_before_1_5(cq->wait.domain->fabric->fid.api_version)) {
+		entry->err_data = cq->err_data;
+		describe(cq, request, cq->err_data, sizeof(cq->err_data));
+		return;
+	}
+	/* An entry that is used again still holds our buffer, with the last text's size. */
+	if (!entry->err_data_size || !entry->err_data || entry->err_data == cq->err_data) {
 		entry->err_data = cq->err_data;
 		entry->err_data_size = sizeof(cq->err_data);
 	} else if (is_routine(entry->err)) {
@@ -113,7 +128,8 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	struct zrndv_domain *domain = cq->wait.domain;
 	struct zrndv_request *request;
 
-	zrndv_domain_enter(domain);
+	if (!zrndv_domain_enter(domain))
+		return zrndv_refuse_inherited("fi_cq_readerr");
 	if (zrndv_cq_is_empty(cq))
 		poll_for(cq);
 	zrndv_cq_refill(cq);
@@ -148,10 +164,26 @@ static bool has_come(void *arg)
 	       cq->signalled;
 }
 
-/* A signal ends every wait that is under way, or else the next. */
+/* fi_cq_signal ends every wait that is under way, or else the next. */
 static bool take_signal(struct zrndv_cq *cq)
 {
 	return cq->blocked ? cq->signalled : atomic_exchange(&cq->signalled, false);
+}
+
+/*
+ * fi_cq(3) says that `cond` "is interpreted as a size_t threshold value". Most providers take the
+ * pointer's own value, and some programs pass the address of a size_t. So it is an address only
+ * if it could be one. A wrong guess does no harm, since a threshold is only a hint.
+ */
+static size_t threshold_of(const void *condition)
+{
+	uintptr_t value = (uintptr_t)condition, page = (uintptr_t)getpagesize();
+	unsigned char resident;
+
+	if (value < LOWEST_ADDRESS || value % _Alignof(size_t) ||
+	    (mincore((char *)condition - value % page, 1, &resident) && errno == ENOMEM))
+		return value;
+	return *(const size_t *)condition;
 }
 
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *source,
@@ -164,15 +196,16 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	bool last;
 
 	if (cq->wait.kind == FI_WAIT_NONE)
-		return -FI_EINVAL;
-	if (cq->threshold && condition)
-		awaited.entries = zrndv_max(1, zrndv_min(*(const size_t *)condition, count));
+		return zrndv_refuse(-FI_EINVAL, "fi_cq_sread: the CQ was opened with FI_WAIT_NONE");
+	if (cq->threshold && count > 1)
+		awaited.entries = zrndv_max(1, zrndv_min(threshold_of(condition), count));
 	/* Another thread may take the entries first. */
 	do {
-		zrndv_domain_enter(cq->wait.domain);
+		if (!zrndv_domain_enter(cq->wait.domain))
+			return zrndv_refuse_inherited("fi_cq_sread");
 		zrndv_block_attend(&cq->wait);
 		cq->blocked++;
-		last = !zrndv_block(&cq->wait, deadline, has_come, &awaited);
+		last = zrndv_block(&cq->wait, deadline, has_come, &awaited) < 0;
 		cq->blocked--;
 		last |= zrndv_cq_is_empty(cq) && take_signal(cq);
 		zrndv_domain_leave(cq->wait.domain);
@@ -191,7 +224,10 @@ static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void 
 static int cq_signal(struct fid_cq *fid)
 {
 	struct zrndv_cq *cq = cq_of(&fid->fid);
+	int err = zrndv_domain_check(cq->wait.domain, "fi_cq_signal");
 
+	if (err)
+		return err;
 	cq->signalled = true;
 	zrndv_wait_signal(&cq->wait);
 	return 0;
@@ -202,7 +238,8 @@ int zrndv_cq_trywait(struct fid *fid)
 	struct zrndv_cq *cq = cq_of(fid);
 	int err;
 
-	zrndv_domain_enter(cq->wait.domain);
+	if (!zrndv_domain_enter(cq->wait.domain))
+		return zrndv_refuse_inherited("fi_trywait");
 	err = zrndv_block_try(&cq->wait, has_come, &(struct awaited){ cq, 1 });
 	if (err == -FI_EAGAIN)
 		take_signal(cq);
@@ -239,7 +276,7 @@ FORMAT_OPS(tagged, struct fi_cq_tagged_entry);
 
 static int cq_control(struct fid *fid, int command, void *arg)
 {
-	return zrndv_wait_control(cq_of(fid)->wait.kind, cq_of(fid)->wait.epoll, command, arg);
+	return zrndv_block_control(&cq_of(fid)->wait, command, arg);
 }
 
 static int cq_close(struct fid *fid)
@@ -273,19 +310,23 @@ int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	struct zrndv_cq *cq;
 	int err;
 
-	if (!attr || (size_t)attr->format >= ZRNDV_COUNT(ops) ||
-	    (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
-		return -FI_EINVAL;
+	if (!attr)
+		return zrndv_refuse(-FI_EINVAL, "fi_cq_open: attr is NULL");
+	if ((size_t)attr->format >= ZRNDV_COUNT(ops))
+		return zrndv_refuse(-FI_EINVAL, "fi_cq_open: format %d is unknown", attr->format);
+	if (attr->wait_obj != FI_WAIT_NONE && (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return zrndv_refuse(-FI_EINVAL, "fi_cq_open: wait_cond %d is unknown",
+				    attr->wait_cond);
 	if (attr->flags & ~FI_AFFINITY)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_cq_open: flags %#" PRIx64, attr->flags);
 	cq = aligned_alloc(ZRNDV_LINE, sizeof(*cq));
 	if (!cq)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_cq_open: cannot allocate the CQ");
 	memset(cq, 0, offsetof(struct zrndv_cq, ring));
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, ops[attr->format] };
 	cq->threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	zrndv_cq_init(cq, attr->size);
-	err = zrndv_domain_adopt(zrndv_domain_of(domain), &cq->wait, attr->wait_obj);
+	err = zrndv_domain_adopt(zrndv_domain_of(domain), &cq->wait, attr->wait_obj, "fi_cq_open");
 	if (err) {
 		free(cq);
 		return err;

@@ -1,33 +1,74 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The slow paths of the data calls: they take the domain's lock around the protocols. */
+/* The slow paths of the data calls: they enter the domain, and log what the protocols refuse. */
 #include "api/data.h"
 
 #include "proto/post.h"
+
+const char *zrndv_call_name(uint64_t kind)
+{
+	if (kind & FI_ATOMIC)
+		return kind & FI_READ ? "fi_fetch_atomic or fi_compare_atomic" : "fi_atomic";
+	if (kind & FI_RMA)
+		return kind & FI_READ ? "fi_read" : "fi_write";
+	if (kind & FI_TAGGED)
+		return kind & FI_RECV ? "fi_trecv" : "fi_tsend";
+	return kind & FI_RECV ? "fi_recv" : "fi_send";
+}
+
+static ZRNDV_NOINLINE int explain(int err, uint64_t kind, uint64_t flags, fi_addr_t addr)
+{
+	const char *why = "the operation cannot be posted";
+
+	if (err == -FI_EOPBADSTATE)
+		why = "the endpoint is not enabled";
+	else if (err == -FI_ENOCQ)
+		why = "no CQ is bound for this direction";
+	else if (err == -FI_EOPNOTSUPP)
+		why = "the endpoint's caps do not include this operation";
+	else if (err == -FI_EINVAL && flags & FI_CLAIM)
+		why = flags & FI_PEEK ?
+			      "the context holds a claim already, or the address is unknown" :
+			      "the context holds no claim";
+	else if (err == -FI_EINVAL)
+		why = "the address is not in the AV";
+	return zrndv_refuse_data(err, kind, "%s; fi_addr_t %" PRId64, why, (int64_t)addr);
+}
 
 ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	int err;
 
-	zrndv_domain_enter(ep->domain);
+	if (!zrndv_domain_enter(ep->domain))
+		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
 	err = zrndv_post(ep, op);
 	zrndv_ep_leave(ep);
-	return err;
+	return !err || err == -FI_EAGAIN ? err : explain(err, op->kind, op->flags, op->dest);
 }
 
 ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
 	int err;
 
-	zrndv_domain_enter(ep->domain);
+	if (!zrndv_domain_enter(ep->domain))
+		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
 	err = zrndv_receive_post(ep, recv);
 	zrndv_ep_leave(ep);
-	return err;
+	return !err || err == -FI_EAGAIN ? err : explain(err, recv->kind, recv->flags, recv->from);
 }
 
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err)
 {
-	zrndv_domain_enter(ep->domain);
-	zrndv_post_end_batch(ep);
-	zrndv_ep_leave(ep);
+	if (zrndv_domain_enter(ep->domain)) {
+		zrndv_post_end_batch(ep);
+		zrndv_ep_leave(ep);
+	}
 	return err;
+}
+
+ssize_t zrndv_refuse_length(struct zrndv_ep *ep, uint64_t kind, size_t len)
+{
+	int err = zrndv_refuse_data(-FI_EMSGSIZE, kind, "%zu bytes are more than %s", len,
+				    len > ZRNDV_MSG_MAX ? "max_msg_size" : "inject_size");
+
+	return zrndv_post_refuse(ep, err);
 }

@@ -18,10 +18,36 @@
 #define ZRNDV_BUFFER(buf, size) \
 	((struct zrndv_span){ &(struct iovec){ (void *)(buf), (size) }, 1, 0, (size) })
 
-ZRNDV_INLINE int zrndv_span_of(const struct iovec *iov, size_t count, struct zrndv_span *span)
+/*
+ * The checks below log why they refuse a call. They name it after `kind`, its completion's flags,
+ * by the plain form: "fi_tsend" stands for fi_tsendv and fi_tinject too.
+ */
+const char *zrndv_call_name(uint64_t kind);
+
+/* `format` is a string literal, and takes at least one argument. */
+#define zrndv_refuse_data(err, kind, format, ...) \
+	zrndv_refuse(err, "%s: " format, zrndv_call_name(kind), __VA_ARGS__)
+
+ZRNDV_INLINE int zrndv_span_of(uint64_t kind, const struct iovec *iov, size_t count,
+			       struct zrndv_span *span)
 {
+	int err;
+
 	*span = (struct zrndv_span){ iov, count, 0, 0 };
-	return zrndv_iov_total(iov, count, &span->len);
+	err = zrndv_iov_total(iov, count, &span->len);
+	if (zrndv_likely(!err))
+		return 0;
+	return zrndv_refuse_data(err, kind, "its %zu iovecs are %s", count,
+				 err == -FI_EMSGSIZE ? "too long in sum" :
+						       "missing, or more than iov_limit");
+}
+
+ZRNDV_INLINE int zrndv_check_flags(uint64_t kind, uint64_t flags, uint64_t allowed)
+{
+	if (zrndv_likely(!(flags & ~allowed)))
+		return 0;
+	return zrndv_refuse_data(-FI_EBADFLAGS, kind, "flags %#" PRIx64 " are not offered",
+				 flags & ~allowed);
 }
 
 /* An inject call reports no success, but is counted at the level of the endpoint's default. */
@@ -31,35 +57,43 @@ ZRNDV_INLINE uint64_t zrndv_inject_flags(const struct zrndv_ep *ep)
 }
 
 /* The flags of a *msg call take the place of the endpoint's defaults. */
-ZRNDV_INLINE int zrndv_tx_flags(const struct zrndv_ep *ep, uint64_t *flags)
+ZRNDV_INLINE int zrndv_tx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64_t *flags)
 {
-	if (*flags & ~(ZRNDV_TX_FLAGS | ZRNDV_IDLE_FLAGS))
-		return -FI_EBADFLAGS;
+	int err = zrndv_check_flags(kind, *flags, ZRNDV_TX_FLAGS | ZRNDV_IDLE_FLAGS);
+
 	*flags = ep->tx_cq ? *flags | ep->tx_always : *flags & ~FI_COMPLETION;
-	return 0;
+	return err;
 }
 
-ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t *flags, uint64_t more)
+ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64_t *flags,
+				uint64_t more)
 {
-	if (*flags & ~(ZRNDV_RX_FLAGS | ZRNDV_IDLE_FLAGS | more))
-		return -FI_EBADFLAGS;
+	int err = zrndv_check_flags(kind, *flags, ZRNDV_RX_FLAGS | ZRNDV_IDLE_FLAGS | more);
+
 	*flags = ep->rx_cq ? *flags | ep->rx_always : *flags & ~FI_COMPLETION;
-	return 0;
+	return err;
 }
 
-/* The data calls' slow paths, which take the domain's lock. */
+/* The data calls' slow paths, which enter the domain. */
 ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op);
 ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv);
 /* Returns `err`, having sent what FI_MORE held back. */
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err);
+/* Logs and refuses an operation of `len` bytes, which is too long. */
+ssize_t zrndv_refuse_length(struct zrndv_ep *ep, uint64_t kind, size_t len) __attribute__((cold));
 
 /* The body of every entry point that begins an operation. */
 ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	struct zrndv_op stored;
 
-	if (zrndv_likely((ep->quick & op->kind) == op->kind) && zrndv_post_inline(ep, op))
-		return 0;
+	if (zrndv_likely((ep->quick & op->kind) == op->kind)) {
+		bool posted = zrndv_gate_try(&ep->domain->gate) && zrndv_post_inline(ep, op);
+
+		zrndv_gate_leave(&ep->domain->gate);
+		if (zrndv_likely(posted))
+			return 0;
+	}
 	zrndv_op_store(&stored, op);
 	return zrndv_begin_slow(ep, &stored);
 }
@@ -67,9 +101,14 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 /* The body of every entry point that posts a receive. */
 ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
 {
-	if (zrndv_likely((ep->quick & recv.kind) == recv.kind) &&
-	    zrndv_receive_post_inline(ep, &recv))
-		return 0;
+	if (zrndv_likely((ep->quick & recv.kind) == recv.kind)) {
+		struct zrndv_gate *gate = &ep->domain->gate;
+		bool posted = zrndv_gate_try(gate) && zrndv_receive_post_inline(ep, &recv);
+
+		zrndv_gate_leave(gate);
+		if (zrndv_likely(posted))
+			return 0;
+	}
 	/* Only this copy has its address taken, so only this path has to store it. */
 	struct zrndv_recv stored = recv;
 
@@ -80,7 +119,7 @@ ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	if (zrndv_unlikely(op->out.len + op->in.len >
 			   (op->flags & FI_INJECT ? ZRNDV_INJECT_MAX : ZRNDV_MSG_MAX)))
-		return zrndv_post_refuse(ep, -FI_EMSGSIZE);
+		return zrndv_refuse_length(ep, op->kind, op->out.len + op->in.len);
 	return zrndv_begin(ep, op);
 }
 
@@ -100,15 +139,31 @@ ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t fla
 						   .desc = desc });
 }
 
-/* The ranges of an RMA or atomic call hold `len` bytes between them. */
-static inline int zrndv_check_ranges(const struct fi_rma_iov *range, size_t count, size_t len)
+ZRNDV_INLINE int zrndv_check_count(uint64_t kind, const void *array, size_t count)
 {
-	if (count > ZRNDV_IOV_MAX || (count && !range))
-		return -FI_EINVAL;
-	for (size_t i = 0; i < count; i++)
-		if (__builtin_sub_overflow(len, range[i].len, &len))
-			return -FI_EINVAL;
-	return len ? -FI_EINVAL : 0;
+	if (zrndv_likely(count <= ZRNDV_IOV_MAX && (array || !count)))
+		return 0;
+	return zrndv_refuse_data(-FI_EINVAL, kind,
+				 "an array of %zu entries is missing, or longer than its limit",
+				 count);
+}
+
+/* The ranges of an RMA or atomic call hold `len` bytes between them. */
+ZRNDV_INLINE int zrndv_check_ranges(uint64_t kind, const struct fi_rma_iov *range, size_t count,
+				    size_t len)
+{
+	int err = zrndv_check_count(kind, range, count);
+	bool overflow = false;
+	size_t left = len;
+
+	if (err)
+		return err;
+	for (size_t i = 0; i < count && !overflow; i++)
+		overflow = __builtin_sub_overflow(left, range[i].len, &left);
+	if (zrndv_likely(!overflow && !left))
+		return 0;
+	return zrndv_refuse_data(-FI_EINVAL, kind,
+				 "the remote ranges do not add up to the %zu local bytes", len);
 }
 
 #endif

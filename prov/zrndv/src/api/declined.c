@@ -11,11 +11,6 @@
 
 ZRNDV_DECLINED_CALLS(DEFINE_DECLINED)
 
-ssize_t zrndv_declined(void)
-{
-	return -FI_ENOSYS;
-}
-
 struct fi_ops_collective zrndv_collective_ops = {
 	.size = sizeof(struct fi_ops_collective),
 	.barrier = ZRNDV_DECLINE(fi_barrier),

@@ -29,9 +29,6 @@
 #define ZRNDV_DECLARE_DECLINED(call) ssize_t zrndv_decline_##call(void);
 ZRNDV_DECLINED_CALLS(ZRNDV_DECLARE_DECLINED)
 
-ssize_t zrndv_declined(void);
-#define ZRNDV_DECLINED ((void *)zrndv_declined)
-
 /* The fi_ops of an object that can only be closed. */
 #define ZRNDV_CLOSE_ONLY(function) \
 	{ \

@@ -16,15 +16,21 @@
 static int domain_close(struct fid *fid)
 {
 	struct zrndv_domain *domain = zrndv_container(fid, struct zrndv_domain, fid.fid);
+	size_t users;
 
 	if (zrndv_domain_is_inherited(domain))
 		return 0;
-	if (domain->users)
-		return -FI_EBUSY;
+	zrndv_domain_lock(domain);
+	users = domain->users;
+	zrndv_domain_unlock(domain);
+	if (users)
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the domain has %zu objects open", users);
+	zrndv_fabric_remove_domain(&domain->fid);
 	if (domain->thread)
 		zrndv_thread_stop(domain);
 	zrndv_eq_unbind(domain->eq);
 	zrndv_request_pool_free(&domain->requests);
+	zrndv_gate_close(&domain->gate);
 	domain->fabric->users--;
 	free(domain);
 	return 0;
@@ -34,8 +40,16 @@ static int domain_close(struct fid *fid)
 static int domain_bind(struct fid *fid, struct fid *eq, uint64_t flags)
 {
 	struct zrndv_domain *domain = zrndv_container(fid, struct zrndv_domain, fid.fid);
+	int err = zrndv_domain_check(domain, "fi_domain_bind");
 
-	return flags ? -FI_ENOSYS : zrndv_eq_bind(&domain->eq, eq);
+	if (err)
+		return err;
+	if (flags)
+		return zrndv_refuse(-FI_ENOSYS, "fi_domain_bind: flags %#" PRIx64, flags);
+	zrndv_domain_lock(domain);
+	err = zrndv_eq_bind(&domain->eq, eq, "fi_domain_bind");
+	zrndv_domain_unlock(domain);
+	return err;
 }
 
 static struct fi_ops fid_ops = {
@@ -61,6 +75,23 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = ZRNDV_DECLINE(fi_endpoint2),
 };
 
+/* libfabric 2 documents the value for `progress`, and its own providers read `control_progress`. */
+static bool is_unified(const struct fi_domain_attr *attr)
+{
+	return (int)attr->control_progress == ZRNDV_PROGRESS_CONTROL_UNIFIED ||
+	       (int)attr->data_progress == ZRNDV_PROGRESS_CONTROL_UNIFIED;
+}
+
+static bool data_calls_need_mutex(const struct fi_domain_attr *attr)
+{
+	if (attr->threading != FI_THREAD_DOMAIN)
+		return true;
+	if (is_unified(attr) || zrndv_gates_have_barrier())
+		return false;
+	zrndv_warn("the kernel refuses membarrier, so data calls take the domain's mutex");
+	return true;
+}
+
 int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		      void *context)
 {
@@ -70,29 +101,36 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	bool automatic;
 	int err;
 
-	if (!info || !zrndv_offer_meets(&wish) || zrndv_params_read(&params))
-		return -FI_EINVAL;
+	if (!info)
+		return zrndv_refuse(-FI_EINVAL, "fi_domain: info is NULL");
+	if (!zrndv_offer_meets(&wish))
+		return zrndv_refuse(-FI_EINVAL, "fi_domain: info asks for more than zrndv offers");
+	if (zrndv_params_read(&params))
+		return zrndv_refuse(-FI_EINVAL, "fi_domain: an FI_ZRNDV_ variable is invalid");
 	automatic = params.auto_progress || wish.domain->data_progress == FI_PROGRESS_AUTO;
 	domain = malloc(sizeof(*domain));
 	if (!domain)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_domain: cannot allocate the domain");
 	*domain = (struct zrndv_domain){
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &zrndv_mr_ops },
-		.threaded = automatic || wish.domain->threading != FI_THREAD_DOMAIN,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.threaded = automatic || data_calls_need_mutex(wish.domain),
 		.endpoints = TAILQ_HEAD_INITIALIZER(domain->endpoints),
 		.waits = TAILQ_HEAD_INITIALIZER(domain->waits),
-		.fork_generation = zrndv_fork_generation(),
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.addr_format = zrndv_format_plain(info->addr_format),
 		.mr_mode = wish.domain->mr_mode,
 		.key_len = wish.domain->auth_key ? wish.domain->auth_key_size : 0,
 	};
 	zrndv_copy(domain->key, wish.domain->auth_key, domain->key_len);
-	err = automatic ? zrndv_thread_start(domain) : 0;
+	zrndv_gate_open(&domain->gate, is_unified(wish.domain));
+	err = zrndv_fabric_add_domain(fabric, &domain->fid, info);
+	if (!err && automatic)
+		err = zrndv_thread_start(domain);
 	if (err) {
+		zrndv_fabric_remove_domain(&domain->fid);
+		zrndv_gate_close(&domain->gate);
 		free(domain);
-		return err;
+		return zrndv_refuse(err, "fi_domain: no memory, or no progress thread");
 	}
 	domain->fabric->users++;
 	*fid = &domain->fid;

@@ -58,6 +58,8 @@ static void linger(struct zrndv_ep *ep)
 static void destroy(struct zrndv_ep *ep)
 {
 	struct zrndv_domain *domain = ep->domain;
+	/* Lingering may wait for an endpoint that another thread drives. */
+	bool paused = zrndv_fork_pause();
 
 	zrndv_domain_lock(domain);
 	zrndv_ep_unbind(ep);
@@ -69,8 +71,9 @@ static void destroy(struct zrndv_ep *ep)
 	zrndv_engine_close(ep);
 	if (ep->av)
 		ep->av->users--;
+	domain->users--;
 	zrndv_domain_unlock(domain);
-	zrndv_domain_put(domain);
+	zrndv_fork_resume(paused);
 	if (ep->params.stats)
 		zrndv_stats_print(&ep->stats);
 	free(ep);
@@ -88,10 +91,14 @@ static int ep_close(struct fid *fid)
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err;
+	int err = zrndv_domain_check(ep->domain, "fi_ep_bind");
 
+	if (err)
+		return err;
+	if (!other)
+		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: the object is NULL");
 	zrndv_domain_lock(ep->domain);
-	err = other ? zrndv_ep_bind(ep, other, flags) : -FI_EINVAL;
+	err = zrndv_ep_bind(ep, other, flags);
 	zrndv_domain_unlock(ep->domain);
 	return err;
 }
@@ -102,13 +109,13 @@ static int control_defaults(struct zrndv_ep *ep, bool set, uint64_t *flags)
 	uint64_t *defaults = direction == FI_RECV ? &ep->rx_defaults : &ep->tx_defaults;
 
 	if (direction != FI_TRANSMIT && direction != FI_RECV)
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_control: name either FI_TRANSMIT or FI_RECV");
 	if (!set) {
 		*flags = *defaults;
 		return 0;
 	}
 	if (*flags & ~direction & ~(direction == FI_RECV ? ZRNDV_RX_DEFAULTS : ZRNDV_TX_DEFAULTS))
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_control: operation flags %#" PRIx64, *flags);
 	*defaults = *flags & ~direction;
 	zrndv_ep_apply_defaults(ep);
 	return 0;
@@ -117,53 +124,73 @@ static int control_defaults(struct zrndv_ep *ep, bool set, uint64_t *flags)
 static int ep_control(struct fid *fid, int command, void *arg)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err = -FI_ENOSYS;
+	int err = zrndv_domain_check(ep->domain, command == FI_ENABLE ? "fi_enable" : "fi_control");
 
+	if (err)
+		return err;
 	zrndv_domain_lock(ep->domain);
 	if (command == FI_ENABLE)
 		err = zrndv_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		err = control_defaults(ep, command == FI_SETOPSFLAG, arg);
+	else
+		err = zrndv_refuse(-FI_ENOSYS, "fi_control: an endpoint has no command %d",
+				   command);
 	zrndv_domain_unlock(ep->domain);
 	return err;
 }
 
+/* A control call, since it may come from a second thread while the first waits. */
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	int err = zrndv_domain_check(ep->domain, "fi_cancel");
 
-	zrndv_domain_enter(ep->domain);
+	if (err)
+		return err;
+	zrndv_domain_lock(ep->domain);
 	zrndv_cancel(ep, context);
-	zrndv_ep_leave(ep);
+	if (ep->sleepers)
+		zrndv_wait_rearm(ep);
+	zrndv_domain_unlock(ep->domain);
 	return 0;
 }
 
-static bool is_our_option(int level, int name)
+static int check_option(const struct zrndv_ep *ep, const char *call, int level, int name)
 {
-	return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV;
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return zrndv_refuse(-FI_ENOPROTOOPT, "%s: option %d of level %d is not offered",
+				    call, name, level);
+	return zrndv_domain_check(ep->domain, call);
 }
 
 static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
 {
-	size_t room = *len;
+	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	int err = check_option(ep, "fi_getopt", level, name);
+	size_t room;
 
-	if (!is_our_option(level, name))
-		return -FI_ENOPROTOOPT;
+	if (err)
+		return err;
+	room = *len;
 	*len = sizeof(size_t);
 	if (room < sizeof(size_t))
-		return -FI_ETOOSMALL;
-	memcpy(value, &zrndv_ep_of(fid)->min_multi_recv, sizeof(size_t));
+		return zrndv_refuse(-FI_ETOOSMALL, "fi_getopt: the value is a size_t");
+	zrndv_domain_lock(ep->domain);
+	memcpy(value, &ep->min_multi_recv, sizeof(size_t));
+	zrndv_domain_unlock(ep->domain);
 	return 0;
 }
 
 static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t len)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	int err = check_option(ep, "fi_setopt", level, name);
 
-	if (!is_our_option(level, name))
-		return -FI_ENOPROTOOPT;
+	if (err)
+		return err;
 	if (len != sizeof(size_t))
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_setopt: the value is a size_t");
 	zrndv_domain_lock(ep->domain);
 	memcpy(&ep->min_multi_recv, value, len);
 	zrndv_domain_unlock(ep->domain);
@@ -227,14 +254,22 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	struct zrndv_params params;
 	struct zrndv_place place;
 	struct zrndv_ep *ep;
-	int err;
+	int err = zrndv_domain_check(domain, "fi_endpoint");
 
-	if (!info || !zrndv_offer_meets(&wish) || zrndv_params_read(&params) ||
-	    zrndv_place_read(&place, &wish))
-		return -FI_EINVAL;
+	if (err)
+		return err;
+	if (!info)
+		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info is NULL");
+	if (!zrndv_offer_meets(&wish))
+		return zrndv_refuse(-FI_EINVAL,
+				    "fi_endpoint: info asks for more than zrndv offers");
+	if (zrndv_params_read(&params))
+		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: an FI_ZRNDV_ variable is invalid");
+	if (zrndv_place_read(&place, &wish))
+		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info holds an invalid address");
 	ep = calloc(1, sizeof(*ep));
 	if (!ep)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_endpoint: cannot allocate the endpoint");
 	err = zrndv_domain_hold(domain);
 	if (err) {
 		free(ep);
@@ -246,9 +281,10 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	err = open_engine(ep, wish.ep);
 	if (!err)
 		err = zrndv_ep_listen(ep, &place, &wish);
-	if (err)
+	if (err) {
 		destroy(ep);
-	else
-		*fid = &ep->fid;
-	return err;
+		return zrndv_refuse(err, "fi_endpoint: cannot open the listener");
+	}
+	*fid = &ep->fid;
+	return 0;
 }

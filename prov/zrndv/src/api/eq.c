@@ -6,8 +6,8 @@
 #include "api/block.h"
 #include "api/declined.h"
 #include "api/fabric.h"
+#include "api/member.h"
 #include "api/text.h"
-#include "base/fd.h"
 
 struct zrndv_eq_event {
 	STAILQ_ENTRY(zrndv_eq_event) entry;
@@ -19,6 +19,11 @@ struct zrndv_eq_event {
 static struct zrndv_eq *eq_of(struct fid *fid)
 {
 	return zrndv_container(fid, struct zrndv_eq, fid.fid);
+}
+
+static bool is_inherited(const struct zrndv_eq *eq)
+{
+	return eq->fork_generation != zrndv_fork_generation();
 }
 
 static void drop_first(struct zrndv_eq *eq)
@@ -38,12 +43,15 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 	struct zrndv_eq_event *event;
 	ssize_t result;
 
+	if (is_inherited(eq))
+		return zrndv_refuse_inherited("fi_eq_read");
 	pthread_mutex_lock(&eq->lock);
 	event = STAILQ_FIRST(&eq->events);
 	if (!event) {
 		result = -FI_EAGAIN;
 	} else if (len < event->len) {
-		result = -FI_ETOOSMALL;
+		result = zrndv_refuse(-FI_ETOOSMALL, "fi_eq_read: the event has %zu bytes",
+				      event->len);
 	} else {
 		result = (ssize_t)event->len;
 		*type = event->type;
@@ -57,6 +65,8 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
+	if (is_inherited(eq_of(&fid->fid)))
+		return zrndv_refuse_inherited("fi_eq_readerr");
 	return -FI_EAGAIN;
 }
 
@@ -64,10 +74,13 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 			uint64_t flags)
 {
 	struct zrndv_eq *eq = eq_of(&fid->fid);
-	struct zrndv_eq_event *event = len <= SSIZE_MAX / 2 ? malloc(sizeof(*event) + len) : NULL;
+	struct zrndv_eq_event *event;
 
+	if (is_inherited(eq))
+		return zrndv_refuse_inherited("fi_eq_write");
+	event = len <= SSIZE_MAX / 2 ? malloc(sizeof(*event) + len) : NULL;
 	if (!event)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_eq_write: cannot allocate %zu bytes", len);
 	event->type = type;
 	event->len = len;
 	zrndv_copy(event->bytes, buf, len);
@@ -83,13 +96,14 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 {
 	struct zrndv_eq *eq = eq_of(&fid->fid);
 	uint64_t deadline = zrndv_deadline(timeout);
+	bool quiet = true;
 	ssize_t result;
 
 	if (eq->kind == FI_WAIT_NONE)
-		return -FI_EINVAL;
-	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN &&
+		return zrndv_refuse(-FI_EINVAL, "fi_eq_sread: the EQ was opened with FI_WAIT_NONE");
+	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN && quiet &&
 	       zrndv_now() < deadline)
-		zrndv_sleep_on(eq->fd, deadline);
+		quiet = zrndv_sleep_on(eq->fd, deadline);
 	return result;
 }
 
@@ -104,8 +118,10 @@ int zrndv_eq_trywait(struct fid *fid)
 	struct zrndv_eq *eq = eq_of(fid);
 	bool empty;
 
+	if (is_inherited(eq))
+		return zrndv_refuse_inherited("fi_trywait");
 	if (!zrndv_wait_has_fd(eq->kind))
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_trywait: the EQ has no wait descriptor");
 	pthread_mutex_lock(&eq->lock);
 	empty = STAILQ_EMPTY(&eq->events);
 	pthread_mutex_unlock(&eq->lock);
@@ -114,6 +130,8 @@ int zrndv_eq_trywait(struct fid *fid)
 
 static int eq_control(struct fid *fid, int command, void *arg)
 {
+	if (is_inherited(eq_of(fid)))
+		return zrndv_refuse_inherited("fi_control");
 	return zrndv_wait_control(eq_of(fid)->kind, eq_of(fid)->fd, command, arg);
 }
 
@@ -121,10 +139,10 @@ static int eq_close(struct fid *fid)
 {
 	struct zrndv_eq *eq = eq_of(fid);
 
-	if (eq->fork_generation != zrndv_fork_generation())
+	if (is_inherited(eq))
 		return 0;
 	if (eq->users)
-		return -FI_EBUSY;
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the EQ is still bound");
 	while (!STAILQ_EMPTY(&eq->events))
 		drop_first(eq);
 	zrndv_fd_close(&eq->fd);
@@ -133,10 +151,14 @@ static int eq_close(struct fid *fid)
 	return 0;
 }
 
-int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid)
+int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid, const char *call)
 {
-	if (*slot || !fid || fid->fclass != FI_CLASS_EQ || fid->ops->close != eq_close)
-		return -FI_EINVAL;
+	if (!fid || fid->fclass != FI_CLASS_EQ || fid->ops->close != eq_close)
+		return zrndv_refuse(-FI_EINVAL, "%s: the object is no EQ of zrndv's", call);
+	if (*slot)
+		return zrndv_refuse(-FI_EINVAL, "%s: an EQ is bound already", call);
+	if (is_inherited(eq_of(fid)))
+		return zrndv_refuse_inherited(call);
 	*slot = eq_of(fid);
 	(*slot)->users++;
 	return 0;
@@ -172,18 +194,19 @@ int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 	int fd;
 
 	if (!attr)
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_eq_open: attr is NULL");
 	if (attr->flags & ~(FI_WRITE | FI_AFFINITY))
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_eq_open: flags %#" PRIx64, attr->flags);
 	if (!zrndv_wait_is_offered(attr->wait_obj))
-		return -FI_ENOSYS;
+		return zrndv_refuse(-FI_ENOSYS, "fi_eq_open: wait_obj %d is not offered",
+				    attr->wait_obj);
 	fd = ZRNDV_FD_OPEN(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 	if (fd < 0)
-		return fd;
+		return zrndv_refuse(fd, "fi_eq_open: cannot open an eventfd");
 	eq = malloc(sizeof(*eq));
 	if (!eq) {
 		zrndv_fd_close(&fd);
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_eq_open: cannot allocate the EQ");
 	}
 	*eq = (struct zrndv_eq){
 		.fid = { { FI_CLASS_EQ, context, &fid_ops }, &eq_ops },

@@ -27,7 +27,7 @@ int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 int zrndv_eq_trywait(struct fid *fid);
 
 /* Makes *slot, which must be empty, a user of `fid`, which must be an EQ. */
-int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid);
+int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid, const char *call);
 /* Takes NULL too. */
 void zrndv_eq_unbind(struct zrndv_eq *eq);
 

@@ -32,18 +32,20 @@ void zrndv_domain_put(struct zrndv_domain *domain)
 	zrndv_domain_unlock(domain);
 }
 
-int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind)
+int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind,
+		       const char *call)
 {
-	int err = zrndv_domain_hold(domain);
+	int err = zrndv_domain_check(domain, call);
 
 	if (err)
 		return err;
+	if (!zrndv_wait_is_offered(kind))
+		return zrndv_refuse(-FI_ENOSYS, "%s: wait_obj %d is not offered", call, kind);
 	zrndv_domain_lock(domain);
 	err = zrndv_wait_open(wait, domain, kind);
+	domain->users += !err;
 	zrndv_domain_unlock(domain);
-	if (err)
-		zrndv_domain_put(domain);
-	return err;
+	return err ? zrndv_refuse(err, "%s: cannot open the wait object", call) : 0;
 }
 
 int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
@@ -56,13 +58,14 @@ int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *us
 	zrndv_domain_lock(domain);
 	if (*users) {
 		zrndv_domain_unlock(domain);
-		return -FI_EBUSY;
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the %s is still bound",
+				    cq ? "CQ" : "counter");
 	}
 	if (cq)
 		zrndv_cq_clear(cq);
 	zrndv_wait_close(wait);
+	domain->users--;
 	zrndv_domain_unlock(domain);
-	zrndv_domain_put(domain);
 	free(object);
 	return 0;
 }

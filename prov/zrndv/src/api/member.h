@@ -20,20 +20,21 @@ ZRNDV_INLINE struct zrndv_ep *zrndv_ep_of(struct fid *fid)
 /* In a forked child the parent's objects close without effect, and the lock may be stuck. */
 static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
 {
-	return domain->fork_generation != zrndv_fork_generation();
+	return zrndv_gate_is_inherited(&domain->gate);
 }
 
 /* Refuses `call`, such as "fi_av_insert", in a forked child. Returns 0 in the domain's process. */
 int zrndv_domain_check(const struct zrndv_domain *domain, const char *call);
-/* The refusal itself, for an object that belongs to no domain. */
-int zrndv_refuse_inherited(const char *call);
+/* The refusal itself. It also prints the cause to stderr, since some calls return no code. */
+int zrndv_refuse_inherited(const char *call) __attribute__((cold));
 
 /* Each object keeps its domain from closing. These take the lock; hold fails in a forked child. */
 int zrndv_domain_hold(struct zrndv_domain *domain);
 void zrndv_domain_put(struct zrndv_domain *domain);
 
 /* The same for a CQ or a counter, whose wait is opened and closed too. */
-int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind);
+int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind,
+		       const char *call);
 /* Frees `object`, unless it has users. `cq` is the object if that is a CQ, or NULL. */
 int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
 			 struct zrndv_cq *cq);

@@ -4,6 +4,7 @@
 #include "api/compat.h"
 #include "api/counter.h"
 #include "api/declined.h"
+#include "api/fabric.h"
 #include "core/ep.h"
 #include "proto/target.h"
 
@@ -24,8 +25,8 @@ static int mr_close(struct fid *fid)
 	zrndv_target_revoke(region);
 	if (region->counter)
 		region->counter->users--;
+	domain->users--;
 	zrndv_domain_unlock(domain);
-	zrndv_domain_put(domain);
 	free(region);
 	return 0;
 }
@@ -34,12 +35,17 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_region *region = region_of(fid);
 	struct zrndv_counter *counter = other ? zrndv_counter_in(region->domain, other) : NULL;
-	int err;
+	int err = zrndv_domain_check(region->domain, "fi_mr_bind");
 
-	if (!counter || region->counter)
-		return -FI_EINVAL;
+	if (err)
+		return err;
+	if (!counter)
+		return zrndv_refuse(-FI_EINVAL,
+				    "fi_mr_bind: the object is no counter of this domain");
+	if (region->counter)
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_bind: the region has a counter already");
 	if (flags != FI_REMOTE_WRITE)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_mr_bind: flags must be FI_REMOTE_WRITE");
 	zrndv_domain_lock(region->domain);
 	/* The write may come through any endpoint. */
 	err = zrndv_wait_add_domain(&counter->wait);
@@ -48,13 +54,15 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		counter->users++;
 	}
 	zrndv_domain_unlock(region->domain);
-	return err;
+	return err ? zrndv_refuse(err, "fi_mr_bind: cannot add the endpoints to the wait set") : 0;
 }
 
 /* A region is enabled from the start, and holds no pages that could go stale. */
 static int mr_control(struct fid *fid, int command, void *arg)
 {
-	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+	if (command != FI_ENABLE && command != FI_REFRESH)
+		return zrndv_refuse(-FI_ENOSYS, "fi_control: a region has no command %d", command);
+	return zrndv_domain_check(region_of(fid)->domain, "fi_control");
 }
 
 static struct fi_ops fid_ops = {
@@ -70,20 +78,38 @@ static bool has_mode(const struct zrndv_domain *domain, int bit)
 	return domain->mr_mode & bit || (domain->mr_mode & ~FI_MR_LOCAL) == ZRNDV_MR_BASIC;
 }
 
+static int check_flags(uint64_t flags)
+{
+	if (flags & ~FI_RMA_EVENT)
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_mr_reg: flags %#" PRIx64, flags);
+	return 0;
+}
+
+static int check_range(const void *buf, size_t len, uint64_t access, uint64_t offset)
+{
+	if (access & ~ZRNDV_DIRECTIONS)
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_reg: access %#" PRIx64, access);
+	if (offset)
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_reg: offset is reserved, and must be 0");
+	if (len > UINTPTR_MAX - (uintptr_t)buf)
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_reg: the range passes the end of memory");
+	return 0;
+}
+
 static int mr_reg(struct fid *domain_fid, const void *buf, size_t len, uint64_t access,
 		  uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **fid, void *context)
 {
 	struct zrndv_domain *domain = zrndv_container(domain_fid, struct zrndv_domain, fid.fid);
 	struct zrndv_region *region;
-	int err;
+	int err = zrndv_domain_check(domain, "fi_mr_reg");
 
-	if (flags & ~FI_RMA_EVENT)
-		return -FI_EBADFLAGS;
-	if (access & ~ZRNDV_DIRECTIONS || offset || len > UINTPTR_MAX - (uintptr_t)buf)
-		return -FI_EINVAL;
+	err = err ? err : check_flags(flags);
+	err = err ? err : check_range(buf, len, access, offset);
+	if (err)
+		return err;
 	region = malloc(sizeof(*region));
 	if (!region)
-		return -FI_ENOMEM;
+		return zrndv_refuse(-FI_ENOMEM, "fi_mr_reg: cannot allocate the region");
 	*region = (struct zrndv_region){
 		.fid = { .fid = { FI_CLASS_MR, context, &fid_ops }, .key = key },
 		.base = (uintptr_t)buf,
@@ -92,24 +118,19 @@ static int mr_reg(struct fid *domain_fid, const void *buf, size_t len, uint64_t 
 		.access = access,
 		.domain = domain,
 	};
-	err = zrndv_domain_hold(domain);
-	if (err)
-		goto free_region;
 	zrndv_domain_lock(domain);
 	if (has_mode(domain, FI_MR_PROV_KEY))
 		region->fid.key = domain->regions.serial + 1;
 	err = zrndv_regions_add(&domain->regions, region);
+	domain->users += !err;
 	zrndv_domain_unlock(domain);
-	if (err)
-		goto put_domain;
+	if (err) {
+		free(region);
+		return zrndv_refuse(err, "fi_mr_reg: key %#" PRIx64 " %s", key,
+				    err == -FI_ENOKEY ? "is in use" : "cannot be recorded");
+	}
 	*fid = &region->fid;
 	return 0;
-
-put_domain:
-	zrndv_domain_put(domain);
-free_region:
-	free(region);
-	return err;
 }
 
 static int mr_regv(struct fid *domain, const struct iovec *iov, size_t count, uint64_t access,
@@ -117,10 +138,12 @@ static int mr_regv(struct fid *domain, const struct iovec *iov, size_t count, ui
 		   void *context)
 {
 	/* Under a newer flag, `iov` may be something else. */
-	if (flags & ~FI_RMA_EVENT)
-		return -FI_EBADFLAGS;
+	int err = check_flags(flags);
+
+	if (err)
+		return err;
 	if (count != 1 || !iov)
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_regv: a region is exactly one iovec");
 	return mr_reg(domain, iov->iov_base, iov->iov_len, access, offset, key, flags, fid,
 		      context);
 }
@@ -128,11 +151,14 @@ static int mr_regv(struct fid *domain, const struct iovec *iov, size_t count, ui
 static int mr_regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **fid)
 {
+	uint32_t version =
+		zrndv_container(domain, struct zrndv_domain, fid.fid)->fabric->fid.api_version;
+
 	if (!attr)
-		return -FI_EINVAL;
+		return zrndv_refuse(-FI_EINVAL, "fi_mr_regattr: attr is NULL");
 	/* A key admits a peer to an endpoint, and not to one region. */
-	if (attr->auth_key_size)
-		return -FI_ENOSYS;
+	if (!zrndv_api_before_1_5(version) && attr->auth_key_size)
+		return zrndv_refuse(-FI_ENOSYS, "fi_mr_regattr: a region cannot have an auth_key");
 	return mr_regv(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 		       attr->requested_key, flags, fid, attr->context);
 }

@@ -6,7 +6,9 @@ static ssize_t recv_span(struct zrndv_ep *ep, uint64_t flags, struct zrndv_span 
 			 fi_addr_t from, void *context)
 {
 	if (flags & FI_MULTI_RECV && in.count != 1)
-		return zrndv_post_refuse(ep, -FI_EINVAL);
+		return zrndv_post_refuse(
+			ep,
+			zrndv_refuse(-FI_EINVAL, "fi_recv: FI_MULTI_RECV takes exactly one iovec"));
 	return zrndv_receive(ep, (struct zrndv_recv){ .kind = FI_MSG | FI_RECV,
 						      .flags = flags,
 						      .from = from,
@@ -27,9 +29,9 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 	struct zrndv_span in;
-	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &in);
+	int err = zrndv_span_of(FI_MSG | FI_RECV, msg->msg_iov, msg->iov_count, &in);
 
-	err = err ? err : zrndv_rx_flags(ep, &flags, FI_MULTI_RECV);
+	err = err ? err : zrndv_rx_flags(ep, FI_MSG | FI_RECV, &flags, FI_MULTI_RECV);
 	return err ? zrndv_post_refuse(ep, err) :
 		     recv_span(ep, flags, in, msg->desc, msg->addr, msg->context);
 }
@@ -80,9 +82,9 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 	struct zrndv_span out;
-	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &out);
+	int err = zrndv_span_of(FI_MSG | FI_SEND, msg->msg_iov, msg->iov_count, &out);
 
-	err = err ? err : zrndv_tx_flags(ep, &flags);
+	err = err ? err : zrndv_tx_flags(ep, FI_MSG | FI_SEND, &flags);
 	return err ? zrndv_post_refuse(ep, err) :
 		     zrndv_send(ep, FI_MSG, flags, out, msg->desc, msg->addr, 0, msg->data,
 				msg->context);

@@ -4,6 +4,7 @@
 #include "api/fabric.h"
 #include "api/info.h"
 #include "base/fd.h"
+#include "base/gate.h"
 #include "base/log.h"
 #include "base/param.h"
 #include "config.h"
@@ -20,7 +21,7 @@ static void cleanup(void)
 /* The core calls it even if the user has chosen another provider, so it opens nothing. */
 FI_EXT_INI
 {
-	if (zrndv_fd_init())
+	if (zrndv_fd_init() || zrndv_gates_init())
 		return NULL;
 	zrndv_prov.version = FI_VERSION(ZRNDV_MAJOR, ZRNDV_MINOR);
 	/* The core passes over a provider that is older than the API asked for. */

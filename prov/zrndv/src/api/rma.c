@@ -38,11 +38,12 @@ ZRNDV_INLINE ssize_t transfer_msg(struct fid_ep *fid, uint64_t direction,
 				  const struct fi_msg_rma *msg, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
+	uint64_t kind = FI_RMA | direction;
 	struct zrndv_span local;
-	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &local);
+	int err = zrndv_span_of(kind, msg->msg_iov, msg->iov_count, &local);
 
-	err = err ? err : zrndv_check_ranges(msg->rma_iov, msg->rma_iov_count, local.len);
-	err = err ? err : zrndv_tx_flags(ep, &flags);
+	err = err ? err : zrndv_check_ranges(kind, msg->rma_iov, msg->rma_iov_count, local.len);
+	err = err ? err : zrndv_tx_flags(ep, kind, &flags);
 	return err ? zrndv_post_refuse(ep, err) : transfer(ep, direction, flags, local, msg);
 }
 

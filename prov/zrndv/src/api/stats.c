@@ -5,6 +5,8 @@ static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
+	if (zrndv_domain_check(ep->domain, "reading statistics"))
+		return 0;
 	zrndv_domain_lock(ep->domain);
 	count = zrndv_stats_paths(&ep->stats, paths, count);
 	zrndv_domain_unlock(ep->domain);
@@ -15,6 +17,8 @@ static size_t stats_events(struct fid_ep *fid, struct fi_zrndv_event *events, si
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
+	if (zrndv_domain_check(ep->domain, "reading statistics"))
+		return 0;
 	zrndv_domain_lock(ep->domain);
 	count = zrndv_stats_events(&ep->stats, events, count);
 	zrndv_domain_unlock(ep->domain);
@@ -28,9 +32,10 @@ int zrndv_ep_open_stats(struct fid *fid, const char *name, uint64_t flags, void 
 						       stats_events };
 
 	if (!name || strcmp(name, FI_ZRNDV_STATS_OPS))
-		return -FI_ENOSYS;
+		return zrndv_refuse(-FI_ENOSYS, "fi_open_ops: an endpoint has no extension \"%s\"",
+				    name ? name : "");
 	if (flags)
-		return -FI_EBADFLAGS;
+		return zrndv_refuse(-FI_EBADFLAGS, "fi_open_ops: flags %#" PRIx64, flags);
 	*ops = &stats_ops;
 	return 0;
 }

@@ -20,11 +20,15 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	/* A discard has to say which message it means, and a peek that claims cannot discard. */
 	bool senseless =
 		(flags & PROBE_FLAGS) == FI_DISCARD || (flags & PROBE_FLAGS) == PROBE_FLAGS;
+	/* A peek or a discard places no data, so its buffers are ignored and may be anything. */
+	size_t count = flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count;
 	struct zrndv_span in;
-	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &in);
+	int err = zrndv_span_of(FI_TAGGED | FI_RECV, msg->msg_iov, count, &in);
 
-	if (!err)
-		err = senseless ? -FI_EBADFLAGS : zrndv_rx_flags(ep, &flags, PROBE_FLAGS);
+	if (!err && senseless)
+		err = zrndv_refuse(-FI_EBADFLAGS,
+				   "fi_trecvmsg: FI_DISCARD needs either FI_PEEK or FI_CLAIM");
+	err = err ? err : zrndv_rx_flags(ep, FI_TAGGED | FI_RECV, &flags, PROBE_FLAGS);
 	if (err)
 		return zrndv_post_refuse(ep, err);
 	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV, flags, msg->addr,
@@ -80,9 +84,9 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 	struct zrndv_span out;
-	int err = zrndv_span_of(msg->msg_iov, msg->iov_count, &out);
+	int err = zrndv_span_of(FI_TAGGED | FI_SEND, msg->msg_iov, msg->iov_count, &out);
 
-	err = err ? err : zrndv_tx_flags(ep, &flags);
+	err = err ? err : zrndv_tx_flags(ep, FI_TAGGED | FI_SEND, &flags);
 	return err ? zrndv_post_refuse(ep, err) :
 		     zrndv_send(ep, FI_TAGGED, flags, out, msg->desc, msg->addr, msg->tag,
 				msg->data, msg->context);

@@ -27,10 +27,14 @@ static void *run(void *arg)
 	struct zrndv_domain *domain = thread->wait.domain;
 
 	zrndv_domain_lock(domain);
-	while (zrndv_block(&thread->wait, ZRNDV_NEVER, is_relieved, thread) && !thread->stop) {
-		/* An endpoint that the program does not read gets no nap while it has work. */
-		bool worked = zrndv_progress_all(&thread->wait);
+	for (;;) {
+		bool worked;
 
+		zrndv_block(&thread->wait, ZRNDV_NEVER, is_relieved, thread);
+		if (thread->stop)
+			break;
+		/* An endpoint that the program does not read gets no nap while it has work. */
+		worked = zrndv_progress_all(&thread->wait);
 		domain->attended = false;
 		zrndv_domain_unlock(domain);
 		zrndv_sleep_on(-1, zrndv_now() + (worked ? NAP / 16 : NAP));
@@ -61,12 +65,14 @@ int zrndv_thread_start(struct zrndv_domain *domain)
 void zrndv_thread_stop(struct zrndv_domain *domain)
 {
 	struct zrndv_progress_thread *thread = domain->thread;
+	bool paused = zrndv_fork_pause();
 
 	zrndv_domain_lock(domain);
 	thread->stop = true;
 	zrndv_wait_kick(&thread->wait);
 	zrndv_domain_unlock(domain);
 	pthread_join(thread->id, NULL);
+	zrndv_fork_resume(paused);
 	zrndv_wait_close(&thread->wait);
 	free(thread);
 }

@@ -13,7 +13,9 @@ static void (*child_hook)(void);
 
 static bool holds_for_fork(void)
 {
-	return pthread_equal(atomic_load_explicit(&forker, memory_order_relaxed), pthread_self());
+	pthread_t thread = atomic_load_explicit(&forker, memory_order_relaxed);
+
+	return thread && pthread_equal(thread, pthread_self());
 }
 
 static void hold(void)

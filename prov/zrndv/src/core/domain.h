@@ -3,28 +3,27 @@
 #ifndef ZRNDV_CORE_DOMAIN_H
 #define ZRNDV_CORE_DOMAIN_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include <rdma/fi_domain.h>
 
+#include "base/gate.h"
 #include "core/region.h"
 #include "core/request.h"
 
 struct zrndv_domain {
 	struct fid_domain fid;
-	bool threaded;	     /* data calls take the lock; control calls always do */
+	struct zrndv_gate gate;
+	bool threaded;	     /* data calls hold the gate's mutex; control calls always do */
 	atomic_bool crowded; /* other programs that poll want this core */
 	bool yield;	     /* polls have found nothing for a while */
 	bool attended;	     /* the program has polled since the progress thread last looked */
 	struct zrndv_request_pool requests;
 	struct zrndv_regions regions;
-	pthread_mutex_t lock;
 
 	TAILQ_HEAD(, zrndv_ep) endpoints; /* the enabled ones */
 	TAILQ_HEAD(, zrndv_wait) waits;
 	size_t users;
-	unsigned int fork_generation;
 
 	struct zrndv_fabric *fabric;
 	struct zrndv_eq *eq;
@@ -35,26 +34,29 @@ struct zrndv_domain {
 	uint8_t key[ZRNDV_AUTH_KEY_MAX];
 };
 
+/* Around a control call, which may come from any thread, but not from a forked child. */
 static inline void zrndv_domain_lock(struct zrndv_domain *domain)
 {
-	pthread_mutex_lock(&domain->lock);
+	zrndv_gate_lock(&domain->gate);
 }
 
 static inline void zrndv_domain_unlock(struct zrndv_domain *domain)
 {
-	pthread_mutex_unlock(&domain->lock);
+	zrndv_gate_unlock(&domain->gate);
 }
 
-ZRNDV_INLINE void zrndv_domain_enter(struct zrndv_domain *domain)
+/* Around a data call. In a forked child enter fails, and then there is nothing to leave. */
+ZRNDV_INLINE bool zrndv_domain_enter(struct zrndv_domain *domain)
 {
-	if (zrndv_unlikely(domain->threaded))
-		zrndv_domain_lock(domain);
+	return zrndv_gate_try(&domain->gate) || zrndv_gate_enter(&domain->gate, domain->threaded);
 }
 
 ZRNDV_INLINE void zrndv_domain_leave(struct zrndv_domain *domain)
 {
 	if (zrndv_unlikely(domain->threaded))
-		zrndv_domain_unlock(domain);
+		zrndv_gate_unlock(&domain->gate);
+	else
+		zrndv_gate_leave(&domain->gate);
 }
 
 #endif

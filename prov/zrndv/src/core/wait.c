@@ -22,8 +22,6 @@ int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum f
 	int err;
 
 	*wait = (struct zrndv_wait){ .domain = domain, .kind = kind, .epoll = -1, .event = -1 };
-	if (!zrndv_wait_is_offered(kind))
-		return -FI_ENOSYS;
 	TAILQ_INSERT_TAIL(&domain->waits, wait, entry);
 	if (!zrndv_wait_has_fd(kind))
 		return 0;

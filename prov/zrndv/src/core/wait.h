@@ -36,7 +36,7 @@ static inline bool zrndv_wait_is_offered(enum fi_wait_obj kind)
 	return zrndv_wait_has_fd(kind) || kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD;
 }
 
-/* These hold the domain's lock. */
+/* These hold the domain's lock. `kind` is one that is offered. */
 int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum fi_wait_obj kind);
 void zrndv_wait_close(struct zrndv_wait *wait);
 int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_ep *ep);

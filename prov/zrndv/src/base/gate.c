@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "base/gate.h"
+
+#include <linux/membarrier.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+/* Two timer ticks at the slowest rate: each running thread has been interrupted by then. */
+#define TICKS (20 * ZRNDV_MS)
+
+/* Under the fork lock. */
+static LIST_HEAD(, zrndv_gate) gates;
+
+static long membarrier(int command)
+{
+	return syscall(SYS_membarrier, command, 0, 0);
+}
+
+bool zrndv_gates_have_barrier(void)
+{
+	long commands = membarrier(MEMBARRIER_CMD_QUERY);
+
+	return commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED;
+}
+
+/* Makes every other thread of the process pass a full memory barrier. */
+static void fence_other_threads(void)
+{
+	/* Registration can take milliseconds, so a program pays for it only when it needs it. */
+	if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+	    (!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+	     !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)))
+		return;
+	/* A seccomp filter has come since the gate was opened. An interrupt is a barrier too. */
+	zrndv_warn("membarrier is refused, so a control call in a second thread takes 20 ms");
+	for (uint64_t end = zrndv_now() + TICKS; zrndv_now() < end;)
+		poll(NULL, 0, 1);
+}
+
+void zrndv_gate_lock(struct zrndv_gate *gate)
+{
+	bool paused = zrndv_fork_pause();
+	uintptr_t owner;
+
+	pthread_mutex_lock(&gate->mutex);
+	owner = atomic_load_explicit(&gate->owner, memory_order_relaxed);
+	if (owner && owner != zrndv_thread_id() && !gate->unified) {
+		gate->owner = 0;
+		fence_other_threads();
+	}
+	while (atomic_load_explicit(&gate->inside, memory_order_acquire))
+		sched_yield();
+	zrndv_fork_resume(paused);
+}
+
+bool zrndv_gate_enter(struct zrndv_gate *gate, bool keep_mutex)
+{
+	bool forking;
+
+	zrndv_gate_leave(gate);
+	if (zrndv_unlikely(zrndv_gate_is_inherited(gate)))
+		return false;
+	forking = zrndv_fork_pause();
+	pthread_mutex_lock(&gate->mutex);
+	if (zrndv_unlikely(forking))
+		zrndv_fork_resume(true);
+	if (keep_mutex)
+		return true;
+	/* A fork handler takes no ownership, since the child would have it too. */
+	atomic_store_explicit(&gate->owner, forking ? 0 : zrndv_thread_id(), memory_order_relaxed);
+	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);
+	pthread_mutex_unlock(&gate->mutex);
+	return true;
+}
+
+void zrndv_gate_open(struct zrndv_gate *gate, bool unified)
+{
+	*gate = (struct zrndv_gate){ .unified = unified,
+				     .fork_generation = zrndv_fork_generation(),
+				     .mutex = PTHREAD_MUTEX_INITIALIZER };
+	zrndv_fork_lock();
+	LIST_INSERT_HEAD(&gates, gate, entry);
+	zrndv_fork_unlock();
+}
+
+void zrndv_gate_close(struct zrndv_gate *gate)
+{
+	zrndv_fork_lock();
+	LIST_REMOVE(gate, entry);
+	zrndv_fork_unlock();
+}
+
+/* The forking thread keeps its id in the child, where the program's handler may run first. */
+static void disown_before_fork(void)
+{
+	struct zrndv_gate *gate;
+
+	zrndv_fork_lock();
+	LIST_FOREACH(gate, &gates, entry)
+		atomic_compare_exchange_strong(&gate->owner, &(uintptr_t){ zrndv_thread_id() }, 0);
+	zrndv_fork_unlock();
+}
+
+/* The child's new threads may get the ids of the parent's other threads. */
+static void disown_in_child(void)
+{
+	struct zrndv_gate *gate;
+
+	zrndv_fork_lock();
+	LIST_FOREACH(gate, &gates, entry)
+		if (zrndv_gate_is_inherited(gate))
+			gate->owner = 0;
+	zrndv_fork_unlock();
+}
+
+int zrndv_gates_init(void)
+{
+	return -pthread_atfork(disown_before_fork, NULL, disown_in_child);
+}
