@@ -123,13 +123,18 @@ static bool fill_owned(struct fi_info *info, const struct zrndv_wish *wish,
 			&domain->auth_key_size);
 }
 
+/* The bits of an mr_mode that change what keys and remote addresses mean. */
+static int addressing(int mode)
+{
+	return mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | ZRNDV_MR_BASIC);
+}
+
 /* Whether a program with these hints could use the open domain. Its name is not compared. */
 static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_wish *wish)
 {
 	const struct fi_domain_attr *asked = wish->domain;
 	uint32_t format = zrndv_format_plain(wish->addr_format);
-	/* These change what keys and remote addresses mean. */
-	int modes = domain->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | ZRNDV_MR_BASIC);
+	int modes = addressing(domain->mr_mode);
 
 	if (format && format != zrndv_format_plain(domain->addr_format) &&
 	    !(format == FI_SOCKADDR && domain->addr_format))
@@ -196,10 +201,13 @@ struct domain_search {
 static bool fits_answer(const struct zrndv_domain_record *domain, const void *arg)
 {
 	const struct domain_search *search = arg;
+	const struct fi_info *answer = search->answer;
 
 	return (!search->fabric || search->fabric == domain->fabric) &&
-	       !strcmp(domain->name, search->answer->domain_attr->name) &&
-	       !domain->addr_format == !search->answer->addr_format && serves(domain, search->wish);
+	       !strcmp(domain->name, answer->domain_attr->name) &&
+	       domain->addr_format == answer->addr_format &&
+	       addressing(domain->mr_mode) == addressing(answer->domain_attr->mr_mode) &&
+	       serves(domain, search->wish);
 }
 
 /* Gives back the handles in the hints, or else those of the first open objects that fit. */
@@ -209,10 +217,13 @@ static void fill_handles(struct fi_info *info, const struct zrndv_wish *wish,
 	struct fi_domain_attr *domain = info->domain_attr;
 
 	if (open->fid) {
-		domain->threading =
-			or_else(wish->domain->threading, or_else(open->threading, FI_THREAD_SAFE));
-		domain->data_progress = or_else(open->progress, domain->data_progress);
-		domain->mr_mode = open->mr_mode;
+		/* What the hints leave open is as that domain has it. */
+		if (!wish->domain->threading && open->threading)
+			domain->threading = open->threading;
+		if (!wish->domain->data_progress && domain->data_progress != FI_PROGRESS_AUTO)
+			domain->data_progress = or_else(open->progress, FI_PROGRESS_MANUAL);
+		if (addressing(open->mr_mode))
+			domain->mr_mode = open->mr_mode;
 	} else {
 		zrndv_fabric_first_domain(
 			fits_answer, &(struct domain_search){ wish, open->fabric, info }, open);
@@ -232,10 +243,6 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 
 	if (!zrndv_offer_meets(&wish))
 		return -FI_ENODATA;
-	if (zrndv_api_before_1_5(version)) {
-		zrndv_info("refused the API version: 1.0 to 1.4 are not served");
-		return -FI_ENODATA;
-	}
 	if (hints && hints->domain_attr && zrndv_asks_newer_features(hints->domain_attr)) {
 		zrndv_info("refused domain_attr->max_ep_auth_key or max_group_id: the limit is 0");
 		return -FI_ENODATA;
@@ -259,6 +266,9 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 		fi_freeinfo(info);
 		return -FI_ENOMEM;
 	}
+	/* Those versions have no value for "no requirement", but this one means the same. */
+	if (zrndv_api_before_1_5(version) && !info->domain_attr->mr_mode)
+		info->domain_attr->mr_mode = ZRNDV_MR_SCALABLE;
 	fill_handles(info, &wish, &open);
 	*answer = info;
 	return 0;

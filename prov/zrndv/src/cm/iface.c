@@ -167,7 +167,7 @@ static const char *reason(const struct search *search, const struct zrndv_candid
 		[ZRNDV_REACH_DEFAULT] = "it has the default route",
 		[ZRNDV_REACH_LINK] = "it is a link to other hosts",
 		[ZRNDV_REACH_IDLE] = "no interface seems to lead to other hosts",
-		[ZRNDV_REACH_LOOPBACK] = "no other interface is up with an address",
+		[ZRNDV_REACH_LOOPBACK] = "no other interface is up with a routable address",
 	};
 
 	if (*search->choice)
