@@ -4,6 +4,8 @@
 
 #include "harness/xfer.h"
 
+enum { MANY = 500000 };
+
 static void meet(struct ft_node *node, int who, int whom)
 {
 	if (ft_is(who))
@@ -52,6 +54,74 @@ FT_TEST(av, table_indices, .on = FT_SELF)
 	FT_TRUE(got[0] == 7 && got[1] == 300 && got[2] == 4000 && got[3] == COUNT);
 	for (size_t i = 0; i < 4; i++)
 		expect_name(node, got[i], names + (COUNT + i) * mine.len);
+}
+
+FT_TEST(av, lowest_free_index_at_random, .on = FT_SELF)
+{
+	enum { SLOTS = 300, STEPS = 20000 };
+	struct ft_node *node = ft_open(NULL);
+	struct ft_name mine = ft_name_of(node);
+	bool used[SLOTS] = { false };
+	uint64_t random = ft_opt.seed;
+
+	for (int step = 0; step < STEPS; step++) {
+		fi_addr_t addr = ft_below(&random, SLOTS);
+
+		if (used[addr]) {
+			FT_OK(fi_av_remove(node->av, &addr, 1, 0));
+		} else {
+			for (addr = 0; used[addr];)
+				addr++;
+			FT_EQ(ft_insert(node, &mine), addr);
+		}
+		used[addr] = !used[addr];
+	}
+}
+
+/* A search for each free index would pass MANY * MANY slots in all, and meet the watchdog. */
+FT_TEST(av, reuse_at_both_ends, .on = FT_SELF)
+{
+	const size_t many = ft_scale(MANY, MANY / 20);
+	struct ft_node *node = ft_open(NULL);
+	struct ft_name mine = ft_name_of(node);
+	fi_addr_t ends[] = { 0, many - 1 };
+
+	for (size_t i = 0; i < many; i++)
+		ft_insert(node, &mine);
+	for (size_t i = 0; i < many; i++) {
+		FT_OK(fi_av_remove(node->av, ends, FT_COUNT(ends), 0));
+		FT_EQ(ft_insert(node, &mine), 0);
+		FT_EQ(ft_insert(node, &mine), many - 1);
+	}
+}
+
+/*
+ * After each change to the AV, a completion's source is looked up afresh. That must not visit
+ * every copy of the name, nor every name that differs from it in the token alone.
+ */
+FT_TEST(av, source_among_many_copies, .on = FT_SELF)
+{
+	const size_t many = ft_scale(MANY, MANY / 20);
+	struct ft_node *node = ft_open(NULL);
+	struct ft_name mine = ft_name_of(node), other = mine;
+
+	other.bytes[TOKEN_AT]++;
+	for (size_t i = 0; i < many; i++) {
+		memcpy(other.bytes + TOKEN_AT + 1, &i, sizeof(i));
+		ft_insert(node, i % 2 ? &mine : &other);
+	}
+	for (fi_addr_t lowest = 1; lowest < many; lowest += 2) {
+		struct fi_cq_tagged_entry entry;
+		fi_addr_t source;
+
+		FT_POST(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		FT_POST(fi_inject(node->ep, NULL, 0, many - 1));
+		while (fi_cq_readfrom(node->cq, &entry, 1, &source) != 1)
+			ft_drive();
+		FT_EQ(source, lowest);
+		FT_OK(fi_av_remove(node->av, &lowest, 1, 0));
+	}
+	ft_expect_path(node, "eager");
 }
 
 FT_TEST(av, bad_names, .on = FT_SELF)

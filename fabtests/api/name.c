@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The ways to name an endpoint: host and service, socket addresses, IPv6 and wildcards. */
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "harness/confine.h"
+#include "harness/usage.h"
 #include "harness/xfer.h"
 
 static struct ft_setup with_format(uint32_t format)
@@ -17,22 +20,39 @@ static struct ft_setup with_format(uint32_t format)
 	return setup;
 }
 
-/* Where a test may use any address and port. Collective: the ranks join rank 0's. */
-static void enter_own_network(void)
+static void join_rank_0(const char *namespace)
 {
+	char path[64];
 	int fd;
 
-	if (ft_is(0)) {
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", ft_pid(0), namespace);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || setns(fd, 0))
+		ft_skip("cannot join a namespace: %s", strerror(errno));
+	close(fd);
+}
+
+/* Collective: all ranks enter one new network namespace, in which no interface is up. */
+static void enter_bare_network(void)
+{
+	if (ft_is(0))
 		ft_unshare(CLONE_NEWNET);
-		ft_ip("link set lo up");
-	}
 	ft_barrier_idle();
 	if (!ft_is(0)) {
-		fd = (int)syscall(SYS_pidfd_open, ft_pid(0), 0);
-		if (fd < 0 || setns(fd, CLONE_NEWUSER | CLONE_NEWNET))
-			ft_skip("cannot join a namespace: %s", strerror(errno));
-		close(fd);
+		join_rank_0("user");
+		join_rank_0("net");
 	}
+	ft_barrier_idle();
+	unsetenv("FI_ZRNDV_IFACE");
+}
+
+/* Where a test may use any address and port. Collective. */
+static void enter_own_network(void)
+{
+	enter_bare_network();
+	if (ft_is(0))
+		ft_ip("link set lo up");
+	ft_barrier_idle();
 	setenv("FI_ZRNDV_IFACE", "lo", true);
 }
 
@@ -90,6 +110,46 @@ FT_TEST(name, ipv6, .on = FT_SHM | FT_TCP)
 	}
 }
 
+static fi_addr_t insert_as_printed(struct ft_node *node, const void *name)
+{
+	char text[FT_ERROR_MAX];
+
+	fi_av_straddr(node->av, name, text, &(size_t){ sizeof(text) });
+	return ft_insert_service(node, text, NULL);
+}
+
+/* Both ranks listen under a string, and know each other by what fi_av_straddr prints. */
+FT_TEST(name, strings, .on = FT_SHM | FT_TCP)
+{
+	static const struct {
+		uint32_t format;
+		const char *node[2];
+	} cases[] = {
+		{ FI_FORMAT_UNSPEC, { "fi_sockaddr_in://127.0.0.1:4711", "zrndv://[::1]:4712" } },
+		{ FI_SOCKADDR_IN, { "fi_sockaddr_in://127.0.0.2:4711", "fi_sockaddr_in://:4712" } },
+		{ FI_SOCKADDR_IN6, { "fi_sockaddr_in6://[::1]:4711", "fi_sockaddr://[::1]:4712" } },
+	};
+
+	enter_own_network();
+	if (ft_is(0))
+		ft_ip("-6 address replace ::1/128 dev lo");
+	for (size_t i = 0; i < FT_COUNT(cases); i++) {
+		struct ft_setup setup = with_format(cases[i].format);
+		struct ft_node *node;
+
+		ft_case("case %zu", i);
+		ft_barrier();
+		setup.host = cases[i].node[ft_rank];
+		node = ft_strangers(&setup);
+		FT_EQ(ft_port(&node->name[ft_rank]), 4711 + ft_rank);
+		node->peer[!ft_rank] = insert_as_printed(node, node->name[!ft_rank].bytes);
+		USABLE(node);
+		ft_expect_path(node, "eager");
+		ft_barrier();
+		ft_close(node);
+	}
+}
+
 FT_TEST(name, mapped_ipv4_stays_in_the_format, .on = FT_SHM)
 {
 	struct sockaddr_in6 mapped = { .sin6_family = AF_INET6, .sin6_port = htons(4711) }, found;
@@ -108,6 +168,10 @@ FT_TEST(name, mapped_ipv4_stays_in_the_format, .on = FT_SHM)
 	FT_RET(fi_av_insert(node->av, &mapped, 1, &addr, 0, NULL), 1);
 	FT_OK(fi_av_lookup(node->av, addr, &found, &len));
 	FT_EQ(len, sizeof(mapped));
+	FT_TRUE(!memcmp(&found, &mapped, sizeof(mapped)));
+
+	addr = insert_as_printed(node, &mapped);
+	FT_OK(fi_av_lookup(node->av, addr, &found, &len));
 	FT_TRUE(!memcmp(&found, &mapped, sizeof(mapped)));
 }
 
@@ -203,4 +267,119 @@ FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
 		ft_close(node);
 		ft_barrier();
 	}
+}
+
+/* Rank 0 sends before anyone listens, when the network refuses every connection at once. */
+static void send_to_a_late_server(void)
+{
+	const bool client = ft_is(0);
+	struct ft_node *node = client ? ft_open(NULL) : NULL;
+	struct ft_op op = { 0 };
+	char *buf = client ? ft_pattern(SMALL, 1) : ft_alloc(SMALL);
+
+	if (client) {
+		fi_addr_t server = ft_insert_service(node, "127.0.0.1", "4712");
+
+		FT_POST(fi_send(node->ep, buf, SMALL, NULL, server, &op));
+		ft_drive_for(0.02);
+	}
+	ft_barrier();
+	if (!client) {
+		node = ft_open(&(struct ft_setup){ .service = "4712" });
+		FT_POST(fi_recv(node->ep, buf, SMALL, NULL, FI_ADDR_UNSPEC, &op));
+	}
+	ft_done(&op);
+	ft_verify(buf, SMALL, 1);
+	ft_expect_path(node, "eager");
+}
+
+FT_TEST(name, no_interface_is_up, .on = FT_SHM)
+{
+	enter_bare_network();
+	unsetenv("FI_ZRNDV_TRANSPORTS");
+	for (int round = 0; round < 2; round++) {
+		struct ft_node *node;
+
+		ft_case("round %d", round);
+		node = ft_start(NULL);
+		USABLE(node);
+		ft_expect_path(node, "eager");
+		ft_barrier();
+		ft_close(node);
+		client_and_server(FI_FORMAT_UNSPEC, "127.0.0.1", "4711");
+		client_and_server(FI_SOCKADDR_IN, NULL, "4711");
+		/* The kernel lets a socket bind to any address until the first is configured. */
+		if (ft_is(0) && !round) {
+			ft_ip("link set lo up");
+			ft_ip("address flush dev lo");
+			ft_ip("link set lo down");
+		}
+		ft_barrier();
+	}
+	send_to_a_late_server();
+}
+
+/* Collective: ranks 0 and 1 share a host, and a cable leads to rank 2's. */
+static void join_hosts_by_link_local_ipv6(void)
+{
+	enter_bare_network();
+	if (ft_is(2)) {
+		FT_SYS(unshare(CLONE_NEWNET));
+		ft_ip("link add cable type veth peer name cable netns %d", ft_pid(0));
+	}
+	ft_barrier_idle();
+	if (!ft_is(1)) {
+		ft_ip("link set lo up");
+		ft_ip("address add fe80::%d/64 dev cable nodad", ft_rank + 1);
+		ft_ip("link set cable up");
+	}
+	ft_barrier_idle();
+}
+
+FT_TEST(name, loopback_of_another_host, .on = FT_SHM | FT_TCP, .ranks = 3)
+{
+	struct ft_node *node;
+
+	join_hosts_by_link_local_ipv6();
+	node = ft_strangers(&(struct ft_setup){ .caps = FI_LOCAL_COMM | FI_REMOTE_COMM });
+	for (int rank = 0; rank < ft_ranks; rank++) {
+		bool same_host = (rank == 2) == (ft_rank == 2);
+		int err;
+
+		FT_RET(fi_av_insert(node->av, node->name[rank].bytes, 1, &node->peer[rank],
+				    FI_SYNC_ERR, &err),
+		       same_host);
+		FT_EQ(err, same_host ? 0 : FI_EHOSTUNREACH);
+	}
+	ft_barrier();
+	FT_EQ(ft_output_count("link-local IPv6"), ft_ranks);
+	USABLE(node);
+	if (!ft_is(2))
+		ft_expect_path(node, "eager");
+}
+
+static unsigned int backlog;
+
+/* For a listener, the kernel reports its backlog in tcpi_sacked. */
+static void note_backlog(int fd)
+{
+	struct tcp_info tcp;
+
+	if (!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){ sizeof(tcp) }) &&
+	    tcp.tcpi_state == TCP_LISTEN)
+		backlog = tcp.tcpi_sacked;
+}
+
+FT_TEST(name, largest_backlog, .on = FT_SELF)
+{
+	int fd;
+
+	enter_own_network();
+	fd = open("/proc/sys/net/core/somaxconn", O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || dprintf(fd, "%d", SOMAXCONN + 1000) < 0)
+		ft_skip("cannot set net.core.somaxconn: %s", strerror(errno));
+	close(fd);
+	ft_open(NULL);
+	ft_descriptors(note_backlog);
+	FT_EQ(backlog, SOMAXCONN + 1000);
 }
