@@ -20,6 +20,7 @@ static struct zrndv_vc vcs[SOURCES];
 static struct item model[MODEL_MAX];
 static size_t count, hits;
 static uint64_t state;
+static bool many_masks;
 
 static uint64_t below(uint64_t limit)
 {
@@ -41,6 +42,9 @@ static struct item any_receive(void)
 	struct item item = any_message();
 
 	item.ignore = below(500) ? masks[below(ZRNDV_COUNT(masks))] : UINT64_MAX;
+	if (many_masks && below(2))
+		item.ignore =
+			below(2) ? below(8) | below(4) << 30 | below(16) << 40 : below(16) << 60;
 	item.vc = below(2) ? item.vc : NULL;
 	return item;
 }
@@ -100,7 +104,7 @@ static void unpost(struct zrndv_posted *posted, size_t i)
 static void try_posted(bool short_of_memory)
 {
 	struct zrndv_posted posted;
-	size_t most_indexed = 0;
+	size_t most_indexed = 0, merged = 0;
 
 	zrndv_posted_init(&posted);
 	for (size_t step = 0; step < STEPS; step++) {
@@ -118,12 +122,14 @@ static void try_posted(bool short_of_memory)
 		CHECK(zrndv_posted_find(&posted, message.vc, message.tag) ==
 			      (i < count ? model[i].twin : NULL),
 		      "step %zu should find receive %zu of %zu", step, i, count);
+		merged += posted.merging == ZRNDV_CLASSES_MERGED;
 		most_indexed = zrndv_max(most_indexed, posted.indexed);
 		hits += i < count;
 		if (i < count || (count && !below(3)))
 			unpost(&posted, i < count ? i : below(count));
 	}
 	cr_assert(hits > 1000 && most_indexed > 200, "%zu hits, %zu indexed", hits, most_indexed);
+	cr_assert_eq(merged > 0, many_masks);
 	while (count)
 		unpost(&posted, 0);
 	zrndv_posted_drop_index(&posted);
@@ -151,7 +157,7 @@ static void leave(struct zrndv_backlog *backlog, size_t i)
 static void try_backlog(bool short_of_memory)
 {
 	struct zrndv_backlog backlog = { 0 };
-	size_t most_indexes = 0;
+	size_t by_trie = 0;
 
 	for (size_t step = 0; step < STEPS; step++) {
 		struct item receive = any_receive();
@@ -168,14 +174,14 @@ static void try_backlog(bool short_of_memory)
 		CHECK(zrndv_backlog_find(&backlog, receive.vc, receive.tag, receive.ignore) ==
 			      (i < count ? model[i].twin : NULL),
 		      "step %zu should find message %zu of %zu", step, i, count);
-		most_indexes = zrndv_max(most_indexes, backlog.indexes_made);
+		by_trie += backlog.trie && backlog.indexes_made == ZRNDV_BACKLOG_INDEXES;
 		hits += i < count;
 		/* A peek leaves the message where it is. */
 		if (count && below(i < count ? 8 : 2))
 			leave(&backlog, i < count ? i : below(count));
 		CHECK(backlog.live == count, "%zu messages live, of %zu", backlog.live, count);
 	}
-	cr_assert(hits > 1000 && most_indexes > ZRNDV_BACKLOG_INDEXES);
+	cr_assert(hits > 1000 && by_trie > 1000);
 	while (count)
 		leave(&backlog, 0);
 	zrndv_backlog_free(&backlog);
@@ -201,6 +207,103 @@ Test(match, unexpected_messages_with_memory_short)
 {
 	try_backlog(true);
 	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
+}
+
+Test(match, posted_receives_with_many_masks)
+{
+	many_masks = true;
+	try_posted(true);
+}
+
+Test(match, unexpected_messages_with_many_masks)
+{
+	many_masks = true;
+	try_backlog(true);
+}
+
+/* Message i carries i in 16 bits of its tag, and noise in others. Its receive has mask i % masks.
+ */
+enum { DEEP = 20000, STEPS_EACH = 600 };
+
+static const struct layout {
+	unsigned int masks, number_at, noise_at;
+	bool ignores_the_number; /* one bit of it; the noise still tells the two messages apart */
+} layouts[] = { { 9, 16, 0, false },	{ 9, 0, 40, false },	{ 100, 16, 0, false },
+		{ DEEP, 0, 40, false }, { DEEP, 40, 3, false }, { 16, 8, 40, true },
+		{ 64, 8, 40, true } };
+
+static struct item deep_receive(const struct layout *layout, uint64_t i)
+{
+	uint64_t which = i % layout->masks, noise = (i * 40503 & 0xffff) << layout->noise_at;
+	struct item item = { i % 3 ? NULL : &vcs[0], i << layout->number_at | noise, 0, NULL };
+
+	item.ignore = ((which + 1) * 25173 & 0xffff) << layout->noise_at;
+	if (layout->ignores_the_number)
+		item.ignore = which / 16 << 60 | UINT64_C(1) << (layout->number_at + which % 16);
+	return item;
+}
+
+Test(match, unexpected_messages_take_linear_time_and_memory_for_any_masks)
+{
+	struct zrndv_unexpected *messages = rig_alloc(DEEP * sizeof(*messages));
+
+	vcs[0].peer.source = &vcs[0].peer;
+	for (const struct layout *layout = layouts; layout < layouts + ZRNDV_COUNT(layouts);
+	     layout++) {
+		struct zrndv_backlog backlog = { 0 };
+
+		for (size_t i = 0; i < DEEP; i++) {
+			messages[i].vc = &vcs[0];
+			messages[i].tag = deep_receive(layout, i).tag;
+			MUST(zrndv_backlog_add(&backlog, &messages[i]));
+		}
+		for (size_t i = DEEP; i--;) {
+			struct item item = deep_receive(layout, i);
+
+			CHECK(zrndv_backlog_find(&backlog, item.vc, item.tag, item.ignore) ==
+				      &messages[i],
+			      "message %zu was not found", i);
+			CHECK(backlog.capacity <= 2 * backlog.live + 256,
+			      "%u slots for %zu messages", backlog.capacity, backlog.live);
+			zrndv_backlog_remove(&backlog, &messages[i]);
+		}
+		cr_log_info("%u masks: %zu steps each", layout->masks,
+			    (size_t)backlog.steps / DEEP);
+		cr_expect_lt(backlog.steps / DEEP, STEPS_EACH);
+		zrndv_backlog_free(&backlog);
+	}
+	free(messages);
+}
+
+Test(match, posted_receives_take_linear_time_for_any_masks)
+{
+	struct zrndv_request *receives = rig_alloc(DEEP * sizeof(*receives));
+
+	vcs[0].peer.source = &vcs[0].peer;
+	for (const struct layout *layout = layouts; layout < layouts + ZRNDV_COUNT(layouts);
+	     layout++) {
+		struct zrndv_posted posted;
+
+		zrndv_posted_init(&posted);
+		for (size_t i = 0; i < DEEP; i++) {
+			struct item item = deep_receive(layout, i);
+
+			receives[i].vc = item.vc;
+			receives[i].result.tag = item.tag;
+			receives[i].ignore = item.ignore;
+			zrndv_posted_add(&posted, &receives[i]);
+		}
+		for (size_t i = DEEP; i--;) {
+			CHECK(zrndv_posted_find(&posted, &vcs[0], receives[i].result.tag) ==
+				      &receives[i],
+			      "receive %zu was not found", i);
+			zrndv_posted_remove(&posted, &receives[i]);
+		}
+		cr_log_info("%u masks: %zu steps each", layout->masks, (size_t)posted.steps / DEEP);
+		cr_expect_lt(posted.steps / DEEP, STEPS_EACH);
+		cr_expect_null(posted.bucket, "an empty queue has kept its large table");
+	}
+	free(receives);
 }
 
 /* MPI libraries count in every part of a tag. A poor hash would make matching quadratic. */

@@ -1,23 +1,242 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The queue of unexpected messages. There may be millions, so each costs a slot in an array
- * and a few bytes in each index. One that leaves is unchained when a search next meets it.
+ * and a few bytes in each index. The first classes to need an index get a hash table each, where
+ * a message that leaves is unchained when a search next meets it. All others share one trie.
+ *
+ * A slot costs 8 bytes, 8 more in the first hash table, 5 in each other one, and 16 in the trie.
+ * The array shrinks whenever a search finds more than two slots for each message.
  */
 #include "core/match.h"
 
-enum { SCAN_MAX = 16, SLOTS_MIN = 64 };
+enum { SCAN_MAX = 16, SLOTS_MIN = 64, SLOTS_SPARE = 256, SLOTS_MAX = 1 << 30, LATER_LOAD = 4 };
 
-static void drop_index(struct zrndv_backlog_index *index)
+/*
+ * The trie is a crit-bit tree. A key is the tag, then the source, then the slot number, which
+ * makes it unique. A search takes both branches at a bit that it ignores, so the bits that
+ * searches ignore are tested last. Each node knows its oldest message, where a search can stop.
+ */
+typedef unsigned __int128 trie_key;
+
+enum { TAG_BITS = 64, KEY_BITS = 128, SLOT_BITS = 32, ALL_BITS = KEY_BITS + SLOT_BITS };
+/* A search of more steps than this is slow, and putting a message in costs about as many. */
+enum { USUAL_STEPS = 64 };
+
+/* A reference is twice a slot's number, plus 1 for its message or 0 for the node made with it. */
+#define NONE UINT32_MAX
+
+struct trie_node {
+	uint32_t child[2];
+	uint32_t oldest; /* a slot */
+	uint8_t bit;
+};
+
+struct zrndv_backlog_trie {
+	uint32_t root;
+	uint32_t covers;	 /* the slots below this */
+	uint64_t waste;		 /* the steps of slow searches since it was built */
+	uint64_t cost[KEY_BITS]; /* the steps of the slow searches that ignored each bit */
+	uint8_t rank[ALL_BITS];	 /* bits of a lower rank are tested nearer to the root */
+	struct trie_node node[];
+};
+
+_Static_assert(2 * (sizeof(void *) + sizeof(struct trie_node) + 8 +
+		    (ZRNDV_BACKLOG_INDEXES - 1) * (size_t)(4 + 4 / LATER_LOAD)) <=
+		       ZRNDV_BACKLOG_BYTES_PER_MESSAGE,
+	       "the stated cost of a message");
+
+static trie_key key_of(const struct zrndv_vc *vc, uint64_t tag)
 {
-	free(index->last);
-	index->last = NULL;
+	return (trie_key)(vc ? (uintptr_t)vc->peer.source : 0) << TAG_BITS | tag;
+}
+
+static trie_key key_at(const struct zrndv_backlog *backlog, uint32_t slot)
+{
+	return key_of(backlog->slot[slot]->vc, backlog->slot[slot]->tag);
+}
+
+static bool bit_of(trie_key key, uint32_t slot, unsigned int bit)
+{
+	return (bit < KEY_BITS ? (uint32_t)(key >> bit) : slot >> (bit - KEY_BITS)) & 1;
+}
+
+static bool is_leaf(uint32_t ref)
+{
+	return ref & 1;
+}
+
+static uint32_t oldest_under(const struct zrndv_backlog_trie *trie, uint32_t ref)
+{
+	return is_leaf(ref) ? ref / 2 : trie->node[ref / 2].oldest;
+}
+
+/* Of these bits, of which there is at least one, the one that the trie tests first. */
+static unsigned int first_bit(const struct zrndv_backlog_trie *trie, trie_key bits)
+{
+	unsigned int first = ALL_BITS - 1;
+
+	for (unsigned int base = 0; base < KEY_BITS; base += TAG_BITS) {
+		for (uint64_t word = (uint64_t)(bits >> base); word; word &= word - 1) {
+			unsigned int bit = base + (unsigned int)__builtin_ctzll(word);
+
+			first = trie->rank[bit] < trie->rank[first] ? bit : first;
+		}
+	}
+	return first;
+}
+
+/* The message is newer than all in the trie, so no node's oldest changes. */
+static void trie_insert(struct zrndv_backlog *backlog, uint32_t slot)
+{
+	struct zrndv_backlog_trie *trie = backlog->trie;
+	struct trie_node *made = &trie->node[slot];
+	trie_key key = key_at(backlog, slot), differ;
+	uint32_t near = trie->root, *link = &trie->root;
+
+	if (near == NONE) {
+		trie->root = 2 * slot + 1;
+		return;
+	}
+	for (; !is_leaf(near); backlog->steps++)
+		near = trie->node[near / 2].child[bit_of(key, slot, trie->node[near / 2].bit)];
+	differ = key ^ key_at(backlog, near / 2);
+	made->bit =
+		(uint8_t)(differ ? first_bit(trie, differ) :
+				   ALL_BITS - 1U - (unsigned int)__builtin_clz(slot ^ near / 2));
+	while (!is_leaf(*link) && trie->rank[trie->node[*link / 2].bit] < trie->rank[made->bit])
+		link = &trie->node[*link / 2].child[bit_of(key, slot, trie->node[*link / 2].bit)];
+	made->oldest = oldest_under(trie, *link);
+	made->child[bit_of(key, slot, made->bit)] = 2 * slot + 1;
+	made->child[!bit_of(key, slot, made->bit)] = *link;
+	*link = 2 * slot;
+}
+
+static void trie_remove(struct zrndv_backlog *backlog, uint32_t slot)
+{
+	struct zrndv_backlog_trie *trie = backlog->trie;
+	uint32_t *path[ALL_BITS], *link = &trie->root;
+	trie_key key = key_at(backlog, slot);
+	const struct trie_node *parent;
+	size_t depth = 0;
+
+	while (!is_leaf(*link)) {
+		path[depth++] = link;
+		link = &trie->node[*link / 2].child[bit_of(key, slot, trie->node[*link / 2].bit)];
+	}
+	if (!depth--) {
+		trie->root = NONE;
+		return;
+	}
+	parent = &trie->node[*path[depth] / 2];
+	*path[depth] = parent->child[link == &parent->child[0]];
+	while (depth--) {
+		struct trie_node *node = &trie->node[*path[depth] / 2];
+
+		node->oldest = (uint32_t)zrndv_min(oldest_under(trie, node->child[0]),
+						   oldest_under(trie, node->child[1]));
+	}
+}
+
+/* The slot of the oldest message whose key agrees with `key` in the bits of `cared`, or NONE. */
+static uint32_t trie_search(struct zrndv_backlog *backlog, trie_key key, trie_key cared)
+{
+	const struct zrndv_backlog_trie *trie = backlog->trie;
+	uint32_t stack[ALL_BITS + 1], best = NONE;
+	size_t depth = 0;
+
+	for (stack[depth++] = trie->root; depth; backlog->steps++) {
+		uint32_t ref = stack[--depth], oldest = oldest_under(trie, ref);
+		const struct trie_node *node = &trie->node[ref / 2];
+		trie_key differ;
+
+		if (oldest >= best)
+			continue;
+		if (!is_leaf(ref) && bit_of(cared, 0, node->bit)) {
+			stack[depth++] = node->child[bit_of(key, 0, node->bit)];
+			continue;
+		}
+		/* All the keys under a node agree in the bits that rank before its own. */
+		differ = (key ^ key_at(backlog, oldest)) & cared;
+		if (!differ) {
+			best = oldest;
+		} else if (!is_leaf(ref) &&
+			   trie->rank[first_bit(trie, differ)] > trie->rank[node->bit]) {
+			bool older = oldest_under(trie, node->child[1]) == oldest;
+
+			stack[depth++] = node->child[!older];
+			stack[depth++] = node->child[older];
+		}
+	}
+	return best;
+}
+
+static void trie_blame(struct zrndv_backlog_trie *trie, trie_key cared, uint64_t steps)
+{
+	for (unsigned int bit = 0; bit < KEY_BITS; bit++)
+		trie->cost[bit] += bit_of(cared, 0, bit) ? 0 : steps;
+}
+
+/* Empties the trie, and ranks the bits by what ignoring them has cost; high bits first if equal. */
+static void trie_reset(struct zrndv_backlog *backlog)
+{
+	struct zrndv_backlog_trie *trie = backlog->trie;
+
+	for (unsigned int bit = 0; bit < KEY_BITS; bit++) {
+		trie->rank[bit] = 0;
+		for (unsigned int other = 0; other < KEY_BITS; other++)
+			trie->rank[bit] += trie->cost[other] < trie->cost[bit] ||
+					   (trie->cost[other] == trie->cost[bit] && other > bit);
+	}
+	for (unsigned int bit = KEY_BITS; bit < ALL_BITS; bit++)
+		trie->rank[bit] = (uint8_t)(KEY_BITS + ALL_BITS - 1 - bit);
+	trie->root = NONE;
+	trie->covers = backlog->first;
+	trie->waste = 0;
+}
+
+/* False if there is no memory for the trie. */
+static bool trie_find(struct zrndv_backlog *backlog, const struct zrndv_vc *wanted, uint64_t tag,
+		      uint64_t ignore, struct zrndv_unexpected **found)
+{
+	trie_key cared = (trie_key)(wanted ? UINT64_MAX : 0) << TAG_BITS | ~ignore;
+	struct zrndv_backlog_trie *trie = backlog->trie;
+	uint64_t steps;
+	uint32_t slot;
+
+	if (!trie) {
+		trie = backlog->trie =
+			calloc(1, sizeof(*trie) + backlog->capacity * sizeof(*trie->node));
+		if (!trie)
+			return false;
+		trie_blame(trie, cared, 1);
+		trie_reset(backlog);
+	} else if (trie->waste > USUAL_STEPS * (backlog->live + KEY_BITS)) {
+		/* Slow searches have now cost as much as building it again in a better order. */
+		trie_reset(backlog);
+	}
+	for (; trie->covers < backlog->used; trie->covers++)
+		if (backlog->slot[trie->covers])
+			trie_insert(backlog, trie->covers);
+
+	steps = backlog->steps;
+	slot = trie_search(backlog, key_of(wanted, tag), cared);
+	steps = backlog->steps - steps;
+	if (steps > USUAL_STEPS) {
+		trie->waste += steps;
+		trie_blame(trie, cared, steps);
+	}
+	*found = slot == NONE ? NULL : backlog->slot[slot];
+	return true;
 }
 
 void zrndv_backlog_drop_indexes(struct zrndv_backlog *backlog)
 {
-	for (size_t i = 0; i < zrndv_min(backlog->indexes_made, ZRNDV_BACKLOG_INDEXES); i++)
-		drop_index(&backlog->index[i]);
-	backlog->indexes_made = 0;
+	while (backlog->indexes_made)
+		free(backlog->index[--backlog->indexes_made].last);
+	if (zrndv_unlikely(backlog->trie)) {
+		free(backlog->trie);
+		backlog->trie = NULL;
+	}
 }
 
 void zrndv_backlog_free(struct zrndv_backlog *backlog)
@@ -42,29 +261,27 @@ static void close_gaps(struct zrndv_backlog *backlog)
 	backlog->used = used;
 }
 
-static int make_room(struct zrndv_backlog *backlog)
+/* Leaves room for a third more messages. Without memory, the array keeps its size. */
+static void resize(struct zrndv_backlog *backlog)
 {
-	uint32_t capacity = backlog->capacity ? 2 * backlog->capacity : SLOTS_MIN;
-	struct zrndv_unexpected **grown;
+	size_t capacity = zrndv_min(backlog->live + backlog->live / 3 + SLOTS_MIN, SLOTS_MAX);
+	struct zrndv_unexpected **slot;
 
 	zrndv_backlog_drop_indexes(backlog);
-	if (backlog->live < backlog->capacity / 2) {
+	if (backlog->live < backlog->used)
 		close_gaps(backlog);
-		return 0;
-	}
-	grown = capacity ?
-			reallocarray(backlog->slot, capacity, sizeof(struct zrndv_unexpected *)) :
-			NULL;
-	if (!grown)
-		return -FI_ENOMEM;
-	backlog->slot = grown;
-	backlog->capacity = capacity;
-	return 0;
+	slot = reallocarray(backlog->slot, capacity, sizeof(struct zrndv_unexpected *));
+	if (slot)
+		backlog->slot = slot;
+	if (slot || capacity < backlog->capacity)
+		backlog->capacity = (uint32_t)capacity;
 }
 
 int zrndv_backlog_add(struct zrndv_backlog *backlog, struct zrndv_unexpected *message)
 {
-	if (backlog->used == backlog->capacity && make_room(backlog))
+	if (backlog->used == backlog->capacity)
+		resize(backlog);
+	if (backlog->used == backlog->capacity)
 		return -FI_ENOMEM;
 	message->slot = backlog->used++;
 	backlog->slot[message->slot] = message;
@@ -74,6 +291,8 @@ int zrndv_backlog_add(struct zrndv_backlog *backlog, struct zrndv_unexpected *me
 
 void zrndv_backlog_remove(struct zrndv_backlog *backlog, struct zrndv_unexpected *message)
 {
+	if (zrndv_unlikely(backlog->trie) && message->slot < backlog->trie->covers)
+		trie_remove(backlog, message->slot);
 	backlog->slot[message->slot] = NULL;
 	if (--backlog->live) {
 		while (!backlog->slot[backlog->first])
@@ -81,50 +300,51 @@ void zrndv_backlog_remove(struct zrndv_backlog *backlog, struct zrndv_unexpected
 		return;
 	}
 	backlog->first = backlog->used = 0;
-	if (backlog->capacity > SLOTS_MIN)
+	if (backlog->capacity > SLOTS_SPARE)
 		zrndv_backlog_free(backlog);
 	else
 		zrndv_backlog_drop_indexes(backlog);
 }
 
-static uint32_t *chain_for(const struct zrndv_backlog *backlog, struct zrndv_backlog_index *index,
-			   const struct zrndv_vc *vc, uint64_t tag)
+static uint32_t *chain_for(struct zrndv_backlog_index *index, const struct zrndv_vc *vc,
+			   uint64_t tag)
 {
 	size_t hash = zrndv_match_hash(index->ignore, index->directed ? vc : NULL, tag);
 
-	return &index->last[hash & (backlog->capacity - 1)];
+	return &index->last[(uint64_t)hash * index->chains >> 32];
 }
 
-/* When all are in use, the oldest gives way. */
+/* NULL if other classes have all the hash tables, or memory is short. */
 static struct zrndv_backlog_index *index_for(struct zrndv_backlog *backlog, uint64_t ignore,
 					     bool directed)
 {
-	struct zrndv_backlog_index *index;
+	uint32_t chains = backlog->capacity / (backlog->indexes_made ? LATER_LOAD : 1), *last;
+	struct zrndv_backlog_index *index = backlog->index;
 
-	for (size_t i = 0; i < ZRNDV_BACKLOG_INDEXES; i++) {
-		index = &backlog->index[i];
-		if (index->last && index->ignore == ignore && index->directed == directed)
+	for (; index < backlog->index + backlog->indexes_made; index++)
+		if (index->ignore == ignore && index->directed == directed)
 			return index;
-	}
-	index = &backlog->index[backlog->indexes_made++ % ZRNDV_BACKLOG_INDEXES];
-	drop_index(index);
-	*index = (struct zrndv_backlog_index){ ignore, directed, backlog->first, NULL, NULL };
-	index->last = calloc(2 * (size_t)backlog->capacity + 1, sizeof(uint32_t));
-	if (!index->last)
+	if (backlog->indexes_made == ZRNDV_BACKLOG_INDEXES)
 		return NULL;
-	index->next = index->last + backlog->capacity;
+	last = calloc((size_t)chains + backlog->capacity + 1, sizeof(uint32_t));
+	if (!last)
+		return NULL;
+	*index = (struct zrndv_backlog_index){ ignore, directed, backlog->first,
+					       chains, last,	 last + chains };
+	backlog->indexes_made++;
 	return index;
 }
 
-static void update_index(const struct zrndv_backlog *backlog, struct zrndv_backlog_index *index)
+static void update_index(struct zrndv_backlog *backlog, struct zrndv_backlog_index *index)
 {
+	backlog->steps += backlog->used - index->covers;
 	while (index->covers < backlog->used) {
 		const struct zrndv_unexpected *message = backlog->slot[index->covers];
 		uint32_t number = ++index->covers, *last;
 
 		if (!message)
 			continue;
-		last = chain_for(backlog, index, message->vc, message->tag);
+		last = chain_for(index, message->vc, message->tag);
 		index->next[number] = *last ? index->next[*last] : number;
 		if (*last)
 			index->next[*last] = number;
@@ -132,14 +352,14 @@ static void update_index(const struct zrndv_backlog *backlog, struct zrndv_backl
 	}
 }
 
-static struct zrndv_unexpected *look_up(const struct zrndv_backlog *backlog,
+static struct zrndv_unexpected *look_up(struct zrndv_backlog *backlog,
 					struct zrndv_backlog_index *index,
 					const struct zrndv_vc *wanted, uint64_t tag)
 {
-	uint32_t *last = chain_for(backlog, index, wanted, tag);
+	uint32_t *last = chain_for(index, wanted, tag);
 	uint32_t before = *last;
 
-	for (bool more = before; more;) {
+	for (bool more = before; more; backlog->steps++) {
 		uint32_t number = index->next[before];
 		struct zrndv_unexpected *message = backlog->slot[number - 1];
 
@@ -157,24 +377,33 @@ static struct zrndv_unexpected *look_up(const struct zrndv_backlog *backlog,
 	return NULL;
 }
 
+/* False if there is no memory for an index. */
+static bool find_by_index(struct zrndv_backlog *backlog, const struct zrndv_vc *wanted,
+			  uint64_t tag, uint64_t ignore, struct zrndv_unexpected **found)
+{
+	struct zrndv_backlog_index *index = index_for(backlog, ignore, wanted);
+
+	if (!index)
+		return trie_find(backlog, wanted, tag, ignore, found);
+	update_index(backlog, index);
+	*found = look_up(backlog, index, wanted, tag);
+	return true;
+}
+
 struct zrndv_unexpected *zrndv_backlog_find(struct zrndv_backlog *backlog,
 					    const struct zrndv_vc *wanted, uint64_t tag,
 					    uint64_t ignore)
 {
-	for (uint32_t i = backlog->first; i < backlog->used; i++) {
+	if (zrndv_unlikely(backlog->capacity > 2 * backlog->live + SLOTS_SPARE))
+		resize(backlog);
+	for (uint32_t i = backlog->first; i < backlog->used; i++, backlog->steps++) {
 		struct zrndv_unexpected *message = backlog->slot[i];
-		struct zrndv_backlog_index *index;
 
 		if (message && zrndv_matches(wanted, tag, ignore, message->vc, message->tag))
 			return message;
-		/* If there is no memory for the index, the scan goes on. */
-		if (i == backlog->first && backlog->used - i > SCAN_MAX) {
-			index = index_for(backlog, ignore, wanted);
-			if (index) {
-				update_index(backlog, index);
-				return look_up(backlog, index, wanted, tag);
-			}
-		}
+		if (i == backlog->first && backlog->used - i > SCAN_MAX &&
+		    find_by_index(backlog, wanted, tag, ignore, &message))
+			return message;
 	}
 	return NULL;
 }

@@ -2,7 +2,8 @@
 /*
  * Matching. Both queues keep their order, and look at their oldest entry first, which is
  * usually the one. Only when that fails do they build a hash index, one for each class:
- * a way of asking, which is an ignore mask and whether a source is named.
+ * a way of asking, which is an ignore mask and whether a source is named. For programs with
+ * many classes, backlog.c adds one trie that serves them all, and posted.c merges them.
  */
 #ifndef ZRNDV_CORE_MATCH_H
 #define ZRNDV_CORE_MATCH_H
@@ -19,9 +20,17 @@ struct zrndv_class {
 struct zrndv_posted {
 	struct zrndv_requests order; /* those in the index come first */
 	uint64_t seq;
+	uint64_t steps; /* classes and receives that indexed searches have looked at */
 	size_t indexed, bucket_count;
 	struct zrndv_requests *bucket;
 	LIST_HEAD(, zrndv_class) classes;
+	size_t class_count;
+
+	/* While classes are merged, every receive is hashed as if it ignored these bits too. */
+	enum { ZRNDV_CLASSES_APART, ZRNDV_CLASSES_MERGED, ZRNDV_CLASSES_KEPT_APART } merging;
+	uint64_t merged_ignore;
+	uint64_t merged_searches,
+		merged_steps; /* since merging was last reviewed, and their steps */
 };
 
 struct zrndv_unexpected {
@@ -36,7 +45,8 @@ struct zrndv_unexpected {
 
 enum {
 	ZRNDV_BACKLOG_INDEXES = 8,
-	/* The most that a queue's slots and indexes cost for each message, beyond a fixed 20 KiB. */
+	/* The most that a queue's slots and indexes cost for each message, beyond a fixed 20 KiB.
+	 */
 	ZRNDV_BACKLOG_BYTES_PER_MESSAGE = 136,
 };
 
@@ -45,6 +55,7 @@ struct zrndv_backlog_index {
 	uint64_t ignore;
 	bool directed;
 	uint32_t covers; /* the slots below this */
+	uint32_t chains;
 	uint32_t *last, *next;
 };
 
@@ -54,6 +65,8 @@ struct zrndv_backlog {
 	struct zrndv_unexpected **slot; /* in order of arrival; NULL where one has left */
 	size_t indexes_made;
 	struct zrndv_backlog_index index[ZRNDV_BACKLOG_INDEXES];
+	struct zrndv_backlog_trie *trie; /* for all further classes, or NULL */
+	uint64_t steps;			 /* entries that searches have looked at or indexed */
 };
 
 /* `wanted` is NULL for any source. */
@@ -105,6 +118,7 @@ ZRNDV_INLINE struct zrndv_request *zrndv_posted_find(struct zrndv_posted *posted
 	return zrndv_posted_search(posted, vc, tag);
 }
 
+/* Add and find may move messages to other slots. Remove never does. */
 int zrndv_backlog_add(struct zrndv_backlog *backlog, struct zrndv_unexpected *message);
 void zrndv_backlog_remove(struct zrndv_backlog *backlog, struct zrndv_unexpected *message);
 /* The oldest message that this receive takes. */

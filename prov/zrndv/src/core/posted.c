@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The index of posted receives: one table, in which each class hashes its own way. */
+/*
+ * The index of posted receives: one table, in which each class hashes its own way.
+ *
+ * A search probes every class. So where there are many, they are merged: receives are hashed
+ * by the bits that none of them ignores. If those bits tell too few apart, the classes part again.
+ */
 #include "core/match.h"
 
-enum { SCAN_MAX = 4, BUCKETS_MIN = 64 };
+enum { SCAN_MAX = 4, BUCKETS_MIN = 64, BUCKETS_KEPT = 4096, CLASSES_MAX = 32 };
 
 void zrndv_posted_init(struct zrndv_posted *posted)
 {
@@ -19,18 +24,22 @@ static struct zrndv_requests *bucket_for(const struct zrndv_posted *posted,
 	return &posted->bucket[hash & (posted->bucket_count - 1)];
 }
 
-static void free_class(struct zrndv_class *class)
+static void free_class(struct zrndv_posted *posted, struct zrndv_class *class)
 {
+	posted->class_count--;
 	LIST_REMOVE(class, entry);
 	free(class);
 }
 
-void zrndv_posted_drop_index(struct zrndv_posted *posted)
+static void drop_table(struct zrndv_posted *posted)
 {
 	struct zrndv_request *request;
 
-	TAILQ_FOREACH(request, &posted->order, entry)
+	for (request = TAILQ_FIRST(&posted->order); request && posted->indexed;
+	     request = TAILQ_NEXT(request, entry)) {
+		posted->indexed -= request->class != NULL;
 		request->class = NULL;
+	}
 	for (struct zrndv_class *class = LIST_FIRST(&posted->classes), *next; class; class = next) {
 		next = LIST_NEXT(class, entry);
 		free(class);
@@ -38,7 +47,14 @@ void zrndv_posted_drop_index(struct zrndv_posted *posted)
 	LIST_INIT(&posted->classes);
 	free(posted->bucket);
 	posted->bucket = NULL;
-	posted->indexed = posted->bucket_count = 0;
+	posted->bucket_count = posted->class_count = 0;
+}
+
+void zrndv_posted_drop_index(struct zrndv_posted *posted)
+{
+	drop_table(posted);
+	posted->merging = ZRNDV_CLASSES_APART;
+	posted->merged_ignore = 0;
 }
 
 void zrndv_posted_unindex(struct zrndv_posted *posted, struct zrndv_request *request)
@@ -47,23 +63,44 @@ void zrndv_posted_unindex(struct zrndv_posted *posted, struct zrndv_request *req
 		     second_entry);
 	request->class->members--;
 	request->class = NULL;
-	posted->indexed--;
+	if (!--posted->indexed &&
+	    (posted->bucket_count > BUCKETS_KEPT || posted->merging != ZRNDV_CLASSES_APART))
+		zrndv_posted_drop_index(posted);
 }
 
 static struct zrndv_class *class_for(struct zrndv_posted *posted,
 				     const struct zrndv_request *request)
 {
+	uint64_t ignore = request->ignore | posted->merged_ignore;
 	struct zrndv_class *class;
 
-	LIST_FOREACH(class, &posted->classes, entry)
-		if (class->ignore == request->ignore && class->directed == !!request->vc)
+	LIST_FOREACH(class, &posted->classes, entry) {
+		posted->steps++;
+		if (class->ignore == ignore && class->directed == !!request->vc)
 			return class;
+	}
 	class = malloc(sizeof(*class));
 	if (!class)
 		return NULL;
-	*class = (struct zrndv_class){ .ignore = request->ignore, .directed = request->vc };
+	*class = (struct zrndv_class){ .ignore = ignore, .directed = request->vc };
 	LIST_INSERT_HEAD(&posted->classes, class, entry);
+	posted->class_count++;
 	return class;
+}
+
+/* A receive that ignores most bits, as one for any tag does, would spoil the others' hash. */
+static void merge_classes(struct zrndv_posted *posted)
+{
+	uint64_t all = posted->merged_ignore, narrow = all;
+	struct zrndv_request *request;
+
+	TAILQ_FOREACH(request, &posted->order, entry) {
+		all |= request->ignore;
+		narrow |= __builtin_popcountll(request->ignore) <= 32 ? request->ignore : 0;
+	}
+	posted->merged_ignore = narrow == posted->merged_ignore ? all : narrow;
+	posted->merging = ZRNDV_CLASSES_MERGED;
+	posted->merged_steps = 0;
 }
 
 static bool make_table(struct zrndv_posted *posted, size_t members)
@@ -72,7 +109,7 @@ static bool make_table(struct zrndv_posted *posted, size_t members)
 
 	while (count < 2 * members)
 		count *= 2;
-	zrndv_posted_drop_index(posted);
+	drop_table(posted);
 	posted->bucket = reallocarray(NULL, count, sizeof(*posted->bucket));
 	if (!posted->bucket)
 		return false;
@@ -99,6 +136,14 @@ static bool update_index(struct zrndv_posted *posted)
 		first_new = TAILQ_FIRST(&posted->order);
 	}
 	for (request = first_new; request; request = TAILQ_NEXT(request, entry)) {
+		/* Each merge ignores more bits than the last, so there are at most 64. */
+		if (posted->class_count > CLASSES_MAX &&
+		    posted->merging != ZRNDV_CLASSES_KEPT_APART) {
+			merge_classes(posted);
+			if (!make_table(posted, members))
+				return false;
+			request = TAILQ_FIRST(&posted->order);
+		}
 		request->class = class_for(posted, request);
 		if (!request->class)
 			return false;
@@ -125,16 +170,70 @@ static struct zrndv_request *look_up(struct zrndv_posted *posted, const struct z
 	for (struct zrndv_class *class = LIST_FIRST(&posted->classes), *next; class; class = next) {
 		next = LIST_NEXT(class, entry);
 		if (!class->members) {
-			free_class(class);
+			free_class(posted, class);
 			continue;
 		}
-		TAILQ_FOREACH(request, bucket_for(posted, class, vc, tag), second_entry)
+		posted->steps++;
+		TAILQ_FOREACH(request, bucket_for(posted, class, vc, tag), second_entry) {
+			posted->steps++;
 			if (takes(request, vc, tag))
 				break;
+		}
 		if (request && (!oldest || request->seq < oldest->seq))
 			oldest = request;
 	}
 	return oldest;
+}
+
+static int compare_masks(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(uint64_t));
+}
+
+/* How many classes there would be without merging, near enough; 0 if memory is short. */
+static size_t count_masks(const struct zrndv_posted *posted)
+{
+	uint64_t *mask = reallocarray(NULL, posted->indexed, sizeof(*mask));
+	const struct zrndv_request *request = TAILQ_FIRST(&posted->order);
+	size_t count = 0;
+
+	if (!mask)
+		return 0;
+	for (size_t i = 0; i < posted->indexed; i++, request = TAILQ_NEXT(request, entry))
+		mask[i] = request->ignore;
+	qsort(mask, posted->indexed, sizeof(*mask), compare_masks);
+	for (size_t i = 0; i < posted->indexed; i++)
+		count += !i || mask[i] != mask[i - 1];
+	free(mask);
+	return count;
+}
+
+/* Parts the classes for as long as the index lasts, if probing each would be the cheaper way. */
+static void review_merging(struct zrndv_posted *posted, uint64_t steps)
+{
+	if (!posted->merged_steps)
+		posted->merged_searches = 0;
+	posted->merged_steps += steps;
+	posted->merged_searches++;
+	/* Counting costs a sort, so wait until the searches have cost more than that. */
+	if (posted->merged_steps < posted->indexed * 2 * CLASSES_MAX)
+		return;
+	if (posted->merged_steps / posted->merged_searches > 2 * count_masks(posted)) {
+		zrndv_posted_drop_index(posted);
+		posted->merging = ZRNDV_CLASSES_KEPT_APART;
+	}
+	posted->merged_steps = 0;
+}
+
+static struct zrndv_request *search_index(struct zrndv_posted *posted, const struct zrndv_vc *vc,
+					  uint64_t tag)
+{
+	uint64_t before = posted->steps;
+	struct zrndv_request *request = look_up(posted, vc, tag);
+
+	if (zrndv_unlikely(posted->merging == ZRNDV_CLASSES_MERGED))
+		review_merging(posted, posted->steps - before);
+	return request;
 }
 
 struct zrndv_request *zrndv_posted_search(struct zrndv_posted *posted, const struct zrndv_vc *vc,
@@ -146,7 +245,7 @@ struct zrndv_request *zrndv_posted_search(struct zrndv_posted *posted, const str
 	/* If there is no memory for the index, the scan goes on. */
 	TAILQ_FOREACH(request, &posted->order, entry) {
 		if (!--scan && update_index(posted))
-			return look_up(posted, vc, tag);
+			return search_index(posted, vc, tag);
 		if (takes(request, vc, tag))
 			break;
 	}
