@@ -251,6 +251,15 @@ FT_TEST(info, open_objects_are_honoured, .on = FT_SELF)
 	REFUSED(domain_attr->domain = ft_zeroed(sizeof(struct fid_domain)));
 }
 
+/* libfabric has read FI_HOOK already, so only zrndv sees it. A zeroed fid stands for a wrapper. */
+FT_TEST(info, handles_under_a_hook, .on = FT_SELF)
+{
+	ft_open(NULL);
+	setenv("FI_HOOK", "noop", true);
+	FT_OK(ASK(domain_attr->domain = ft_zeroed(sizeof(struct fid_domain))));
+	expect_handles(NULL);
+}
+
 /* libfabric reads its log level once, before any test starts. */
 FT_TEST(info, refusal_is_logged, .on = FT_SELF, .by_name = true)
 {

@@ -151,14 +151,21 @@ static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_
 	       (mr_mode(asked->mr_mode) != ZRNDV_MR_BASIC || modes & ZRNDV_MR_BASIC);
 }
 
+/* Under FI_HOOK the program's handles are libfabric's wrappers, and ours are of no use to it. */
+static bool is_hooked(void)
+{
+	const char *hooks = getenv("FI_HOOK");
+
+	return hooks && *hooks;
+}
+
 /*
- * A handle that zrndv cannot use is passed over, and not refused, in two cases. Hints that name
- * our fabric are usually an earlier answer, with handles that the program never chose and may
- * have closed since. Under FI_HOOK, the program's handles are wrappers that we do not know.
+ * Whether a handle that zrndv cannot use is ignored, and not refused. Hints that name our fabric
+ * are usually an earlier answer, with handles that the program never chose and may have closed.
  */
 static bool passes_over(const struct zrndv_wish *wish, const char *objection)
 {
-	bool passed = wish->fabric->name || getenv("FI_HOOK");
+	bool passed = wish->fabric->name || is_hooked();
 
 	zrndv_info("%s %s", passed ? "ignored" : "refused", objection);
 	return passed;
@@ -269,7 +276,8 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 	/* Those versions have no value for "no requirement", but this one means the same. */
 	if (zrndv_api_before_1_5(version) && !info->domain_attr->mr_mode)
 		info->domain_attr->mr_mode = ZRNDV_MR_SCALABLE;
-	fill_handles(info, &wish, &open);
+	if (!is_hooked())
+		fill_handles(info, &wish, &open);
 	*answer = info;
 	return 0;
 }
