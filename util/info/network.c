@@ -3,7 +3,10 @@
 #include <arpa/inet.h>
 #include <glob.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "cm/ip.h"
 #include "info/capture.h"
@@ -16,7 +19,7 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 {
 	char ip[INET6_ADDRSTRLEN];
 	const char *alert;
-	bool ipv4, loopback;
+	bool loopback;
 	int err;
 
 	capture_begin();
@@ -24,17 +27,12 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 	alert = capture_end();
 	if (err == -FI_EINVAL)
 		finding("interface", VERDICT_FAILED, "name one of those, or unset it", "%s", alert);
-	else if (err == -FI_ENODATA)
-		finding("interface", VERDICT_FAILED, "bring one up, as with: ip link set lo up",
-			"no interface is up with an address");
 	else if (err)
 		finding("interface", VERDICT_FAILED, "allow this process netlink sockets",
 			"the kernel's links cannot be listed: %s", fi_strerror(-err));
 	if (err)
 		return false;
-	ipv4 = zrndv_ip_family(&iface->ip) == AF_INET;
-	loopback = ipv4 ? *zrndv_ip_bytes(&iface->ip) == IN_LOOPBACKNET :
-			  IN6_IS_ADDR_LOOPBACK(&iface->ip);
+	loopback = zrndv_ip_is_loopback(&iface->ip);
 	inet_ntop(zrndv_ip_family(&iface->ip), zrndv_ip_bytes(&iface->ip), ip, sizeof(ip));
 	finding("interface", loopback ? VERDICT_NOTE : VERDICT_OK, NULL, "%s, %s, because %s%s",
 		iface->name, ip, iface->why, loopback ? "; other hosts cannot reach it" : "");
@@ -138,6 +136,31 @@ static bool check_verbs(const struct zrndv_params *params, const struct zrndv_if
 	return works;
 }
 
+static bool is_down(const struct zrndv_iface *iface)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifreq request = { 0 };
+	bool down;
+
+	if (fd < 0)
+		return false;
+	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
+	down = !ioctl(fd, SIOCGIFFLAGS, &request) && !(request.ifr_flags & IFF_UP);
+	close(fd);
+	return down;
+}
+
+/* With no interface up, endpoints take loopback though it is down, and only local peers work. */
+static bool check_tcp(const struct zrndv_iface *iface)
+{
+	if (!is_down(iface))
+		return try_transport(ZRNDV_TCP, "between two processes",
+				     "let the firewall pass TCP to this address, on any port");
+	finding("tcp", VERDICT_WARNING, "bring an interface up, as with: ip link set lo up",
+		"%s is down", iface->name);
+	return false;
+}
+
 void check_transports(const struct zrndv_params *params, const struct zrndv_iface *iface)
 {
 	bool works = false;
@@ -150,8 +173,7 @@ void check_transports(const struct zrndv_params *params, const struct zrndv_ifac
 				       "-v and -f");
 	works |= check_verbs(params, iface);
 	if (!is_off(params, ZRNDV_TCP))
-		works |= try_transport(ZRNDV_TCP, "between two processes",
-				       "let the firewall pass TCP to this address, on any port");
+		works |= check_tcp(iface);
 	if (!works)
 		finding("transports", VERDICT_FAILED, "allow one that works in FI_ZRNDV_TRANSPORTS",
 			"none reaches another process");
