@@ -450,6 +450,16 @@ FT_TEST(rma, stores_each_byte_once, .on = FT_ANY)
 		ft_expect_rendezvous(node);
 }
 
+FT_TEST(rma, a_word_is_one_store_at_any_threshold, .on = FT_ANY)
+{
+	struct ft_node *node = start_watching("1");
+
+	for (size_t len = 8; len; len /= 2)
+		write_watched(node, 8, len, 1);
+	FT_EQ(ft_path_ops(node, NULL, "eager"), ft_path_ops(node, NULL, NULL));
+	ft_expect_path(node, "eager");
+}
+
 FT_TEST(rma, atomics_store_each_byte_once, .on = FT_ANY)
 {
 	static const struct {
@@ -505,6 +515,13 @@ static ssize_t stumbling_read(pid_t pid, const struct iovec *local, unsigned lon
 	return stumble(pid, *local, *remote, false);
 }
 
+static ssize_t stumbling_write(pid_t pid, const struct iovec *local, unsigned long local_count,
+			       const struct iovec *remote, unsigned long remote_count,
+			       unsigned long flags)
+{
+	return stumble(pid, *local, *remote, true);
+}
+
 static void copy_after_half_a_move(const char *mover, const char *call, void *replacement)
 {
 	uint8_t *source = memset(ft_alloc(LARGE), FILLER, LARGE), *window;
@@ -539,4 +556,9 @@ static void copy_after_half_a_move(const char *mover, const char *call, void *re
 FT_TEST(rma, copy_skips_what_a_failed_get_stored, .on = FT_SHM)
 {
 	copy_after_half_a_move("get", "process_vm_readv", stumbling_read);
+}
+
+FT_TEST(rma, copy_skips_what_a_failed_put_stored, .on = FT_SHM)
+{
+	copy_after_half_a_move("put", "process_vm_writev", stumbling_write);
 }

@@ -5,9 +5,12 @@
 
 TestSuite(flow, .fini = pair_close, .init = rig_watchdog);
 
-static struct zrndv_flow *flow_of(struct node *node, struct node *other)
+/* The empty messages that a sender's first credit is good for. */
+enum { WINDOW = (ZRNDV_FIRST_WINDOW + ZRNDV_CHARGE_SHORT - 1) / ZRNDV_CHARGE_SHORT };
+
+static struct zrndv_vc *vc_of(struct node *node, struct node *other)
 {
-	return &zrndv_vc_of(fake_link(node, other)->link.owner)->flow;
+	return zrndv_vc_of(fake_link(node, other)->link.owner);
 }
 
 static void inject(size_t count)
@@ -37,10 +40,10 @@ Test(flow, held_sender_still_answers_and_resumes)
 	uint64_t came;
 
 	pair_open(FAKE_RDMA, (struct node_plan){ 0 });
-	far->inner->params.unexpected_limit = 1000;
-	inject(ZRNDV_WINDOW + 10);
+	far->inner->params.unexpected_limit = 0;
+	inject(WINDOW + 10);
 	came = node_event(far, ZRNDV_EV_UNEXPECTED);
-	cr_assert_eq(came, ZRNDV_WINDOW);
+	cr_assert_eq(came, WINDOW);
 
 	waiting = START(JOB_WRITE, SHORT);
 	read = START_BACK(JOB_READ, LONG);
@@ -50,7 +53,7 @@ Test(flow, held_sender_still_answers_and_resumes)
 
 	discard(came);
 	pair_settle();
-	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), ZRNDV_WINDOW + 10);
+	cr_assert_eq(node_event(far, ZRNDV_EV_UNEXPECTED), WINDOW + 10);
 }
 
 /* As an MPI library does, the receiver polls until it finds nothing, and then posts its next. */
@@ -83,12 +86,37 @@ Test(flow, peek_that_finds_a_message_buffers_no_more)
 Test(flow, sender_that_ignores_credit_is_cut_off)
 {
 	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
-	far->inner->params.unexpected_limit = 1000;
-	flow_of(near, far)->send_limit = UINT64_MAX;
-	inject(ZRNDV_WINDOW + ZRNDV_GRANT_EVERY);
+	far->inner->params.unexpected_limit = 0;
+	vc_of(near, far)->credit.send_limit = UINT64_MAX;
+	inject(WINDOW + 1);
 	pair_rest();
 	cr_assert_null(fake_link(far, near));
 	cr_assert_eq(node_event(far, ZRNDV_EV_PEER_LOST), 1);
+}
+
+/* The frame at the head of a link blocks all behind it, so waiting for memory must have an end. */
+Test(flow, frame_that_finds_no_memory_fails_the_connection_in_the_end)
+{
+	struct job *behind;
+
+	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
+	job_trust = TRUST_FAULTY;
+	START(JOB_SEND, SHORT);
+	behind = START(JOB_SEND, SHORT);
+	job_receive(behind);
+	hitch_plan(HITCH_MEMORY, 0, HITCH_FOREVER);
+	/* A long time between two polls is no sign that the program waits. */
+	for (int i = 0; i < 10; i++) {
+		clock_skip(60 * ZRNDV_SEC);
+		jobs_poll(far);
+	}
+	cr_assert_eq(behind->far.state, SIDE_POSTED);
+	for (int i = 0; i < 100; i++) {
+		clock_skip(100 * ZRNDV_MS);
+		jobs_poll(far);
+	}
+	cr_assert_eq(behind->far.err, FI_ENOMEM);
+	cr_assert_null(fake_link(far, near));
 }
 
 /* Sends a message of this size, with nothing to wait for but its arrival. */
@@ -130,10 +158,9 @@ Test(flow, numbers_wrap_round)
 		struct zrndv_flow *out, *in;
 
 		pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
-		out = flow_of(near, far);
-		in = flow_of(far, near);
+		out = &vc_of(near, far)->flow;
+		in = &vc_of(far, near)->flow;
 		out->sent = in->received = first;
-		out->send_limit = in->receive_limit = first + ZRNDV_WINDOW;
 		for (int i = 0; i < 8; i++)
 			START(JOB_WRITE + i % 3, SHORT, .wrong_key = i % 2);
 		jobs_poll(near);

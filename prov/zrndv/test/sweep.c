@@ -204,3 +204,27 @@ Test(sweep, region_closes)
 {
 	sweep(close_regions, TRUST_SOUND);
 }
+
+static bool cancel(const struct scene *scene, unsigned int step)
+{
+	struct job *job;
+	bool more;
+
+	/* So that a head is caught half sent. */
+	fake_link(near, far)->room = 1;
+	job = begin(scene);
+	more = advance(job, step);
+	job_cancel(job);
+	START(JOB_WRITE, EAGER);
+	START(JOB_SEND, LONG, .flags = FI_FENCE);
+	pair_settle();
+	jobs_cancel(far);
+	jobs_poll(far);
+	cr_assert_neq(job->far.state, SIDE_POSTED, "a matched receive is left waiting");
+	return more;
+}
+
+Test(sweep, operation_is_cancelled)
+{
+	sweep(cancel, TRUST_SOUND);
+}

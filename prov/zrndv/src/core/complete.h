@@ -32,7 +32,10 @@ ZRNDV_INLINE void zrndv_complete_now(struct zrndv_ep *ep, uint64_t kind, uint64_
 	zrndv_counter_count(zrndv_counter_for(ep, kind), false);
 }
 
-/* Reports the request's `result`, `err` and `source`, and lets it go. `vc` may be NULL. */
-void zrndv_complete(struct zrndv_ep *ep, struct zrndv_request *request, const struct zrndv_vc *vc);
+/*
+ * Reports the request's `result`, `err` and `source`, unless its flags have FI_DISCARD, and lets it
+ * go. `vc` may be NULL.
+ */
+void zrndv_complete(struct zrndv_ep *ep, struct zrndv_request *request, struct zrndv_vc *vc);
 
 #endif

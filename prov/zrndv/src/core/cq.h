@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Completion queues and counters. A CQ is a ring, followed by a list of the requests that
- * failed or found it full. So it never overruns, and completing never allocates.
+ * failed or found it full: the overflow list (cq.c). So it never overruns. Once that list has
+ * reached its limit the CQ is called full, and new operations that would add to it are held back.
  */
 #ifndef ZRNDV_CORE_CQ_H
 #define ZRNDV_CORE_CQ_H
@@ -23,7 +24,9 @@ struct zrndv_cq {
 	struct zrndv_requests later;
 	struct zrndv_wait wait;
 
-	size_t overflow_limit;
+	size_t overflow_bytes, overflow_limit;
+	size_t unread_errors;
+	bool warned; /* of being full */
 	size_t users;
 	bool threshold; /* a blocking read waits for as many entries as it is told */
 	atomic_bool signalled;
@@ -42,6 +45,8 @@ struct zrndv_counter {
 
 /* `size` is the number of entries that the program asked for, or 0. */
 void zrndv_cq_init(struct zrndv_cq *cq, size_t size);
+/* Takes over a completed request whose entry cannot go into the ring. */
+void zrndv_cq_defer(struct zrndv_cq *cq, struct zrndv_request *request);
 /* Moves the successes at the head of the overflow list into the ring. */
 void zrndv_cq_refill(struct zrndv_cq *cq);
 /* Frees the request at the head of the overflow list. */
@@ -52,6 +57,12 @@ void zrndv_cq_clear(struct zrndv_cq *cq);
 ZRNDV_INLINE bool zrndv_cq_has_room(const struct zrndv_cq *cq)
 {
 	return cq->written - cq->read < ZRNDV_CQ_RING && TAILQ_EMPTY(&cq->later);
+}
+
+/* Takes NULL too. */
+ZRNDV_INLINE bool zrndv_cq_is_full(const struct zrndv_cq *cq)
+{
+	return cq && cq->overflow_bytes >= cq->overflow_limit;
 }
 
 ZRNDV_INLINE bool zrndv_cq_is_empty(const struct zrndv_cq *cq)

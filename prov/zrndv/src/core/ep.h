@@ -6,9 +6,12 @@
 #include "cm/cm.h"
 #include "core/arbiter.h"
 #include "core/av.h"
+#include "core/budget.h"
 #include "core/cq.h"
 #include "core/domain.h"
+#include "core/index.h"
 #include "core/match.h"
+#include "core/trim.h"
 
 /* Six neighbouring bits, each of which may have a counter. */
 #define ZRNDV_DIRECTIONS (FI_READ | FI_WRITE | FI_RECV | FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -34,14 +37,16 @@ struct zrndv_ep {
 	struct zrndv_counter *counter[ZRNDV_DIRECTION_COUNT];
 	uint64_t polls;
 	unsigned int sleepers;
-	bool more;	 /* a NIC may be holding frames back for FI_MORE */
-	bool wants_turn; /* of the CM engine, in the next poll */
-	bool worked;	 /* since the last tick */
+	bool more;	     /* a NIC may be holding frames back for FI_MORE */
+	bool wants_turn;     /* of the CM engine, in the next poll */
+	bool worked;	     /* since the last tick */
+	bool rx_cq_was_full; /* so receives are posted by the slow path, which looks again */
 	bool closing;
 	bool gave_up; /* while closing, on messages to a peer that it never reached */
 
 	struct zrndv_arbiter arbiter;
 	uint64_t caps;
+	uint64_t optional;	       /* the directions for which fi_enable asks for no CQ */
 	uint64_t can;		       /* those that may be used now */
 	uint64_t tx_always, rx_always; /* FI_COMPLETION, unless it is selective or there is no CQ */
 	unsigned int send_flags;       /* for the frames that are sent now */
@@ -55,9 +60,12 @@ struct zrndv_ep {
 		const void *thread;
 		uint64_t thread_work, short_ops;
 	} seen; /* at the last look at the clock */
-	size_t unexpected_bytes;
-	struct zrndv_vcs held; /* those that get no credit while that is past its limit */
-	bool warned_of_limit;
+	struct zrndv_budget budget;
+	struct zrndv_vcs held; /* the throttled peers: those that get less than their window */
+	uint64_t throttle_check_at;
+	struct zrndv_trim trim;
+	/* For cancellation. The last has the transfers that peers began. */
+	struct zrndv_index receives_by_context, operations_by_context, transfers_by_peer_id;
 	struct zrndv_claim *claims;
 	size_t min_multi_recv;
 	uint64_t renames;
@@ -97,6 +105,13 @@ ZRNDV_INLINE void zrndv_ep_leave(struct zrndv_ep *ep)
 	if (zrndv_unlikely(ep->sleepers))
 		zrndv_wait_rearm(ep);
 	zrndv_domain_leave(ep->domain);
+}
+
+/* Makes sure of a tick no later than then, even if the program is asleep. */
+static inline void zrndv_ep_tick_by(struct zrndv_ep *ep, uint64_t when)
+{
+	if (ep->cm.env.sleeps)
+		zrndv_cm_wake_at(&ep->cm, when);
 }
 
 /* The source that a completion reports. */

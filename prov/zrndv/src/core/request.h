@@ -47,19 +47,21 @@ struct zrndv_request {
 	TAILQ_ENTRY(zrndv_request) entry; /* in the one queue where it waits */
 	struct fi_cq_tagged_entry result;
 
-	uint64_t flags; /* the operation's */
-	struct zrndv_vc *vc;
+	uint64_t flags;	     /* the operation's */
+	struct zrndv_vc *vc; /* NULL in a receive from any source, and in the `unacked` list */
 	uint64_t ignore;
 	struct zrndv_class *class; /* while it is in the index of posted receives */
 	uint64_t seq; /* a number in order; in the ordered queue, the size that statistics count */
 	size_t count, len;
 	int err;
-	enum zrndv_end end; /* none, unless the peer may name it by its id */
+	enum zrndv_end end;		       /* none, unless the peer may name it by its id */
+	struct zrndv_index_key *indexed_under; /* NULL unless it is in an index (core/index.h) */
 	struct iovec iov[ZRNDV_IOV_MAX];
 	void *desc[ZRNDV_IOV_MAX];
 
 	TAILQ_ENTRY(zrndv_request) second_entry; /* in a hash bucket, or running */
 	TAILQ_ENTRY(zrndv_request) transfer_entry;
+	TAILQ_ENTRY(zrndv_request) index_entry;
 	uint64_t id;
 	fi_addr_t source;
 	void *copy; /* a buffer of ours that iov[0] points to */
@@ -83,11 +85,12 @@ struct zrndv_request {
 		};
 		/* A peer's RMA: one for each iovec. */
 		struct zrndv_region *region[ZRNDV_IOV_MAX];
-		/* An error, until the program has read it. */
+		/* On a CQ's overflow list, until the program has read it. */
 		struct {
 			struct zrndv_name peer_name;
 			const char *why;
 			size_t olen;
+			struct zrndv_cq_block *block; /* its own entry and later ones; or NULL */
 		};
 	};
 };
@@ -97,16 +100,27 @@ TAILQ_HEAD(zrndv_requests, zrndv_request);
 /* It belongs to the domain, since a request may wait in a CQ after its endpoint has closed. */
 struct zrndv_request_pool {
 	struct zrndv_request *free;
-	struct zrndv_request **slab;
-	size_t slabs;
+	struct zrndv_request *idle;  /* free too, and not needed since the pool last shrank */
+	struct zrndv_request **slab; /* NULL where one has been freed */
+	size_t slabs, table_size;
+	size_t first_gap; /* the table has no NULL below it */
+	uint32_t ids_made;
+	uint64_t shrunk_at;
 };
 
 enum { ZRNDV_SLAB_REQUESTS = 64 };
 
 bool zrndv_request_pool_grow(struct zrndv_request_pool *pool);
+/* Frees the slabs of which no request has been needed since the last call. */
+void zrndv_request_pool_shrink(struct zrndv_request_pool *pool);
 void zrndv_request_pool_free(struct zrndv_request_pool *pool);
 
-/* Only `id`, `end` and `err` are set. */
+static inline size_t zrndv_request_pool_bytes(const struct zrndv_request_pool *pool)
+{
+	return pool->slabs * ZRNDV_SLAB_REQUESTS * sizeof(struct zrndv_request);
+}
+
+/* Only `id`, `end`, `indexed_under` and `err` are set. */
 ZRNDV_INLINE struct zrndv_request *zrndv_request_get(struct zrndv_request_pool *pool)
 {
 	struct zrndv_request *request;
@@ -125,10 +139,11 @@ ZRNDV_INLINE void zrndv_request_put(struct zrndv_request_pool *pool, struct zrnd
 	pool->free = request;
 }
 
-/* An id holds a place in the pool, counted from 1, below a count of that place's uses. */
-static inline void zrndv_request_retire_id(struct zrndv_request *request)
+/* An id holds a slot of the pool, counted from 1, below a serial number that outlasts the slab. */
+static inline void zrndv_request_renew_id(struct zrndv_request_pool *pool,
+					  struct zrndv_request *request)
 {
-	request->id += UINT64_C(1) << 32;
+	request->id = (uint64_t)++pool->ids_made << 32 | (uint32_t)request->id;
 }
 
 /* NULL if the id, which is a peer's word, is out of date or was never given to that peer. */
@@ -138,7 +153,8 @@ static inline struct zrndv_request *zrndv_request_find(const struct zrndv_reques
 	uint32_t place = (uint32_t)id - 1;
 	struct zrndv_request *request;
 
-	if (place / ZRNDV_SLAB_REQUESTS >= pool->slabs)
+	if (place / ZRNDV_SLAB_REQUESTS >= pool->table_size ||
+	    !pool->slab[place / ZRNDV_SLAB_REQUESTS])
 		return NULL;
 	request = &pool->slab[place / ZRNDV_SLAB_REQUESTS][place % ZRNDV_SLAB_REQUESTS];
 	return request->id == id && request->end && request->vc == vc ? request : NULL;

@@ -90,9 +90,9 @@ bool zrndv_vc_keeps_order(const struct zrndv_vc *vc)
 void zrndv_vc_gate(struct zrndv_vc *vc)
 {
 	bool open = vc->peer.tx && TAILQ_EMPTY(&vc->ordered) && STAILQ_EMPTY(&vc->replies) &&
-		    !zrndv_vc_keeps_order(vc);
+		    !zrndv_vc_keeps_order(vc) && !zrndv_cq_is_full(vc->ep->tx_cq);
 
-	vc->short_limit = open ? vc->flow.send_limit : 0;
+	vc->short_limit = open ? vc->credit.send_limit : 0;
 }
 
 void zrndv_vc_reply(struct zrndv_vc *vc, const void *header, size_t header_len,

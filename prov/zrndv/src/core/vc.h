@@ -18,15 +18,38 @@ struct zrndv_reply {
 	char bytes[];
 };
 
+/* A connection's credit, in sums of charges since it began. See proto/credit.h. */
+struct zrndv_credit {
+	uint64_t sent;
+	uint64_t received;
+	uint64_t review_at; /* the value of `received` at which more credit is considered */
+	uint64_t send_limit, eager_send_limit;
+
+	uint64_t receive_limit;		       /* what the peer has been told */
+	uint64_t next_limit, next_eager_limit; /* what it is to be told, if a CREDIT is `due` */
+	size_t window;
+	size_t reserved; /* this connection's part of the budget's */
+	bool due;
+	bool wants_larger_window; /* the peer has sent eager bytes of long messages */
+	bool throttled;		  /* it is in the endpoint's `held` list */
+};
+
+/* Whether the peer has used all the credit that it is to get for now. */
+static inline bool zrndv_credit_is_exhausted(const struct zrndv_credit *credit)
+{
+	return credit->received >= credit->next_limit;
+}
+
+/* For how long a peer has been unable to go on, because this process has no memory. */
+struct zrndv_starvation {
+	uint64_t received; /* the number of the last operation that it got through */
+	uint64_t time, seen_at;
+};
+
 /* What each new connection starts with. */
 struct zrndv_flow {
-	/* Operations are numbered in each direction, and credit is a limit on their number. */
-	uint64_t sent, send_limit;
-	uint64_t received, receive_limit;
-	/* The same for the bytes of long messages that go before they are asked for. */
-	uint64_t bytes_sent, bytes_send_limit;
-	uint64_t bytes_received, bytes_receive_limit, byte_window;
-	bool ack_due, credit_due;
+	uint64_t sent, received; /* operations are numbered in each direction */
+	bool ack_due;
 
 	size_t own_transfers; /* those that we began */
 	size_t long_rma;      /* those among them that a later operation could overtake */
@@ -42,13 +65,15 @@ struct zrndv_flow {
 	bool heard; /* bulk bytes came since the sinks were last served */
 	uint64_t silent_since;
 	size_t streak; /* bytes sent for the first of the sources */
+	struct zrndv_starvation starved;
 };
 
 struct zrndv_vc {
-	uint64_t short_limit; /* the short cut is open while flow.sent is below it */
+	uint64_t short_limit; /* the short cut is open while credit.sent is below it */
 	struct zrndv_ep *ep;
 	struct zrndv_requests unacked;
 	uint64_t patient_until; /* the last poll in which a message may wait for its receive */
+	struct zrndv_credit credit;
 	struct zrndv_flow flow;
 	struct zrndv_peer peer;
 
@@ -58,7 +83,11 @@ struct zrndv_vc {
 	struct zrndv_requests transfers;
 	struct zrndv_requests sources, sinks; /* those that can move bytes now */
 
-	bool active, held;
+	/* The memory that the peer has added since the budget was spent, and since the CQ was full.
+	 */
+	size_t budget_excess, cq_excess;
+
+	bool active;
 	TAILQ_ENTRY(zrndv_vc) active_entry, held_entry;
 	fi_addr_t addr;
 	uint64_t av_version; /* when `addr` was looked for */
@@ -71,7 +100,7 @@ static inline struct zrndv_vc *zrndv_vc_of(struct zrndv_peer *peer)
 	return zrndv_container(peer, struct zrndv_vc, peer);
 }
 
-/* All but its peer and its flow are ready for use. */
+/* All but its peer, its credit and its flow are ready for use. */
 struct zrndv_vc *zrndv_vc_new(struct zrndv_ep *ep);
 
 /* The connection for an address, made if need be. */

@@ -2,7 +2,9 @@
 #include "proto/deliver.h"
 
 #include "proto/bulk.h"
+#include "proto/cancel.h"
 #include "proto/message.h"
+#include "proto/shortage.h"
 #include "proto/sink.h"
 #include "proto/source.h"
 #include "proto/target.h"
@@ -31,7 +33,8 @@ static const struct shape {
 	[ZRNDV_OP_DONE] = { zrndv_transfer_on_done, sizeof(struct zrndv_wire_done), 0 },
 	[ZRNDV_OP_RESULT] = { zrndv_flow_on_result, sizeof(struct zrndv_header), ZRNDV_WHOLE_MAX },
 	[ZRNDV_OP_ACK] = { on_ack, sizeof(struct zrndv_header), 0 },
-	[ZRNDV_OP_CREDIT] = { zrndv_flow_on_credit, sizeof(struct zrndv_wire_credit), 0 },
+	[ZRNDV_OP_CREDIT] = { zrndv_credit_on_frame, sizeof(struct zrndv_wire_credit), 0 },
+	[ZRNDV_OP_CANCEL] = { zrndv_cancel_on_frame, sizeof(struct zrndv_wire_cancel), 0 },
 };
 
 static bool has_shape(const struct zrndv_vc *vc, struct zrndv_frame *frame)
@@ -50,11 +53,30 @@ static bool has_shape(const struct zrndv_vc *vc, struct zrndv_frame *frame)
 	return frame->header_len >= frame->fixed_len;
 }
 
+/* The charge of an operation that its handler has found to be well formed. */
+static size_t charge_of(const struct zrndv_frame *frame)
+{
+	const struct zrndv_header *header = &frame->wire.header;
+	struct zrndv_wire_long extension;
+	size_t asked = 0;
+
+	if (header->flags & ZRNDV_LONG) {
+		memcpy(&extension, frame->wire.bytes + frame->fixed_len, sizeof(extension));
+		return zrndv_charge_long(header->opcode == ZRNDV_OP_SEND ? extension.head : 0);
+	}
+	if (header->opcode == ZRNDV_OP_READ ||
+	    (header->opcode == ZRNDV_OP_ATOMIC && header->flags & ZRNDV_FETCH))
+		for (size_t i = 0; i < ZRNDV_ARG_RANGES(header->arg); i++)
+			asked += frame->wire.rma.range[i].len;
+	return ZRNDV_CHARGE_SHORT + frame->len + zrndv_min(asked, ZRNDV_WHOLE_MAX);
+}
+
 int zrndv_deliver_any(struct zrndv_link *link, const void *header, size_t header_len,
 		      const void *payload, size_t have, size_t len)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(link->owner);
 	struct zrndv_frame frame;
+	int err;
 
 	frame.transport = link->transport;
 	frame.payload = payload;
@@ -67,10 +89,17 @@ int zrndv_deliver_any(struct zrndv_link *link, const void *header, size_t header
 		memcpy(frame.wire.bytes + at, (const char *)header + at, sizeof(uint64_t));
 
 	/* All that a closing endpoint still needs is credit for its last injected messages. */
-	if (zrndv_unlikely(vc->ep->closing) && frame.wire.header.opcode != ZRNDV_OP_CREDIT)
+	if (zrndv_unlikely(vc->ep->closing) && frame.wire.header.opcode != ZRNDV_OP_CREDIT) {
+		zrndv_credit_waive(vc);
 		return 0;
+	}
 	if (!has_shape(vc, &frame) || (!TAILQ_EMPTY(&vc->unacked) && !vc->ep->closing &&
 				       zrndv_flow_on_ack(vc, frame.wire.header.ack)))
 		return -EPROTO;
-	return shapes[frame.wire.header.opcode].handle(vc, &frame);
+	err = shapes[frame.wire.header.opcode].handle(vc, &frame);
+	if (err)
+		return err == -FI_ENOMEM ? zrndv_shortage_defer_frame(vc) : err;
+	return frame.wire.header.opcode <= ZRNDV_OP_ATOMIC ?
+		       zrndv_credit_charge(vc, charge_of(&frame)) :
+		       0;
 }

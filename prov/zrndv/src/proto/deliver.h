@@ -53,7 +53,8 @@ ZRNDV_INLINE int zrndv_deliver(struct zrndv_link *link, const void *header, size
 	zrndv_request_put(&ep->domain->requests, request);
 	zrndv_count_short(ep, link->transport, FI_RECV, len);
 	zrndv_receive_expect_more(vc);
-	return zrndv_flow_received(vc, first.flags & ZRNDV_WANT_ACK);
+	zrndv_flow_received(vc, first.flags & ZRNDV_WANT_ACK);
+	return zrndv_credit_charge(vc, ZRNDV_CHARGE_SHORT + len);
 }
 
 #endif

@@ -15,10 +15,11 @@ static int take_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 			frame->payload);
 		zrndv_receive_complete(vc->ep, receive, vc, frame->len);
 	} else if (zrndv_unexpected_keep_short(vc, frame, envelope)) {
-		return -FI_EAGAIN;
+		return -FI_ENOMEM;
 	}
 	zrndv_count_short(vc->ep, frame->transport, FI_RECV, frame->len);
-	return zrndv_flow_received(vc, frame->wire.header.flags & ZRNDV_WANT_ACK);
+	zrndv_flow_received(vc, frame->wire.header.flags & ZRNDV_WANT_ACK);
+	return 0;
 }
 
 static int take_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
@@ -29,10 +30,11 @@ static int take_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		zrndv_sink_begin(vc, receive, frame, source);
 		zrndv_sink_start(receive);
 	} else if (zrndv_unexpected_keep_long(vc, frame, envelope, source)) {
-		return -FI_EAGAIN;
+		return -FI_ENOMEM;
 	}
-	zrndv_flow_received_bytes(vc, source->head);
-	return zrndv_flow_received(vc, false);
+	zrndv_credit_note_long_message(vc, source->head);
+	zrndv_flow_received(vc, false);
+	return 0;
 }
 
 int zrndv_message_on_send(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -46,7 +48,7 @@ int zrndv_message_on_send(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	struct zrndv_request *receive;
 
 	if (is_long) {
-		if (zrndv_long_read(frame, &source) || !zrndv_flow_allows_bytes(vc, source.head))
+		if (zrndv_long_read(frame, &source) || !zrndv_credit_allows_eager(vc, source.head))
 			return -EPROTO;
 		envelope.len = source.len;
 	}
@@ -54,7 +56,7 @@ int zrndv_message_on_send(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (receive) {
 		receive = zrndv_receive_match(ep, receive, &envelope);
 		if (!receive)
-			return -FI_EAGAIN;
+			return -FI_ENOMEM;
 	} else if (ep->polls <= vc->patient_until && !vc->peer.err) {
 		return -FI_EAGAIN;
 	}

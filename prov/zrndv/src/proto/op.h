@@ -100,7 +100,9 @@ ZRNDV_INLINE bool zrndv_is_short(const struct zrndv_ep *ep, uint64_t kind, uint6
 {
 	if (kind & FI_SEND && flags & FI_MATCH_COMPLETE)
 		return false;
-	return len <= ep->short_max || flags & FI_INJECT;
+	/* A write of one word is one store at the target, however low the threshold. */
+	return len <= ep->short_max || flags & FI_INJECT ||
+	       (kind & FI_WRITE && len <= sizeof(uint64_t));
 }
 
 ZRNDV_INLINE void zrndv_count_short(struct zrndv_ep *ep, enum zrndv_transport transport,

@@ -30,6 +30,7 @@ int zrndv_ordered_add(struct zrndv_vc *vc, const struct zrndv_op *op)
 
 	if (!request)
 		return -FI_ENOMEM;
+	request->vc = vc;
 	request->copy = NULL;
 	request->operand = (struct iovec){ 0 };
 	if (op->flags & FI_INJECT) {
@@ -88,6 +89,8 @@ static bool send_short(struct zrndv_vc *vc, struct zrndv_request *request, ssize
 	*quota -= (ssize_t)(request->header_len + out.len);
 	zrndv_count_short(vc->ep, link->transport, kind, request->seq);
 	request->seq = ++vc->flow.sent;
+	request->vc = NULL;
+	vc->credit.sent += ZRNDV_CHARGE_SHORT + out.len + (kind & FI_READ ? request->len : 0);
 	unlist(vc, request);
 	free(request->copy);
 	if (header.flags & ZRNDV_WANT_ACK || kind & FI_READ)
@@ -116,6 +119,7 @@ static void begin_long(struct zrndv_vc *vc, struct zrndv_request *request)
 	request->transfer.in_order = true;
 	zrndv_transfer_own(request);
 	request->seq = ++vc->flow.sent;
+	vc->credit.sent += zrndv_charge_long(request->result.flags & FI_SEND ? extension.head : 0);
 	zrndv_vc_reply(vc, &wire, len, NULL);
 }
 
@@ -131,7 +135,7 @@ static enum zrndv_verdict serve_first(struct zrndv_vc *vc, struct zrndv_request 
 	enum zrndv_verdict verdict;
 
 	if (!request->end) {
-		if (vc->flow.sent >= vc->flow.send_limit || zrndv_vc_keeps_order(vc) ||
+		if (vc->credit.sent >= vc->credit.send_limit || zrndv_vc_keeps_order(vc) ||
 		    zrndv_ordered_is_fenced(vc))
 			return ZRNDV_RESTS;
 		if (zrndv_is_short(vc->ep, request->result.flags, request->flags, request->len))
@@ -165,8 +169,10 @@ enum zrndv_verdict zrndv_ordered_serve(struct zrndv_vc *vc, ssize_t *quota)
 	return ZRNDV_RESTS;
 }
 
-static void fail_one(struct zrndv_vc *vc, struct zrndv_request *request, int err)
+void zrndv_ordered_remove(struct zrndv_request *request, int err)
 {
+	struct zrndv_vc *vc = request->vc;
+
 	if (request->end) {
 		leave_order(vc, request);
 		zrndv_transfer_end(request, err);
@@ -181,7 +187,7 @@ static void fail_one(struct zrndv_vc *vc, struct zrndv_request *request, int err
 void zrndv_ordered_fail(struct zrndv_vc *vc, int err)
 {
 	while (!TAILQ_EMPTY(&vc->ordered))
-		fail_one(vc, TAILQ_FIRST(&vc->ordered), err);
+		zrndv_ordered_remove(TAILQ_FIRST(&vc->ordered), err);
 }
 
 void zrndv_ordered_keep_injected(struct zrndv_vc *vc)
@@ -196,7 +202,7 @@ void zrndv_ordered_keep_injected(struct zrndv_vc *vc)
 			request->flags = FI_INJECT;
 			continue;
 		}
-		fail_one(vc, request, -FI_ECANCELED);
+		zrndv_ordered_remove(request, -FI_ECANCELED);
 		if (begun)
 			zrndv_vc_reply(vc, &cut, sizeof(cut), NULL);
 	}

@@ -12,6 +12,8 @@ bool zrndv_ordered_is_fenced(const struct zrndv_vc *vc);
 
 enum zrndv_verdict zrndv_ordered_serve(struct zrndv_vc *vc, ssize_t *quota);
 
+/* Ends one of them with `err`. If its head has begun, the caller must tell the peer of the cut. */
+void zrndv_ordered_remove(struct zrndv_request *request, int err);
 /* Ends them all with `err`. */
 void zrndv_ordered_fail(struct zrndv_vc *vc, int err);
 /* For closing: gives up all but the injected ones, whose buffers the program has back. */

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/post.h"
 
+#include "base/log.h"
 #include "proto/ordered.h"
 #include "proto/progress.h"
 #include "proto/shortcut.h"
 
 /* What may be queued for one peer before the program is told to try again. */
 #define QUEUED_MAX (48 * ZRNDV_MIB)
+/* More may wait behind a fence, since it may lift only after the program has done something. */
+#define QUEUED_MAX_FENCED (128 * ZRNDV_MIB)
 /* What the call moves by itself, so that an eager message is whole when it returns. */
 #define POST_QUOTA ((ssize_t)(512 * ZRNDV_KIB))
 
@@ -36,12 +39,32 @@ static bool try_shortcut(struct zrndv_ep *ep, struct zrndv_vc *vc, const struct 
 	return zrndv_shortcut(ep, vc, op, vc->peer.tx->ops->send, flags);
 }
 
+static bool is_queue_full(struct zrndv_vc *vc)
+{
+	if (vc->ordered_bytes <= QUEUED_MAX)
+		return false;
+	if (!zrndv_ordered_is_fenced(vc))
+		return true;
+	if (vc->ordered_bytes <= QUEUED_MAX_FENCED)
+		return false;
+	zrndv_alert("operations that wait behind an FI_FENCE take %zu MiB; further ones get "
+		    "-FI_EAGAIN until those before the fence complete",
+		    QUEUED_MAX_FENCED / ZRNDV_MIB);
+	return true;
+}
+
+/* An operation that reports no success adds to a CQ only by failing, as others have done. */
+static bool would_overfill_cq(const struct zrndv_cq *cq, const struct zrndv_op *op)
+{
+	return zrndv_cq_is_full(cq) && (op->flags & FI_COMPLETION || cq->unread_errors);
+}
+
 static int queue(struct zrndv_ep *ep, struct zrndv_vc *vc, const struct zrndv_op *op)
 {
 	ssize_t quota = POST_QUOTA;
 	int err;
 
-	if (vc->ordered_bytes > QUEUED_MAX && !zrndv_ordered_is_fenced(vc)) {
+	if (is_queue_full(vc) || would_overfill_cq(ep->tx_cq, op)) {
 		zrndv_progress_once(ep);
 		return -FI_EAGAIN;
 	}

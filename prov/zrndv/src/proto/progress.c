@@ -2,6 +2,7 @@
 #include "proto/progress.h"
 
 #include "proto/ordered.h"
+#include "proto/shortage.h"
 #include "proto/sink.h"
 #include "proto/source.h"
 
@@ -132,6 +133,9 @@ void zrndv_progress_clock(struct zrndv_ep *ep)
 		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
 			if (nic->ops->tick)
 				nic->ops->tick(nic, now);
+		if (!TAILQ_EMPTY(&ep->held))
+			zrndv_shortage_tick(ep, now);
+		zrndv_trim_tick(ep, now);
 	}
 	watch_idleness(ep, now, crowded);
 }

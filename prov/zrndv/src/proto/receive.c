@@ -61,17 +61,14 @@ void zrndv_receive_complete(struct zrndv_ep *ep, struct zrndv_request *request, 
 	struct zrndv_request *buffer = request->parent;
 	bool releases = buffer && !--buffer->children && buffer->retired;
 
-	if (request->flags & FI_DISCARD) {
-		zrndv_request_put(&ep->domain->requests, request);
-		return;
-	}
 	request->result.len = request->err ? 0 : zrndv_min(total, request->len);
 	if (!request->err && total > request->len) {
 		request->err = -FI_ETRUNC;
 		request->olen = total - request->len;
 	}
 	request->source = zrndv_ep_source(ep, vc);
-	zrndv_receive_expect_more(vc);
+	if (!(request->flags & FI_DISCARD))
+		zrndv_receive_expect_more(vc);
 
 	/* A buffer is released by its last message, or by an entry of its own if it failed. */
 	if (releases && !buffer->err)
@@ -97,14 +94,24 @@ void zrndv_receive_fail(struct zrndv_ep *ep, struct zrndv_request *request, int 
 		zrndv_complete(ep, request, vc);
 }
 
-void zrndv_receives_fail(struct zrndv_ep *ep, struct zrndv_vc *from, int err)
+static void fail_receives(struct zrndv_ep *ep, bool all, struct zrndv_vc *from, int err)
 {
 	struct zrndv_request *request;
 
 	for (size_t i = 0; i < ZRNDV_COUNT(ep->inbox); i++)
 		ZRNDV_FOREACH_SAFE(request, &ep->inbox[i].posted.order, entry)
-			if (!from || request->vc == from)
+			if (all || request->vc == from)
 				zrndv_receive_fail(ep, request, err, from);
+}
+
+void zrndv_receives_fail(struct zrndv_ep *ep, struct zrndv_vc *from, int err)
+{
+	fail_receives(ep, !from, from, err);
+}
+
+void zrndv_receives_fail_undirected(struct zrndv_ep *ep, int err)
+{
+	fail_receives(ep, false, NULL, err);
 }
 
 /* Gives a posted receive the messages that wait for it. Returns false once it is posted no more. */
@@ -158,6 +165,9 @@ int zrndv_receive_post(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 		err = zrndv_vc_resolve(ep, recv->from, &from);
 	if (err)
 		return err;
+	ep->rx_cq_was_full = zrndv_cq_is_full(ep->rx_cq);
+	if (ep->rx_cq_was_full && recv->flags & (FI_COMPLETION | FI_PEEK | FI_MULTI_RECV))
+		return -FI_EAGAIN;
 	request = zrndv_request_get(&ep->domain->requests);
 	if (!request)
 		return -FI_ENOMEM;

@@ -48,6 +48,7 @@ ZRNDV_INLINE void zrndv_receive_wait(struct zrndv_inbox *inbox, struct zrndv_req
 
 ZRNDV_INLINE void zrndv_receive_unpost(struct zrndv_inbox *inbox, struct zrndv_request *request)
 {
+	zrndv_index_remove(request);
 	zrndv_posted_remove(&inbox->posted, request);
 	if (request->vc)
 		zrndv_peer_put(&request->vc->peer);
@@ -74,7 +75,7 @@ ZRNDV_INLINE bool zrndv_receive_post_inline(struct zrndv_ep *ep, const struct zr
 	struct zrndv_request *request;
 	struct zrndv_vc *from;
 
-	if (zrndv_unlikely(inbox->backlog.live ||
+	if (zrndv_unlikely(inbox->backlog.live || ep->rx_cq_was_full ||
 			   recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
 			   !ep->domain->requests.free))
 		return false;
@@ -112,6 +113,8 @@ void zrndv_receive_fail(struct zrndv_ep *ep, struct zrndv_request *request, int 
 			struct zrndv_vc *vc);
 /* Does that to each that names this source; with none, to all. */
 void zrndv_receives_fail(struct zrndv_ep *ep, struct zrndv_vc *from, int err);
+/* The same for each that takes any source. */
+void zrndv_receives_fail_undirected(struct zrndv_ep *ep, int err);
 
 /* Two peers have turned out to be one, so receives may match messages that they did not. */
 void zrndv_receives_rematch(struct zrndv_ep *ep);

@@ -16,7 +16,7 @@ typedef ssize_t zrndv_send_fn(struct zrndv_link *link, const void *header, size_
 ZRNDV_INLINE bool zrndv_shortcut_is_open(const struct zrndv_ep *ep, const struct zrndv_vc *vc,
 					 const struct zrndv_op *op)
 {
-	return vc->flow.sent < vc->short_limit && !(op->flags & FI_FENCE) &&
+	return vc->credit.sent < vc->short_limit && !(op->flags & FI_FENCE) &&
 	       zrndv_is_short(ep, op->kind, op->flags, op->out.len + op->in.len);
 }
 
@@ -37,6 +37,7 @@ ZRNDV_INLINE bool zrndv_shortcut(struct zrndv_ep *ep, struct zrndv_vc *vc,
 	    zrndv_unlikely(send(link, header, header_len, &op->out, send_flags, NULL) < 0))
 		return false;
 	vc->flow.sent++;
+	vc->credit.sent += ZRNDV_CHARGE_SHORT + op->out.len + op->in.len;
 	zrndv_count_short(ep, link->transport, op->kind, zrndv_op_len(op));
 	if (!waits) {
 		zrndv_complete_now(ep, op->kind, op->flags, result, FI_ADDR_NOTAVAIL);
@@ -46,6 +47,7 @@ ZRNDV_INLINE bool zrndv_shortcut(struct zrndv_ep *ep, struct zrndv_vc *vc,
 	request->result = result;
 	request->flags = op->flags;
 	request->seq = vc->flow.sent;
+	request->vc = NULL;
 	if (op->kind & FI_READ)
 		zrndv_request_set_iov(request, op->in);
 	TAILQ_INSERT_TAIL(&vc->unacked, request, entry);

@@ -54,9 +54,11 @@ int zrndv_sink_on_offer(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	const struct zrndv_wire_offer *offer = &frame->wire.offer;
 	struct zrndv_request *request = zrndv_transfer_find(vc, offer->id, ZRNDV_SINK);
 
-	if (!request || !(request->result.flags & FI_READ) || request->transfer.peer_id ||
-	    !offer->source.id || offer->source.len != request->transfer.total ||
-	    check_source(frame, &offer->source))
+	/* The read has been cancelled, and the CANCEL that says so is on its way. */
+	if (!request)
+		return 0;
+	if (!(request->result.flags & FI_READ) || request->transfer.peer_id || !offer->source.id ||
+	    offer->source.len != request->transfer.total || check_source(frame, &offer->source))
 		return -EPROTO;
 	meet_source(request, frame, &offer->source, sizeof(*offer));
 	zrndv_sink_start(request);

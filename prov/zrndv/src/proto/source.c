@@ -39,14 +39,12 @@ struct zrndv_wire_long zrndv_source_begin(struct zrndv_vc *vc, struct zrndv_requ
 	transfer->rendezvous =
 		len && len >= zrndv_transfer_threshold(vc) && !(request->flags & FI_INJECT);
 	transfer->head = transfer->rendezvous ? rendezvous_head(vc) : len;
-	if (kind & FI_SEND && transfer->head > zrndv_flow_byte_credit(vc)) {
+	if (kind & FI_SEND && transfer->head > zrndv_credit_eager_room(vc)) {
 		vc->ep->stats.event[ZRNDV_EV_OVER_BUDGET]++;
 		transfer->rendezvous = true;
 		/* Only credit that is used is renewed, and only then does the window grow. */
-		transfer->head = zrndv_min(rendezvous_head(vc), zrndv_flow_byte_credit(vc));
+		transfer->head = zrndv_min(rendezvous_head(vc), zrndv_credit_eager_room(vc));
 	}
-	if (kind & FI_SEND)
-		vc->flow.bytes_sent += transfer->head;
 	transfer->limit = transfer->head;
 
 	if (kind & FI_WRITE)
@@ -126,7 +124,17 @@ void zrndv_source_moved(struct zrndv_request *request, int err)
 
 	transfer->step = 0;
 	if (step && err) {
+		size_t landed = transfer->work.landed_to - transfer->work.landed_from;
+
 		request->vc->ep->stats.event[ZRNDV_EV_MOVER_FAILED]++;
+		if (transfer->work.landed_unknown && request->result.flags & FI_WRITE) {
+			/* A copy could store bytes of the region twice, so the write fails. */
+			zrndv_transfer_send_done(request->vc, transfer->peer_id, -FI_EIO, 0);
+			zrndv_transfer_end(request, -FI_EIO);
+			return;
+		}
+		transfer->front += landed;
+		transfer->put += landed;
 		transfer->put_limit = transfer->front;
 	} else if (step) {
 		transfer->front += step;

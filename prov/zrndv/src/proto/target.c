@@ -137,7 +137,7 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 	if (header->flags & ZRNDV_CQ_DATA) {
 		entry = zrndv_request_get(&ep->domain->requests);
 		if (!entry)
-			return -FI_EAGAIN;
+			return -FI_ENOMEM;
 	}
 	if (header->opcode == ZRNDV_OP_WRITE)
 		zrndv_copy_out_once_short(&target->span, frame->payload);
@@ -155,7 +155,8 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 	} else {
 		zrndv_counter_count(zrndv_counter_for(ep, target->kind), false);
 	}
-	return zrndv_flow_received(vc, header->flags & ZRNDV_WANT_ACK);
+	zrndv_flow_received(vc, header->flags & ZRNDV_WANT_ACK);
+	return 0;
 }
 
 static void offer(struct zrndv_vc *vc, struct zrndv_request *request, uint64_t sink)
@@ -181,7 +182,7 @@ static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		return -EPROTO;
 	request = zrndv_request_get(&vc->ep->domain->requests);
 	if (!request)
-		return -FI_EAGAIN;
+		return -FI_ENOMEM;
 	describe(vc, request, &frame->wire.rma, target);
 	zrndv_request_set_iov(request, target->span);
 	request->copy = NULL;
@@ -195,7 +196,8 @@ static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		zrndv_sink_begin(vc, request, frame, other);
 		zrndv_sink_start(request);
 	}
-	return zrndv_flow_received(vc, false);
+	zrndv_flow_received(vc, false);
+	return 0;
 }
 
 int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -219,7 +221,8 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	} else {
 		send_result(vc, header, err, NULL);
 	}
-	return zrndv_flow_received(vc, false);
+	zrndv_flow_received(vc, false);
+	return 0;
 }
 
 void zrndv_target_finish(struct zrndv_request *request)

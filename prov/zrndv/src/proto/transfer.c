@@ -16,7 +16,11 @@ void zrndv_transfer_begin(struct zrndv_vc *vc, struct zrndv_request *request, en
 	request->transfer = (struct zrndv_transfer){
 		.total = total, .wanted = total, .back = total, .transport = transport
 	};
+	/* proto/cancel.c expects the newest members of a list to be in no index. */
+	zrndv_index_remove(request);
 	TAILQ_INSERT_TAIL(&vc->transfers, request, transfer_entry);
+	if (request->result.flags & THE_PEERS)
+		zrndv_budget_hold(vc, ZRNDV_CHARGE_LONG);
 }
 
 /* An eager write cannot be overtaken, since all of it goes in order. */
@@ -172,7 +176,10 @@ static void release(struct zrndv_request *request)
 	free(transfer->remote);
 	free(request->copy);
 	TAILQ_REMOVE(&request->vc->transfers, request, transfer_entry);
-	zrndv_request_retire_id(request);
+	if (request->result.flags & THE_PEERS)
+		zrndv_credit_release(request->vc, ZRNDV_CHARGE_LONG);
+	zrndv_index_remove(request);
+	zrndv_request_renew_id(&request->vc->ep->domain->requests, request);
 	request->end = ZRNDV_NO_END;
 }
 

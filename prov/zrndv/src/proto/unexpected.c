@@ -11,11 +11,24 @@ static struct zrndv_request *sink_of(const struct zrndv_unexpected *message)
 	return sink;
 }
 
-static size_t weight(const struct zrndv_unexpected *message)
+/* What glibc's malloc may add to a small allocation, with the message's share of the queue. */
+enum { MALLOC_OVERHEAD = 24 };
+#define MESSAGE_BYTES \
+	(sizeof(struct zrndv_unexpected) + MALLOC_OVERHEAD + ZRNDV_BACKLOG_BYTES_PER_MESSAGE)
+
+_Static_assert(MESSAGE_BYTES <= ZRNDV_CHARGE_SHORT &&
+		       MESSAGE_BYTES + sizeof(struct zrndv_request *) +
+				       sizeof(struct zrndv_request) +
+				       sizeof(struct zrndv_nic_remote) + 2 * MALLOC_OVERHEAD <=
+			       ZRNDV_CHARGE_LONG,
+	       "a message's charge covers its memory");
+
+/* What the message takes from the budget, which is what it took from its sender's credit. */
+static size_t charge_of(const struct zrndv_unexpected *message)
 {
 	if (message->is_long)
-		return sizeof(struct zrndv_request) + sink_of(message)->transfer.head;
-	return sizeof(*message) + message->len;
+		return zrndv_charge_long(sink_of(message)->transfer.head);
+	return ZRNDV_CHARGE_SHORT + message->len;
 }
 
 static struct zrndv_unexpected *keep(struct zrndv_vc *vc, const struct zrndv_frame *frame,
@@ -49,8 +62,8 @@ int zrndv_unexpected_keep_short(struct zrndv_vc *vc, const struct zrndv_frame *f
 	struct zrndv_unexpected *message = keep(vc, frame, envelope, frame->payload, frame->len);
 
 	if (!message)
-		return -FI_EAGAIN;
-	vc->ep->unexpected_bytes += weight(message);
+		return -FI_ENOMEM;
+	zrndv_budget_hold(vc, charge_of(message));
 	return 0;
 }
 
@@ -63,7 +76,7 @@ int zrndv_unexpected_keep_long(struct zrndv_vc *vc, const struct zrndv_frame *fr
 	struct iovec iov = { NULL, source->head };
 
 	if (!sink)
-		return -FI_EAGAIN;
+		return -FI_ENOMEM;
 	sink->copy = iov.iov_base = source->head ? malloc(source->head) : NULL;
 	sink->unexpected = NULL;
 	if (sink->copy || !source->head)
@@ -71,13 +84,13 @@ int zrndv_unexpected_keep_long(struct zrndv_vc *vc, const struct zrndv_frame *fr
 	if (!sink->unexpected) {
 		free(sink->copy);
 		zrndv_request_put(pool, sink);
-		return -FI_EAGAIN;
+		return -FI_ENOMEM;
 	}
 	sink->result.flags = FI_RECV;
 	zrndv_request_set_iov(sink, (struct zrndv_span){ &iov, 1, 0, iov.iov_len });
 	zrndv_sink_begin(vc, sink, frame, source);
 	sink->transfer.unmatched = true;
-	vc->ep->unexpected_bytes += weight(sink->unexpected);
+	zrndv_budget_hold(vc, charge_of(sink->unexpected));
 	zrndv_sink_advance(sink);
 	return 0;
 }
@@ -110,7 +123,7 @@ void zrndv_unexpected_hand_over(struct zrndv_ep *ep, struct zrndv_unexpected *me
 	struct zrndv_request_pool *pool = &ep->domain->requests;
 	struct zrndv_request *sink = message->is_long ? sink_of(message) : NULL;
 
-	zrndv_flow_freed(ep, weight(message));
+	zrndv_credit_release(message->vc, charge_of(message));
 	if (sink && !sink->err) {
 		adopt(sink, receive);
 		zrndv_request_put(pool, receive);
@@ -133,12 +146,18 @@ void zrndv_unexpected_discard(struct zrndv_ep *ep, struct zrndv_unexpected *mess
 						      .flags = FI_DISCARD };
 	struct zrndv_request *sink = message->is_long ? sink_of(message) : NULL;
 
-	zrndv_flow_freed(ep, weight(message));
+	zrndv_credit_release(message->vc, charge_of(message));
 	if (sink && !sink->err)
 		adopt(sink, &nowhere);
 	else if (sink)
 		zrndv_request_put(&ep->domain->requests, sink);
 	forget(message);
+}
+
+void zrndv_unexpected_withdraw(struct zrndv_ep *ep, struct zrndv_unexpected *message)
+{
+	zrndv_backlog_remove(&zrndv_inbox(ep, message->tagged)->backlog, message);
+	zrndv_unexpected_discard(ep, message);
 }
 
 void zrndv_unexpected_drop_broken(struct zrndv_vc *vc)
@@ -153,8 +172,7 @@ void zrndv_unexpected_drop_broken(struct zrndv_vc *vc)
 				continue;
 			if (!message->is_long || !sink_of(message)->err)
 				break;
-			zrndv_backlog_remove(backlog, message);
-			zrndv_unexpected_discard(vc->ep, message);
+			zrndv_unexpected_withdraw(vc->ep, message);
 		}
 	}
 }
@@ -164,12 +182,8 @@ void zrndv_unexpected_drop_all(struct zrndv_ep *ep)
 	for (size_t i = 0; i < ZRNDV_COUNT(ep->inbox); i++) {
 		struct zrndv_backlog *backlog = &ep->inbox[i].backlog;
 
-		while (backlog->live) {
-			struct zrndv_unexpected *message = backlog->slot[backlog->first];
-
-			zrndv_backlog_remove(backlog, message);
-			zrndv_unexpected_discard(ep, message);
-		}
+		while (backlog->live)
+			zrndv_unexpected_withdraw(ep, backlog->slot[backlog->first]);
 		zrndv_backlog_free(backlog);
 	}
 }

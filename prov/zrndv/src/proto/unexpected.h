@@ -5,7 +5,7 @@
 
 #include "proto/receive.h"
 
-/* Each returns -FI_EAGAIN if there is no memory. */
+/* Each returns -FI_ENOMEM if there is no memory. */
 int zrndv_unexpected_keep_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 				const struct zrndv_envelope *envelope);
 int zrndv_unexpected_keep_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
@@ -23,6 +23,9 @@ zrndv_unexpected_envelope(const struct zrndv_unexpected *message)
 void zrndv_unexpected_hand_over(struct zrndv_ep *ep, struct zrndv_unexpected *message,
 				struct zrndv_request *receive);
 void zrndv_unexpected_discard(struct zrndv_ep *ep, struct zrndv_unexpected *message);
+
+/* Takes a message out of the backlog, and discards it. */
+void zrndv_unexpected_withdraw(struct zrndv_ep *ep, struct zrndv_unexpected *message);
 
 /*
  * A message whose sink has failed stays, and fails its receive, which would otherwise get a later

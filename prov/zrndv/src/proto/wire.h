@@ -25,13 +25,14 @@ enum zrndv_opcode {
 	ZRNDV_OP_RESULT, /* the bytes or the error of the short operation `ack` + 1 */
 	ZRNDV_OP_ACK,
 	ZRNDV_OP_CREDIT,
+	ZRNDV_OP_CANCEL, /* the side that began a long operation gives it up */
 	ZRNDV_OPCODES
 };
 
 enum zrndv_wire_flag {
 	ZRNDV_TAGGED = 1, /* SEND */
 	ZRNDV_FETCH = 1,  /* ATOMIC */
-	ZRNDV_CUT = 1,	  /* HEAD: the operation is given up */
+	ZRNDV_CUT = 1,	  /* HEAD, CANCEL: the rest of the head will not follow */
 	ZRNDV_PLACED = 1, /* DATA: all up to `offset` has been put */
 	ZRNDV_HALVES = 1, /* PULL: the sink gets the rest */
 
@@ -106,8 +107,30 @@ struct zrndv_wire_done {
 
 struct zrndv_wire_credit {
 	struct zrndv_header header;
-	uint64_t operations, bytes; /* totals since the connection began */
+	uint64_t limit, eager_limit; /* on the sum of the charges; see credit.h */
 };
+
+struct zrndv_wire_cancel {
+	struct zrndv_header header;
+	uint64_t id; /* of the end at the sender of this frame */
+};
+
+/* What an operation costs in credit. proto/unexpected.c asserts that these cover its memory. */
+enum {
+	ZRNDV_CHARGE_SHORT = 200, /* plus its payload, and the bytes that it asks for */
+	ZRNDV_CHARGE_LONG = 1536,
+	ZRNDV_CHARGE_PAGE = 4096, /* malloc rounds a large buffer up to pages */
+	ZRNDV_CHARGE_MAX = ZRNDV_CHARGE_SHORT + 2 * ZRNDV_WHOLE_MAX,
+	/* A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB
+	   too. */
+	ZRNDV_FIRST_WINDOW = (1 << 20) - ZRNDV_CHARGE_MAX,
+};
+
+/* The charge of a long operation. Only a message's head can need a buffer, so RMA passes 0. */
+static inline size_t zrndv_charge_long(size_t head)
+{
+	return ZRNDV_CHARGE_LONG + head + (head >= 64 * ZRNDV_KIB ? ZRNDV_CHARGE_PAGE : 0);
+}
 
 /* Any header, with room for the longest. */
 union zrndv_wire {
@@ -119,6 +142,7 @@ union zrndv_wire {
 	struct zrndv_wire_data data;
 	struct zrndv_wire_done done;
 	struct zrndv_wire_credit credit;
+	struct zrndv_wire_cancel cancel;
 	char bytes[ZRNDV_HEADER_MAX];
 };
 

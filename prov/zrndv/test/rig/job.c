@@ -205,8 +205,22 @@ void job_peek(struct job *job, bool discard)
 	jobs_poll(job->far.node);
 }
 
+void job_cancel(struct job *job)
+{
+	if (!job->near.node || job->near.state != SIDE_POSTED)
+		return;
+	job->cancelled = true;
+	MUST(fi_cancel(&job->near.node->ep->fid, &job->near));
+	jobs_poll(job->near.node);
+	CHECK(job->near.state == SIDE_ENDED || hitch_count(HITCH_MEMORY),
+	      "job %zu is not cancelled", (size_t)job->id);
+}
+
 static void end(struct side *side, int err, int excusable)
 {
+	if (side->job->cancelled &&
+	    err == (side == &side->job->near ? FI_ECANCELED : FI_ECONNABORTED))
+		excusable = err;
 	CHECK(side->state == SIDE_POSTED, "job %zu has ended twice", (size_t)side->job->id);
 	CHECK(!err || err == excusable || job_trust != TRUST_SOUND, "job %zu: %s",
 	      (size_t)side->job->id, fi_strerror(err));
@@ -319,7 +333,7 @@ bool jobs_ended(const struct node *node)
 {
 	for (const struct job *job = jobs; job < jobs + job_count; job++)
 		if ((job->near.node == node && job->near.state == SIDE_POSTED) ||
-		    (job->far.node == node && job->far.state == SIDE_POSTED))
+		    (job->far.node == node && job->far.state == SIDE_POSTED && !job->cancelled))
 			return false;
 	return true;
 }

@@ -49,7 +49,7 @@ struct job {
 	uint64_t id;
 	struct side near, far;
 	struct fid_mr *region[ZRNDV_IOV_MAX];
-	bool revoked, discards, was_written;
+	bool revoked, cancelled, discards, was_written;
 };
 
 enum { JOBS_MAX = 256 };
@@ -66,6 +66,8 @@ void job_receive(struct job *job);
 void job_peek(struct job *job, bool discard);
 /* Closes the regions, whatever is going on in them. */
 void job_revoke(struct job *job);
+/* Cancels the operation, which must end at once. Its message may then never come. */
+void job_cancel(struct job *job);
 
 /* job_receive on every job. */
 void jobs_receive(void);

@@ -73,6 +73,8 @@ static void check_requests(const struct zrndv_request_pool *pool)
 
 	for (struct zrndv_request *at = pool->free; at && back <= all; at = TAILQ_NEXT(at, entry))
 		back++;
+	for (struct zrndv_request *at = pool->idle; at && back <= all; at = TAILQ_NEXT(at, entry))
+		back++;
 	CHECK(back == all, "%zu requests of %zu came back", back, all);
 }
 

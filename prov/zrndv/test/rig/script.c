@@ -77,7 +77,7 @@ static void obey(const struct medium *medium, struct stage *stage, struct comman
 	} else if (command.verb == VERB_PEEK && job) {
 		job_peek(job, command.b % 2);
 	} else if (command.verb == VERB_REVOKE && job) {
-		job_revoke(job);
+		(command.b % 2 ? job_cancel : job_revoke)(job);
 	} else if (command.verb == VERB_POLL) {
 		for (int i = 0; i <= command.a % 8; i++)
 			jobs_poll(node);

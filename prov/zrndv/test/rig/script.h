@@ -12,9 +12,9 @@ enum verb {
 	VERB_START,   /* a job from `node`: `a` is its kind, `b` its options, `value` its size */
 	VERB_RECEIVE, /* for job `a`, counted from the newest, as in the next two */
 	VERB_PEEK,
-	VERB_REVOKE,
-	VERB_POLL, /* `node` alone, 1 + `a` % 8 times */
-	VERB_RUN,  /* both in turn, 1 + `a` % 16 times */
+	VERB_REVOKE, /* its regions; or if `b` is odd, cancel it */
+	VERB_POLL,   /* `node` alone, 1 + `a` % 8 times */
+	VERB_RUN,    /* both in turn, 1 + `a` % 16 times */
 	VERB_SLEEP,
 	VERB_WAIT,  /* `value` % 16384 milliseconds pass */
 	VERB_HITCH, /* of kind `a`, after `b` chances, 1 + `value` % 8 times */

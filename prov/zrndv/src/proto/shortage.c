@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/shortage.h"
+
+#include "base/log.h"
+#include "proto/credit.h"
+#include "proto/receive.h"
+
+#define PATIENCE (5 * ZRNDV_SEC)
+#define CHECK_GAP (50 * ZRNDV_MS)
+
+/*
+ * Adds to the time for which the peer has been stuck at one operation, and says if it is too long.
+ * Time in which the program did not poll does not count: it was computing, and not waiting.
+ */
+static bool has_starved(struct zrndv_vc *vc, uint64_t now)
+{
+	struct zrndv_starvation *starved = &vc->flow.starved;
+
+	if (starved->seen_at && starved->received == vc->flow.received)
+		starved->time += zrndv_min(now - starved->seen_at, 2 * CHECK_GAP);
+	else
+		starved->time = 0;
+	starved->seen_at = now;
+	starved->received = vc->flow.received;
+	return starved->time >= PATIENCE;
+}
+
+static void give_up(struct zrndv_vc *vc)
+{
+	char peer[ZRNDV_NAME_TEXT_MAX];
+
+	zrndv_alert("out of memory for the messages of %s, and none was received for %d s: "
+		    "operations with that peer fail, and so do receives from any source",
+		    zrndv_name_text(&vc->peer.named.name, peer), (int)(PATIENCE / ZRNDV_SEC));
+	zrndv_peer_fail(&vc->peer, -FI_ENOMEM, "this process had no memory for its messages");
+	zrndv_receives_fail_undirected(vc->ep, -FI_ENOMEM);
+}
+
+int zrndv_shortage_defer_frame(struct zrndv_vc *vc)
+{
+	if (!has_starved(vc, zrndv_now()))
+		return -FI_EAGAIN;
+	give_up(vc);
+	return -FI_ENOMEM;
+}
+
+void zrndv_shortage_tick(struct zrndv_ep *ep, uint64_t now)
+{
+	struct zrndv_vc *vc;
+
+	if (now >= ep->throttle_check_at) {
+		ep->throttle_check_at = now + CHECK_GAP;
+		if (ep->budget.lacks_memory)
+			zrndv_budget_probe(ep);
+		zrndv_credit_resume(ep);
+		TAILQ_FOREACH(vc, &ep->held, held_entry)
+			if (ep->budget.lacks_memory && zrndv_credit_is_exhausted(&vc->credit) &&
+			    !vc->peer.err && has_starved(vc, now))
+				give_up(vc);
+	}
+	zrndv_ep_tick_by(ep, ep->throttle_check_at);
+}
