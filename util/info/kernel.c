@@ -16,6 +16,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/gate.h"
 #include "info/check.h"
 #include "info/finding.h"
 
@@ -40,6 +41,11 @@ static const char *opened(long fd)
 		return strerror(errno);
 	close((int)fd);
 	return NULL;
+}
+
+static const char *try_membarrier(void)
+{
+	return zrndv_gates_have_barrier() ? NULL : "no private expedited barrier";
 }
 
 static const char *try_pidfd(void)
@@ -73,17 +79,21 @@ static const char *try_rto_max(void)
 
 static const struct feature {
 	const char *finding, *name, *since;
-	enum zrndv_transport user;
+	unsigned int users; /* a bit for each transport that uses it */
 	const char *(*try)(void);
 	const char *loss;
 } features[] = {
-	{ "pidfd", "pidfd_open", "5.3", ZRNDV_SHM, try_pidfd,
+	{ "membarrier", "membarrier", "4.14", ~0U, try_membarrier,
+	  "data calls take a mutex even under FI_THREAD_DOMAIN" },
+	{ "pidfd", "pidfd_open", "5.3", 1U << ZRNDV_SHM, try_pidfd,
 	  "before a single copy, only its socket shows that a local peer still lives" },
-	{ "populate", "MADV_POPULATE_WRITE", "5.14", ZRNDV_SHM, try_populate,
+	{ "populate", "MADV_POPULATE_WRITE", "5.14", 1U << ZRNDV_SHM, try_populate,
 	  "the first messages through shared memory take a page fault for each page" },
-	{ "uffd", "userfaultfd's UFFD_USER_MODE_ONLY", "5.11", ZRNDV_RC, try_userfaultfd,
+	{ "uffd", "userfaultfd's UFFD_USER_MODE_ONLY", "5.11", 1U << ZRNDV_RC | 1U << ZRNDV_UD,
+	  try_userfaultfd,
 	  "verbs caches no registration, and registers memory anew for each transfer" },
-	{ "rto-max", "TCP_RTO_MAX_MS", "6.15", ZRNDV_TCP, try_rto_max,
+	{ "rto-max", "TCP_RTO_MAX_MS", "6.15", 1U << ZRNDV_TCP | 1U << ZRNDV_RC | 1U << ZRNDV_UD,
+	  try_rto_max,
 	  "if a host falls silent while its socket is full, the error can come 4 minutes late" },
 };
 
@@ -94,7 +104,7 @@ void check_kernel(const struct zrndv_params *params)
 
 	for (size_t i = 0; i < ZRNDV_COUNT(features); i++) {
 		const struct feature *feature = &features[i];
-		const char *why = zrndv_params_allow(params, feature->user) ? feature->try() : NULL;
+		const char *why = params->transports & feature->users ? feature->try() : NULL;
 		char cure[128];
 
 		if (!why)

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Runs a command under a seccomp filter that answers as Linux 4.18 does, the kernel of RHEL 8:
+ * Runs a command under a seccomp filter that denies the kernel features that zrndv can do without.
+ * It answers as Linux 4.18 does, the kernel of RHEL 8, except that 4.18 does have membarrier.
  *
- *	old_kernel all|pidfd|populate|uffd|rto-max COMMAND...
+ *	old_kernel all|membarrier|pidfd|populate|uffd|rto-max COMMAND...
  */
 #include <err.h>
 #include <errno.h>
@@ -21,6 +22,7 @@ static const struct denial {
 	const char *name;
 	unsigned call_test, call, arg, arg_test, value, error;
 } denials[] = {
+	{ "membarrier", BPF_JEQ, SYS_membarrier, 0, BPF_JGE, 0, ENOSYS },
 	{ "pidfd", BPF_JGE, FIRST_CALL_OF_LINUX_5, 0, BPF_JGE, 0, ENOSYS },
 	/* MADV_COLD is the first advice that came later. */
 	{ "populate", BPF_JEQ, SYS_madvise, 2, BPF_JGE, 20, EINVAL },
@@ -59,7 +61,7 @@ int main(int argc, char **argv)
 		}
 	}
 	if (!denied)
-		errx(2, "usage: old_kernel all|pidfd|populate|uffd|rto-max COMMAND...");
+		errx(2, "usage: old_kernel all|membarrier|pidfd|populate|uffd|rto-max COMMAND...");
 	execvp(argv[2], argv + 2);
 	err(127, "%s", argv[2]);
 }
