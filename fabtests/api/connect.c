@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* How a connection starts: on first use, from either side or both, early, or never. */
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <sys/socket.h>
 
+#include "harness/hook.h"
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
@@ -232,20 +234,46 @@ FT_TEST(connect, two_transports_in_one_endpoint, .ranks = 3, .on = FT_SHM)
 	FT_EQ(ft_path_bytes(node, "tcp", NULL), ft_is(1) ? 0 : 2 * (SMALL + MEDIUM + LARGE));
 }
 
+static int no_socket(void)
+{
+	errno = EMFILE;
+	return -1;
+}
+
+/* A hard limit could not be raised again afterwards, so a hook stands in for it. */
 FT_TEST(connect, out_of_descriptors)
 {
 	struct ft_node *node = ft_start(NULL);
-	struct rlimit limit;
 	struct xfer *send;
 
-	FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
-	FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));
+	FT_TRUE(ft_hook("socket", no_socket));
 	send = SEND(node, .len = SMALL);
 	if (send->mine) {
 		ft_failed(&send->op, FI_EMFILE);
 		FT_AT(expect_text(&send->op, "RLIMIT_NOFILE"));
 	}
-	FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	ft_hook("socket", socket);
 	ft_barrier();
 	USABLE(node);
+}
+
+/* MPI libraries show none of our errors, so stderr has the cause: once, however many peers. */
+FT_TEST(connect, absent_peers_are_explained_once, .ranks = 1, .on = FT_SHM | FT_TCP)
+{
+	struct xfer *send[5];
+	struct ft_node *node;
+	char from[64];
+
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "50ms", true);
+	node = ft_start(NULL);
+	for (size_t i = 0; i < FT_COUNT(send); i++) {
+		node->peer[1] = ft_insert_service(node, ft_host(0), ft_service());
+		send[i] = SEND(node, .len = SMALL);
+	}
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		FAILED(send[i], FI_ETIMEDOUT);
+	snprintf(from, sizeof(from), " from %s:%u: ", ft_host(0), ft_port(&node->name[0]));
+	FT_EQ(ft_output_count("zrndv: cannot reach "), 1);
+	FT_EQ(ft_output_count(from), 1);
+	FT_EQ(ft_output_count("Check that the peer is running"), 1);
 }

@@ -13,7 +13,7 @@
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
-enum { VERSION = 2, HELLO = 1, WELCOME = 2, REFUSED = 4, NAME_SIZE = 40 };
+enum { VERSION = 3, HELLO = 1, WELCOME = 2, REFUSED = 4, NAME_SIZE = 40 };
 
 struct greeting {
 	char magic[4];
@@ -25,6 +25,8 @@ struct greeting {
 	uint16_t key_len;
 	uint32_t frame_max;
 	char card_and_key[288];
+	uint64_t features, series, number;
+	char claim_and_rest[56];
 };
 
 struct prefix {
@@ -186,6 +188,7 @@ FT_TEST(stranger, malformed_hello)
 		int fd = dial(node);
 
 		ft_case("case %d", i);
+		hello.number = i;
 		hello.kind = i == 0 ? WELCOME : hello.kind;
 		hello.key_len = i == 1 ? UINT16_MAX : 0;
 		hello.frame_max = i == 2 ? 1 : hello.frame_max;
@@ -212,6 +215,7 @@ FT_TEST(stranger, length_past_the_limit, .on = FT_TCP)
 		int fd = dial(node);
 
 		ft_case("case %zu", i);
+		hello.number++;
 		for (size_t at = 0; at < sizeof(hello); at++) {
 			say(fd, (char *)&hello + at, 1);
 			ft_drive();
@@ -266,6 +270,43 @@ FT_TEST(stranger, is_sent_the_frames_it_asks_for, .on = FT_TCP, .ranks = 1)
 	DONE(send);
 	ft_expect_path(node, "eager");
 	close(fd);
+}
+
+/*
+ * A host said hello and was reset, so its socket stays open. Rank 0 calls the successor, rank 1,
+ * and then takes the old hello for a crossing one. Its ACK must not complete rank 1's send.
+ */
+FT_TEST(stranger, stale_hello_earns_its_successor_no_reply, .on = FT_TCP)
+{
+	enum { WANT_ACK = 4 };
+	const struct {
+		struct prefix prefix;
+		uint8_t header[24];
+	} message = { { 0, 24, 0, 0 }, { 0, WANT_ACK } };
+	struct ft_setup named = { .host = ft_host(1), .service = ft_service() };
+	struct ft_node *node = ft_start(ft_is(1) ? &named : NULL);
+	struct greeting hello = sound_hello(node, named.service);
+	struct xfer *send;
+	int fd = -1;
+
+	ft_barrier_idle();
+	if (ft_is(0)) {
+		DONE(SEND(node, .len = SMALL));
+		memcpy(hello.from, node->name[1].bytes, NAME_SIZE);
+		fd = dial(node);
+		say(fd, &hello, sizeof(hello));
+		say(fd, &message, sizeof(message));
+		while (!ft_event(node, "unexpected"))
+			ft_drive();
+		ft_drive_for(0.01);
+		ft_expect_path(node, "eager");
+	}
+	ft_barrier_idle();
+	send = SEND(node, .from = 1, .len = SMALL, .flags = FI_TRANSMIT_COMPLETE);
+	FAILED(send, FI_ECONNRESET);
+	ft_barrier_idle();
+	if (fd >= 0)
+		close(fd);
 }
 
 FT_TEST(stranger, leaves_half_way)

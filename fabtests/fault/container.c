@@ -10,6 +10,10 @@
 #include "fault/traffic.h"
 #include "harness/confine.h"
 
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* since Linux 5.3 */
+#endif
+
 /* Whatever is denied, the bytes must come; and over shared memory, not the network. */
 static struct ft_node *exchange(void)
 {
@@ -74,14 +78,15 @@ FT_TEST(container, denies_newer_calls)
 	exchange();
 }
 
-/* The error must name its cause and its cure, and the cure must work. */
+/* Without TCP to fall back to, the error must name its cause and its cure, and that must work. */
 static void do_without_shared_memory(const char *cause)
 {
-	struct ft_node *node = fault_start(&(struct ft_setup){ .any_path = true });
-	struct fault_round round = { .node = node,
-				     .peer = node->peer[!ft_rank],
-				     .undirected = true };
+	struct fault_round round = { .undirected = true };
+	struct ft_node *node;
 
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "300ms", true);
+	node = round.node = fault_start(&(struct ft_setup){ .any_path = true });
+	round.peer = node->peer[!ft_rank];
 	fault_round_post(&round);
 	FT_UNTIL(fault_round_sent(&round));
 	fault_round_cancel(&round);
@@ -89,14 +94,13 @@ static void do_without_shared_memory(const char *cause)
 	ft_barrier();
 	FT_TRUE(ft_output_count(cause) && ft_output_count("FI_ZRNDV_TRANSPORTS"));
 	ft_close(node);
-	if (ft_rank == 0)
-		setenv("FI_ZRNDV_TRANSPORTS", "self,tcp", true);
+	setenv("FI_ZRNDV_TRANSPORTS", ft_rank ? "self,shm,tcp" : "self,tcp", true);
 	ft_expect_rendezvous(exchange());
 }
 
 FT_TEST(container, denies_shared_memory, .on = FT_TCP)
 {
-	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
+	setenv("FI_ZRNDV_TRANSPORTS", "self,shm", true);
 	if (ft_rank == 0)
 		ft_deny(SYS_memfd_create, EPERM);
 	do_without_shared_memory(strerror(EPERM));
@@ -105,7 +109,7 @@ FT_TEST(container, denies_shared_memory, .on = FT_TCP)
 /* Growing a memfd past this limit raises SIGXFSZ. */
 FT_TEST(container, limits_the_size_of_files, .on = FT_TCP)
 {
-	setenv("FI_ZRNDV_TRANSPORTS", "self,shm,tcp", true);
+	setenv("FI_ZRNDV_TRANSPORTS", "self,shm", true);
 	if (ft_rank == 0)
 		FT_SYS(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ FT_MIB, FT_MIB }));
 	do_without_shared_memory("ulimit -f");

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -53,6 +54,10 @@ FT_TEST(handshake, loses_one_of_two_hellos)
 	FT_UNTIL(fault_round_sent(&round));
 	fault_round_cancel(&round);
 	FT_TRUE(fault_round_finish(&round));
+	ft_barrier();
+	/* Sends had completed behind the lost hello, so both programs have to accept the gap. */
+	fault_forget(node, round.peer);
+	round.peer = ft_insert(node, &node->name[!ft_rank]);
 	ft_barrier();
 	fault_exchange(node, round.peer, 1);
 }
@@ -166,7 +171,9 @@ FT_TEST(handshake, waits_to_pass_the_listeners_descriptors, .on = FT_SHM)
 
 static int slow_close(int fd)
 {
-	while (!fault_board->step)
+	struct stat stat;
+
+	while (!fault_board->step && !fstat(fd, &stat) && S_ISSOCK(stat.st_mode))
 		ft_sleep(0.001);
 	return close(fd);
 }

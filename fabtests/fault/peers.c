@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "fault/traffic.h"
 #include "harness/usage.h"
@@ -128,19 +129,21 @@ FT_TEST(peers, an_endpoint_is_small)
 FT_TEST(peers, wait_for_a_free_descriptor)
 {
 	struct ft_node *node = fault_start(NULL);
-	struct rlimit limit, none;
 
-	FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
-	none = (struct rlimit){ 0, limit.rlim_max };
-	if (ft_rank == 0)
-		FT_SYS(setrlimit(RLIMIT_NOFILE, &none));
+	/* The hard limit is reached, with descriptors that the test can give back. */
+	if (ft_rank == 0) {
+		FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 128, 128 }));
+		while (dup(STDERR_FILENO) >= 0)
+			;
+	}
 	ft_barrier();
 	if (ft_rank == 1)
 		fault_send(node, node->peer[0], 8, 1);
 	while (!ft_output_count("RLIMIT_NOFILE"))
 		ft_drive_for(0.01);
 	ft_drive_for(0.2);
-	FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	for (int fd = 64; ft_rank == 0 && fd < 128; fd++)
+		close(fd);
 	if (ft_rank == 0)
 		fault_receive(node, node->peer[1], 8, 1);
 	fault_exchange(node, node->peer[!ft_rank], 0);

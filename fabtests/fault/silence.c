@@ -1,41 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A link goes silent, or a peer does. */
-#include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "fault/network.h"
 #include "fault/traffic.h"
 #include "harness/confine.h"
 
 #define DEADLINE "1s"
 static const double past_the_deadline = 3;
 
-/* Gives each of two ranks a network of its own, with one cable between them. */
 static void make_two_hosts(void)
 {
-	char path[64];
-	int fd;
-
-	if (ft_rank == 0)
-		ft_unshare(CLONE_NEWNET);
-	ft_barrier();
-	if (ft_rank == 1) {
-		snprintf(path, sizeof(path), "/proc/%d/ns/user", ft_pid(0));
-		FT_SYS(fd = open(path, O_RDONLY | O_CLOEXEC));
-		FT_SYS(setns(fd, CLONE_NEWUSER));
-		FT_SYS(unshare(CLONE_NEWNET));
-		close(fd);
-		ft_ip("link add cable type veth peer name cable netns %d", ft_pid(0));
-	}
-	ft_barrier();
-	ft_ip("address add 192.0.2.%d/24 dev cable", ft_rank + 1);
-	ft_ip("link set cable up");
-	ft_ip("link set lo up");
-	ft_barrier();
-	setenv("FI_ZRNDV_IFACE", "cable", true);
+	fault_make_two_hosts();
 	setenv("FI_ZRNDV_PEER_TIMEOUT", DEADLINE, true);
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", DEADLINE, true);
 	setenv("FI_ZRNDV_LINGER", DEADLINE, true);
@@ -134,6 +113,29 @@ FT_TEST(silence, fails_a_connect, .on = FT_TCP)
 	FT_POST(fi_read(node->ep, word, sizeof(word), NULL, node->peer[1], 0, 0, &op));
 	expect_silence(ft_wait(&op), op.error);
 	FT_EQ(ft_path_bytes(node, "shm", NULL), 0);
+	FT_EQ(ft_output_count("cannot reach 192.0.2.2:"), 1);
+	FT_EQ(ft_output_count("firewall"), 1);
+}
+
+/* The outage begins shortly before the first keepalive probe, and takes 85% of the timeout. */
+FT_TEST(silence, shorter_than_the_timeout_spares_an_idle_connection, .on = FT_TCP)
+{
+	struct ft_node *node;
+
+	fault_make_two_hosts();
+	setenv("FI_ZRNDV_PEER_TIMEOUT", "3s", true);
+	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
+	fault_greet(node, node->peer[!ft_rank]);
+	ft_barrier();
+	ft_sleep(0.75);
+	fault_drop_packets(true);
+	ft_sleep(2.55);
+	fault_drop_packets(false);
+	ft_sleep(1);
+	ft_drive_for(0.01);
+	FT_EQ(ft_event(node, "peer_lost"), 0);
+	fault_exchange(node, node->peer[!ft_rank], 0);
+	fault_expect_paths(node);
 }
 
 FT_TEST(silence, makes_close_give_up_and_warn, .on = FT_TCP)

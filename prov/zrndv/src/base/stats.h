@@ -32,6 +32,8 @@ enum zrndv_event {
 	ZRNDV_EV_XPMEM_ATTACH,	/* a part of a peer's memory had to be attached */
 	ZRNDV_EV_PEER_LOST,	/* a connection ended without a goodbye */
 	ZRNDV_EV_PEER_REFUSED,	/* an incoming connection was turned away */
+	ZRNDV_EV_MESSAGES_LOST, /* a handshake found that completed sends had not arrived */
+	ZRNDV_EV_SHM_FALLBACK,	/* a local peer moved to TCP, for want of shared memory */
 	ZRNDV_EV_TCP_FALLBACK,	/* a peer stays on TCP, though this host has an RDMA device */
 	ZRNDV_EV_RC_FULL,	/* a peer came after the limit of RC connections */
 	ZRNDV_EV_RDMA_READ,	/* a segment of a get went by RDMA read */

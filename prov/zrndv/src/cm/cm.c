@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "cm/fallback.h"
 #include "cm/handshake.h"
+#include "cm/notice.h"
 #include "nic/self/self.h"
 #include "nic/tcp/tcp.h"
 
@@ -23,6 +25,8 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_host *host,
 				 .host = host,
 				 .key_len = key_len,
 				 .listener = { { .fd = -1 }, { .fd = -1 } },
+				 .first_uid = geteuid(),
+				 .spare_fd = -1,
 				 .timer.fd = -1,
 				 .timer_at = ZRNDV_NEVER,
 				 .timer_set = ZRNDV_NEVER,
@@ -33,10 +37,15 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_host *host,
 	TAILQ_INIT(&cm->failed);
 	TAILQ_INIT(&cm->strangers);
 	TAILQ_INIT(&cm->closed);
+	TAILQ_INIT(&cm->ledgers.orphans);
+	TAILQ_INIT(&cm->ledgers.gaps);
 	cm->epoll = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (cm->epoll < 0)
 		return cm->epoll;
-	return TEMP_FAILURE_RETRY(getrandom(&cm->id, sizeof(cm->id), 0)) < 0 ? -errno : 0;
+	if (TEMP_FAILURE_RETRY(getrandom(&cm->id, sizeof(cm->id), 0)) < 0)
+		return -errno;
+	zrndv_ledgers_open(cm);
+	return zrndv_accept_keep_spare(cm);
 }
 
 int zrndv_cm_allow_sleep(struct zrndv_cm *cm)
@@ -57,7 +66,7 @@ static struct zrndv_nic *open_nic(struct zrndv_cm *cm, enum zrndv_transport tran
 	case ZRNDV_SHM:
 		return zrndv_shm_open(&cm->env);
 	case ZRNDV_TCP:
-		return zrndv_tcp_open(&cm->env, zrndv_upgrade_control);
+		return zrndv_tcp_open(&cm->env, zrndv_notice_control);
 	default:
 		return zrndv_upgrade_open_nic(&cm->env);
 	}
@@ -83,21 +92,20 @@ struct zrndv_nic *zrndv_cm_nic(struct zrndv_cm *cm, enum zrndv_transport transpo
 	return nic;
 }
 
-/* A local peer writes to its socket only to wake us. */
+/* A local peer writes to its socket only to wake us, or to give its verdict on our claim. */
 static void hear(struct zrndv_channel *channel, uint32_t events)
 {
-	int err = 0;
-	char byte;
+	bool hung_up = events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
+	int err = hung_up ? zrndv_socket_error(channel->watch.fd) : 0;
+	uint8_t byte;
 
-	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) {
-		getsockopt(channel->watch.fd, SOL_SOCKET, SO_ERROR, &err,
-			   &(socklen_t){ sizeof(err) });
-		zrndv_peer_fail(channel->peer, err && err != EPIPE ? -err : -FI_ECONNRESET, NULL);
-		return;
-	}
-	for (int i = 0; i < WAKE_BYTES && recv(channel->watch.fd, &byte, 1, 0) > 0; i++)
-		;
-	zrndv_shm_nudge(channel->peer->first);
+	for (int i = 0;
+	     channel->local && i < WAKE_BYTES && recv(channel->watch.fd, &byte, 1, 0) > 0; i++)
+		zrndv_notice_hear(channel->peer, byte);
+	if (hung_up)
+		zrndv_peer_fail(channel->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
+	else if (channel->local)
+		zrndv_shm_nudge(channel->peer->first);
 }
 
 static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t events)
@@ -146,8 +154,9 @@ static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 	if (now < cm->check_at)
 		return cm->check_at;
 	TAILQ_FOREACH(peer, &cm->peers, entry)
-		if (peer->first && (zrndv_channel_silent(peer->dialled, timeout) ||
-				    zrndv_channel_silent(peer->accepted, timeout)))
+		if (peer->first && !zrndv_peer_is_dialling(peer) &&
+		    (zrndv_channel_silent(peer->dialled, timeout) ||
+		     zrndv_channel_silent(peer->accepted, timeout)))
 			zrndv_peer_fail(peer, -FI_ETIMEDOUT,
 					"its host was silent for FI_ZRNDV_PEER_TIMEOUT");
 	cm->check_at = now + zrndv_max(timeout / 8, CHECK_GAP_MIN);
@@ -226,6 +235,8 @@ void zrndv_cm_disarm(struct zrndv_cm *cm)
 
 bool zrndv_cm_finish(struct zrndv_peer *peer)
 {
+	if (zrndv_fallback_pending(peer))
+		return false;
 	return !peer->first ||
 	       (zrndv_upgrade_finish(peer) && peer->first->ops->finish(peer->first));
 }
@@ -243,6 +254,7 @@ void zrndv_cm_close(struct zrndv_cm *cm)
 		zrndv_peer_free(peer);
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
 		nic->ops->destroy(nic);
+	zrndv_ledgers_close(cm);
 	free_closed(cm);
 	zrndv_fd_close(&cm->timer.fd);
 	zrndv_fd_close(&cm->epoll);

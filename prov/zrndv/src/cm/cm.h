@@ -14,6 +14,14 @@
 
 enum { ZRNDV_LISTEN_LOCAL, ZRNDV_LISTEN_TCP, ZRNDV_LISTENERS };
 
+/* How far the operations of a lost connection had come. They are numbered from 1 in each direction.
+ */
+struct zrndv_tally {
+	uint64_t completed; /* the last of ours that does not end in an error */
+	uint64_t accounted; /* how many of the peer's have taken effect, or failed a receive */
+	bool used;	    /* an operation has gone one way or the other */
+};
+
 struct zrndv_cm_host {
 	/* Memory for a peer, within the host's own state for it. */
 	struct zrndv_peer *(*create)(struct zrndv_cm *cm);
@@ -22,6 +30,8 @@ struct zrndv_cm_host {
 	void (*ready)(struct zrndv_peer *peer);
 	/* `source` has changed. */
 	void (*renamed)(struct zrndv_peer *peer);
+	/* Called just before `lost`. */
+	struct zrndv_tally (*tally)(struct zrndv_peer *peer);
 	/* The links are about to close, for the peer's `err`: end all work on them. */
 	void (*lost)(struct zrndv_peer *peer);
 };
@@ -37,14 +47,17 @@ struct zrndv_cm {
 	uint64_t id;
 	struct zrndv_name name;
 	bool wildcard;
+	uid_t first_uid; /* when the endpoint was opened */
 	size_t key_len;
 	uint8_t key[ZRNDV_AUTH_KEY_MAX];
 
 	int epoll; /* readable when a turn, or an armed NIC, has work */
 	struct zrndv_watch listener[ZRNDV_LISTENERS], nic_watch[ZRNDV_TRANSPORTS], timer;
-	uint64_t timer_set; /* when `timer` expires */
-	uint64_t listen_at; /* when paused listeners resume */
-	uint64_t check_at;  /* when to look for silent hosts */
+	uint64_t timer_set;   /* when `timer` expires */
+	uint64_t listen_at;   /* when paused listeners resume */
+	int spare_fd;	      /* closed to make room for a caller that must be refused */
+	uint64_t short_since; /* when accept first found no free descriptor; or 0 */
+	uint64_t check_at;    /* when to look for silent hosts */
 
 	struct zrndv_peers peers, dialling, failed;
 	struct zrndv_named *by_name;
@@ -52,6 +65,7 @@ struct zrndv_cm {
 	struct zrndv_channels strangers, closed;
 	size_t stranger_count;
 	struct zrndv_upgrades upgrades;
+	struct zrndv_ledgers ledgers;
 };
 
 /* Runs the body for each open NIC among the transports in `mask`. */

@@ -2,6 +2,7 @@
 #include "cm/greeting.h"
 
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -58,6 +59,8 @@ int zrndv_greeting_send(struct zrndv_channel *channel, const struct zrndv_greeti
 	while (iov.iov_len) {
 		ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(channel->watch.fd, &msg, MSG_NOSIGNAL));
 
+		if (sent < 0 && errno == ETOOMANYREFS && zrndv_fd_raise_limit())
+			continue;
 		if (sent < 0 && errno == ETOOMANYREFS)
 			zrndv_alert(
 				"connections wait, since this user has RLIMIT_NOFILE descriptors "
@@ -67,6 +70,20 @@ int zrndv_greeting_send(struct zrndv_channel *channel, const struct zrndv_greeti
 		iov = (struct iovec){ (char *)iov.iov_base + sent, iov.iov_len - (size_t)sent };
 	}
 	return 0;
+}
+
+/*
+ * The kernel drops passed descriptors for which we have no room, and they cannot be asked for
+ * again. Opening as many beforehand makes base/fd.c raise the soft limit if it has to.
+ */
+static void make_room_for_descriptors(void)
+{
+	int fds[ZRNDV_SHM_FDS];
+
+	for (size_t i = 0; i < ZRNDV_SHM_FDS; i++)
+		fds[i] = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
+	for (size_t i = 0; i < ZRNDV_SHM_FDS; i++)
+		zrndv_fd_close(&fds[i]);
 }
 
 static ssize_t receive(struct zrndv_channel *channel)
@@ -80,6 +97,8 @@ static ssize_t receive(struct zrndv_channel *channel)
 			      .msg_controllen = channel->have ? 0 : sizeof(rights) };
 	ssize_t got;
 
+	if (channel->local && !channel->have)
+		make_room_for_descriptors();
 	zrndv_fd_lock();
 	got = TEMP_FAILURE_RETRY(recvmsg(channel->watch.fd, &msg, MSG_CMSG_CLOEXEC));
 	if (got < 0) {
@@ -153,30 +172,50 @@ enum zrndv_refusal zrndv_greeting_judge(const struct zrndv_cm *cm,
 		return ZRNDV_WRONG_TOKEN;
 	if (hello->key_len != cm->key_len || !same_secret(hello->key, cm->key, cm->key_len))
 		return ZRNDV_WRONG_KEY;
+	/*
+	 * A caller sees the uid with which we began to listen. If ours has changed since, we send
+	 * it to TCP; but one that has gone cannot call again, and its last frames are in its ring.
+	 */
 	if (channel->local)
-		return channel->same_user ? ZRNDV_ADMITTED : ZRNDV_WRONG_USER;
+		return channel->same_user || (channel->uid == cm->first_uid &&
+					      zrndv_channel_hung_up(channel)) ?
+			       ZRNDV_ADMITTED :
+			       ZRNDV_WRONG_USER;
 	return hello->transports & cm->env.params->transports & ZRNDV_NETWORK ? ZRNDV_ADMITTED :
 										ZRNDV_NO_TRANSPORT;
 }
 
-int zrndv_refusal_explain(unsigned int refusal, const char **why)
+bool zrndv_greeting_shares_tcp(const struct zrndv_cm *cm, const struct zrndv_greeting *greeting)
 {
-	static const struct {
-		int err;
-		const char *why;
-	} meaning[ZRNDV_REFUSALS] = {
-		[ZRNDV_ADMITTED] = { EPROTO, "the handshake was malformed" },
-		[ZRNDV_WRONG_VERSION] = { FI_ECONNREFUSED, "the wire versions differ" },
-		[ZRNDV_WRONG_TOKEN] = { FI_EACCES, "the name's token is wrong or missing" },
-		[ZRNDV_WRONG_KEY] = { FI_EACCES, "the auth keys differ" },
-		[ZRNDV_WRONG_USER] = { FI_EACCES, "shared memory is for one user only" },
-		[ZRNDV_NO_TRANSPORT] = { FI_ECONNREFUSED,
-					 "FI_ZRNDV_TRANSPORTS leaves no path in common" },
-		[ZRNDV_NO_RESOURCES] = { FI_ECONNREFUSED,
-					 "the listener is out of memory or of descriptors" },
+	return greeting->transports & cm->env.params->transports & 1U << ZRNDV_TCP;
+}
+
+const struct zrndv_refusal_meaning *zrndv_refusal_meaning(unsigned int refusal)
+{
+	static const struct zrndv_refusal_meaning meanings[ZRNDV_REFUSALS] = {
+		[ZRNDV_ADMITTED] = { -EPROTO, "the handshake was malformed",
+				     "Check that this is the address of a zrndv endpoint" },
+		[ZRNDV_WRONG_VERSION] = { -FI_ECONNREFUSED, "the wire versions differ",
+					  "Run the same release of zrndv on both sides" },
+		[ZRNDV_WRONG_TOKEN] = { -FI_EACCES, "the name's token is wrong or missing",
+					"Insert the whole name that the peer's fi_getname gave" },
+		[ZRNDV_WRONG_KEY] = { -FI_EACCES, "the auth keys differ",
+				      "Give both sides the same auth_key or FI_ZRNDV_AUTH_KEY" },
+		[ZRNDV_WRONG_USER] = { -FI_EACCES, "shared memory is for one user only",
+				       "Add tcp to FI_ZRNDV_TRANSPORTS" },
+		[ZRNDV_NO_TRANSPORT] = { -FI_ECONNREFUSED,
+					 "FI_ZRNDV_TRANSPORTS leaves no path in common",
+					 "Give both sides the same value" },
+		[ZRNDV_NO_RESOURCES] = { -FI_ECONNREFUSED,
+					 "the listener is out of memory or of descriptors",
+					 "Raise its hard limit with ulimit -Hn, or see what else "
+					 "it has printed" },
+		[ZRNDV_MESSAGES_LOST] = { ZRNDV_GAP_ERROR, zrndv_gap_text,
+					  "See zrndv_guarantees(7)" },
+		[ZRNDV_NO_SHARED_MEMORY] = { -FI_ECONNREFUSED,
+					     "the listener cannot share memory with us",
+					     "Add tcp to FI_ZRNDV_TRANSPORTS" },
 	};
 
-	refusal = refusal < ZRNDV_REFUSALS ? refusal : ZRNDV_ADMITTED;
-	*why = meaning[refusal].why;
-	return -meaning[refusal].err;
+	return &meanings[refusal < ZRNDV_REFUSALS ? refusal : ZRNDV_ADMITTED];
 }

@@ -12,12 +12,26 @@
 
 #include "cm/channel.h"
 #include "cm/directory.h"
+#include "cm/ledger.h"
 
 enum zrndv_peer_state {
 	ZRNDV_PEER_IDLE,
 	ZRNDV_PEER_DIALLING,
 	ZRNDV_PEER_GREETED,
 	ZRNDV_PEER_CONNECTED,
+};
+
+/* The attempts to reach a peer's listener. */
+struct zrndv_dial {
+	uint64_t began_at, deadline;
+	uint64_t retry_at, pause;
+	uint64_t probe_at; /* when to look into a TCP listener that does not answer */
+	int err;	   /* of the last attempt that failed */
+	bool backlogged;   /* its host has answered a probe */
+	bool any_source;   /* the kernel chooses our address */
+	/* GREETED, but its host has not acknowledged the hello: a full backlog may have dropped us.
+	 */
+	bool unconfirmed;
 };
 
 struct zrndv_peer {
@@ -33,7 +47,9 @@ struct zrndv_peer {
 	struct zrndv_channel *dialled, *accepted;
 	uint64_t id;
 
-	uint64_t deadline, retry_at, pause;
+	struct zrndv_fallback *fallback; /* once shared memory has failed */
+	struct zrndv_ledger ledger;
+	struct zrndv_dial dial;
 	int err; /* why it is failing */
 	const char *why;
 
@@ -60,10 +76,7 @@ static inline void zrndv_peer_put(struct zrndv_peer *peer)
 }
 
 /* The program has removed the peer's address from its AV. Drops the AV's reference. */
-static inline void zrndv_peer_forget(struct zrndv_peer *peer)
-{
-	zrndv_peer_put(peer);
-}
+void zrndv_peer_forget(struct zrndv_peer *peer);
 
 /* Starts to connect, if it is idle. Never waits. */
 void zrndv_peer_connect(struct zrndv_peer *peer);
@@ -78,6 +91,18 @@ void zrndv_peer_link_failed(struct zrndv_link *link);
 /* One that no name finds, for a second connection with the same endpoint. */
 struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name);
 void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state);
+/* Whether it is on the endpoint's list of those that are dialling. */
+static inline bool zrndv_peer_is_dialling(const struct zrndv_peer *peer)
+{
+	return peer->state == ZRNDV_PEER_DIALLING || peer->dial.unconfirmed;
+}
+
+/* Its host has our hello, so frames may follow. */
+void zrndv_peer_confirm(struct zrndv_peer *peer);
+/* Sets `tx`, unless something still holds our frames back. */
+void zrndv_peer_start_sending(struct zrndv_peer *peer);
+/* Like zrndv_peer_fail, for a cause that explains any failure noted before it, such as a reset. */
+void zrndv_peer_fail_for(struct zrndv_peer *peer, int err, const char *why);
 /* Makes our half of a link on the channel, and sends the greeting that goes with it. */
 int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		     enum zrndv_greeting_kind kind);
@@ -85,7 +110,7 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 int zrndv_peer_establish(struct zrndv_peer *peer, struct zrndv_channel *channel);
 /* After a simultaneous connect: each side calls this for the hello and for the answer. */
 void zrndv_peer_converge(struct zrndv_peer *peer);
-/* Delivers what a failed peer left, and returns it to idle. False if that must be tried again. */
+/* Delivers what a failed peer left, and ends its connection. False if that must be tried again. */
 bool zrndv_peer_end(struct zrndv_peer *peer);
 /* Closes its links and sockets, with no word to the host. */
 void zrndv_peer_close(struct zrndv_peer *peer);

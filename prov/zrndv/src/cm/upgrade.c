@@ -77,6 +77,9 @@ int zrndv_upgrade_begin(struct zrndv_peer *peer)
 		return -FI_ENOMEM;
 	up->peer = peer;
 	up->ours.transport = up->theirs.transport = ZRNDV_RC;
+	/* Transfers may hold descriptors from shared memory, which verbs must not be given. */
+	if (peer->fallback)
+		up->ours.transport = ZRNDV_TCP;
 	peer->upgrade = up;
 	set_talking(up, true);
 	peer->cm->turn_at = 0;
@@ -166,7 +169,7 @@ static void stay_on_tcp(struct zrndv_upgrade *up)
 		zrndv_peer_fail(up->peer, -FI_ENETUNREACH, why);
 		return;
 	}
-	if (cm->upgrades.no_device ||
+	if (cm->upgrades.no_device || up->peer->fallback ||
 	    !(cm->env.params->transports & (1U << ZRNDV_RC | 1U << ZRNDV_UD)))
 		return;
 	if (why == zrndv_verbs_absence)
@@ -194,6 +197,9 @@ static enum word next_word(struct zrndv_upgrade *up)
 			zrndv_verbs_probe(up->link);
 		up->probing = true;
 		return zrndv_verbs_proven(up->link) ? PROVEN : NOTHING;
+	case PROVEN:
+		/* No link may carry our operations until our claim has passed. */
+		return up->peer->ledger.claim.completed ? NOTHING : MOVED;
 	default:
 		return up->ours.said + 1;
 	}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/engine.h"
 
+#include "cm/fallback.h"
 #include "proto/bulk.h"
 #include "proto/ordered.h"
 #include "proto/probe.h"
@@ -104,12 +105,53 @@ static void abandon(struct zrndv_vc *vc, int err)
 	zrndv_arbiter_remove(&vc->ep->arbiter, vc);
 }
 
+/* The latest of our own transfers from this one backwards, or NULL. */
+static struct zrndv_request *own_transfer_from(struct zrndv_request *request)
+{
+	while (request && !(request->result.flags & (FI_SEND | FI_READ | FI_WRITE)))
+		request = TAILQ_PREV(request, zrndv_requests, transfer_entry);
+	return request;
+}
+
+/* Counts back from our last operation, past all that are about to fail. Both lists are in order. */
+static uint64_t last_completed(struct zrndv_vc *vc)
+{
+	struct zrndv_request *unacked = TAILQ_LAST(&vc->unacked, zrndv_requests);
+	struct zrndv_request *transfer =
+		own_transfer_from(TAILQ_LAST(&vc->transfers, zrndv_requests));
+
+	for (uint64_t number = vc->flow.sent;; number--) {
+		if (unacked && unacked->seq == number)
+			unacked = TAILQ_PREV(unacked, zrndv_requests, entry);
+		else if (transfer && transfer->seq == number)
+			transfer = own_transfer_from(
+				TAILQ_PREV(transfer, zrndv_requests, transfer_entry));
+		else
+			return number;
+	}
+}
+
+/*
+ * Of the unexpected messages that a loss drops, only one whose head came in part can have completed
+ * at its sender: the others still await our CTS. Heads come in order, so it is the last operation.
+ */
+static struct zrndv_tally tally_peer(struct zrndv_peer *peer)
+{
+	struct zrndv_vc *vc = zrndv_vc_of(peer);
+	const struct zrndv_request *partial = vc->flow.head_sink;
+	bool dropped = partial && partial->transfer.unmatched && !partial->unexpected->claimed;
+
+	return (struct zrndv_tally){ last_completed(vc), vc->flow.received - dropped,
+				     vc->flow.sent || vc->flow.received };
+}
+
 static void peer_lost(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
 	bool in_mid_transfer = !TAILQ_EMPTY(&vc->transfers);
 
-	vc->ep->gave_up |= vc->ep->closing && !TAILQ_EMPTY(&vc->ordered) && !peer->first;
+	vc->ep->gave_up |= vc->ep->closing && ((!TAILQ_EMPTY(&vc->ordered) && !peer->first) ||
+					       zrndv_fallback_pending(peer));
 	abandon(vc, peer->err);
 	if (in_mid_transfer)
 		zrndv_unexpected_drop_broken(vc);
@@ -122,6 +164,7 @@ static const struct zrndv_cm_host cm_host = {
 	.destroy = destroy_peer,
 	.ready = peer_ready,
 	.renamed = peer_renamed,
+	.tally = tally_peer,
 	.lost = peer_lost,
 };
 

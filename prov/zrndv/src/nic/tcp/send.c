@@ -18,7 +18,10 @@ enum { BURST = 4 };
 /* Longer frames gain nothing from sharing a packet. */
 #define BURST_FRAME_MAX (16 * ZRNDV_KIB)
 
-#define FRAME_ROOM (sizeof(struct zrndv_tcp_prefix) + ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX)
+/* For a frame, and a notice ahead of it. */
+#define FRAME_ROOM \
+	(2 * sizeof(struct zrndv_tcp_prefix) + ZRNDV_TCP_NOTICE_SIZE + ZRNDV_HEADER_MAX + \
+	 ZRNDV_WHOLE_MAX)
 
 static void set_nagle(struct zrndv_tcp_link *link, bool on)
 {
@@ -106,6 +109,14 @@ bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan)
 	return true;
 }
 
+static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, const void *header)
+{
+	char *to = mempcpy(link->out->bytes + link->out->to, &prefix, sizeof(prefix));
+
+	zrndv_copy(to, header, prefix.header_len);
+	link->out->to += sizeof(prefix) + prefix.header_len;
+}
+
 /* Makes sure that a frame may follow in `out`, and fits. */
 static bool make_room(struct zrndv_tcp_link *link)
 {
@@ -117,15 +128,15 @@ static bool make_room(struct zrndv_tcp_link *link)
 	    !zrndv_tcp_push(link, false))
 		return false;
 	zrndv_tcp_attend(link);
-	return zrndv_tcp_buffer_get(link, &link->out);
-}
-
-static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, const void *header)
-{
-	char *to = mempcpy(link->out->bytes + link->out->to, &prefix, sizeof(prefix));
-
-	zrndv_copy(to, header, prefix.header_len);
-	link->out->to += sizeof(prefix) + prefix.header_len;
+	if (!zrndv_tcp_buffer_get(link, &link->out))
+		return false;
+	if (zrndv_unlikely(link->owes_notice)) {
+		link->owes_notice = false;
+		append(link,
+		       (struct zrndv_tcp_prefix){ 0, sizeof(link->notice), ZRNDV_TCP_CONTROL, 0 },
+		       link->notice);
+	}
+	return true;
 }
 
 ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t header_len,
@@ -188,6 +199,44 @@ int zrndv_tcp_control(struct zrndv_link *base, const void *bytes, size_t len)
 		return -FI_EAGAIN;
 	append(link, (struct zrndv_tcp_prefix){ 0, (uint16_t)len, ZRNDV_TCP_CONTROL, 0 }, bytes);
 	zrndv_tcp_push(link, false);
+	return 0;
+}
+
+void zrndv_tcp_send_notice(struct zrndv_tcp_link *link)
+{
+	if (make_room(link))
+		zrndv_tcp_push(link, false);
+}
+
+void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+
+	memcpy(link->notice, bytes, sizeof(link->notice));
+	link->owes_notice = true;
+	zrndv_tcp_attend(link);
+	zrndv_tcp_send_notice(link);
+}
+
+int zrndv_tcp_queue(struct zrndv_link *base, const void *header, size_t header_len,
+		    const void *payload, size_t len)
+{
+	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
+	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,
+					   0 };
+	size_t before = link->lent.len, after = before + sizeof(prefix) + header_len + len;
+	char *bytes;
+
+	if (!zrndv_tcp_buffer_get(link, &link->out))
+		return -FI_ENOMEM;
+	bytes = realloc(link->lent_copy.iov_base, after);
+	if (!bytes)
+		return -FI_ENOMEM;
+	link->lent_copy = (struct iovec){ bytes, after };
+	link->lent = (struct zrndv_span){ &link->lent_copy, 1, 0, after };
+	bytes = mempcpy(bytes + before, &prefix, sizeof(prefix));
+	memcpy(mempcpy(bytes, header, header_len), payload, len);
+	zrndv_tcp_attend(link);
 	return 0;
 }
 

@@ -39,11 +39,13 @@ struct zrndv_tcp_link {
 	/* The rest of a payload that the socket took in part; it follows `out`. */
 	struct zrndv_nic_work *lender;
 	struct zrndv_span lent;
-	struct iovec lent_copy; /* its owner wanted it back */
+	struct iovec lent_copy; /* its owner wanted it back; or frames from zrndv_tcp_queue */
 	bool full;		/* wait until the socket is writable */
 	bool wants_move, moving, said_goodbye, nagle;
 	unsigned int burst; /* frames since the last poll */
 	uint64_t sent_at;
+	bool owes_notice;
+	char notice[ZRNDV_TCP_NOTICE_SIZE];
 
 	int rx_sock; /* -1 while there is none to read */
 	struct zrndv_tcp_buffer *in;
@@ -92,6 +94,7 @@ void zrndv_tcp_broken(struct zrndv_tcp_link *link, int err);
 ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t header_len,
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
+void zrndv_tcp_send_notice(struct zrndv_tcp_link *link);
 bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind);
 /* Writes what is waiting; true if nothing is left. Only `may_finish_loan` calls the host. */
 bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan);

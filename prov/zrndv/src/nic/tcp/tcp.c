@@ -148,6 +148,8 @@ static void tcp_flush(struct zrndv_nic *nic)
 	struct zrndv_tcp_link *link;
 
 	ZRNDV_FOREACH_SAFE(link, &zrndv_tcp_of(nic)->attend, entry) {
+		if (link->owes_notice)
+			zrndv_tcp_send_notice(link);
 		if (link->wants_move && zrndv_tcp_send_marker(link, ZRNDV_TCP_MOVE)) {
 			link->wants_move = false;
 			link->moving = true;
@@ -157,7 +159,8 @@ static void tcp_flush(struct zrndv_nic *nic)
 			zrndv_tcp_push(link, false);
 			zrndv_tcp_end_burst(link);
 		}
-		if (!link->stalled && !link->wants_move && !link->owes_ack && !link->burst)
+		if (!link->stalled && !link->wants_move && !link->owes_ack && !link->burst &&
+		    !link->owes_notice)
 			unlist(link);
 	}
 }

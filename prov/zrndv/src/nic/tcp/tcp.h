@@ -30,4 +30,14 @@ void zrndv_tcp_converge(struct zrndv_link *link, bool yields);
 /* Sends bytes, sized as a header is, to the peer's control function, in order with the frames. */
 int zrndv_tcp_control(struct zrndv_link *link, const void *bytes, size_t len);
 
+enum { ZRNDV_TCP_NOTICE_SIZE = 24 };
+
+/* The same for one message that is never refused: if the link is full, it goes before the next
+ * frame. */
+void zrndv_tcp_notice(struct zrndv_link *link, const void *bytes);
+
+/* Queues a copy of a whole frame, however full the socket. Only before the link's first send. */
+int zrndv_tcp_queue(struct zrndv_link *link, const void *header, size_t header_len,
+		    const void *payload, size_t len);
+
 #endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/fallback.h"
+
+#include "base/log.h"
+#include "cm/cm.h"
+#include "nic/shm/unread.h"
+#include "nic/tcp/tcp.h"
+
+bool zrndv_fallback_shm_possible(const struct zrndv_cm *cm)
+{
+	/* Without a network, a caller learns more from a refusal than from an absent listener. */
+	return !(cm->env.params->transports & ZRNDV_NETWORK) || zrndv_shm_possible();
+}
+
+/* The socket stays open, so that the other side does not take us for dead. */
+static struct zrndv_channel *set_aside(struct zrndv_cm *cm, struct zrndv_channel **from)
+{
+	struct zrndv_channel *channel = *from;
+
+	*from = NULL;
+	if (channel) {
+		zrndv_channel_close_passed(channel);
+		zrndv_watch_remove(cm, &channel->watch);
+		channel->watch.role = ZRNDV_ROLE_PARKED;
+	}
+	return channel;
+}
+
+int zrndv_fallback_begin(struct zrndv_peer *peer, uint64_t continues)
+{
+	struct zrndv_fallback *fallback = calloc(1, sizeof(*fallback));
+	struct zrndv_cm *cm = peer->cm;
+	char text[ZRNDV_NAME_TEXT_MAX];
+
+	if (!fallback)
+		return -FI_ENOMEM;
+	fallback->link = peer->first;
+	fallback->dialled = set_aside(cm, &peer->dialled);
+	fallback->accepted = set_aside(cm, &peer->accepted);
+	fallback->continues = continues;
+	peer->fallback = fallback;
+	peer->tx = NULL;
+	zrndv_peer_enter(peer, ZRNDV_PEER_DIALLING);
+	cm->host->ready(peer);
+	cm->env.stats->event[ZRNDV_EV_SHM_FALLBACK]++;
+	zrndv_warn("%s is reached by TCP, since we cannot share memory with it",
+		   zrndv_name_text(&peer->named.name, text));
+	return 0;
+}
+
+struct zrndv_peer *zrndv_fallback_find(struct zrndv_cm *cm, const struct zrndv_greeting *hello)
+{
+	struct zrndv_peer *peer;
+
+	TAILQ_FOREACH(peer, &cm->peers, entry)
+		if (peer->ledger.stream.number == hello->continues)
+			break;
+	if (!peer || peer->err || !peer->first)
+		return NULL;
+	/* Both sides may have failed to map, and both be dialling. */
+	if (peer->fallback)
+		return peer->fallback->continues && peer->state != ZRNDV_PEER_CONNECTED ? peer :
+											  NULL;
+	return peer->first->transport == ZRNDV_SHM ? peer : NULL;
+}
+
+int zrndv_fallback_resend(struct zrndv_peer *peer)
+{
+	if (!zrndv_fallback_pending(peer))
+		return 0;
+	peer->fallback->resent = true;
+	return zrndv_shm_take_back(peer->fallback->link, zrndv_tcp_queue, peer->first);
+}
+
+int zrndv_fallback_drain(struct zrndv_peer *peer)
+{
+	struct zrndv_link *link = peer->fallback ? peer->fallback->link : NULL;
+
+	if (!link)
+		return 0;
+	return link->ops->drain(link) ? link->err : -FI_EAGAIN;
+}
+
+void zrndv_fallback_close(struct zrndv_peer *peer)
+{
+	struct zrndv_fallback *fallback = peer->fallback;
+
+	if (!fallback)
+		return;
+	if (peer->first == fallback->link)
+		peer->first = NULL;
+	fallback->link->ops->close(fallback->link);
+	zrndv_channel_close(peer->cm, &fallback->dialled);
+	zrndv_channel_close(peer->cm, &fallback->accepted);
+	free(fallback);
+	peer->fallback = NULL;
+}

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the connection manager needs of the shared-memory NIC to fall back to another transport. */
+#ifndef ZRNDV_NIC_SHM_UNREAD_H
+#define ZRNDV_NIC_SHM_UNREAD_H
+
+#include "nic/nic.h"
+
+/* False if memfd_create is denied, or RLIMIT_FSIZE is too low for a pool. */
+bool zrndv_shm_possible(void);
+
+typedef int zrndv_frame_fn(struct zrndv_link *to, const void *header, size_t header_len,
+			   const void *payload, size_t len);
+
+/*
+ * If the peer never accepted our ring, passes each frame in it to `pass`, oldest first. Call it
+ * only once the peer has said that it never will, and send nothing on the link afterwards.
+ */
+int zrndv_shm_take_back(struct zrndv_link *link, zrndv_frame_fn *pass, struct zrndv_link *to);
+
+#endif
