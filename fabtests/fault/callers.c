@@ -97,7 +97,7 @@ static struct ft_node *start_cramped(bool hard)
 	return node;
 }
 
-FT_TEST(callers, raise_the_soft_limit_of_descriptors)
+FT_TEST(callers, raise_the_soft_limit_of_descriptors, .on = FT_SHM | FT_TCP)
 {
 	struct ft_node *node = start_cramped(false);
 
@@ -107,7 +107,7 @@ FT_TEST(callers, raise_the_soft_limit_of_descriptors)
 		ft_done(&calls[i]);
 }
 
-FT_TEST(callers, get_an_error_at_the_hard_limit, .seconds = 20)
+FT_TEST(callers, get_an_error_at_the_hard_limit, .on = FT_SHM | FT_TCP)
 {
 	struct ft_node *node = start_cramped(true);
 	size_t failed = 0;

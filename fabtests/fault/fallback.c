@@ -137,6 +137,25 @@ FT_TEST(fallback, keeps_the_listeners_messages, .on = FT_TCP)
 	ft_expect_path(node, "copy");
 }
 
+FT_TEST(fallback, reads_the_ring_of_a_caller_that_has_gone, .on = FT_SHM)
+{
+	struct ft_node *node = start();
+
+	if (ft_rank == 0)
+		fail_to_map();
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		send_early(node);
+		ft_close(node);
+	}
+	ft_barrier_idle();
+	if (ft_rank == 0) {
+		receive_early(node);
+		FT_EQ(ft_event(node, "shm_fallback"), 1);
+		ft_expect_path(node, "eager");
+	}
+}
+
 /* Rank 0 is hampered once its endpoints are open, and also opens some afterwards. */
 static void hampered_by(void (*hamper)(void))
 {

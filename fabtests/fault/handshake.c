@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A connection is held up, or breaks, before both sides have finished making it. */
+#include <linux/sockios.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -60,6 +62,39 @@ FT_TEST(handshake, loses_one_of_two_hellos)
 	round.peer = ft_insert(node, &node->name[!ft_rank]);
 	ft_barrier();
 	fault_exchange(node, round.peer, 1);
+}
+
+static int unacknowledged_ioctl(int fd, unsigned long request, int *count)
+{
+	int ret = ioctl(fd, request, count);
+
+	*count += request == SIOCOUTQ && !fault_board->step;
+	return ret;
+}
+
+/* A full backlog may drop a connection that its caller takes for made. No send may go into it. */
+FT_TEST(handshake, sends_nothing_behind_an_unacknowledged_hello, .on = FT_TCP)
+{
+	struct ft_node *node = fault_start(NULL);
+	struct ft_op op = { 0 };
+
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		FT_TRUE(ft_hook("ioctl", unacknowledged_ioctl));
+		FT_POST(fi_tsend(node->ep, ft_pattern(8, 1), 8, NULL, node->peer[0], 1, &op));
+		ft_progress_for(0.02);
+		FT_TRUE(!op.done);
+	}
+	ft_barrier_idle();
+	if (ft_rank == 1) {
+		ft_done(&op);
+	} else {
+		FT_TRUE(ft_hook("accept4", choosy_accept4));
+		accepting = DROP_ONE;
+		fault_receive(node, node->peer[1], 8, 1);
+		fault_step(1);
+	}
+	ft_expect_path(node, "eager");
 }
 
 static time_t skipped;

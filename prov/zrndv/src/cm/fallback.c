@@ -19,7 +19,6 @@ static struct zrndv_channel *set_aside(struct zrndv_cm *cm, struct zrndv_channel
 
 	*from = NULL;
 	if (channel) {
-		zrndv_channel_close_passed(channel);
 		zrndv_watch_remove(cm, &channel->watch);
 		channel->watch.role = ZRNDV_ROLE_PARKED;
 	}
@@ -72,12 +71,28 @@ int zrndv_fallback_resend(struct zrndv_peer *peer)
 	return zrndv_shm_take_back(peer->fallback->link, zrndv_tcp_queue, peer->first);
 }
 
+/* The channel that still has the descriptors of a ring that we could not map, or NULL. */
+static struct zrndv_channel *unmapped_channel(const struct zrndv_fallback *fallback)
+{
+	if (fallback->dialled && fallback->dialled->fds[ZRNDV_SHM_FDS - 1] >= 0)
+		return fallback->dialled;
+	if (fallback->accepted && fallback->accepted->fds[ZRNDV_SHM_FDS - 1] >= 0)
+		return fallback->accepted;
+	return NULL;
+}
+
 int zrndv_fallback_drain(struct zrndv_peer *peer)
 {
 	struct zrndv_link *link = peer->fallback ? peer->fallback->link : NULL;
+	struct zrndv_channel *unmapped;
 
 	if (!link)
 		return 0;
+	unmapped = unmapped_channel(peer->fallback);
+	if (unmapped && peer->state == ZRNDV_PEER_CONNECTED)
+		zrndv_channel_close_passed(unmapped);
+	else if (unmapped && !zrndv_shm_salvage(link, unmapped->fds))
+		return -FI_EAGAIN;
 	return link->ops->drain(link) ? link->err : -FI_EAGAIN;
 }
 

@@ -9,6 +9,8 @@
  *	its reader mapped it	the reader drains it before it takes the first frame from TCP
  *	it never did		the writer sends all of its frames again, ahead of any new one
  *
+ * If the writer goes before the second handshake, the reader copies its frames out with pread.
+ *
  * If the listener refused the local hello, it knows nothing of us, and the TCP hello is an
  * ordinary one. Otherwise the side that could not map dials, and names the stream to continue.
  */

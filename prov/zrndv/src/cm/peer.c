@@ -235,10 +235,10 @@ static int start_reading(struct zrndv_peer *peer, const struct zrndv_channel *ch
 /* We could not map the memory that came with this greeting. */
 static int continue_by_tcp(struct zrndv_peer *peer, const struct zrndv_greeting *greeting, int err)
 {
-	if (err == -EPROTO || peer->err || !zrndv_greeting_shares_tcp(peer->cm, greeting))
+	if (err == -EPROTO || !zrndv_greeting_shares_tcp(peer->cm, greeting))
 		return err;
 	err = zrndv_fallback_begin(peer, greeting->stream.number);
-	if (!err)
+	if (!err && !peer->err)
 		zrndv_dial_start(peer);
 	return err;
 }

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/log.h"
@@ -22,6 +23,19 @@ bool zrndv_shm_possible(void)
 	return !err;
 }
 
+static bool is_frame(union zrndv_mark mark, uint32_t position)
+{
+	return mark.stamp == (uint16_t)position && zrndv_header_len_is_valid(mark.header_len) &&
+	       mark.len <= (mark.place == ZRNDV_NO_PLACE ? ZRNDV_WHOLE_MAX :
+							   zrndv_place_room(mark.place));
+}
+
+static uint32_t lines_of(union zrndv_mark mark)
+{
+	return zrndv_ring_lines((size_t)mark.header_len +
+				(mark.place == ZRNDV_NO_PLACE ? mark.len : 0));
+}
+
 int zrndv_shm_take_back(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv_link *to)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
@@ -39,16 +53,58 @@ int zrndv_shm_take_back(struct zrndv_link *base, zrndv_frame_fn *pass, struct zr
 		bool in_ring = mark.place == ZRNDV_NO_PLACE;
 		const char *header = (const char *)line + sizeof(mark);
 
-		if (mark.stamp != (uint16_t)at || !zrndv_header_len_is_valid(mark.header_len) ||
-		    mark.len > (in_ring ? ZRNDV_WHOLE_MAX : zrndv_place_room(mark.place)))
+		if (!is_frame(mark, at))
 			return -EPROTO;
 		err = pass(to, header, mark.header_len,
 			   in_ring ? header + mark.header_len :
 				     zrndv_home_place(home, mark.place % ZRNDV_PLACES),
 			   mark.len);
-		at += zrndv_ring_lines((size_t)mark.header_len + (in_ring ? mark.len : 0));
+		at += lines_of(mark);
 	}
 	/* We have been the ring's reader, and the pool takes its chunks back as usual. */
 	atomic_store(&link->tx->tail, link->head);
 	return err;
+}
+
+static bool read_at(int fd, void *to, size_t len, size_t offset)
+{
+	return TEMP_FAILURE_RETRY(pread(fd, to, len, (off_t)offset)) == (ssize_t)len;
+}
+
+/* Copies out the frame at this position. False if there is none. */
+static bool read_frame(const int fds[ZRNDV_SHM_FDS], uint32_t position, union zrndv_mark *mark,
+		       void *header, void *payload)
+{
+	size_t at = (position - ZRNDV_RING_START) * sizeof(struct zrndv_line);
+	bool in_ring;
+	uint32_t tail;
+
+	if (!read_at(fds[0], mark, sizeof(*mark), at) || !is_frame(*mark, position) ||
+	    !read_at(fds[0], header, mark->header_len, at + sizeof(*mark)))
+		return false;
+	in_ring = mark->place == ZRNDV_NO_PLACE;
+	at = in_ring ? at + sizeof(*mark) + mark->header_len :
+		       ZRNDV_POOL_OFFSET + (size_t)(mark->place % ZRNDV_PLACES) * ZRNDV_HALF_CHUNK;
+	/* A writer that has taken its frames back has moved the tail, and may reuse their chunks.
+	 */
+	return read_at(fds[!in_ring], payload, mark->len, at) &&
+	       read_at(fds[0], &tail, sizeof(tail), offsetof(struct zrndv_ring, tail)) &&
+	       tail == ZRNDV_RING_START;
+}
+
+bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_SHM_FDS])
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	uint64_t header[ZRNDV_HEADER_MAX / sizeof(uint64_t)];
+	char payload[ZRNDV_CHUNK_SIZE];
+	union zrndv_mark mark;
+	int err = 0;
+
+	while (!err && !link->rx && link->rx_tail - ZRNDV_RING_START < ZRNDV_RING_LINES &&
+	       read_frame(fds, link->rx_tail, &mark, header, payload)) {
+		err = base->nic->env->host->deliver(base, header, mark.header_len, payload,
+						    mark.len, mark.len);
+		link->rx_tail += err ? 0 : lines_of(mark);
+	}
+	return err != -FI_EAGAIN;
 }

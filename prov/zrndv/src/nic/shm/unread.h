@@ -3,7 +3,7 @@
 #ifndef ZRNDV_NIC_SHM_UNREAD_H
 #define ZRNDV_NIC_SHM_UNREAD_H
 
-#include "nic/nic.h"
+#include "nic/shm/shm.h"
 
 /* False if memfd_create is denied, or RLIMIT_FSIZE is too low for a pool. */
 bool zrndv_shm_possible(void);
@@ -16,5 +16,11 @@ typedef int zrndv_frame_fn(struct zrndv_link *to, const void *header, size_t hea
  * only once the peer has said that it never will, and send nothing on the link afterwards.
  */
 int zrndv_shm_take_back(struct zrndv_link *link, zrndv_frame_fn *pass, struct zrndv_link *to);
+
+/*
+ * Delivers the frames of a ring that we could not map, by reading its descriptors. It is for a
+ * writer that has gone and cannot send them again. False if the host asked to retry.
+ */
+bool zrndv_shm_salvage(struct zrndv_link *link, const int fds[ZRNDV_SHM_FDS]);
 
 #endif
