@@ -39,7 +39,7 @@ static void await_loss(struct ft_node *node, uint64_t count)
 
 /*
  * Collective: breaks the connection so that only `noticer` knows, and the sender's next `lost`
- * sends complete and never arrive. Over shared memory it is always the receiver that knows.
+ * sends complete and never arrive. Except over TCP, the receiver always knows.
  */
 static void break_connection(struct ft_node *node, int noticer, int lost)
 {
@@ -123,7 +123,7 @@ static void expect_to_carry_on(struct ft_node *node)
 	fault_expect_paths(node);
 }
 
-FT_TEST(reconnect, by_the_sender_shows_a_loss, .on = SOCKETS)
+FT_TEST(reconnect, by_the_sender_shows_a_loss)
 {
 	struct ft_node *node = start_connected();
 
@@ -134,7 +134,7 @@ FT_TEST(reconnect, by_the_sender_shows_a_loss, .on = SOCKETS)
 	expect_refusal(node);
 }
 
-FT_TEST(reconnect, by_the_receiver_shows_a_loss, .on = SOCKETS)
+FT_TEST(reconnect, by_the_receiver_shows_a_loss)
 {
 	struct ft_node *node = start_connected();
 
@@ -194,12 +194,12 @@ static void carry_on_after(int noticer)
 	expect_to_carry_on(node);
 }
 
-FT_TEST(reconnect, by_the_sender_carries_on, .on = SOCKETS)
+FT_TEST(reconnect, by_the_sender_carries_on)
 {
 	carry_on_after(SENDER);
 }
 
-FT_TEST(reconnect, by_the_receiver_carries_on, .on = SOCKETS)
+FT_TEST(reconnect, by_the_receiver_carries_on)
 {
 	carry_on_after(RECEIVER);
 }

@@ -189,7 +189,7 @@ static void admit_to(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	struct zrndv_receipt *receipt;
 
 	/* An answer that we have yet to read may begin the very stream that this hello claims. */
-	if (peer->dialled && peer->dialled->watch.role == ZRNDV_ROLE_GREETED)
+	if (zrndv_dial_awaits_answer(peer))
 		zrndv_dial_read_answer(peer);
 
 	receipt = zrndv_ledger_receipt(cm, hello);

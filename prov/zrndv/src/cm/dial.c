@@ -14,7 +14,8 @@
 
 #define FIRST_PAUSE ZRNDV_MS
 #define LAST_PAUSE (200 * ZRNDV_MS)
-/* A peer that was connected once gets one attempt, of this length at most. */
+/* A peer that was connected once gets one attempt, of this length unless its host answers a probe.
+ */
 #define LOST_TIMEOUT ZRNDV_SEC
 #define PROBE_GAP_MAX ZRNDV_SEC
 #define CONFIRM_GAP_MIN (50 * ZRNDV_US)
@@ -283,6 +284,11 @@ static int admitted(struct zrndv_peer *peer, struct zrndv_channel *channel)
 	err = zrndv_channel_settle(peer->cm, channel);
 	zrndv_peer_converge(peer);
 	return err;
+}
+
+bool zrndv_dial_awaits_answer(const struct zrndv_peer *peer)
+{
+	return peer->dialled && peer->dialled->watch.role == ZRNDV_ROLE_GREETED;
 }
 
 void zrndv_dial_read_answer(struct zrndv_peer *peer)

@@ -34,6 +34,8 @@ void zrndv_admit(struct zrndv_cm *cm, struct zrndv_channel *channel);
 /* The peer is in the state DIALLING: makes the first attempt. */
 void zrndv_dial_start(struct zrndv_peer *peer);
 void zrndv_dial_connected(struct zrndv_peer *peer);
+/* We have said hello, and have yet to read the answer. */
+bool zrndv_dial_awaits_answer(const struct zrndv_peer *peer);
 void zrndv_dial_read_answer(struct zrndv_peer *peer);
 uint64_t zrndv_dial_timers(struct zrndv_cm *cm, uint64_t now);
 

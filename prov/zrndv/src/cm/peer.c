@@ -364,7 +364,7 @@ bool zrndv_peer_end(struct zrndv_peer *peer)
 	/* Its last words may lie behind a greeting that we have not read. */
 	if (peer->state == ZRNDV_PEER_GREETED && peer->err != ZRNDV_GAP_ERROR)
 		zrndv_accept_all(cm);
-	if (peer->dialled && peer->dialled->watch.role == ZRNDV_ROLE_GREETED)
+	if (zrndv_dial_awaits_answer(peer))
 		zrndv_dial_read_answer(peer);
 	if (!drain(peer))
 		return false;
