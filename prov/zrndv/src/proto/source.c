@@ -19,7 +19,7 @@ static void expose(struct zrndv_request *request, union zrndv_wire *wire, size_t
 	struct zrndv_vc *vc = request->vc;
 	uint64_t chosen = vc->ep->params.mover;
 
-	if (!zrndv_transfer_link(vc)->can_get || chosen == ZRNDV_MOVER_PUT ||
+	if (!vc->peer.tx || !vc->peer.tx->can_get || chosen == ZRNDV_MOVER_PUT ||
 	    chosen == ZRNDV_MOVER_COPY)
 		return;
 	if (!zrndv_transfer_prepare(request, request->len, ZRNDV_PEER_GETS | ZRNDV_LOCAL_SOURCE,
