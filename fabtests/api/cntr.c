@@ -226,3 +226,14 @@ FT_TEST(cntr, late_binding_enables_a_direction, .on = FT_ANY)
 	RECEIVED(recv, send);
 	ft_expect_path(node, "eager");
 }
+
+FT_TEST(cntr, has_no_operation_flags, .on = FT_SELF)
+{
+	struct fid *cntr = &counting(0)->cntr[FT_SEND]->fid;
+	uint64_t flags = FI_COMPLETION;
+
+	FT_RET(fi_control(cntr, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+	FT_OK(fi_control(cntr, FI_GETOPSFLAG, &flags));
+	FT_EQ(flags, 0);
+	FT_OK(fi_control(cntr, FI_SETOPSFLAG, &flags));
+}

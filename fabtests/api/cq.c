@@ -253,3 +253,31 @@ FT_TEST(eq, write_and_read, .on = FT_SELF)
 	node->ep = NULL;
 	FT_OK(fi_close(&eq->fid));
 }
+
+FT_TEST(cq, ignores_wait_cond_without_a_wait_object, .on = FT_SELF)
+{
+	struct ft_node *node = ft_open(NULL);
+	struct fi_cq_attr attr = { .wait_obj = FI_WAIT_UNSPEC, .wait_cond = 99 };
+	struct fid_cq *cq;
+
+	FT_RET(fi_cq_open(node->domain, &attr, &cq, NULL), -FI_EINVAL);
+	attr.wait_obj = FI_WAIT_NONE;
+	FT_OK(fi_cq_open(node->domain, &attr, &cq, NULL));
+	FT_OK(fi_close(&cq->fid));
+}
+
+/* After the first read, the entry holds the provider's buffer and the size of a short text. */
+FT_TEST(cq, error_entry_used_twice, .on = FT_SELF)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct fi_msg_tagged peek = { .addr = FI_ADDR_UNSPEC };
+	struct fi_cq_err_entry entry = { 0 };
+
+	FT_OK(fi_trecvmsg(node->ep, &peek, FI_PEEK));
+	FT_RET(fi_cq_readerr(node->cq, &entry, 0), 1);
+	FT_OK(fi_write(node->ep, NULL, 0, NULL, node->peer[0], 0, KEY, &entry));
+	while (fi_cq_readerr(node->cq, &entry, 0) == -FI_EAGAIN)
+		ft_relax();
+	FT_EQ(entry.err, FI_EKEYREJECTED);
+	FT_TRUE(strstr(entry.err_data, "no region with this key"));
+}

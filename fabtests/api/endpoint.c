@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's life, and calls that it must refuse while staying usable. */
+#include <stdlib.h>
+
 #include <rdma/fi_collective.h>
 
 #include "harness/xfer.h"
@@ -265,4 +267,49 @@ FT_TEST(endpoint, declined, .on = FT_SELF)
 	FT_RET(fi_control(&node->domain->fid, FI_QUEUE_WORK, NULL), -FI_ENOSYS);
 	FT_RET(fi_control(&node->av->fid, FI_ALIAS, NULL), -FI_ENOSYS);
 	USABLE(node);
+}
+
+/* The call fails, and adds one line with this text to the log. */
+#define LOGGED(call, text) \
+	do { \
+		size_t before_ = ft_output_count("refused " text); \
+		FT_TRUE((call) < 0); \
+		FT_EQ(ft_output_count("refused " text), before_ + 1); \
+	} while (0)
+
+FT_TEST(endpoint, refusals_are_logged, .on = FT_SELF, .by_name = true)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct ft_node *idle = ft_open(&(struct ft_setup){ .no_cq = true, .disabled = true });
+	struct iovec iov = { xfer_window(node, LARGE), 1 };
+	struct fi_msg msg = { .addr = node->peer[0] };
+	struct fi_cq_tagged_entry entry;
+	struct fid_ep *ep = node->ep;
+	void *object;
+
+	FT_CHECK(getenv("FI_LOG_LEVEL"), "this test needs FI_LOG_LEVEL=warn");
+	USABLE(node);
+	FT_RET(fi_cq_read(node->cq, &entry, 1), -FI_EAGAIN);
+	FT_EQ(ft_output_count("refused fi_"), 0);
+
+	LOGGED(fi_inject(ep, NULL, 0, 99), "fi_send: the address is not in the AV");
+	LOGGED(fi_tinject(ep, iov.iov_base, LARGE, 0, 0), "fi_tsend: 1048589 bytes are more than");
+	LOGGED(fi_sendmsg(ep, &msg, FI_TRIGGER), "fi_send: flags 0x100000");
+	LOGGED(fi_readv(ep, &iov, NULL, 99, 0, 0, KEY, NULL), "fi_read: its 99 iovecs");
+	LOGGED(fi_inject_atomic(ep, &iov, 1, 0, 0, KEY, FI_FLOAT, FI_BOR), "fi_atomic: op");
+	LOGGED(fi_recv(idle->ep, NULL, 0, NULL, 0, NULL), "fi_recv: the endpoint is not enabled");
+	LOGGED(fi_enable(idle->ep), "fi_enable: no CQ");
+	LOGGED(fi_ep_bind(ep, &node->cq->fid, FI_RECV), "fi_ep_bind: this direction has a CQ");
+	LOGGED(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, 999, NULL, 0), "fi_setopt: option 999");
+	LOGGED(fi_cq_sread(node->cq, &entry, 1, NULL, 0), "fi_cq_sread: the CQ was opened with");
+	LOGGED(fi_close(&node->cq->fid), "fi_close: the CQ is still bound");
+	LOGGED(fi_close(&node->domain->fid), "fi_close: the domain has");
+	LOGGED(fi_mr_reg(node->domain, &iov, 1, REMOTE_ACCESS, 0, KEY, 0, (void *)&object, NULL),
+	       "fi_mr_reg: key 0x4d is in use");
+	LOGGED(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_MUTEX_COND },
+			    (void *)&object, NULL),
+	       "fi_cntr_open: wait_obj");
+	LOGGED(fi_eq_open(node->fabric, NULL, (void *)&object, NULL), "fi_eq_open: attr");
+	LOGGED(fi_stx_context(node->domain, NULL, (void *)&object, NULL), "fi_stx_context");
+	LOGGED(fi_accept(ep, NULL, 0), "fi_accept");
 }

@@ -308,3 +308,29 @@ FT_TEST(tagged, deep_queues, .on = FT_ANY)
 		DELIVERED(TSEND(node, .len = 8, .tag = i, .form = INJECT), waiting[i]);
 	ft_expect_path(node, "eager");
 }
+
+FT_TEST(tagged, discard_ignores_its_buffers, .on = FT_ANY)
+{
+	struct ft_node *node = ft_start(NULL);
+	struct xfer *sends[] = { TSEND(node, .len = SMALL), TSEND(node, .len = LARGE) };
+	static const uint64_t steps[] = { FI_PEEK | FI_DISCARD, FI_PEEK | FI_CLAIM,
+					  FI_CLAIM | FI_DISCARD };
+	struct ft_op op;
+	struct fi_msg_tagged msg = { .msg_iov = (void *)1,
+				     .desc = (void *)1,
+				     .iov_count = 3,
+				     .addr = FI_ADDR_UNSPEC,
+				     .context = &op };
+
+	UNEXPECTED(node, 1, 2);
+	for (size_t i = 0; i < FT_COUNT(steps) && ft_is(1); i++) {
+		op = (struct ft_op){ 0 };
+		FT_POST(fi_trecvmsg(node->ep, &msg, steps[i]));
+		ft_done(&op);
+		FT_EQ(op.entry.len, i ? LARGE : SMALL);
+	}
+	for (size_t i = 0; i < FT_COUNT(sends); i++)
+		DONE(sends[i]);
+	FAILED(TRECV(node, .flags = FI_PEEK), FI_ENOMSG);
+	ft_expect_path(node, "eager");
+}

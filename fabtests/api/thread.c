@@ -3,10 +3,14 @@
  * Threads at each threading level. The loops call the API directly: the harness's allocator
  * has a lock, which would order the threads and hide a race from ThreadSanitizer.
  */
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "harness/confine.h"
 #include "harness/hook.h"
 #include "harness/xfer.h"
 
@@ -139,7 +143,7 @@ static void together(enum fi_threading level, enum sharing shared, enum fi_progr
 	working = THREADS;
 	for (int i = 0; i < THREADS; i++)
 		FT_OK(pthread_create(&workers[i].thread, NULL, work, &workers[i]));
-	while (working && level != FI_THREAD_DOMAIN)
+	while (working)
 		churn(workers[0].node);
 	for (int i = 0; i < THREADS; i++)
 		FT_OK(pthread_join(workers[i].thread, NULL));
@@ -266,6 +270,123 @@ FT_TEST(thread, domains_share_no_lock, .on = FT_SELF | FT_SHM | FT_TCP)
 	for (int i = 0; i < 3; i++)
 		nodes[i]->cq = queues[i];
 	FT_TRUE(!locks[0] && locks[1] && locks[2] && locks[1] != locks[2]);
+}
+
+/* ---- FI_THREAD_DOMAIN: one thread makes the data calls, and another the control calls ---- */
+
+static atomic_uint control_rounds;
+
+/* Enough regions to grow the table of keys, and objects that join the domain's lists. */
+static void *control(void *argument)
+{
+	enum { REGIONS = 100 };
+	struct ft_node *node = argument;
+	struct fid_mr *mr[REGIONS];
+
+	for (; working; control_rounds++) {
+		struct ft_setup setup = {
+			.sibling = node, .share_av = true, .share_cq = true, .counters = true
+		};
+		struct ft_node *sibling = ft_open(&setup);
+
+		for (int i = 0; i < REGIONS; i++)
+			FT_OK(fi_mr_reg(node->domain, mr, sizeof(mr), REMOTE_ACCESS, 0,
+					KEY + 10 + i, 0, &mr[i], NULL));
+		for (int i = 0; i < REGIONS; i++)
+			FT_OK(fi_close(&mr[i]->fid));
+		ft_close(sibling);
+		FT_EQ(ft_event(node, "peer_lost"), 0);
+		churn(node);
+	}
+	return NULL;
+}
+
+static void control_beside_data(struct ft_node *node)
+{
+	enum { WINDOW = 32 };
+	uint64_t *words = ft_zeroed(WINDOW * sizeof(*words)), round = 0;
+	fi_addr_t peer = node->peer[other_rank()];
+	unsigned int goal = control_rounds + ft_scale(1000, 200);
+	pthread_t thread;
+
+	/* Two keys in turn, so that the target looks each one up. */
+	for (int key = 0; key < 2; key++)
+		ft_expose(node, ft_alloc(sizeof(*words)), sizeof(*words), REMOTE_ACCESS, KEY + key);
+	ft_barrier();
+	working = 1;
+	FT_OK(pthread_create(&thread, NULL, control, node));
+	for (; control_rounds < goal || round < rounds(); round++) {
+		struct ft_op ops[WINDOW] = { 0 };
+
+		for (int i = 0; i < WINDOW; i += 2) {
+			words[i] = round * WINDOW + i;
+			FT_POST(fi_write(node->ep, &words[i], sizeof(*words), NULL, peer, 0,
+					 KEY + i / 2 % 2, &ops[i]));
+			FT_POST(fi_read(node->ep, &words[i + 1], sizeof(*words), NULL, peer, 0,
+					KEY + i / 2 % 2, &ops[i + 1]));
+		}
+		for (int i = 0; i < WINDOW; i++)
+			ft_done(&ops[i]);
+		for (int i = 0; i < WINDOW; i += 2)
+			FT_EQ(words[i + 1], words[i]);
+	}
+	working = 0;
+	ft_barrier();
+	FT_OK(pthread_join(thread, NULL));
+	ft_expect_path(node, "eager");
+	ft_barrier();
+}
+
+FT_TEST(thread, control_beside_data, .on = FT_ANY)
+{
+	control_beside_data(ft_start(NULL));
+}
+
+FT_TEST(thread, control_beside_a_blocking_read, .on = FT_ANY)
+{
+	control_beside_data(
+		ft_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD }));
+}
+
+FT_TEST(thread, control_without_membarrier, .on = FT_SELF | FT_SHM)
+{
+	ft_deny(SYS_membarrier, EPERM);
+	control_beside_data(ft_start(NULL));
+}
+
+static atomic_uint barriers;
+
+static long noted_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+	long result = syscall(number, a, b, c, d, e, f);
+
+	barriers +=
+		number == SYS_membarrier && (int)a == MEMBARRIER_CMD_PRIVATE_EXPEDITED && !result;
+	return result;
+}
+
+static void *churn_once(void *node)
+{
+	churn(node);
+	return NULL;
+}
+
+/* MPI libraries register memory on their data path, which must not cost a system call. */
+FT_TEST(thread, only_a_second_thread_pays_for_control, .on = FT_SELF)
+{
+	struct ft_node *node = ft_start(NULL);
+	pthread_t thread;
+
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0) < 0)
+		ft_skip("the kernel refuses membarrier");
+	FT_TRUE(ft_hook("syscall", noted_syscall));
+	USABLE(node);
+	churn(node);
+	USABLE(node);
+	FT_EQ(barriers, 0);
+	FT_OK(pthread_create(&thread, NULL, churn_once, node));
+	FT_OK(pthread_join(thread, NULL));
+	FT_EQ(barriers, 1);
 }
 
 /* ---- One thread sleeps while another makes calls ---- */

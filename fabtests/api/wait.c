@@ -2,6 +2,7 @@
 /* Blocking on CQs, counters and EQs. Most waits here have no timeout, so a lost wake-up hangs. */
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -254,30 +255,109 @@ FT_TEST(wait, trywait, .on = FT_ANY)
 	ft_expect_path(node, "eager");
 }
 
-FT_TEST(wait, for_a_threshold, .on = FT_ANY)
+/* fi_cq_sread with this condition must wait for all three messages. */
+static void await_three(const void *condition, size_t count)
 {
+	enum { THREE = 3 };
 	struct ft_node *node = ft_open(&(struct ft_setup){ .no_cq = true, .disabled = true });
 	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED,
 				   .wait_obj = FI_WAIT_UNSPEC,
 				   .wait_cond = FI_CQ_COND_THRESHOLD };
 	struct fi_cq_tagged_entry entries[8];
-	const size_t threshold = 3;
 
 	FT_OK(fi_cq_open(node->domain, &attr, &node->cq, NULL));
 	FT_OK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
 	FT_OK(fi_enable(node->ep));
 	ft_connect(node);
 	USABLE(node);
-	for (size_t i = 0; i < threshold; i++)
+	for (size_t i = 0; i < THREE; i++)
 		RECV(node, .len = SMALL);
-	for (size_t i = 0; i < threshold; i++) {
+	for (size_t i = 0; i < THREE; i++) {
 		let_doze();
 		SEND(node, .len = SMALL, .form = INJECT);
 	}
 	if (ft_is(1))
-		FT_RET(fi_cq_sread(node->cq, entries, FT_COUNT(entries), &threshold, -1),
-		       threshold);
+		FT_RET(fi_cq_sread(node->cq, entries, count, condition, -1), THREE);
 	ft_expect_path(node, "eager");
+}
+
+FT_TEST(wait, for_a_threshold, .on = FT_ANY)
+{
+	await_three(&(size_t){ 3 }, 8);
+}
+
+/* A threshold above the count waits for the count. */
+FT_TEST(wait, for_a_threshold_by_value, .on = FT_ANY)
+{
+	await_three((void *)3, 8);
+	await_three((void *)0x100000, 3);
+	await_three((void *)SIZE_MAX, 3); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static atomic_bool pestering;
+static atomic_int caught;
+
+static void catch_signal(int number)
+{
+	caught++;
+}
+
+/* Again and again, since a signal that comes before the wait begins does not end it. */
+static void *pester(void *thread)
+{
+	while (pestering) {
+		ft_sleep(0.002);
+		pthread_kill(*(pthread_t *)thread, SIGUSR1);
+	}
+	return NULL;
+}
+
+static void interrupted(struct ft_node *node)
+{
+	struct fi_eq_attr attr = { .wait_obj = node->setup.wait };
+	pthread_t self = pthread_self(), thread;
+	struct fi_cq_tagged_entry entry;
+	struct fid_eq *eq;
+	uint32_t event;
+	sigset_t mask;
+
+	USABLE(node);
+	FT_OK(fi_eq_open(node->fabric, &attr, &eq, NULL));
+	FT_SYS(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = catch_signal }, NULL));
+	caught = 0;
+	pestering = true;
+	FT_OK(pthread_create(&thread, NULL, pester, &self));
+	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	FT_RET(fi_cntr_wait(node->cntr[FT_RECV], UINT64_MAX, -1), -FI_EINTR);
+	FT_RET(fi_eq_sread(eq, &event, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+	pestering = false;
+	FT_OK(pthread_join(thread, NULL));
+	FT_TRUE(caught);
+	FT_OK(pthread_sigmask(SIG_SETMASK, NULL, &mask));
+	FT_TRUE(!sigismember(&mask, SIGUSR1));
+	FT_OK(fi_close(&eq->fid));
+	ft_barrier();
+	USABLE(node);
+	ft_expect_path(node, "eager");
+}
+
+/* The ways include one that never sleeps. */
+FT_TEST(wait, ends_on_a_signal, .on = FT_ANY, .seconds = 20)
+{
+	in_every_way(interrupted, true);
+}
+
+/* A wait admits no signal that the program has blocked. */
+FT_TEST(wait, keeps_a_blocked_signal_pending, .on = FT_SELF)
+{
+	sigset_t one;
+
+	sigemptyset(&one);
+	sigaddset(&one, SIGUSR1);
+	FT_OK(pthread_sigmask(SIG_BLOCK, &one, NULL));
+	FT_OK(raise(SIGUSR1));
+	in_every_way(time_out, true);
+	FT_EQ(sigwaitinfo(&one, NULL), SIGUSR1);
 }
 
 static void *write_event(void *eq)
