@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "cm/fallback.h"
 #include "cm/handshake.h"
 
 enum { PORT_TRIES = 16 };
@@ -65,7 +66,7 @@ static int listen_both(struct zrndv_cm *cm, struct zrndv_name *name)
 	if (bind(tcp->fd, &addr.any, len) || getsockname(tcp->fd, &addr.any, &len))
 		return -errno;
 	name->port = addr.in.sin_port;
-	if (zrndv_params_allow(cm->env.params, ZRNDV_SHM))
+	if (zrndv_params_allow(cm->env.params, ZRNDV_SHM) && zrndv_fallback_shm_possible(cm))
 		err = listen_locally(cm, &cm->listener[ZRNDV_LISTEN_LOCAL], name);
 	return err ? err : start(cm, tcp);
 }
