@@ -358,6 +358,40 @@ FT_TEST(name, loopback_of_another_host, .on = FT_SHM | FT_TCP, .ranks = 3)
 		ft_expect_path(node, "eager");
 }
 
+static void expect_send_to_rank_2_to_fail(struct ft_node *node, int err, const char *cause)
+{
+	struct ft_op op = { 0 };
+
+	if (!ft_is(0))
+		return;
+	FT_POST(fi_send(node->ep, NULL, 0, NULL, node->peer[2], &op));
+	ft_failed(&op, err);
+	FT_TRUE(ft_output_count(cause));
+}
+
+/* A program that talks within its host may insert every name of the job. */
+FT_TEST(name, local_program_sends_to_another_host, .on = FT_SHM | FT_TCP, .ranks = 3)
+{
+	struct ft_node *node;
+
+	join_hosts_by_link_local_ipv6();
+	node = ft_start(&(struct ft_setup){ .caps = FI_LOCAL_COMM });
+	expect_send_to_rank_2_to_fail(node, FI_EHOSTUNREACH, "loopback address");
+	USABLE(node);
+}
+
+/* As when every host of a job has chosen its docker0. */
+FT_TEST(name, same_address_on_another_host, .on = FT_TCP, .ranks = 3)
+{
+	join_hosts_by_link_local_ipv6();
+	if (!ft_is(1))
+		ft_ip("address add 172.17.0.1/16 dev cable");
+	ft_barrier_idle();
+	setenv("FI_ZRNDV_IFACE", "cable", true);
+	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "100ms", true);
+	expect_send_to_rank_2_to_fail(ft_start(NULL), FI_ETIMEDOUT, "also one of this host's");
+}
+
 static unsigned int backlog;
 
 /* For a listener, the kernel reports its backlog in tcpi_sacked. */
