@@ -151,15 +151,15 @@ void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 
 int zrndv_ep_enable(struct zrndv_ep *ep)
 {
+	uint64_t missing = ep->caps & ~ep->optional & unreported(ep);
 	struct zrndv_wait *wait;
 	int err = 0;
 
 	if (ep->enabled)
 		return 0;
-	if (ep->caps & unreported(ep) && !counted(ep))
+	if (missing && !counted(ep))
 		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
-				    ep->caps & unreported(ep) & FI_RECV ? "FI_RECV" :
-									  "FI_TRANSMIT");
+				    missing & FI_RECV ? "FI_RECV" : "FI_TRANSMIT");
 	if (!ep->av)
 		return zrndv_refuse(-FI_ENOAV, "fi_enable: no AV is bound");
 	TAILQ_FOREACH(wait, &ep->domain->waits, entry)

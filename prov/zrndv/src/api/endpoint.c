@@ -239,6 +239,7 @@ static void init(struct zrndv_ep *ep, const struct zrndv_wish *wish, void *conte
 		.collective = &zrndv_collective_ops,
 	};
 	ep->caps = zrndv_offer_caps(wish);
+	ep->optional = zrndv_offer_optional(wish);
 	ep->tx_defaults = wish->tx->op_flags;
 	ep->rx_defaults = wish->rx->op_flags;
 	ep->orders_rma = (wish->tx->msg_order | wish->rx->msg_order) & ~ZRNDV_FREE_ORDERS;

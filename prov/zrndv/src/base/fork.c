@@ -1,19 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "base/fork.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
+struct zrndv_fork_state zrndv_fork_state;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic pthread_t forker; /* the thread that holds the lock for a fork, or 0 */
 static pid_t parent;
-static unsigned int generation;
 static void (*child_hook)(void);
 
 static bool holds_for_fork(void)
 {
-	pthread_t thread = atomic_load_explicit(&forker, memory_order_relaxed);
+	pthread_t thread = atomic_load_explicit(&zrndv_fork_state.forker, memory_order_relaxed);
 
 	return thread && pthread_equal(thread, pthread_self());
 }
@@ -22,12 +20,12 @@ static void hold(void)
 {
 	pthread_mutex_lock(&lock);
 	parent = getpid();
-	forker = pthread_self();
+	zrndv_fork_state.forker = pthread_self();
 }
 
 static void release(void)
 {
-	forker = 0;
+	zrndv_fork_state.forker = 0;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -37,11 +35,12 @@ static void enter_child(void)
 	if (!holds_for_fork())
 		return;
 	child_hook();
-	generation++;
+	zrndv_fork_state.generation++;
 	release();
 }
 
-bool zrndv_fork_is_mine(void)
+/* Whether this thread is in a fork handler that runs inside the lock, and in the parent. */
+static bool is_forking(void)
 {
 	if (zrndv_likely(!holds_for_fork()))
 		return false;
@@ -62,7 +61,7 @@ int zrndv_fork_init(void (*in_child)(void))
 
 void zrndv_fork_lock(void)
 {
-	if (!zrndv_fork_is_mine())
+	if (!is_forking())
 		pthread_mutex_lock(&lock);
 }
 
@@ -75,13 +74,13 @@ void zrndv_fork_unlock(void)
 unsigned int zrndv_fork_generation(void)
 {
 	/* This notices a child in which our own handler has not run yet. */
-	zrndv_fork_is_mine();
-	return generation;
+	is_forking();
+	return zrndv_fork_state.generation;
 }
 
 bool zrndv_fork_pause(void)
 {
-	bool mine = zrndv_fork_is_mine();
+	bool mine = is_forking();
 
 	if (mine)
 		release();

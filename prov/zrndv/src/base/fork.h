@@ -9,7 +9,18 @@
 #ifndef ZRNDV_BASE_FORK_H
 #define ZRNDV_BASE_FORK_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "base/base.h"
+
+/* Only for the inline function below, which is on the path of data calls that take a mutex. */
+struct zrndv_fork_state {
+	_Atomic pthread_t forker; /* the thread that holds the lock for a fork, or 0 */
+	unsigned int generation;
+};
+
+extern struct zrndv_fork_state zrndv_fork_state __attribute__((visibility("hidden")));
 
 /* Registers the handlers. `in_child` runs in each child before anything else of zrndv's. */
 int zrndv_fork_init(void (*in_child)(void));
@@ -21,8 +32,12 @@ void zrndv_fork_unlock(void);
 /* Changes in a forked child, where objects made under another value are the parent's. */
 unsigned int zrndv_fork_generation(void);
 
-/* Whether this thread is in a fork handler that runs inside the lock. */
-bool zrndv_fork_is_mine(void);
+/* A quick test that no fork is under way, and that none has changed the generation. */
+ZRNDV_INLINE bool zrndv_fork_none_since(unsigned int generation)
+{
+	return !atomic_load_explicit(&zrndv_fork_state.forker, memory_order_relaxed) &&
+	       zrndv_fork_state.generation == generation;
+}
 
 /*
  * A fork handler must not hold the lock while it waits for another thread, which may need it.

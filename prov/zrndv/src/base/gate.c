@@ -57,11 +57,10 @@ void zrndv_gate_lock(struct zrndv_gate *gate)
 	zrndv_fork_resume(paused);
 }
 
-bool zrndv_gate_enter(struct zrndv_gate *gate, bool keep_mutex)
+static ZRNDV_NOINLINE bool enter_slowly(struct zrndv_gate *gate, bool keep_mutex)
 {
 	bool forking;
 
-	zrndv_gate_leave(gate);
 	if (zrndv_unlikely(zrndv_gate_is_inherited(gate)))
 		return false;
 	forking = zrndv_fork_pause();
@@ -74,6 +73,15 @@ bool zrndv_gate_enter(struct zrndv_gate *gate, bool keep_mutex)
 	atomic_store_explicit(&gate->owner, forking ? 0 : zrndv_thread_id(), memory_order_relaxed);
 	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);
 	pthread_mutex_unlock(&gate->mutex);
+	return true;
+}
+
+bool zrndv_gate_enter(struct zrndv_gate *gate, bool keep_mutex)
+{
+	zrndv_gate_leave(gate);
+	if (!keep_mutex || zrndv_unlikely(!zrndv_fork_none_since(gate->fork_generation)))
+		return enter_slowly(gate, keep_mutex);
+	pthread_mutex_lock(&gate->mutex);
 	return true;
 }
 
