@@ -119,6 +119,30 @@ FT_TEST(info, caps_of_one_context, .on = FT_SELF)
 	}
 }
 
+static struct fi_info *hints_that_name_sending(void)
+{
+	struct fi_info *hints = ft_hints();
+
+	hints->tx_attr->caps = FI_MSG | FI_TAGGED | FI_SEND;
+	return hints;
+}
+
+/* The program may use the side that it did not name, or bind no CQ for it. */
+FT_TEST(info, other_side_is_optional, .on = FT_SELF)
+{
+	struct ft_node *node = ft_start(&(struct ft_setup){ .hints = hints_that_name_sending() });
+	struct fid_ep *sender;
+
+	USABLE(node);
+	FT_OK(fi_endpoint(node->domain, node->info, &sender, NULL));
+	FT_OK(fi_ep_bind(sender, &node->av->fid, 0));
+	FT_RET(fi_enable(sender), -FI_ENOCQ);
+	FT_OK(fi_ep_bind(sender, &node->cq->fid, FI_TRANSMIT));
+	FT_OK(fi_enable(sender));
+	FT_RET(fi_recv(sender, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_ENOCQ);
+	FT_OK(fi_close(&sender->fid));
+}
+
 FT_TEST(info, local_domain, .on = FT_SELF)
 {
 	FT_OK(ASK(caps |= FI_LOCAL_COMM));
