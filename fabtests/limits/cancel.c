@@ -52,7 +52,7 @@ FT_TEST(cancel, to_a_stopped_peer)
 
 	/* A receive that has been matched is told. No other meets a cancelled message. */
 	if (posted->mine)
-		ft_failed(&posted->op, FI_ECONNABORTED);
+		ft_failed(&posted->op, FI_ENODATA);
 	USABLE(node);
 	posted = TRECV(node, .len = LARGE, .tag = 2);
 	DELIVERED(TSEND(node, .len = LARGE, .tag = 2), posted);

@@ -7,7 +7,7 @@ static const char *explain(int err, const struct zrndv_vc *vc)
 		return vc->peer.why;
 	if (err == -FI_EKEYREJECTED)
 		return "the target has no region with this key";
-	if (err == -FI_ECONNABORTED)
+	if (err == -FI_ENODATA)
 		return "the sender cancelled the message";
 	return err == -FI_EACCES ? "the target's region does not allow this range or access" : NULL;
 }

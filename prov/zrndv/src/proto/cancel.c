@@ -171,7 +171,7 @@ int zrndv_cancel_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (!request)
 		return 0;
 	message = request->transfer.unmatched ? request->unexpected : NULL;
-	zrndv_transfer_end(request, -FI_ECONNABORTED);
+	zrndv_transfer_end(request, -FI_ENODATA);
 	if (message && !message->claimed)
 		zrndv_unexpected_withdraw(vc->ep, message);
 	return 0;

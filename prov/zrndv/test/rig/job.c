@@ -219,7 +219,7 @@ void job_cancel(struct job *job)
 static void end(struct side *side, int err, int excusable)
 {
 	if (side->job->cancelled &&
-	    err == (side == &side->job->near ? FI_ECANCELED : FI_ECONNABORTED))
+	    err == (side == &side->job->near ? FI_ECANCELED : FI_ENODATA))
 		excusable = err;
 	CHECK(side->state == SIDE_POSTED, "job %zu has ended twice", (size_t)side->job->id);
 	CHECK(!err || err == excusable || job_trust != TRUST_SOUND, "job %zu: %s",
