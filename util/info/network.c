@@ -23,7 +23,7 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 	int err;
 
 	capture_begin();
-	err = zrndv_iface_choose(&(struct zrndv_iface_wish){ .choice = params->iface }, iface);
+	err = zrndv_iface_choose(&(struct zrndv_iface_hints){ .choice = params->iface }, iface);
 	alert = capture_end();
 	if (err == -FI_EINVAL)
 		finding("interface", VERDICT_FAILED, "name one of those, or unset it", "%s", alert);

@@ -101,7 +101,7 @@ Test(crossing, peer_that_moves_out_of_turn_is_cut_off)
 	poll_until(far, ZRNDV_PEER_CONNECTED);
 
 	cr_assert_eq(send(peer_of(far)->dialled->watch.fd, &move, sizeof(move), 0), sizeof(move));
-	near->inner->wants_turn = true;
+	near->inner->wants_cm_turn = true;
 	script_settle(near, near);
 	cr_assert_eq(jobs[0].near.err, EPROTO);
 }

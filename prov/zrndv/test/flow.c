@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Credit, acknowledgements and order, seen a frame at a time. */
-#include "proto/flow.h"
 #include "pair.h"
+#include "proto/wire.h"
 
 TestSuite(flow, .fini = pair_close, .init = rig_watchdog);
 
@@ -155,11 +155,11 @@ Test(flow, unexpected_bytes_have_a_budget_that_comes_back)
 Test(flow, numbers_wrap_round)
 {
 	for (uint64_t first = UINT32_MAX - 6; first <= UINT32_MAX; first++) {
-		struct zrndv_flow *out, *in;
+		struct zrndv_streams *out, *in;
 
 		pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
-		out = &vc_of(near, far)->flow;
-		in = &vc_of(far, near)->flow;
+		out = &vc_of(near, far)->streams;
+		in = &vc_of(far, near)->streams;
 		out->sent = in->received = first;
 		for (int i = 0; i < 8; i++)
 			START(JOB_WRITE + i % 3, SHORT, .wrong_key = i % 2);

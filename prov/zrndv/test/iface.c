@@ -32,7 +32,7 @@
 #define TWO_CARDS \
 	CARD("lab0", "198.51.100.1/24") CARD("wan0", "192.0.2.1/24") DEFAULT_VIA("192.0.2.254")
 
-#define WISH(...) ((struct zrndv_iface_wish){ __VA_ARGS__ })
+#define WISH(...) ((struct zrndv_iface_hints){ __VA_ARGS__ })
 #define ANY WISH(.choice = "")
 
 static void configure(const char *commands)
@@ -85,7 +85,7 @@ static struct in6_addr ip_of(const char *text)
 
 #define IP(text) ((struct in6_addr[]){ ip_of(text) })
 
-static void expect(struct zrndv_iface_wish wish, const char *name, const char *ip, const char *why)
+static void expect(struct zrndv_iface_hints wish, const char *name, const char *ip, const char *why)
 {
 	char text[INET6_ADDRSTRLEN];
 	struct zrndv_iface iface;
@@ -98,7 +98,7 @@ static void expect(struct zrndv_iface_wish wish, const char *name, const char *i
 	cr_assert(strstr(iface.why, why), "the reason is '%s', not '%s'", iface.why, why);
 }
 
-static int refusal(struct zrndv_iface_wish wish)
+static int refusal(struct zrndv_iface_hints wish)
 {
 	return zrndv_iface_choose(&wish, &(struct zrndv_iface){ 0 });
 }

@@ -33,7 +33,7 @@ static struct item any_message(void)
 			      NULL };
 }
 
-/* There are more classes than the backlog has indexes for. */
+/* There are more classes than the queue has indexes for. */
 static struct item any_receive(void)
 {
 	static const uint64_t masks[] = {
@@ -52,7 +52,7 @@ static struct item any_receive(void)
 static bool takes(struct item receive, struct item message)
 {
 	return (receive.tag | receive.ignore) == (message.tag | receive.ignore) &&
-	       (!receive.vc || receive.vc->peer.source == message.vc->peer.source);
+	       (!receive.vc || receive.vc->peer.canonical == message.vc->peer.canonical);
 }
 
 static void *take_out(size_t i)
@@ -74,12 +74,12 @@ static bool stir(size_t step, bool short_of_memory)
 {
 	if (!step)
 		for (size_t i = 0; i < SOURCES; i++)
-			vcs[i].peer.source = &vcs[i].peer;
+			vcs[i].peer.canonical = &vcs[i].peer;
 	if (short_of_memory && !below(4))
 		hitch_plan(HITCH_MEMORY, below(3), 1);
 	if (below(1000))
 		return false;
-	vcs[1].peer.source = &vcs[below(2)].peer;
+	vcs[1].peer.canonical = &vcs[below(2)].peer;
 	return true;
 }
 
@@ -88,9 +88,9 @@ static void post(struct zrndv_posted *posted)
 	struct zrndv_request *request = rig_alloc(sizeof(*request));
 	struct item item = any_receive();
 
-	request->vc = item.vc;
-	request->result.tag = item.tag;
-	request->ignore = item.ignore;
+	request->recv.from = item.vc;
+	request->recv.tag = item.tag;
+	request->recv.ignore = item.ignore;
 	zrndv_posted_add(posted, item.twin = request);
 	model[count++] = item;
 }
@@ -135,28 +135,28 @@ static void try_posted(bool short_of_memory)
 	zrndv_posted_drop_index(&posted);
 }
 
-static void arrive(struct zrndv_backlog *backlog)
+static void arrive(struct zrndv_unexpected_queue *queue)
 {
 	struct zrndv_unexpected *message = rig_alloc(sizeof(*message));
 	struct item item = any_message();
 
 	message->vc = item.vc;
 	message->tag = item.tag;
-	if (zrndv_backlog_add(backlog, item.twin = message))
+	if (zrndv_unexpected_queue_add(queue, item.twin = message))
 		free(message);
 	else
 		model[count++] = item;
 }
 
-static void leave(struct zrndv_backlog *backlog, size_t i)
+static void leave(struct zrndv_unexpected_queue *queue, size_t i)
 {
-	zrndv_backlog_remove(backlog, model[i].twin);
+	zrndv_unexpected_queue_remove(queue, model[i].twin);
 	free(take_out(i));
 }
 
 static void try_backlog(bool short_of_memory)
 {
-	struct zrndv_backlog backlog = { 0 };
+	struct zrndv_unexpected_queue queue = { 0 };
 	size_t by_trie = 0;
 
 	for (size_t step = 0; step < STEPS; step++) {
@@ -164,27 +164,28 @@ static void try_backlog(bool short_of_memory)
 		size_t i = 0;
 
 		if (stir(step, short_of_memory))
-			zrndv_backlog_drop_indexes(&backlog);
+			zrndv_unexpected_queue_drop_indexes(&queue);
 		if (adds(step)) {
-			arrive(&backlog);
+			arrive(&queue);
 			continue;
 		}
 		while (i < count && !takes(receive, model[i]))
 			i++;
-		CHECK(zrndv_backlog_find(&backlog, receive.vc, receive.tag, receive.ignore) ==
+		CHECK(zrndv_unexpected_queue_find(&queue, receive.vc, receive.tag,
+						  receive.ignore) ==
 			      (i < count ? model[i].twin : NULL),
 		      "step %zu should find message %zu of %zu", step, i, count);
-		by_trie += backlog.trie && backlog.indexes_made == ZRNDV_BACKLOG_INDEXES;
+		by_trie += queue.trie && queue.indexes_made == ZRNDV_UNEXPECTED_QUEUE_INDEXES;
 		hits += i < count;
 		/* A peek leaves the message where it is. */
 		if (count && below(i < count ? 8 : 2))
-			leave(&backlog, i < count ? i : below(count));
-		CHECK(backlog.live == count, "%zu messages live, of %zu", backlog.live, count);
+			leave(&queue, i < count ? i : below(count));
+		CHECK(queue.live == count, "%zu messages live, of %zu", queue.live, count);
 	}
 	cr_assert(hits > 1000 && by_trie > 1000);
 	while (count)
-		leave(&backlog, 0);
-	zrndv_backlog_free(&backlog);
+		leave(&queue, 0);
+	zrndv_unexpected_queue_free(&queue);
 }
 
 Test(match, posted_receives)
@@ -247,30 +248,29 @@ Test(match, unexpected_messages_take_linear_time_and_memory_for_any_masks)
 {
 	struct zrndv_unexpected *messages = rig_alloc(DEEP * sizeof(*messages));
 
-	vcs[0].peer.source = &vcs[0].peer;
+	vcs[0].peer.canonical = &vcs[0].peer;
 	for (const struct layout *layout = layouts; layout < layouts + ZRNDV_COUNT(layouts);
 	     layout++) {
-		struct zrndv_backlog backlog = { 0 };
+		struct zrndv_unexpected_queue queue = { 0 };
 
 		for (size_t i = 0; i < DEEP; i++) {
 			messages[i].vc = &vcs[0];
 			messages[i].tag = deep_receive(layout, i).tag;
-			MUST(zrndv_backlog_add(&backlog, &messages[i]));
+			MUST(zrndv_unexpected_queue_add(&queue, &messages[i]));
 		}
 		for (size_t i = DEEP; i--;) {
 			struct item item = deep_receive(layout, i);
 
-			CHECK(zrndv_backlog_find(&backlog, item.vc, item.tag, item.ignore) ==
+			CHECK(zrndv_unexpected_queue_find(&queue, item.vc, item.tag, item.ignore) ==
 				      &messages[i],
 			      "message %zu was not found", i);
-			CHECK(backlog.capacity <= 2 * backlog.live + 256,
-			      "%u slots for %zu messages", backlog.capacity, backlog.live);
-			zrndv_backlog_remove(&backlog, &messages[i]);
+			CHECK(queue.capacity <= 2 * queue.live + 256, "%u slots for %zu messages",
+			      queue.capacity, queue.live);
+			zrndv_unexpected_queue_remove(&queue, &messages[i]);
 		}
-		cr_log_info("%u masks: %zu steps each", layout->masks,
-			    (size_t)backlog.steps / DEEP);
-		cr_expect_lt(backlog.steps / DEEP, STEPS_EACH);
-		zrndv_backlog_free(&backlog);
+		cr_log_info("%u masks: %zu steps each", layout->masks, (size_t)queue.steps / DEEP);
+		cr_expect_lt(queue.steps / DEEP, STEPS_EACH);
+		zrndv_unexpected_queue_free(&queue);
 	}
 	free(messages);
 }
@@ -279,7 +279,7 @@ Test(match, posted_receives_take_linear_time_for_any_masks)
 {
 	struct zrndv_request *receives = rig_alloc(DEEP * sizeof(*receives));
 
-	vcs[0].peer.source = &vcs[0].peer;
+	vcs[0].peer.canonical = &vcs[0].peer;
 	for (const struct layout *layout = layouts; layout < layouts + ZRNDV_COUNT(layouts);
 	     layout++) {
 		struct zrndv_posted posted;
@@ -288,13 +288,13 @@ Test(match, posted_receives_take_linear_time_for_any_masks)
 		for (size_t i = 0; i < DEEP; i++) {
 			struct item item = deep_receive(layout, i);
 
-			receives[i].vc = item.vc;
-			receives[i].result.tag = item.tag;
-			receives[i].ignore = item.ignore;
+			receives[i].recv.from = item.vc;
+			receives[i].recv.tag = item.tag;
+			receives[i].recv.ignore = item.ignore;
 			zrndv_posted_add(&posted, &receives[i]);
 		}
 		for (size_t i = DEEP; i--;) {
-			CHECK(zrndv_posted_find(&posted, &vcs[0], receives[i].result.tag) ==
+			CHECK(zrndv_posted_find(&posted, &vcs[0], receives[i].recv.tag) ==
 				      &receives[i],
 			      "receive %zu was not found", i);
 			zrndv_posted_remove(&posted, &receives[i]);

@@ -30,8 +30,9 @@ static void link_failed(struct zrndv_link *link)
 
 static void set_up(void)
 {
-	static const struct zrndv_nic_host host = { .deliver = check_frame, .failed = link_failed };
-	static const struct zrndv_nic_env env = { .host = &host };
+	static const struct zrndv_nic_callbacks host = { .deliver = check_frame,
+							 .failed = link_failed };
+	static const struct zrndv_nic_env env = { .callbacks = &host };
 	static struct zrndv_ring rings[LINKS];
 
 	shm.nic.env = &env;
@@ -41,7 +42,7 @@ static void set_up(void)
 		mmap(NULL, sizeof(*shm.home), PROT_READ | PROT_WRITE, MAP_SHARED, shm.home_fd, 0);
 	cr_assert_neq(shm.home, MAP_FAILED);
 	TAILQ_INIT(&shm.blocked);
-	zrndv_pool_init(&shm.pool);
+	zrndv_shm_pool_init(&shm.pool);
 	for (size_t i = 0; i < LINKS; i++) {
 		rings[i].notice = ZRNDV_NOTICE_NONE;
 		rings[i].tail = ZRNDV_RING_START;

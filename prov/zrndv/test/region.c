@@ -17,8 +17,11 @@ static struct zrndv_region make(uint64_t key, uint64_t access)
 static int check(uint64_t key, uint64_t addr, uint64_t len, struct zrndv_region **found)
 {
 	struct iovec iov;
-	int err = zrndv_regions_check(&regions, key, addr, len, FI_REMOTE_READ, found, &iov);
+	int err = -FI_EKEYREJECTED;
 
+	*found = zrndv_regions_find(&regions, key);
+	if (*found)
+		err = zrndv_region_allows(*found, addr, len, FI_REMOTE_READ, &iov) ? 0 : -FI_EACCES;
 	CHECK(err || ((uintptr_t)iov.iov_base - (*found)->base == addr - (*found)->first &&
 		      iov.iov_len == len),
 	      "the range is in the wrong place");
@@ -104,13 +107,13 @@ Test(region, descriptor_counts_only_for_memory_within_it)
 	region.base = next.base = (uintptr_t)(memory + 1);
 	cr_assert_eq(zrndv_regions_add(&regions, &region), 0);
 	desc = region.fid.mem_desc;
-	cr_assert_eq(zrndv_regions_hint(&regions, desc, &(struct iovec){ memory + 1, 100 }),
+	cr_assert_eq(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 1, 100 }),
 		     &region.slot);
-	cr_assert_null(zrndv_regions_hint(&regions, desc, &(struct iovec){ memory, 2 }));
-	cr_assert_null(zrndv_regions_hint(&regions, desc, &(struct iovec){ memory + 2, 100 }));
-	cr_assert_null(zrndv_regions_hint(&regions, memory, &(struct iovec){ memory + 1, 1 }));
+	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory, 2 }));
+	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 2, 100 }));
+	cr_assert_null(zrndv_regions_slot(&regions, memory, &(struct iovec){ memory + 1, 1 }));
 	zrndv_regions_remove(&regions, &region);
 	cr_assert_eq(zrndv_regions_add(&regions, &next), 0);
-	cr_assert_null(zrndv_regions_hint(&regions, desc, &(struct iovec){ memory + 1, 1 }));
+	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 1, 1 }));
 	zrndv_regions_remove(&regions, &next);
 }

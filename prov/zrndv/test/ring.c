@@ -18,15 +18,15 @@ static void link_failed(struct zrndv_link *link)
 	cr_assert_fail("the link failed: %s", link->why);
 }
 
-static const struct zrndv_nic_host host = { .deliver = count_frame, .failed = link_failed };
-static const struct zrndv_nic_env env = { .host = &host };
+static const struct zrndv_nic_callbacks host = { .deliver = count_frame, .failed = link_failed };
+static const struct zrndv_nic_env env = { .callbacks = &host };
 static struct zrndv_nic nic = { .env = &env };
 
 /* Each line of the payload begins as the mark of a frame would, some laps later. */
 static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps)
 {
 	enum { BEFORE = sizeof(union zrndv_mark) + sizeof(uint64_t) };
-	static char bytes[ZRNDV_WHOLE_MAX + ZRNDV_LINE];
+	static char bytes[ZRNDV_SHORT_MAX + ZRNDV_LINE];
 	struct iovec iov = { bytes, len };
 
 	for (size_t line = 1; line * ZRNDV_LINE < BEFORE + len; line++) {
@@ -54,7 +54,7 @@ Test(ring, old_payload_never_passes_for_a_frame)
 		bool is_long = !(rand_r(&seed) % (1 << frame / 4000 % 11));
 		union zrndv_mark mark;
 
-		write_forgery(&link, is_long ? (size_t)rand_r(&seed) % ZRNDV_WHOLE_MAX : 8,
+		write_forgery(&link, is_long ? (size_t)rand_r(&seed) % ZRNDV_SHORT_MAX : 8,
 			      1 + (uint32_t)rand_r(&seed) % 3);
 		if (!zrndv_shm_peek(&link, &mark) || !zrndv_shm_take(&link, mark, count_frame) ||
 		    zrndv_shm_peek(&link, &mark))

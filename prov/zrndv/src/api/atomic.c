@@ -105,7 +105,6 @@ ZRNDV_INLINE ssize_t begin(struct zrndv_ep *ep, enum form form, const struct fi_
 		out = (struct zrndv_span){ out_iov, 1, 0, 2 * len };
 	}
 	return zrndv_begin(ep, &(struct zrndv_op){
-				       .opcode = ZRNDV_OP_ATOMIC,
 				       .kind = kind,
 				       .flags = flags | FI_INJECT,
 				       .dest = msg->addr,
@@ -142,7 +141,7 @@ static ssize_t begin_vector(struct fid_ep *fid, enum form form, struct fi_msg_at
 	for (size_t i = 0; sized.ioc && i < zrndv_min(sized.count, ZRNDV_IOV_MAX); i++)
 		range.count += sized.ioc[i].count;
 	msg.rma_iov = &range;
-	return begin_msg(fid, form, &msg, compare, result, zrndv_ep_of(&fid->fid)->tx_flags);
+	return begin_msg(fid, form, &msg, compare, result, zrndv_ep_of(&fid->fid)->tx.ctx.op_flags);
 }
 
 #define NONE ((struct elements){ 0 })
@@ -161,7 +160,7 @@ static ssize_t call_plain(struct fid_ep *fid, const void *buf, size_t count, voi
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
 	return begin(ep, PLAIN, &MESSAGE(ONE(buf).ioc, 1, &RANGE(count), context), NONE, NONE,
-		     ep->tx_flags & ZRNDV_TX_DEFAULTS);
+		     ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS);
 }
 
 static ssize_t call_plain_inject(struct fid_ep *fid, const void *buf, size_t count, fi_addr_t dest,
@@ -191,7 +190,7 @@ static ssize_t call_fetch(struct fid_ep *fid, const void *buf, size_t count, voi
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
 	return begin(ep, FETCH, &MESSAGE(ONE(buf).ioc, 1, &RANGE(count), context), NONE,
-		     ONE(result), ep->tx_flags & ZRNDV_TX_DEFAULTS);
+		     ONE(result), ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS);
 }
 
 static ssize_t call_fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
@@ -218,7 +217,7 @@ static ssize_t call_compare(struct fid_ep *fid, const void *buf, size_t count, v
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
 	return begin(ep, COMPARE, &MESSAGE(ONE(buf).ioc, 1, &RANGE(count), context), ONE(compare),
-		     ONE(result), ep->tx_flags & ZRNDV_TX_DEFAULTS);
+		     ONE(result), ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS);
 }
 
 static ssize_t call_compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,

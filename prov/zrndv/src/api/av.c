@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "api/addresses.h"
 #include "api/declined.h"
 #include "api/fabric.h"
-#include "api/place.h"
 #include "base/log.h"
 #include "cm/route.h"
 

@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_AV_H
 #define ZRNDV_API_AV_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
 		  void *context);

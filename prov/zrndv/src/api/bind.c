@@ -6,12 +6,16 @@
 #include "api/cq.h"
 #include "api/eq.h"
 
-#define TX_DIRECTIONS (FI_SEND | FI_READ | FI_WRITE)
+/* Where the counter for the i-th direction is kept, which is in the context of that direction. */
+static struct zrndv_counter **counter_slot(struct zrndv_ep *ep, size_t i)
+{
+	return &(FI_READ << i & ZRNDV_TX_DIRECTIONS ? &ep->tx.ctx : &ep->rx.ctx)->counter[i];
+}
 
 /* An endpoint that is enabled already is polled through a new CQ or counter from now on. */
 static int join_late(struct zrndv_ep *ep, struct zrndv_wait *wait)
 {
-	int err = ep->enabled ? zrndv_wait_add(wait, ep) : 0;
+	int err = zrndv_ep_is_enabled(ep) ? zrndv_wait_add(wait, &ep->worker) : 0;
 
 	return err ? zrndv_refuse(err, "fi_ep_bind: cannot add the endpoint to the wait set") : 0;
 }
@@ -26,31 +30,31 @@ static int bind_cq(struct zrndv_ep *ep, struct zrndv_cq *cq, uint64_t flags)
 				    flags);
 	if (!(flags & (FI_TRANSMIT | FI_RECV)))
 		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: a CQ needs FI_TRANSMIT or FI_RECV");
-	if ((flags & FI_TRANSMIT && ep->tx_cq) || (flags & FI_RECV && ep->rx_cq))
-		return zrndv_refuse(ep->enabled ? -FI_EOPBADSTATE : -FI_EINVAL,
+	if ((flags & FI_TRANSMIT && ep->tx.ctx.cq) || (flags & FI_RECV && ep->rx.ctx.cq))
+		return zrndv_refuse(zrndv_ep_is_enabled(ep) ? -FI_EOPBADSTATE : -FI_EINVAL,
 				    "fi_ep_bind: this direction has a CQ already");
 	err = join_late(ep, &cq->wait);
 	if (err)
 		return err;
 	if (flags & FI_TRANSMIT) {
-		ep->tx_cq = cq;
-		ep->tx_always = always;
+		ep->tx.ctx.cq = cq;
+		ep->tx.ctx.forced_flags = always;
 		cq->users++;
 	}
 	if (flags & FI_RECV) {
-		ep->rx_cq = cq;
-		ep->rx_always = always;
+		ep->rx.ctx.cq = cq;
+		ep->rx.ctx.forced_flags = always;
 		cq->users++;
 	}
 	return 0;
 }
 
-static uint64_t counted(const struct zrndv_ep *ep)
+static uint64_t counted(struct zrndv_ep *ep)
 {
 	uint64_t directions = 0;
 
 	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++)
-		directions |= ep->counter[i] ? FI_READ << i : 0;
+		directions |= *counter_slot(ep, i) ? FI_READ << i : 0;
 	return directions;
 }
 
@@ -67,7 +71,7 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 	if (err)
 		return err;
 	for (; flags; flags &= flags - 1) {
-		ep->counter[zrndv_direction_index(flags)] = counter;
+		*counter_slot(ep, zrndv_direction_index(flags)) = counter;
 		counter->users++;
 	}
 	return 0;
@@ -75,28 +79,32 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 
 static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
 {
-	if (ep->av)
-		return zrndv_refuse(ep->enabled ? -FI_EOPBADSTATE : -FI_EINVAL,
+	if (ep->worker.av)
+		return zrndv_refuse(zrndv_ep_is_enabled(ep) ? -FI_EOPBADSTATE : -FI_EINVAL,
 				    "fi_ep_bind: the endpoint has an AV already");
-	ep->av = av;
+	ep->worker.av = av;
 	av->users++;
 	return 0;
 }
 
 /* The directions whose operations would report to neither a CQ nor a counter. */
-static uint64_t unreported(const struct zrndv_ep *ep)
+static uint64_t unreported(struct zrndv_ep *ep)
 {
-	uint64_t reported = (ep->tx_cq ? TX_DIRECTIONS : 0) | (ep->rx_cq ? FI_RECV : 0);
+	uint64_t reported =
+		(ep->tx.ctx.cq ? ZRNDV_TX_DIRECTIONS : 0) | (ep->rx.ctx.cq ? FI_RECV : 0);
 
-	return (TX_DIRECTIONS | FI_RECV) & ~(reported | counted(ep));
+	return (ZRNDV_TX_DIRECTIONS | FI_RECV) & ~(reported | counted(ep));
 }
 
 /* Works out what an enabled endpoint can do with what it is bound to. */
 static void apply_bindings(struct zrndv_ep *ep)
 {
 	zrndv_ep_apply_defaults(ep);
-	ep->can = ep->caps & ~unreported(ep);
-	ep->quick = ep->domain->threaded || ep->more ? 0 : ep->can;
+	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps = ep->tx.ctx.caps & ~unreported(ep);
+	if (ep->worker.domain->threaded)
+		return;
+	ep->tx.ctx.inline_caps = ep->tx.in_batch ? 0 : ep->tx.ctx.usable_caps;
+	ep->rx.ctx.inline_caps = ep->rx.ctx.usable_caps;
 }
 
 /*
@@ -105,9 +113,9 @@ static void apply_bindings(struct zrndv_ep *ep)
  */
 int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 {
-	struct zrndv_counter *counter = zrndv_counter_in(ep->domain, other);
-	struct zrndv_cq *cq = zrndv_cq_in(ep->domain, other);
-	struct zrndv_av *av = zrndv_av_in(ep->domain, other);
+	struct zrndv_counter *counter = zrndv_counter_in(ep->worker.domain, other);
+	struct zrndv_cq *cq = zrndv_cq_in(ep->worker.domain, other);
+	struct zrndv_av *av = zrndv_av_in(ep->worker.domain, other);
 	int err;
 
 	if (cq)
@@ -121,76 +129,84 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 	else
 		err = zrndv_refuse(-FI_EINVAL,
 				   "fi_ep_bind: the object is no CQ, counter or AV of this domain");
-	if (!err && ep->enabled)
+	if (!err && zrndv_ep_is_enabled(ep))
 		apply_bindings(ep);
 	return err;
 }
 
-static bool is_served_by(const struct zrndv_ep *ep, const struct zrndv_wait *wait)
+static bool is_served_by(struct zrndv_ep *ep, const struct zrndv_wait *wait)
 {
 	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++)
-		if (ep->counter[i] && wait == &ep->counter[i]->wait)
+		if (*counter_slot(ep, i) && wait == &(*counter_slot(ep, i))->wait)
 			return true;
-	return wait->whole_domain || (ep->tx_cq && wait == &ep->tx_cq->wait) ||
-	       (ep->rx_cq && wait == &ep->rx_cq->wait);
+	return wait->whole_domain || (ep->tx.ctx.cq && wait == &ep->tx.ctx.cq->wait) ||
+	       (ep->rx.ctx.cq && wait == &ep->rx.ctx.cq->wait);
 }
 
 static void leave_waits(struct zrndv_ep *ep)
 {
 	struct zrndv_wait *wait;
 
-	TAILQ_FOREACH(wait, &ep->domain->waits, entry)
-		zrndv_wait_remove(wait, ep);
+	TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
+		zrndv_wait_remove(wait, &ep->worker);
+}
+
+static void apply_defaults(struct zrndv_ctx *ctx)
+{
+	ctx->op_flags =
+		(ctx->default_flags | ctx->forced_flags) & (ctx->cq ? ~0ULL : ~FI_COMPLETION);
 }
 
 void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 {
-	ep->tx_flags = (ep->tx_defaults | ep->tx_always) & (ep->tx_cq ? ~0ULL : ~FI_COMPLETION);
-	ep->rx_flags = (ep->rx_defaults | ep->rx_always) & (ep->rx_cq ? ~0ULL : ~FI_COMPLETION);
+	apply_defaults(&ep->tx.ctx);
+	apply_defaults(&ep->rx.ctx);
 }
 
 int zrndv_ep_enable(struct zrndv_ep *ep)
 {
-	uint64_t missing = ep->caps & ~ep->optional & unreported(ep);
+	uint64_t missing = ep->tx.ctx.caps & ~ep->optional & unreported(ep);
 	struct zrndv_wait *wait;
 	int err = 0;
 
-	if (ep->enabled)
+	if (zrndv_ep_is_enabled(ep))
 		return 0;
 	if (missing && !counted(ep))
 		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
 				    missing & FI_RECV ? "FI_RECV" : "FI_TRANSMIT");
-	if (!ep->av)
+	if (!ep->worker.av)
 		return zrndv_refuse(-FI_ENOAV, "fi_enable: no AV is bound");
-	TAILQ_FOREACH(wait, &ep->domain->waits, entry)
+	TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
 		if (!err && is_served_by(ep, wait))
-			err = zrndv_wait_add(wait, ep);
+			err = zrndv_wait_add(wait, &ep->worker);
 	if (err) {
 		leave_waits(ep);
 		return zrndv_refuse(err, "fi_enable: cannot add the endpoint to a wait set");
 	}
 	apply_bindings(ep);
-	ep->enabled = true;
-	TAILQ_INSERT_TAIL(&ep->domain->endpoints, ep, entry);
+	ep->tx.ctx.enabled = ep->rx.ctx.enabled = true;
+	TAILQ_INSERT_TAIL(&ep->worker.domain->workers, &ep->worker, entry);
 	return 0;
 }
 
-static void unbind_cq(struct zrndv_cq **cq)
+static void unbind_cq(struct zrndv_ctx *ctx)
 {
-	if (*cq)
-		(*cq)->users--;
-	*cq = NULL;
+	if (!ctx->cq)
+		return;
+	zrndv_cq_release_pool(ctx->cq, &ctx->worker->requests);
+	ctx->cq->users--;
+	ctx->cq = NULL;
 }
 
 void zrndv_ep_unbind(struct zrndv_ep *ep)
 {
 	leave_waits(ep);
-	unbind_cq(&ep->tx_cq);
-	unbind_cq(&ep->rx_cq);
+	unbind_cq(&ep->tx.ctx);
+	unbind_cq(&ep->rx.ctx);
 	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++) {
-		if (ep->counter[i])
-			ep->counter[i]->users--;
-		ep->counter[i] = NULL;
+		if (*counter_slot(ep, i))
+			(*counter_slot(ep, i))->users--;
+		*counter_slot(ep, i) = NULL;
 	}
 	zrndv_eq_unbind(ep->eq);
 	ep->eq = NULL;

@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_BIND_H
 #define ZRNDV_API_BIND_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags);
 int zrndv_ep_enable(struct zrndv_ep *ep);

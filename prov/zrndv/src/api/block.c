@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 
-#include "api/member.h"
+#include "api/object.h"
 #include "proto/progress.h"
 
 /* A sleep and a wake-up cost about this much, so a wait polls for as long before it sleeps. */

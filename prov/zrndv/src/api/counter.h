@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_COUNTER_H
 #define ZRNDV_API_COUNTER_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
 		       void *context);

@@ -39,11 +39,11 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 		return zrndv_refuse_inherited("fi_cq_read");
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
 		poll_for(cq);
-	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->later)))
+	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->overflow)))
 		zrndv_cq_refill(cq);
 	first = cq->read;
 	if (first == cq->written) {
-		ssize_t err = TAILQ_EMPTY(&cq->later) ? -FI_EAGAIN : -FI_EAVAIL;
+		ssize_t err = TAILQ_EMPTY(&cq->overflow) ? -FI_EAGAIN : -FI_EAVAIL;
 
 		zrndv_block_leave(domain);
 		return err;
@@ -68,17 +68,17 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 static size_t describe(struct zrndv_cq *cq, const struct zrndv_request *request, char *to,
 		       size_t room)
 {
-	const char *why = request->why ? request->why : fi_strerror(-request->err);
+	const char *why = request->unread.why ? request->unread.why : fi_strerror(-request->err);
 	char peer[ZRNDV_NAME_TEXT_MAX];
 	size_t size;
 
 	if (request->err == -FI_EADDRNOTAVAIL &&
 	    request->result.flags & (FI_RECV | FI_REMOTE_WRITE))
-		size = zrndv_name_write(cq->wait.domain->addr_format, &request->peer_name, to,
-					room);
-	else if (request->peer_name.port)
+		size = zrndv_name_write(cq->wait.domain->addr_format, &request->unread.peer_name,
+					to, room);
+	else if (request->unread.peer_name.port)
 		size = 1 + snprintf(to, room, "peer %s: %s",
-				    zrndv_name_text(&request->peer_name, peer), why);
+				    zrndv_name_text(&request->unread.peer_name, peer), why);
 	else
 		size = 1 + snprintf(to, room, "%s", why);
 	return zrndv_min(size, room);
@@ -103,7 +103,7 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 	entry->buf = request->result.buf;
 	entry->data = request->result.data;
 	entry->tag = request->result.tag;
-	entry->olen = request->err == -FI_ETRUNC ? request->olen : 0;
+	entry->olen = request->err == -FI_ETRUNC ? request->overflow_len : 0;
 	entry->err = entry->prov_errno = -request->err;
 	/* Such a program's entry ends with err_data. */
 	if (zrndv_api_before_1_5(cq->wait.domain->fabric->fid.api_version)) {
@@ -133,7 +133,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	if (zrndv_cq_is_empty(cq))
 		poll_for(cq);
 	zrndv_cq_refill(cq);
-	request = cq->read == cq->written ? TAILQ_FIRST(&cq->later) : NULL;
+	request = cq->read == cq->written ? TAILQ_FIRST(&cq->overflow) : NULL;
 	if (request) {
 		report(cq, request, entry);
 		zrndv_cq_pop(cq);
@@ -160,7 +160,7 @@ static bool has_come(void *arg)
 	const struct awaited *awaited = arg;
 	const struct zrndv_cq *cq = awaited->cq;
 
-	return cq->written - cq->read >= awaited->entries || !TAILQ_EMPTY(&cq->later) ||
+	return cq->written - cq->read >= awaited->entries || !TAILQ_EMPTY(&cq->overflow) ||
 	       cq->signalled;
 }
 
@@ -243,7 +243,7 @@ int zrndv_cq_trywait(struct fid *fid)
 	err = zrndv_block_try(&cq->wait, has_come, &(struct awaited){ cq, 1 });
 	if (err == -FI_EAGAIN)
 		take_signal(cq);
-	cq->reads_before_poll = 0;
+	zrndv_cq_poll_on_next_read(cq);
 	zrndv_domain_leave(cq->wait.domain);
 	return err;
 }

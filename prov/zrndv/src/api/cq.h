@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_CQ_H
 #define ZRNDV_API_CQ_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		  void *context);

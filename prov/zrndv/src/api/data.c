@@ -2,7 +2,13 @@
 /* The slow paths of the data calls: they enter the domain, and log what the protocols refuse. */
 #include "api/data.h"
 
-#include "proto/post.h"
+/* Ends a data call, which may have changed what the worker's sleeping threads wait for. */
+static void leave(struct zrndv_worker *worker)
+{
+	if (zrndv_unlikely(worker->sleepers))
+		zrndv_wait_rearm(worker);
+	zrndv_domain_leave(worker->domain);
+}
 
 const char *zrndv_call_name(uint64_t kind)
 {
@@ -38,10 +44,10 @@ ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	int err;
 
-	if (!zrndv_domain_enter(ep->domain))
+	if (!zrndv_domain_enter(ep->worker.domain))
 		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
-	err = zrndv_post(ep, op);
-	zrndv_ep_leave(ep);
+	err = zrndv_post_op(&ep->tx, op);
+	leave(&ep->worker);
 	return !err || err == -FI_EAGAIN ? err : explain(err, op->kind, op->flags, op->dest);
 }
 
@@ -49,18 +55,18 @@ ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
 	int err;
 
-	if (!zrndv_domain_enter(ep->domain))
+	if (!zrndv_domain_enter(ep->worker.domain))
 		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
-	err = zrndv_receive_post(ep, recv);
-	zrndv_ep_leave(ep);
+	err = zrndv_post_recv(&ep->rx, recv);
+	leave(&ep->worker);
 	return !err || err == -FI_EAGAIN ? err : explain(err, recv->kind, recv->flags, recv->from);
 }
 
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err)
 {
-	if (zrndv_domain_enter(ep->domain)) {
-		zrndv_post_end_batch(ep);
-		zrndv_ep_leave(ep);
+	if (zrndv_domain_enter(ep->worker.domain)) {
+		zrndv_post_op_end_batch(&ep->tx);
+		leave(&ep->worker);
 	}
 	return err;
 }

@@ -4,15 +4,15 @@
 #define ZRNDV_API_DATA_H
 
 #include "api/calls.h"
-#include "api/member.h"
-#include "api/offer.h"
-#include "proto/receive.h"
-#include "proto/shortcut.h"
+#include "api/hints.h"
+#include "api/object.h"
+#include "proto/post_op.h"
+#include "proto/post_recv.h"
 
 /* A call may carry flags that say what it is anyway, or that mean nothing to it. */
 #define ZRNDV_IDLE_FLAGS (ZRNDV_KINDS | ZRNDV_DIRECTIONS)
 #define ZRNDV_TX_FLAGS (ZRNDV_TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
-#define ZRNDV_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | ZRNDV_LEVELS)
+#define ZRNDV_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | ZRNDV_COMPLETION_LEVELS)
 
 /* One buffer as a span, which lasts as long as the block that it is written in. */
 #define ZRNDV_BUFFER(buf, size) \
@@ -53,7 +53,7 @@ ZRNDV_INLINE int zrndv_check_flags(uint64_t kind, uint64_t flags, uint64_t allow
 /* An inject call reports no success, but is counted at the level of the endpoint's default. */
 ZRNDV_INLINE uint64_t zrndv_inject_flags(const struct zrndv_ep *ep)
 {
-	return FI_INJECT | (ep->tx_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE));
+	return FI_INJECT | (ep->tx.ctx.op_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE));
 }
 
 /* The flags of a *msg call take the place of the endpoint's defaults. */
@@ -61,7 +61,7 @@ ZRNDV_INLINE int zrndv_tx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64
 {
 	int err = zrndv_check_flags(kind, *flags, ZRNDV_TX_FLAGS | ZRNDV_IDLE_FLAGS);
 
-	*flags = ep->tx_cq ? *flags | ep->tx_always : *flags & ~FI_COMPLETION;
+	*flags = ep->tx.ctx.cq ? *flags | ep->tx.ctx.forced_flags : *flags & ~FI_COMPLETION;
 	return err;
 }
 
@@ -70,7 +70,7 @@ ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64
 {
 	int err = zrndv_check_flags(kind, *flags, ZRNDV_RX_FLAGS | ZRNDV_IDLE_FLAGS | more);
 
-	*flags = ep->rx_cq ? *flags | ep->rx_always : *flags & ~FI_COMPLETION;
+	*flags = ep->rx.ctx.cq ? *flags | ep->rx.ctx.forced_flags : *flags & ~FI_COMPLETION;
 	return err;
 }
 
@@ -87,10 +87,11 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	struct zrndv_op stored;
 
-	if (zrndv_likely((ep->quick & op->kind) == op->kind)) {
-		bool posted = zrndv_gate_try(&ep->domain->gate) && zrndv_post_inline(ep, op);
+	if (zrndv_likely((ep->tx.ctx.inline_caps & op->kind) == op->kind)) {
+		bool posted = zrndv_gate_try(&ep->worker.domain->gate) &&
+			      zrndv_post_op_inline(&ep->worker, &ep->tx, op);
 
-		zrndv_gate_leave(&ep->domain->gate);
+		zrndv_gate_leave(&ep->worker.domain->gate);
 		if (zrndv_likely(posted))
 			return 0;
 	}
@@ -101,9 +102,10 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 /* The body of every entry point that posts a receive. */
 ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
 {
-	if (zrndv_likely((ep->quick & recv.kind) == recv.kind)) {
-		struct zrndv_gate *gate = &ep->domain->gate;
-		bool posted = zrndv_gate_try(gate) && zrndv_receive_post_inline(ep, &recv);
+	if (zrndv_likely((ep->rx.ctx.inline_caps & recv.kind) == recv.kind)) {
+		struct zrndv_gate *gate = &ep->worker.domain->gate;
+		bool posted =
+			zrndv_gate_try(gate) && zrndv_post_recv_inline(&ep->worker, &ep->rx, &recv);
 
 		zrndv_gate_leave(gate);
 		if (zrndv_likely(posted))
@@ -128,8 +130,7 @@ ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t fla
 				struct zrndv_span out, void **desc, fi_addr_t dest, uint64_t tag,
 				uint64_t data, void *context)
 {
-	return zrndv_start(ep, &(struct zrndv_op){ .opcode = ZRNDV_OP_SEND,
-						   .kind = kind | FI_SEND,
+	return zrndv_start(ep, &(struct zrndv_op){ .kind = kind | FI_SEND,
 						   .flags = flags,
 						   .dest = dest,
 						   .context = context,

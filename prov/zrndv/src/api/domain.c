@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/domain.h"
 
+#include "api/addresses.h"
 #include "api/av.h"
 #include "api/calls.h"
 #include "api/counter.h"
@@ -10,7 +11,6 @@
 #include "api/eq.h"
 #include "api/fabric.h"
 #include "api/mr.h"
-#include "api/place.h"
 #include "api/thread.h"
 
 static int domain_close(struct fid *fid)
@@ -29,7 +29,6 @@ static int domain_close(struct fid *fid)
 	if (domain->thread)
 		zrndv_thread_stop(domain);
 	zrndv_eq_unbind(domain->eq);
-	zrndv_request_pool_free(&domain->requests);
 	zrndv_gate_close(&domain->gate);
 	domain->fabric->users--;
 	free(domain);
@@ -95,7 +94,7 @@ static bool data_calls_need_mutex(const struct fi_domain_attr *attr)
 int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		      void *context)
 {
-	struct zrndv_wish wish = zrndv_wish_of(info);
+	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_domain *domain;
 	struct zrndv_params params;
 	bool automatic;
@@ -103,26 +102,26 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 
 	if (!info)
 		return zrndv_refuse(-FI_EINVAL, "fi_domain: info is NULL");
-	if (!zrndv_offer_meets(&wish))
+	if (!zrndv_hints_are_met(&hints))
 		return zrndv_refuse(-FI_EINVAL, "fi_domain: info asks for more than zrndv offers");
 	if (zrndv_params_read(&params))
 		return zrndv_refuse(-FI_EINVAL, "fi_domain: an FI_ZRNDV_ variable is invalid");
-	automatic = params.auto_progress || wish.domain->data_progress == FI_PROGRESS_AUTO;
+	automatic = params.auto_progress || hints.domain->data_progress == FI_PROGRESS_AUTO;
 	domain = malloc(sizeof(*domain));
 	if (!domain)
 		return zrndv_refuse(-FI_ENOMEM, "fi_domain: cannot allocate the domain");
 	*domain = (struct zrndv_domain){
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &zrndv_mr_ops },
-		.threaded = automatic || data_calls_need_mutex(wish.domain),
-		.endpoints = TAILQ_HEAD_INITIALIZER(domain->endpoints),
+		.threaded = automatic || data_calls_need_mutex(hints.domain),
+		.workers = TAILQ_HEAD_INITIALIZER(domain->workers),
 		.waits = TAILQ_HEAD_INITIALIZER(domain->waits),
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.addr_format = zrndv_format_plain(info->addr_format),
-		.mr_mode = wish.domain->mr_mode,
-		.key_len = wish.domain->auth_key ? wish.domain->auth_key_size : 0,
+		.mr_mode = hints.domain->mr_mode,
+		.key_len = hints.domain->auth_key ? hints.domain->auth_key_size : 0,
 	};
-	zrndv_copy(domain->key, wish.domain->auth_key, domain->key_len);
-	zrndv_gate_open(&domain->gate, is_unified(wish.domain));
+	zrndv_copy(domain->key, hints.domain->auth_key, domain->key_len);
+	zrndv_gate_open(&domain->gate, is_unified(hints.domain));
 	err = zrndv_fabric_add_domain(fabric, &domain->fid, info);
 	if (!err && automatic)
 		err = zrndv_thread_start(domain);

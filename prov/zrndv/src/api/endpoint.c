@@ -11,7 +11,7 @@
 #include "api/stats.h"
 #include "base/log.h"
 #include "proto/cancel.h"
-#include "proto/engine.h"
+#include "proto/lifecycle.h"
 #include "proto/progress.h"
 
 /* A lingering close polls for the first of these, and then naps for the second between polls. */
@@ -23,9 +23,9 @@ enum { MIN_MULTI_RECV = 64 };
 /* Whoever we wait for may be an endpoint that only this thread polls. */
 static void poll_neighbours(struct zrndv_ep *ep)
 {
-	struct zrndv_ep *other;
+	struct zrndv_worker *other;
 
-	TAILQ_FOREACH(other, &ep->domain->endpoints, entry) {
+	TAILQ_FOREACH(other, &ep->worker.domain->workers, entry) {
 		if (other->closing)
 			continue;
 		zrndv_progress_once(other);
@@ -39,17 +39,18 @@ static void linger(struct zrndv_ep *ep)
 	uint64_t start = zrndv_now(), now = start;
 	bool sent;
 
-	while (!(sent = zrndv_engine_linger(ep)) && now - start < ep->params.linger) {
+	while (!(sent = zrndv_worker_linger(&ep->worker)) &&
+	       now - start < ep->worker.params.linger) {
 		poll_neighbours(ep);
-		zrndv_domain_unlock(ep->domain);
+		zrndv_domain_unlock(ep->worker.domain);
 		if (now - start < LINGER_SPIN)
 			sched_yield();
 		else
 			zrndv_sleep_on(-1, now + LINGER_NAP);
-		zrndv_domain_lock(ep->domain);
+		zrndv_domain_lock(ep->worker.domain);
 		now = zrndv_now();
 	}
-	if (!sent || ep->gave_up)
+	if (!sent || ep->worker.lost_at_close)
 		zrndv_alert("an endpoint closed with messages unsent: a peer %s",
 			    sent ? "could not be reached" :
 				   "did not take them within FI_ZRNDV_LINGER");
@@ -57,25 +58,25 @@ static void linger(struct zrndv_ep *ep)
 
 static void destroy(struct zrndv_ep *ep)
 {
-	struct zrndv_domain *domain = ep->domain;
+	struct zrndv_domain *domain = ep->worker.domain;
 	/* Lingering may wait for an endpoint that another thread drives. */
 	bool paused = zrndv_fork_pause();
 
 	zrndv_domain_lock(domain);
 	zrndv_ep_unbind(ep);
-	zrndv_engine_stop(ep);
-	if (ep->enabled) {
+	zrndv_worker_stop(&ep->worker);
+	if (zrndv_ep_is_enabled(ep)) {
 		linger(ep);
-		TAILQ_REMOVE(&domain->endpoints, ep, entry);
+		TAILQ_REMOVE(&domain->workers, &ep->worker, entry);
 	}
-	zrndv_engine_close(ep);
-	if (ep->av)
-		ep->av->users--;
+	zrndv_worker_close(&ep->worker);
+	if (ep->worker.av)
+		ep->worker.av->users--;
 	domain->users--;
 	zrndv_domain_unlock(domain);
 	zrndv_fork_resume(paused);
-	if (ep->params.stats)
-		zrndv_stats_print(&ep->stats);
+	if (ep->worker.params.stats)
+		zrndv_stats_print(&ep->worker.stats);
 	free(ep);
 }
 
@@ -83,7 +84,7 @@ static int ep_close(struct fid *fid)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
 
-	if (!zrndv_domain_is_inherited(ep->domain))
+	if (!zrndv_domain_is_inherited(ep->worker.domain))
 		destroy(ep);
 	return 0;
 }
@@ -91,22 +92,23 @@ static int ep_close(struct fid *fid)
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err = zrndv_domain_check(ep->domain, "fi_ep_bind");
+	int err = zrndv_domain_check(ep->worker.domain, "fi_ep_bind");
 
 	if (err)
 		return err;
 	if (!other)
 		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: the object is NULL");
-	zrndv_domain_lock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
 	err = zrndv_ep_bind(ep, other, flags);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_unlock(ep->worker.domain);
 	return err;
 }
 
 static int control_defaults(struct zrndv_ep *ep, bool set, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
-	uint64_t *defaults = direction == FI_RECV ? &ep->rx_defaults : &ep->tx_defaults;
+	uint64_t *defaults =
+		direction == FI_RECV ? &ep->rx.ctx.default_flags : &ep->tx.ctx.default_flags;
 
 	if (direction != FI_TRANSMIT && direction != FI_RECV)
 		return zrndv_refuse(-FI_EINVAL, "fi_control: name either FI_TRANSMIT or FI_RECV");
@@ -124,11 +126,12 @@ static int control_defaults(struct zrndv_ep *ep, bool set, uint64_t *flags)
 static int ep_control(struct fid *fid, int command, void *arg)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err = zrndv_domain_check(ep->domain, command == FI_ENABLE ? "fi_enable" : "fi_control");
+	int err = zrndv_domain_check(ep->worker.domain,
+				     command == FI_ENABLE ? "fi_enable" : "fi_control");
 
 	if (err)
 		return err;
-	zrndv_domain_lock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
 	if (command == FI_ENABLE)
 		err = zrndv_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
@@ -136,7 +139,7 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	else
 		err = zrndv_refuse(-FI_ENOSYS, "fi_control: an endpoint has no command %d",
 				   command);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_unlock(ep->worker.domain);
 	return err;
 }
 
@@ -144,15 +147,16 @@ static int ep_control(struct fid *fid, int command, void *arg)
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err = zrndv_domain_check(ep->domain, "fi_cancel");
+	int err = zrndv_domain_check(ep->worker.domain, "fi_cancel");
 
 	if (err)
 		return err;
-	zrndv_domain_lock(ep->domain);
-	zrndv_cancel(ep, context);
-	if (ep->sleepers)
-		zrndv_wait_rearm(ep);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	if (!zrndv_cancel_receive(&ep->rx, context))
+		zrndv_cancel_op(&ep->tx, context);
+	if (ep->worker.sleepers)
+		zrndv_wait_rearm(&ep->worker);
+	zrndv_domain_unlock(ep->worker.domain);
 	return 0;
 }
 
@@ -161,7 +165,7 @@ static int check_option(const struct zrndv_ep *ep, const char *call, int level, 
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return zrndv_refuse(-FI_ENOPROTOOPT, "%s: option %d of level %d is not offered",
 				    call, name, level);
-	return zrndv_domain_check(ep->domain, call);
+	return zrndv_domain_check(ep->worker.domain, call);
 }
 
 static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
@@ -176,9 +180,9 @@ static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *
 	*len = sizeof(size_t);
 	if (room < sizeof(size_t))
 		return zrndv_refuse(-FI_ETOOSMALL, "fi_getopt: the value is a size_t");
-	zrndv_domain_lock(ep->domain);
-	memcpy(value, &ep->min_multi_recv, sizeof(size_t));
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	memcpy(value, &ep->rx.min_multi_recv, sizeof(size_t));
+	zrndv_domain_unlock(ep->worker.domain);
 	return 0;
 }
 
@@ -191,9 +195,9 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		return err;
 	if (len != sizeof(size_t))
 		return zrndv_refuse(-FI_EINVAL, "fi_setopt: the value is a size_t");
-	zrndv_domain_lock(ep->domain);
-	memcpy(&ep->min_multi_recv, value, len);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	memcpy(&ep->rx.min_multi_recv, value, len);
+	zrndv_domain_unlock(ep->worker.domain);
 	return 0;
 }
 
@@ -217,16 +221,19 @@ static struct fi_ops_ep ep_ops = {
 };
 
 /* The key is the endpoint's own, or else its domain's, or else the user's. */
-static int open_engine(struct zrndv_ep *ep, const struct fi_ep_attr *attr)
+static int open_worker(struct zrndv_ep *ep, const struct fi_ep_attr *attr)
 {
 	if (attr->auth_key && attr->auth_key_size)
-		return zrndv_engine_open(ep, attr->auth_key, attr->auth_key_size);
-	if (ep->domain->key_len)
-		return zrndv_engine_open(ep, ep->domain->key, ep->domain->key_len);
-	return zrndv_engine_open(ep, ep->params.auth_key, strlen(ep->params.auth_key));
+		return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, attr->auth_key,
+					 attr->auth_key_size);
+	if (ep->worker.domain->key_len)
+		return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, ep->worker.domain->key,
+					 ep->worker.domain->key_len);
+	return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, ep->worker.params.auth_key,
+				 strlen(ep->worker.params.auth_key));
 }
 
-static void init(struct zrndv_ep *ep, const struct zrndv_wish *wish, void *context)
+static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *context)
 {
 	ep->fid = (struct fid_ep){
 		.fid = { FI_CLASS_EP, context, &fid_ops },
@@ -238,22 +245,22 @@ static void init(struct zrndv_ep *ep, const struct zrndv_wish *wish, void *conte
 		.atomic = &zrndv_atomic_ops,
 		.collective = &zrndv_collective_ops,
 	};
-	ep->caps = zrndv_offer_caps(wish);
-	ep->optional = zrndv_offer_optional(wish);
-	ep->tx_defaults = wish->tx->op_flags;
-	ep->rx_defaults = wish->rx->op_flags;
-	ep->orders_rma = (wish->tx->msg_order | wish->rx->msg_order) & ~ZRNDV_FREE_ORDERS;
-	ep->min_multi_recv = MIN_MULTI_RECV;
-	ep->addr_format = zrndv_format_plain(wish->info->addr_format);
+	ep->tx.ctx.caps = ep->rx.ctx.caps = zrndv_hints_caps(hints);
+	ep->optional = zrndv_hints_optional(hints);
+	ep->tx.ctx.default_flags = hints->tx->op_flags;
+	ep->rx.ctx.default_flags = hints->rx->op_flags;
+	ep->tx.orders_rma = (hints->tx->msg_order | hints->rx->msg_order) & ~ZRNDV_FREE_ORDERS;
+	ep->rx.min_multi_recv = MIN_MULTI_RECV;
+	ep->addr_format = zrndv_format_plain(hints->info->addr_format);
 }
 
 int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **fid,
 		  void *context)
 {
 	struct zrndv_domain *domain = zrndv_domain_of(domain_fid);
-	struct zrndv_wish wish = zrndv_wish_of(info);
+	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_params params;
-	struct zrndv_place place;
+	struct zrndv_addresses addresses;
 	struct zrndv_ep *ep;
 	int err = zrndv_domain_check(domain, "fi_endpoint");
 
@@ -261,12 +268,12 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 		return err;
 	if (!info)
 		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info is NULL");
-	if (!zrndv_offer_meets(&wish))
+	if (!zrndv_hints_are_met(&hints))
 		return zrndv_refuse(-FI_EINVAL,
 				    "fi_endpoint: info asks for more than zrndv offers");
 	if (zrndv_params_read(&params))
 		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: an FI_ZRNDV_ variable is invalid");
-	if (zrndv_place_read(&place, &wish))
+	if (zrndv_addresses_read(&addresses, &hints))
 		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info holds an invalid address");
 	ep = calloc(1, sizeof(*ep));
 	if (!ep)
@@ -276,12 +283,12 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 		free(ep);
 		return err;
 	}
-	ep->domain = domain;
-	ep->params = params;
-	init(ep, &wish, context);
-	err = open_engine(ep, wish.ep);
+	ep->worker.domain = domain;
+	ep->worker.params = params;
+	init(ep, &hints, context);
+	err = open_worker(ep, hints.ep);
 	if (!err)
-		err = zrndv_ep_listen(ep, &place, &wish);
+		err = zrndv_ep_listen(ep, &addresses, &hints);
 	if (err) {
 		destroy(ep);
 		return zrndv_refuse(err, "fi_endpoint: cannot open the listener");

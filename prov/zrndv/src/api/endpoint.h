@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_ENDPOINT_H
 #define ZRNDV_API_ENDPOINT_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 		  void *context);

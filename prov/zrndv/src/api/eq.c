@@ -6,7 +6,7 @@
 #include "api/block.h"
 #include "api/declined.h"
 #include "api/fabric.h"
-#include "api/member.h"
+#include "api/object.h"
 #include "api/text.h"
 
 struct zrndv_eq_event {

@@ -3,12 +3,12 @@
 
 #include <stdio.h>
 
+#include "api/addresses.h"
 #include "api/counter.h"
 #include "api/cq.h"
 #include "api/declined.h"
 #include "api/domain.h"
 #include "api/eq.h"
-#include "api/place.h"
 #include "base/fd.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -23,11 +23,11 @@ struct open_domain {
 static TAILQ_HEAD(, zrndv_fabric) fabrics = TAILQ_HEAD_INITIALIZER(fabrics);
 static struct open_domain *domains; /* by record.fid */
 
-static bool is_confined(const struct zrndv_wish *wish)
+static bool is_confined(const struct zrndv_hints *wish)
 {
 	struct zrndv_name source;
 
-	return zrndv_offer_caps(wish) & FI_REMOTE_COMM &&
+	return zrndv_hints_caps(wish) & FI_REMOTE_COMM &&
 	       !zrndv_name_read(zrndv_format_plain(wish->addr_format), wish->info->src_addr,
 				wish->info->src_addrlen, &source) &&
 	       zrndv_ip_is_loopback(&source.ip);
@@ -36,7 +36,7 @@ static bool is_confined(const struct zrndv_wish *wish)
 int zrndv_fabric_add_domain(struct fid_fabric *fabric, struct fid_domain *fid,
 			    const struct fi_info *info)
 {
-	struct zrndv_wish wish = zrndv_wish_of(info);
+	struct zrndv_hints wish = zrndv_hints_of(info);
 	struct open_domain *domain = calloc(1, sizeof(*domain));
 	bool added;
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "api/info.h"
 
+#include "api/addresses.h"
 #include "api/fabric.h"
-#include "api/place.h"
 #include "base/log.h"
 #include "cm/greeting.h"
 
@@ -16,11 +16,11 @@ static uint64_t or_else(uint64_t asked, uint64_t otherwise)
 	return asked ? asked : otherwise;
 }
 
-static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
+static void fill_queues(struct fi_info *info, const struct zrndv_hints *wish)
 {
 	struct fi_tx_attr *tx = info->tx_attr;
 	struct fi_rx_attr *rx = info->rx_attr;
-	uint64_t optional = zrndv_offer_optional(wish);
+	uint64_t optional = zrndv_hints_optional(wish);
 
 	tx->caps = (info->caps & ZRNDV_TX_CAPS) | (optional & FI_SEND ? ZRNDV_OPTIONAL_SIDE : 0);
 	rx->caps = (info->caps & ZRNDV_RX_CAPS) | (optional & FI_RECV ? ZRNDV_OPTIONAL_SIDE : 0);
@@ -35,7 +35,7 @@ static void fill_queues(struct fi_info *info, const struct zrndv_wish *wish)
 	tx->tclass = wish->tx->tclass;
 }
 
-static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_wish *wish)
+static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *wish)
 {
 	ep->type = FI_EP_RDM;
 	ep->protocol = FI_PROTO_ZRNDV;
@@ -93,7 +93,7 @@ static bool copy_key(const uint8_t *key, size_t size, uint8_t **copy, size_t *co
 }
 
 /* An answer that leaves the family open would leave the size of its addresses open too. */
-static uint32_t addr_format(uint32_t asked, const struct zrndv_place *place)
+static uint32_t addr_format(uint32_t asked, const struct zrndv_addresses *place)
 {
 	int family = zrndv_name_family(&place->source);
 
@@ -105,8 +105,8 @@ static uint32_t addr_format(uint32_t asked, const struct zrndv_place *place)
 }
 
 /* The parts that fi_freeinfo frees. */
-static bool fill_owned(struct fi_info *info, const struct zrndv_wish *wish,
-		       const struct zrndv_place *place)
+static bool fill_owned(struct fi_info *info, const struct zrndv_hints *wish,
+		       const struct zrndv_addresses *place)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 	struct fi_ep_attr *ep = info->ep_attr;
@@ -130,7 +130,7 @@ static int addressing(int mode)
 }
 
 /* Whether a program with these hints could use the open domain. Its name is not compared. */
-static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_wish *wish)
+static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_hints *wish)
 {
 	const struct fi_domain_attr *asked = wish->domain;
 	uint32_t format = zrndv_format_plain(wish->addr_format);
@@ -163,7 +163,7 @@ static bool is_hooked(void)
  * Whether a handle that zrndv cannot use is ignored, and not refused. Hints that name our fabric
  * are usually an earlier answer, with handles that the program never chose and may have closed.
  */
-static bool passes_over(const struct zrndv_wish *wish, const char *objection)
+static bool passes_over(const struct zrndv_hints *wish, const char *objection)
 {
 	bool passed = wish->fabric->name || is_hooked();
 
@@ -172,7 +172,7 @@ static bool passes_over(const struct zrndv_wish *wish, const char *objection)
 }
 
 /* Restricts the wish to the open fabric and domain in the hints, and notes them in `open`. */
-static bool take_handles(struct zrndv_wish *wish, struct zrndv_domain_record *open)
+static bool take_handles(struct zrndv_hints *wish, struct zrndv_domain_record *open)
 {
 	struct fid_fabric *fabric = wish->fabric->fabric;
 	struct zrndv_domain_record domain;
@@ -200,7 +200,7 @@ static bool take_handles(struct zrndv_wish *wish, struct zrndv_domain_record *op
 }
 
 struct domain_search {
-	const struct zrndv_wish *wish;
+	const struct zrndv_hints *wish;
 	const struct fid_fabric *fabric; /* NULL for any */
 	const struct fi_info *answer;
 };
@@ -218,7 +218,7 @@ static bool fits_answer(const struct zrndv_domain_record *domain, const void *ar
 }
 
 /* Gives back the handles in the hints, or else those of the first open objects that fit. */
-static void fill_handles(struct fi_info *info, const struct zrndv_wish *wish,
+static void fill_handles(struct fi_info *info, const struct zrndv_hints *wish,
 			 struct zrndv_domain_record *open)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
@@ -242,28 +242,28 @@ static void fill_handles(struct fi_info *info, const struct zrndv_wish *wish,
 int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **answer)
 {
-	struct zrndv_wish wish = zrndv_wish_of(hints);
+	struct zrndv_hints wish = zrndv_hints_of(hints);
 	struct zrndv_domain_record open;
 	struct zrndv_params params;
-	struct zrndv_place place;
+	struct zrndv_addresses place;
 	struct fi_info *info;
 
-	if (!zrndv_offer_meets(&wish))
+	if (!zrndv_hints_are_met(&wish))
 		return -FI_ENODATA;
 	if (hints && hints->domain_attr && zrndv_asks_newer_features(hints->domain_attr)) {
 		zrndv_info("refused domain_attr->max_ep_auth_key or max_group_id: the limit is 0");
 		return -FI_ENODATA;
 	}
 	if (!take_handles(&wish, &open) || zrndv_params_read(&params) ||
-	    zrndv_place_resolve(&place, &wish, node, service, flags) ||
-	    zrndv_place_settle(&place, &wish, &params))
+	    zrndv_addresses_resolve(&place, &wish, node, service, flags) ||
+	    zrndv_addresses_settle(&place, &wish, &params))
 		return -FI_ENODATA;
 	zrndv_info("chose the interface %s: %s", place.iface.name, place.iface.why);
 
 	info = fi_allocinfo();
 	if (!info)
 		return -FI_ENOMEM;
-	info->caps = zrndv_offer_caps(&wish);
+	info->caps = zrndv_hints_caps(&wish);
 	info->addr_format = addr_format(wish.addr_format, &place);
 	fill_queues(info, &wish);
 	fill_endpoint(info->ep_attr, &wish);

@@ -5,7 +5,7 @@
 #include "api/counter.h"
 #include "api/declined.h"
 #include "api/fabric.h"
-#include "core/ep.h"
+#include "core/context.h"
 #include "proto/target.h"
 
 static struct zrndv_region *region_of(struct fid *fid)

@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_MR_H
 #define ZRNDV_API_MR_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 extern struct fi_ops_mr zrndv_mr_ops;
 

@@ -22,7 +22,7 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return recv_span(ep, ep->rx_flags, ZRNDV_BUFFER(buf, len), &desc, from, context);
+	return recv_span(ep, ep->rx.ctx.op_flags, ZRNDV_BUFFER(buf, len), &desc, from, context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
@@ -40,7 +40,7 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **des
 			 fi_addr_t from, void *context)
 {
 	return msg_recvmsg(fid, &(struct fi_msg){ iov, desc, count, from, context, 0 },
-			   zrndv_ep_of(&fid->fid)->rx_flags);
+			   zrndv_ep_of(&fid->fid)->rx.ctx.op_flags);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t dest,
@@ -48,8 +48,8 @@ static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *d
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, ep->tx_flags & ZRNDV_TX_DEFAULTS, ZRNDV_BUFFER(buf, len),
-			  &desc, dest, 0, 0, context);
+	return zrndv_send(ep, FI_MSG, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
+			  ZRNDV_BUFFER(buf, len), &desc, dest, 0, 0, context);
 }
 
 static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -57,7 +57,7 @@ static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, voi
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, (ep->tx_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+	return zrndv_send(ep, FI_MSG, (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
 			  ZRNDV_BUFFER(buf, len), &desc, dest, 0, data, context);
 }
 
@@ -94,7 +94,7 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **des
 			 fi_addr_t dest, void *context)
 {
 	return msg_sendmsg(fid, &(struct fi_msg){ iov, desc, count, dest, context, 0 },
-			   zrndv_ep_of(&fid->fid)->tx_flags);
+			   zrndv_ep_of(&fid->fid)->tx.ctx.op_flags);
 }
 
 struct fi_ops_msg zrndv_msg_ops = {

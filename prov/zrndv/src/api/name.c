@@ -4,52 +4,53 @@
 #include "api/declined.h"
 #include "base/log.h"
 
-int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_place *place, const struct zrndv_wish *wish)
+int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
+		    const struct zrndv_hints *hints)
 {
 	int err = 0;
 
 	/* An address that fi_getinfo gave needs no second look at the interfaces. */
-	if (!place->has_source || zrndv_ip_is_wildcard(&place->source.ip))
-		err = zrndv_place_settle(place, wish, &ep->params);
+	if (!addresses->has_source || zrndv_ip_is_wildcard(&addresses->source.ip))
+		err = zrndv_addresses_settle(addresses, hints, &ep->worker.params);
 	else
-		place->iface.ip = place->source.ip;
+		addresses->iface.ip = addresses->source.ip;
 	if (err)
 		return zrndv_refuse(err == -FI_ENODATA ? -FI_EADDRNOTAVAIL : err,
 				    "the endpoint's address: no interface fits it");
-	return zrndv_cm_listen(&ep->cm, &place->source, &place->iface.ip,
+	return zrndv_cm_listen(&ep->worker.cm, &addresses->source, &addresses->iface.ip,
 			       ep->addr_format == FI_FORMAT_UNSPEC);
 }
 
-static int rename_to(struct zrndv_ep *ep, struct zrndv_place *place)
+static int rename_to(struct zrndv_ep *ep, struct zrndv_addresses *addresses)
 {
-	struct zrndv_wish wish = zrndv_wish_of(NULL);
-	struct zrndv_name before = ep->cm.name, listened = before;
+	struct zrndv_hints hints = zrndv_hints_of(NULL);
+	struct zrndv_name before = ep->worker.cm.name, listened = before;
 	int err;
 
-	if (ep->cm.wildcard)
+	if (ep->worker.cm.wildcard)
 		listened.ip = zrndv_ip_wildcard(zrndv_name_family(&before));
-	err = zrndv_ep_listen(ep, place, &wish);
+	err = zrndv_ep_listen(ep, addresses, &hints);
 	if (err)
-		zrndv_cm_listen(&ep->cm, &listened, &before.ip, false);
+		zrndv_cm_listen(&ep->worker.cm, &listened, &before.ip, false);
 	return err;
 }
 
 static int ep_setname(struct fid *fid, void *addr, size_t len)
 {
-	struct zrndv_place place = { .has_source = true };
+	struct zrndv_addresses addresses = { .has_source = true };
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
-	int err = zrndv_domain_check(ep->domain, "fi_setname");
+	int err = zrndv_domain_check(ep->worker.domain, "fi_setname");
 
 	if (err)
 		return err;
-	if (zrndv_name_read(ep->addr_format, addr, len, &place.source))
+	if (zrndv_name_read(ep->addr_format, addr, len, &addresses.source))
 		return zrndv_refuse(-FI_EINVAL, "fi_setname: the address is not in addr_format");
-	zrndv_domain_lock(ep->domain);
-	if (ep->enabled)
+	zrndv_domain_lock(ep->worker.domain);
+	if (zrndv_ep_is_enabled(ep))
 		err = zrndv_refuse(-FI_EOPBADSTATE, "fi_setname: the endpoint is already enabled");
 	else
-		err = rename_to(ep, &place);
-	zrndv_domain_unlock(ep->domain);
+		err = rename_to(ep, &addresses);
+	zrndv_domain_unlock(ep->worker.domain);
 	return err;
 }
 
@@ -57,13 +58,13 @@ static int ep_getname(struct fid *fid, void *addr, size_t *len)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	size_t room = addr ? *len : 0;
-	int err = zrndv_domain_check(ep->domain, "fi_getname");
+	int err = zrndv_domain_check(ep->worker.domain, "fi_getname");
 
 	if (err)
 		return err;
-	zrndv_domain_lock(ep->domain);
-	*len = zrndv_name_write(ep->addr_format, &ep->cm.name, addr, room);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	*len = zrndv_name_write(ep->addr_format, &ep->worker.cm.name, addr, room);
+	zrndv_domain_unlock(ep->worker.domain);
 	if (room >= *len)
 		return 0;
 	/* With no buffer, the program only asks for the size. */

@@ -5,11 +5,12 @@
 
 #include <rdma/fi_cm.h>
 
-#include "api/member.h"
-#include "api/place.h"
+#include "api/addresses.h"
+#include "api/object.h"
 
-/* Settles the place, and takes it as the endpoint's name. */
-int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_place *place, const struct zrndv_wish *wish);
+/* Settles the addresses, and takes it as the endpoint's name. */
+int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
+		    const struct zrndv_hints *hints);
 
 extern struct fi_ops_cm zrndv_name_ops;
 

@@ -11,8 +11,7 @@ ZRNDV_INLINE ssize_t transfer(struct zrndv_ep *ep, uint64_t direction, uint64_t 
 	bool reads = direction == FI_READ;
 	struct zrndv_span none = { 0 };
 
-	return zrndv_start(ep, &(struct zrndv_op){ .opcode = reads ? ZRNDV_OP_READ : ZRNDV_OP_WRITE,
-						   .kind = FI_RMA | direction,
+	return zrndv_start(ep, &(struct zrndv_op){ .kind = FI_RMA | direction,
 						   .flags = reads ? flags & ~NOT_FOR_READS : flags,
 						   .dest = msg->addr,
 						   .context = msg->context,
@@ -65,7 +64,8 @@ static ssize_t transfer_vector(struct fid_ep *fid, bool reads, struct fi_msg_rma
 	/* The *msg call finds the same error, if there is one. */
 	zrndv_iov_total(msg.msg_iov, msg.iov_count, &range.len);
 	msg.rma_iov = &range;
-	return (reads ? rma_readmsg : rma_writemsg)(fid, &msg, zrndv_ep_of(&fid->fid)->tx_flags);
+	return (reads ? rma_readmsg : rma_writemsg)(fid, &msg,
+						    zrndv_ep_of(&fid->fid)->tx.ctx.op_flags);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -89,8 +89,8 @@ static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return transfer_buffer(ep, FI_READ, ep->tx_flags & ZRNDV_TX_DEFAULTS, buf, len, desc, 0,
-			       from, addr, key, context);
+	return transfer_buffer(ep, FI_READ, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS, buf, len, desc,
+			       0, from, addr, key, context);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -98,8 +98,8 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return transfer_buffer(ep, FI_WRITE, ep->tx_flags & ZRNDV_TX_DEFAULTS, buf, len, desc, 0,
-			       dest, addr, key, context);
+	return transfer_buffer(ep, FI_WRITE, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS, buf, len,
+			       desc, 0, dest, addr, key, context);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -108,8 +108,9 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, vo
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return transfer_buffer(ep, FI_WRITE, (ep->tx_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
-			       buf, len, desc, data, dest, addr, key, context);
+	return transfer_buffer(ep, FI_WRITE,
+			       (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA, buf,
+			       len, desc, data, dest, addr, key, context);
 }
 
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,

@@ -5,11 +5,11 @@ static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	if (zrndv_domain_check(ep->domain, "reading statistics"))
+	if (zrndv_domain_check(ep->worker.domain, "reading statistics"))
 		return 0;
-	zrndv_domain_lock(ep->domain);
-	count = zrndv_stats_paths(&ep->stats, paths, count);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	count = zrndv_stats_paths(&ep->worker.stats, paths, count);
+	zrndv_domain_unlock(ep->worker.domain);
 	return count;
 }
 
@@ -17,11 +17,11 @@ static size_t stats_events(struct fid_ep *fid, struct fi_zrndv_event *events, si
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	if (zrndv_domain_check(ep->domain, "reading statistics"))
+	if (zrndv_domain_check(ep->worker.domain, "reading statistics"))
 		return 0;
-	zrndv_domain_lock(ep->domain);
-	count = zrndv_stats_events(&ep->stats, events, count);
-	zrndv_domain_unlock(ep->domain);
+	zrndv_domain_lock(ep->worker.domain);
+	count = zrndv_stats_events(&ep->worker.stats, events, count);
+	zrndv_domain_unlock(ep->worker.domain);
 	return count;
 }
 

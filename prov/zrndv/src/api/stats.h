@@ -3,7 +3,7 @@
 #ifndef ZRNDV_API_STATS_H
 #define ZRNDV_API_STATS_H
 
-#include "api/member.h"
+#include "api/object.h"
 
 int zrndv_ep_open_stats(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			void *context);

@@ -10,8 +10,9 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
 	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV,
-						      ep->rx_flags & FI_COMPLETION, from, context,
-						      tag, ignore, ZRNDV_BUFFER(buf, len), &desc });
+						      ep->rx.ctx.op_flags & FI_COMPLETION, from,
+						      context, tag, ignore, ZRNDV_BUFFER(buf, len),
+						      &desc });
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -41,7 +42,7 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **
 {
 	struct fi_msg_tagged msg = { iov, desc, count, from, tag, ignore, context, 0 };
 
-	return tagged_recvmsg(fid, &msg, zrndv_ep_of(&fid->fid)->rx_flags & FI_COMPLETION);
+	return tagged_recvmsg(fid, &msg, zrndv_ep_of(&fid->fid)->rx.ctx.op_flags & FI_COMPLETION);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -49,8 +50,8 @@ static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED, ep->tx_flags & ZRNDV_TX_DEFAULTS, ZRNDV_BUFFER(buf, len),
-			  &desc, dest, tag, 0, context);
+	return zrndv_send(ep, FI_TAGGED, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
+			  ZRNDV_BUFFER(buf, len), &desc, dest, tag, 0, context);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -58,7 +59,8 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, 
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED, (ep->tx_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+	return zrndv_send(ep, FI_TAGGED,
+			  (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
 			  ZRNDV_BUFFER(buf, len), &desc, dest, tag, data, context);
 }
 
@@ -97,7 +99,7 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 {
 	struct fi_msg_tagged msg = { iov, desc, count, dest, tag, 0, context, 0 };
 
-	return tagged_sendmsg(fid, &msg, zrndv_ep_of(&fid->fid)->tx_flags);
+	return tagged_sendmsg(fid, &msg, zrndv_ep_of(&fid->fid)->tx.ctx.op_flags);
 }
 
 struct fi_ops_tagged zrndv_tagged_ops = {

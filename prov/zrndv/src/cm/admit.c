@@ -152,7 +152,7 @@ static bool is_taken(const struct zrndv_peer *peer, const struct zrndv_greeting 
 {
 	if (peer->ledger.refuted && peer->ledger.claim.reader == hello->id && !hello->remembers)
 		return true;
-	return peer->first &&
+	return peer->bootstrap &&
 	       (peer->state != ZRNDV_PEER_DIALLING || zrndv_fallback_continues(peer));
 }
 

@@ -18,11 +18,11 @@ enum { EVENTS = 64, WAKE_BYTES = 16 };
 #define TURN_GAP_PENDING (10 * ZRNDV_US)
 #define CHECK_GAP_MIN (250 * ZRNDV_MS)
 
-int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_host *host,
+int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *host,
 		  const struct zrndv_nic_env *env, const void *key, size_t key_len)
 {
 	*cm = (struct zrndv_cm){ .env = *env,
-				 .host = host,
+				 .callbacks = host,
 				 .key_len = key_len,
 				 .listener = { { .fd = -1 }, { .fd = -1 } },
 				 .first_uid = geteuid(),
@@ -105,7 +105,7 @@ static void hear(struct zrndv_channel *channel, uint32_t events)
 	if (hung_up)
 		zrndv_peer_fail(channel->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
 	else if (channel->local)
-		zrndv_shm_nudge(channel->peer->first);
+		zrndv_shm_nudge(channel->peer->bootstrap);
 }
 
 static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t events)
@@ -154,7 +154,7 @@ static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 	if (now < cm->check_at)
 		return cm->check_at;
 	TAILQ_FOREACH(peer, &cm->peers, entry)
-		if (peer->first && !zrndv_peer_is_dialling(peer) &&
+		if (peer->bootstrap && !zrndv_peer_is_dialling(peer) &&
 		    (zrndv_channel_silent(peer->dialled, timeout) ||
 		     zrndv_channel_silent(peer->accepted, timeout)))
 			zrndv_peer_fail(peer, -FI_ETIMEDOUT,
@@ -237,8 +237,8 @@ bool zrndv_cm_finish(struct zrndv_peer *peer)
 {
 	if (zrndv_fallback_pending(peer))
 		return false;
-	return !peer->first ||
-	       (zrndv_upgrade_finish(peer) && peer->first->ops->finish(peer->first));
+	return !peer->bootstrap ||
+	       (zrndv_upgrade_finish(peer) && peer->bootstrap->ops->finish(peer->bootstrap));
 }
 
 void zrndv_cm_close(struct zrndv_cm *cm)

@@ -22,14 +22,14 @@ struct zrndv_tally {
 	bool used;	    /* an operation has gone one way or the other */
 };
 
-struct zrndv_cm_host {
+struct zrndv_cm_callbacks {
 	/* Memory for a peer, within the host's own state for it. */
 	struct zrndv_peer *(*create)(struct zrndv_cm *cm);
 	void (*destroy)(struct zrndv_peer *peer);
 	/* `tx` has changed. */
 	void (*ready)(struct zrndv_peer *peer);
-	/* `source` has changed. */
-	void (*renamed)(struct zrndv_peer *peer);
+	/* `canonical` has changed. */
+	void (*aliased)(struct zrndv_peer *peer);
 	/* Called just before `lost`. */
 	struct zrndv_tally (*tally)(struct zrndv_peer *peer);
 	/* The links are about to close, for the peer's `err`: end all work on them. */
@@ -43,7 +43,7 @@ struct zrndv_cm {
 	uint64_t timer_at;			 /* when one that sleeps must */
 
 	struct zrndv_nic_env env;
-	const struct zrndv_cm_host *host;
+	const struct zrndv_cm_callbacks *callbacks;
 	uint64_t id;
 	struct zrndv_name name;
 	bool wildcard;
@@ -74,7 +74,7 @@ struct zrndv_cm {
 	     left_ && ((item) = (cm)->nic[__builtin_ctz(left_)]); left_ &= left_ - 1)
 
 /* Call zrndv_cm_close whatever this returns. `key` has at most ZRNDV_AUTH_KEY_MAX bytes. */
-int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_host *host,
+int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *host,
 		  const struct zrndv_nic_env *env, const void *key, size_t key_len);
 
 /*

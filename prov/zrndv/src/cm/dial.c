@@ -214,8 +214,8 @@ void zrndv_dial_connected(struct zrndv_peer *peer)
 /* The listener's host never took our hello, and nothing has followed it: we are dialling again. */
 static void withdraw_hello(struct zrndv_peer *peer, int err)
 {
-	peer->first->ops->close(peer->first);
-	peer->first = peer->fallback ? peer->fallback->link : NULL;
+	peer->bootstrap->ops->close(peer->bootstrap);
+	peer->bootstrap = peer->fallback ? peer->fallback->link : NULL;
 	zrndv_peer_enter(peer, ZRNDV_PEER_DIALLING);
 	retry(peer, err);
 }
@@ -325,12 +325,12 @@ static bool connect_self(struct zrndv_peer *peer)
 	nic = zrndv_cm_nic(cm, ZRNDV_SELF);
 	if (!nic)
 		return false;
-	peer->first = peer->tx = zrndv_self_link(nic);
-	peer->first->owner = peer;
+	peer->bootstrap = peer->tx = zrndv_self_link(nic);
+	peer->bootstrap->owner = peer;
 	peer->id = cm->id;
 	peer->lost = 0;
 	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTED);
-	cm->host->ready(peer);
+	cm->callbacks->ready(peer);
 	return true;
 }
 

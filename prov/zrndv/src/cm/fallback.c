@@ -33,14 +33,14 @@ int zrndv_fallback_begin(struct zrndv_peer *peer, uint64_t continues)
 
 	if (!fallback)
 		return -FI_ENOMEM;
-	fallback->link = peer->first;
+	fallback->link = peer->bootstrap;
 	fallback->dialled = set_aside(cm, &peer->dialled);
 	fallback->accepted = set_aside(cm, &peer->accepted);
 	fallback->continues = continues;
 	peer->fallback = fallback;
 	peer->tx = NULL;
 	zrndv_peer_enter(peer, ZRNDV_PEER_DIALLING);
-	cm->host->ready(peer);
+	cm->callbacks->ready(peer);
 	cm->env.stats->event[ZRNDV_EV_SHM_FALLBACK]++;
 	zrndv_warn("%s is reached by TCP, since we cannot share memory with it",
 		   zrndv_name_text(&peer->named.name, text));
@@ -54,13 +54,13 @@ struct zrndv_peer *zrndv_fallback_find(struct zrndv_cm *cm, const struct zrndv_g
 	TAILQ_FOREACH(peer, &cm->peers, entry)
 		if (peer->ledger.stream.number == hello->continues)
 			break;
-	if (!peer || peer->err || !peer->first)
+	if (!peer || peer->err || !peer->bootstrap)
 		return NULL;
 	/* Both sides may have failed to map, and both be dialling. */
 	if (peer->fallback)
 		return peer->fallback->continues && peer->state != ZRNDV_PEER_CONNECTED ? peer :
 											  NULL;
-	return peer->first->transport == ZRNDV_SHM ? peer : NULL;
+	return peer->bootstrap->transport == ZRNDV_SHM ? peer : NULL;
 }
 
 int zrndv_fallback_resend(struct zrndv_peer *peer)
@@ -68,7 +68,7 @@ int zrndv_fallback_resend(struct zrndv_peer *peer)
 	if (!zrndv_fallback_pending(peer))
 		return 0;
 	peer->fallback->resent = true;
-	return zrndv_shm_take_back(peer->fallback->link, zrndv_tcp_queue, peer->first);
+	return zrndv_shm_take_back(peer->fallback->link, zrndv_tcp_queue, peer->bootstrap);
 }
 
 /* The channel that still has the descriptors of a ring that we could not map, or NULL. */
@@ -102,8 +102,8 @@ void zrndv_fallback_close(struct zrndv_peer *peer)
 
 	if (!fallback)
 		return;
-	if (peer->first == fallback->link)
-		peer->first = NULL;
+	if (peer->bootstrap == fallback->link)
+		peer->bootstrap = NULL;
 	fallback->link->ops->close(fallback->link);
 	zrndv_channel_close(peer->cm, &fallback->dialled);
 	zrndv_channel_close(peer->cm, &fallback->accepted);

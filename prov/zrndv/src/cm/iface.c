@@ -20,7 +20,7 @@ struct range {
 
 /* A wish, worked out. */
 struct search {
-	const struct zrndv_iface_wish *wish;
+	const struct zrndv_iface_hints *wish;
 	int family;
 	const struct in6_addr *source; /* never a wildcard */
 	struct zrndv_route route;      /* to the peer; index 0 if there is none */
@@ -73,7 +73,7 @@ static bool parse_range(const char *text, struct range *range)
 	return true;
 }
 
-static void read_wish(const struct zrndv_iface_wish *wish, struct search *search)
+static void read_wish(const struct zrndv_iface_hints *wish, struct search *search)
 {
 	size_t len = 0;
 
@@ -134,7 +134,7 @@ struct rank {
 
 static struct rank rank_of(const struct search *search, const struct zrndv_candidate *candidate)
 {
-	const struct zrndv_iface_wish *wish = search->wish;
+	const struct zrndv_iface_hints *wish = search->wish;
 	int family = zrndv_ip_family(&candidate->iface.ip);
 
 	return (struct rank){ {
@@ -204,7 +204,7 @@ static void alert_unknown(const char *choice, const struct zrndv_survey *survey)
 		    choice, list, used < sizeof(list) ? "" : "...");
 }
 
-int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *iface)
+int zrndv_iface_choose(const struct zrndv_iface_hints *wish, struct zrndv_iface *iface)
 {
 	const struct zrndv_candidate *best = NULL;
 	struct zrndv_survey survey;

@@ -14,7 +14,7 @@ struct zrndv_iface {
 	const char *why; /* a static text that says why it was chosen */
 };
 
-struct zrndv_iface_wish {
+struct zrndv_iface_hints {
 	const char *choice;	       /* FI_ZRNDV_IFACE, or "" */
 	const char *name;	       /* the domain that the program named, or NULL */
 	int family;		       /* AF_INET, AF_INET6 or AF_UNSPEC */
@@ -27,6 +27,6 @@ struct zrndv_iface_wish {
  * -FI_EINVAL, with an alert, if `choice` fits no interface or leads to a link-local IPv6 address;
  * -FI_ENODATA if the rest of the wish cannot be met.
  */
-int zrndv_iface_choose(const struct zrndv_iface_wish *wish, struct zrndv_iface *iface);
+int zrndv_iface_choose(const struct zrndv_iface_hints *wish, struct zrndv_iface *iface);
 
 #endif

@@ -131,7 +131,7 @@ int zrndv_ledger_accept_stream(struct zrndv_peer *peer, const struct zrndv_greet
 void zrndv_ledger_end_streams(struct zrndv_peer *peer, bool goodbye)
 {
 	struct zrndv_ledger *ledger = &peer->ledger;
-	struct zrndv_tally tally = peer->cm->host->tally(peer);
+	struct zrndv_tally tally = peer->cm->callbacks->tally(peer);
 
 	if (ledger->receipt && ledger->receipt->open) {
 		ledger->receipt->open = false;

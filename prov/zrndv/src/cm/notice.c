@@ -25,7 +25,7 @@ void zrndv_notice_send(struct zrndv_peer *peer, const struct zrndv_channel *chan
 	uint8_t byte = judgement;
 
 	if (!channel->local)
-		zrndv_tcp_notice(peer->first, &notice);
+		zrndv_tcp_notice(peer->bootstrap, &notice);
 	else if (byte && TEMP_FAILURE_RETRY(send(channel->watch.fd, &byte, 1, MSG_NOSIGNAL)) < 0)
 		zrndv_peer_fail(peer, errno == EPIPE ? -FI_ECONNRESET : -errno, NULL);
 }

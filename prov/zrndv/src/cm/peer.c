@@ -11,11 +11,11 @@
 
 struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name)
 {
-	struct zrndv_peer *peer = cm->host->create(cm);
+	struct zrndv_peer *peer = cm->callbacks->create(cm);
 
 	if (!peer)
 		return NULL;
-	*peer = (struct zrndv_peer){ .source = peer, .refs = 1, .cm = cm, .named.name = *name };
+	*peer = (struct zrndv_peer){ .canonical = peer, .refs = 1, .cm = cm, .named.name = *name };
 	TAILQ_INSERT_TAIL(&cm->peers, peer, entry);
 	return peer;
 }
@@ -56,7 +56,7 @@ void zrndv_peer_free(struct zrndv_peer *peer)
 	zrndv_ledger_release(peer);
 	zrndv_directory_remove(&peer->cm->by_name, &peer->named);
 	TAILQ_REMOVE(&peer->cm->peers, peer, entry);
-	peer->cm->host->destroy(peer);
+	peer->cm->callbacks->destroy(peer);
 }
 
 void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state)
@@ -81,8 +81,8 @@ void zrndv_peer_fail(struct zrndv_peer *peer, int err, const char *why)
 	peer->why = why;
 	TAILQ_INSERT_TAIL(&peer->cm->failed, peer, fail_entry);
 	peer->cm->turn_at = 0;
-	if (peer->first)
-		zrndv_link_fail(peer->first, err, why);
+	if (peer->bootstrap)
+		zrndv_link_fail(peer->bootstrap, err, why);
 	if (peer->tx)
 		zrndv_link_fail(peer->tx, err, why);
 }
@@ -118,15 +118,15 @@ void zrndv_peer_start_sending(struct zrndv_peer *peer)
 	/* Where TCP may carry no data, that waits for verbs. */
 	if (peer->tx || peer->ledger.claim.completed || peer->state == ZRNDV_PEER_DIALLING ||
 	    (peer->state != ZRNDV_PEER_CONNECTED && awaits_greeting(peer)) ||
-	    !zrndv_params_allow(peer->cm->env.params, peer->first->transport))
+	    !zrndv_params_allow(peer->cm->env.params, peer->bootstrap->transport))
 		return;
 	err = zrndv_fallback_resend(peer);
 	if (err) {
 		zrndv_peer_fail(peer, err, NULL);
 		return;
 	}
-	peer->tx = peer->first;
-	peer->cm->host->ready(peer);
+	peer->tx = peer->bootstrap;
+	peer->cm->callbacks->ready(peer);
 }
 
 void zrndv_peer_confirm(struct zrndv_peer *peer)
@@ -178,7 +178,7 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 		link->ops->close(link);
 		return err;
 	}
-	peer->first = link;
+	peer->bootstrap = link;
 	channel->peer = peer;
 	zrndv_peer_enter(peer, ZRNDV_PEER_GREETED);
 	if (kind != ZRNDV_HELLO)
@@ -194,14 +194,14 @@ int zrndv_peer_greet(struct zrndv_peer *peer, struct zrndv_channel *channel,
 
 static void set_source(struct zrndv_peer *peer, struct zrndv_peer *source)
 {
-	struct zrndv_peer *old = peer->source;
+	struct zrndv_peer *old = peer->canonical;
 
 	if (source == old)
 		return;
 	if (source != peer)
 		zrndv_peer_hold(source);
-	peer->source = source;
-	peer->cm->host->renamed(peer);
+	peer->canonical = source;
+	peer->cm->callbacks->aliased(peer);
 	if (old != peer)
 		zrndv_peer_put(old);
 }
@@ -226,10 +226,10 @@ static int start_reading(struct zrndv_peer *peer, const struct zrndv_channel *ch
 	const struct zrndv_greeting *greeting = &channel->greeting;
 
 	if (!channel->local)
-		return zrndv_tcp_accept(peer->first, channel->watch.fd, greeting->frame_max);
+		return zrndv_tcp_accept(peer->bootstrap, channel->watch.fd, greeting->frame_max);
 	if (channel->fds[ZRNDV_SHM_FDS - 1] == -EMFILE)
 		return -FI_EMFILE;
-	return zrndv_shm_accept(peer->first, &greeting->card, channel->fds);
+	return zrndv_shm_accept(peer->bootstrap, &greeting->card, channel->fds);
 }
 
 /* We could not map the memory that came with this greeting. */
@@ -279,7 +279,7 @@ void zrndv_peer_converge(struct zrndv_peer *peer)
 	if (err)
 		zrndv_peer_fail(peer, err, NULL);
 	else if (peer->id != peer->cm->id)
-		zrndv_tcp_converge(peer->first, peer->cm->id > peer->id);
+		zrndv_tcp_converge(peer->bootstrap, peer->cm->id > peer->id);
 }
 
 void zrndv_peer_close(struct zrndv_peer *peer)
@@ -287,10 +287,15 @@ void zrndv_peer_close(struct zrndv_peer *peer)
 	struct zrndv_cm *cm = peer->cm;
 
 	zrndv_upgrade_close(peer);
+	for (size_t i = 0; i < ZRNDV_COUNT(peer->extra_rail); i++) {
+		if (peer->extra_rail[i])
+			peer->extra_rail[i]->ops->close(peer->extra_rail[i]);
+		peer->extra_rail[i] = NULL;
+	}
 	zrndv_fallback_close(peer);
-	if (peer->first)
-		peer->first->ops->close(peer->first);
-	peer->first = peer->tx = NULL;
+	if (peer->bootstrap)
+		peer->bootstrap->ops->close(peer->bootstrap);
+	peer->bootstrap = peer->tx = NULL;
 	zrndv_channel_close(cm, &peer->dialled);
 	zrndv_channel_close(cm, &peer->accepted);
 	if (zrndv_hash_added(peer))
@@ -331,7 +336,7 @@ static bool drain(struct zrndv_peer *peer)
 	if (zrndv_fallback_drain(peer) == -FI_EAGAIN)
 		return false;
 	return peer->state != ZRNDV_PEER_CONNECTED ||
-	       (peer->first->ops->drain(peer->first) && zrndv_upgrade_drain(peer));
+	       (peer->bootstrap->ops->drain(peer->bootstrap) && zrndv_upgrade_drain(peer));
 }
 
 static void leave_failure(struct zrndv_peer *peer)
@@ -352,7 +357,7 @@ static void dial_again(struct zrndv_peer *peer)
 	leave_failure(peer);
 	peer->lost = -FI_ECONNRESET;
 	zrndv_peer_enter(peer, ZRNDV_PEER_DIALLING);
-	peer->cm->host->ready(peer);
+	peer->cm->callbacks->ready(peer);
 	zrndv_dial_start(peer);
 }
 
@@ -368,19 +373,19 @@ bool zrndv_peer_end(struct zrndv_peer *peer)
 		zrndv_dial_read_answer(peer);
 	if (!drain(peer))
 		return false;
-	if (peer->ledger.forgiven && !cm->host->tally(peer).used) {
+	if (peer->ledger.forgiven && !cm->callbacks->tally(peer).used) {
 		dial_again(peer);
 		return true;
 	}
 
 	connected = peer->state == ZRNDV_PEER_CONNECTED;
-	goodbye = connected && peer->first->goodbye;
+	goodbye = connected && peer->bootstrap->goodbye;
 	report(peer, connected, goodbye);
 	zrndv_ledger_end_streams(peer, goodbye);
 	if (connected || zrndv_fallback_continues(peer) || peer->ledger.gap ||
-	    peer->ledger.claim.completed || (peer->first && peer->err == -FI_ECONNRESET))
+	    peer->ledger.claim.completed || (peer->bootstrap && peer->err == -FI_ECONNRESET))
 		peer->lost = peer->err;
-	cm->host->lost(peer);
+	cm->callbacks->lost(peer);
 	leave_failure(peer);
 	zrndv_peer_enter(peer, ZRNDV_PEER_IDLE);
 	return true;

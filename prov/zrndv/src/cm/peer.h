@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Another endpoint, and our connection to it. The layers above embed a peer in their own
- * state, send on `tx`, and hear through zrndv_cm_host when that changes.
+ * state, send on `tx`, and hear through zrndv_cm_callbacks when that changes.
  *
  *	IDLE --connect--> DIALLING --hello sent--> GREETED --answer or hello--> CONNECTED
  *	  ^  `------------------------ its hello, and our welcome -----------------^  |
@@ -34,16 +34,21 @@ struct zrndv_dial {
 	bool unconfirmed;
 };
 
+/* The links over which one transfer may be spread. Rail 0 is `tx`, which also has every header. */
+enum { ZRNDV_RAILS_MAX = 2 };
+
 struct zrndv_peer {
-	struct zrndv_link *tx;	   /* NULL while frames cannot be sent */
-	struct zrndv_peer *source; /* itself, or another peer that is the same endpoint */
-	size_t refs;		   /* a state other than idle holds one */
-	int lost;		   /* how the last connection ended, if none has begun since */
+	struct zrndv_link *tx;	      /* NULL while frames cannot be sent */
+	struct zrndv_peer *canonical; /* itself, or another peer that is the same endpoint */
+	size_t refs;		      /* a state other than idle holds one */
+	int lost;		      /* how the last connection ended, if none has begun since */
 
 	enum zrndv_peer_state state;
 	struct zrndv_cm *cm;
-	struct zrndv_link *first;      /* the link that the handshake made */
+	struct zrndv_link *bootstrap;  /* the link that the handshake made */
 	struct zrndv_upgrade *upgrade; /* once connected by TCP */
+	/* Links for payload alone, or NULL. The connection manager opens none; only tests do. */
+	struct zrndv_link *extra_rail[ZRNDV_RAILS_MAX - 1];
 	struct zrndv_channel *dialled, *accepted;
 	uint64_t id;
 
@@ -59,6 +64,12 @@ struct zrndv_peer {
 };
 
 TAILQ_HEAD(zrndv_peers, zrndv_peer);
+
+/* NULL if the peer has no such rail just now. */
+static inline struct zrndv_link *zrndv_peer_rail(const struct zrndv_peer *peer, size_t rail)
+{
+	return rail ? peer->extra_rail[rail - 1] : peer->tx;
+}
 
 /* The peer of this name, made if need be, with a reference for the caller. */
 struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *name);
@@ -83,7 +94,7 @@ void zrndv_peer_connect(struct zrndv_peer *peer);
 
 /* Only takes note, so it may be called from anywhere. `why` is a static text or NULL. */
 void zrndv_peer_fail(struct zrndv_peer *peer, int err, const char *why);
-/* For zrndv_nic_host. */
+/* For zrndv_nic_callbacks. */
 void zrndv_peer_link_failed(struct zrndv_link *link);
 
 /* The rest is for the connection manager's own files. */

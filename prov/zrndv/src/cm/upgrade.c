@@ -47,7 +47,7 @@ static int say(struct zrndv_upgrade *up, enum word word, const void *body, size_
 	struct message message = { .word = word, .transport = up->ours.transport };
 
 	zrndv_copy(message.aside, body, len);
-	return zrndv_tcp_control(up->peer->first, &message, MESSAGE_BARE + len);
+	return zrndv_tcp_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
 }
 
 static int say_aside(struct zrndv_link *link, const void *bytes, size_t len)
@@ -98,7 +98,7 @@ static void close_link(struct zrndv_upgrade *up)
 /* A route to one of our own addresses leads through loopback, which has no RDMA port. */
 static struct zrndv_verbs_origin origin_of(const struct zrndv_peer *peer)
 {
-	struct zrndv_iface_wish wish = { .choice = "", .source = &peer->cm->name.ip };
+	struct zrndv_iface_hints wish = { .choice = "", .source = &peer->cm->name.ip };
 	struct zrndv_route route;
 	struct zrndv_iface iface;
 
@@ -248,7 +248,7 @@ static bool talk(struct zrndv_upgrade *up)
 		if (word == MOVED) {
 			zrndv_verbs_commit(up->link);
 			peer->tx = up->link;
-			peer->cm->host->ready(peer);
+			peer->cm->callbacks->ready(peer);
 		} else if (!up->talking && !up->settled) {
 			up->settled = true;
 			stay_on_tcp(up);

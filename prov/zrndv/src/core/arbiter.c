@@ -1,41 +1,43 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The arbiter's round robin. */
 #include "core/arbiter.h"
 
 void zrndv_arbiter_remove(struct zrndv_arbiter *arbiter, struct zrndv_vc *vc)
 {
-	if (vc->active)
-		TAILQ_REMOVE(&arbiter->active, vc, active_entry);
-	vc->active = false;
-	if (TAILQ_EMPTY(&arbiter->active))
-		arbiter->restless = false;
+	if (vc->scheduled)
+		TAILQ_REMOVE(&arbiter->scheduled, vc, arbiter_entry);
+	vc->scheduled = false;
+	if (TAILQ_EMPTY(&arbiter->scheduled))
+		arbiter->has_runnable = false;
 }
 
 void zrndv_arbiter_serve(struct zrndv_arbiter *arbiter, struct zrndv_vc *vc, zrndv_serve_fn *serve,
 			 ssize_t *quota)
 {
-	enum zrndv_verdict verdict;
+	enum zrndv_status status;
 
 	zrndv_arbiter_remove(arbiter, vc);
-	verdict = serve(vc, quota);
-	if (verdict != ZRNDV_RESTS && !vc->active) {
-		TAILQ_INSERT_TAIL(&arbiter->active, vc, active_entry);
-		vc->active = true;
+	status = serve(vc, quota);
+	/* The turn itself may have scheduled the VC again. */
+	if (status != ZRNDV_IDLE && !vc->scheduled) {
+		TAILQ_INSERT_TAIL(&arbiter->scheduled, vc, arbiter_entry);
+		vc->scheduled = true;
 	}
-	arbiter->restless |= verdict == ZRNDV_RUNS;
+	arbiter->has_runnable |= status == ZRNDV_RUNNABLE;
 }
 
 bool zrndv_arbiter_run(struct zrndv_arbiter *arbiter, zrndv_serve_fn *serve)
 {
-	struct zrndv_vc *last = TAILQ_LAST(&arbiter->active, zrndv_vcs), *vc = NULL;
+	struct zrndv_vc *last = TAILQ_LAST(&arbiter->scheduled, zrndv_vcs), *vc = NULL;
 	ssize_t quota = ZRNDV_QUOTA;
 
-	arbiter->restless = false;
+	arbiter->has_runnable = false;
 	while (vc != last) {
 		if (quota <= 0) {
-			arbiter->restless = true;
+			arbiter->has_runnable = true;
 			break;
 		}
-		vc = TAILQ_FIRST(&arbiter->active);
+		vc = TAILQ_FIRST(&arbiter->scheduled);
 		zrndv_arbiter_serve(arbiter, vc, serve, &quota);
 	}
 	return quota != ZRNDV_QUOTA;

@@ -1,41 +1,46 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Serves the connections that have work in turn, so that none waits for another's transfer. */
+/*
+ * The arbiter gives the VCs that have work a turn each, round robin, so that a large transfer to
+ * one peer does not delay a small message to another.
+ */
 #ifndef ZRNDV_CORE_ARBITER_H
 #define ZRNDV_CORE_ARBITER_H
 
 #include "core/vc.h"
 
-/* The bytes that one progress call may move, beyond the last segment that it begins. */
+/* The bytes that one progress call may move. It finishes the segment with which it passes this. */
 #define ZRNDV_QUOTA ((ssize_t)(64 * ZRNDV_KIB))
 
-enum zrndv_verdict {
-	ZRNDV_RESTS,   /* nothing to do until something adds it again */
-	ZRNDV_BLOCKED, /* by its link, which wakes a sleeper when there is room */
-	ZRNDV_RUNS,    /* it must be served again, whatever the link does */
+/* What is left to do after a turn. Of several results, the greatest holds. */
+enum zrndv_status {
+	ZRNDV_IDLE,	/* nothing, until some event schedules it again */
+	ZRNDV_BLOCKED,	/* work waits for room on the link, which wakes a sleeper when there is some
+			 */
+	ZRNDV_RUNNABLE, /* work could go on at once, so the program must not sleep */
 };
 
 struct zrndv_arbiter {
-	struct zrndv_vcs active;
-	bool restless; /* one of them runs, or has not been served yet */
+	struct zrndv_vcs scheduled;
+	bool has_runnable; /* one of them is runnable, or has not had its first turn */
 };
 
-/* Takes what it moves off *quota. */
-typedef enum zrndv_verdict zrndv_serve_fn(struct zrndv_vc *vc, ssize_t *quota);
+/* One VC's turn. It takes the bytes that it moves off *quota. */
+typedef enum zrndv_status zrndv_serve_fn(struct zrndv_vc *vc, ssize_t *quota);
 
 static inline void zrndv_arbiter_add(struct zrndv_arbiter *arbiter, struct zrndv_vc *vc)
 {
-	if (!vc->active)
-		TAILQ_INSERT_TAIL(&arbiter->active, vc, active_entry);
-	vc->active = arbiter->restless = true;
+	if (!vc->scheduled)
+		TAILQ_INSERT_TAIL(&arbiter->scheduled, vc, arbiter_entry);
+	vc->scheduled = arbiter->has_runnable = true;
 }
 
 void zrndv_arbiter_remove(struct zrndv_arbiter *arbiter, struct zrndv_vc *vc);
 
-/* Gives one connection a turn, and puts it last if it has more to do. */
+/* Gives one VC a turn, and puts it last in the list unless it is then idle. */
 void zrndv_arbiter_serve(struct zrndv_arbiter *arbiter, struct zrndv_vc *vc, zrndv_serve_fn *serve,
 			 ssize_t *quota);
 
-/* At most one turn for each, within the quota. Says if anything moved. */
+/* Gives each scheduled VC at most one turn, until ZRNDV_QUOTA is spent. True if anything moved. */
 bool zrndv_arbiter_run(struct zrndv_arbiter *arbiter, zrndv_serve_fn *serve);
 
 #endif

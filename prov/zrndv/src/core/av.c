@@ -3,7 +3,7 @@
 
 #include <search.h>
 
-#include "core/ep.h"
+#include "core/worker.h"
 
 static void push_hole(struct zrndv_av *av, fi_addr_t addr)
 {
@@ -106,13 +106,13 @@ int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *
 
 int zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr)
 {
-	struct zrndv_ep *ep;
+	struct zrndv_worker *worker;
 
 	if (!zrndv_av_name(av, addr))
 		return -FI_EINVAL;
-	TAILQ_FOREACH(ep, &av->domain->endpoints, entry)
-		if (ep->av == av)
-			zrndv_vc_forget(ep, addr);
+	TAILQ_FOREACH(worker, &av->domain->workers, entry)
+		if (worker->av == av)
+			zrndv_vc_forget(worker, addr);
 	free_entry(av, av->entry[addr]);
 	av->entry[addr] = NULL;
 	push_hole(av, addr);

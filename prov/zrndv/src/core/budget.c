@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The accounts of a receive context's memory budget, and the probe for a shortage of memory. */
 #include "core/budget.h"
 
 #include <sys/mman.h>
-
-#include "core/ep.h"
 
 #define EAGER_BUDGET (16 * ZRNDV_MIB)
 /* How far the budget may grow on the strength of one probe, and before the first. */
@@ -14,10 +13,14 @@
  */
 #define HEADROOM (8 * ZRNDV_MIB)
 
-bool zrndv_budget_is_spent(const struct zrndv_ep *ep)
+static size_t limit_of(const struct zrndv_rx_ctx *rx)
 {
-	return ep->budget.used + ep->budget.reserved > ep->params.unexpected_limit ||
-	       ep->budget.lacks_memory;
+	return rx->ctx.worker->params.unexpected_limit;
+}
+
+bool zrndv_budget_is_spent(const struct zrndv_rx_ctx *rx)
+{
+	return rx->budget.used + rx->budget.reserved > limit_of(rx) || rx->budget.lacks_memory;
 }
 
 static bool is_past_probe(const struct zrndv_budget *budget)
@@ -30,53 +33,54 @@ static bool is_past_probe(const struct zrndv_budget *budget)
  * So the shortage has to be noticed before an allocation fails. An untouched mapping meets the
  * same limits as malloc does (RLIMIT_AS, RLIMIT_DATA, strict overcommit), and costs no page.
  */
-void zrndv_budget_probe(struct zrndv_ep *ep)
+void zrndv_budget_probe(struct zrndv_budget *budget)
 {
-	size_t size = HEADROOM + ep->budget.reserved;
+	size_t size = HEADROOM + budget->reserved;
 	void *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	ep->budget.lacks_memory = room == MAP_FAILED;
-	if (ep->budget.lacks_memory)
+	budget->lacks_memory = room == MAP_FAILED;
+	if (budget->lacks_memory)
 		return;
 	munmap(room, size);
-	ep->budget.probed_at = ep->budget.used;
+	budget->probed_at = budget->used;
 }
 
 void zrndv_budget_hold(struct zrndv_vc *vc, size_t bytes)
 {
-	struct zrndv_ep *ep = vc->ep;
+	struct zrndv_budget *budget = &vc->rx->budget;
 
-	ep->budget.used += bytes;
-	if (is_past_probe(&ep->budget) && !ep->budget.lacks_memory)
-		zrndv_budget_probe(ep);
-	if (zrndv_budget_is_spent(ep))
+	budget->used += bytes;
+	if (is_past_probe(budget) && !budget->lacks_memory)
+		zrndv_budget_probe(budget);
+	if (zrndv_budget_is_spent(vc->rx))
 		vc->budget_excess += bytes;
 }
 
 void zrndv_budget_release(struct zrndv_vc *vc, size_t bytes)
 {
-	struct zrndv_budget *budget = &vc->ep->budget;
+	struct zrndv_budget *budget = &vc->rx->budget;
 
+	assert(bytes <= budget->used);
 	budget->used -= bytes;
 	budget->lacks_memory &= is_past_probe(budget);
 	vc->budget_excess -= zrndv_min(vc->budget_excess, bytes);
 }
 
-/* Well below the limit, so that eager payload alone never holds a peer back. */
-static size_t eager_budget(const struct zrndv_ep *ep)
+/* It lies well below the limit, so that eager payload alone never holds a peer back. */
+static size_t eager_budget(const struct zrndv_rx_ctx *rx)
 {
-	return zrndv_min(EAGER_BUDGET, ep->params.unexpected_limit / 4);
+	return zrndv_min(EAGER_BUDGET, limit_of(rx) / 4);
 }
 
-bool zrndv_budget_allows_eager(const struct zrndv_ep *ep)
+bool zrndv_budget_allows_eager(const struct zrndv_rx_ctx *rx)
 {
-	return ep->budget.used < eager_budget(ep) && !zrndv_budget_is_spent(ep);
+	return rx->budget.used < eager_budget(rx) && !zrndv_budget_is_spent(rx);
 }
 
-size_t zrndv_budget_widen(const struct zrndv_ep *ep, size_t window)
+size_t zrndv_budget_widen(const struct zrndv_rx_ctx *rx, size_t window)
 {
-	bool affordable = 2 * window <= eager_budget(ep) / 2 &&
-			  ep->budget.reserved + 2 * window <= ep->params.unexpected_limit / 4;
+	bool affordable = 2 * window <= eager_budget(rx) / 2 &&
+			  rx->budget.reserved + 2 * window <= limit_of(rx) / 4;
 
 	return affordable ? 2 * window : window;
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Completing a request: the entry, the count, an error's explanation, and a full CQ's push-back. */
 #include "core/complete.h"
 
+/* The reason to give in an error entry, or NULL if the error code says all. */
 static const char *explain(int err, const struct zrndv_vc *vc)
 {
 	if (vc && vc->peer.err == err)
@@ -12,44 +14,60 @@ static const char *explain(int err, const struct zrndv_vc *vc)
 	return err == -FI_EACCES ? "the target's region does not allow this range or access" : NULL;
 }
 
-static bool hides_source(const struct zrndv_ep *ep, const struct zrndv_request *request)
+/* Under FI_SOURCE_ERR, a sender that is not in the AV turns a success into an error entry. */
+static bool has_unknown_source(const struct zrndv_ctx *ctx, const struct zrndv_request *request)
 {
-	return ep->caps & FI_SOURCE_ERR && request->source == FI_ADDR_NOTAVAIL &&
-	       request->result.flags & (FI_RECV | FI_REMOTE_CQ_DATA);
+	return ctx->caps & FI_SOURCE_ERR && request->result.flags & (FI_RECV | FI_REMOTE_CQ_DATA) &&
+	       request->source == FI_ADDR_NOTAVAIL;
 }
 
-/* Stops whoever is adding entries to a full CQ: the program, or a peer that needs no receive. */
-static void push_back(struct zrndv_ep *ep, struct zrndv_vc *vc, uint64_t kind, uint64_t flags)
+/*
+ * Stops whoever is adding entries to a full CQ. The program is stopped by closing the inline paths,
+ * so that its next call meets the check in the slow path. A peer whose entries need no receive of
+ * their own loses credit for them.
+ */
+static void push_back(struct zrndv_ctx *ctx, const struct zrndv_request *request,
+		      struct zrndv_vc *vc)
 {
-	if (kind & FI_RECV)
-		ep->rx_cq_was_full = true;
-	if (vc && kind & (FI_SEND | FI_READ | FI_WRITE))
-		vc->short_limit = 0;
-	else if (vc && (!(kind & FI_RECV) || flags & FI_MULTI_RECV))
+	ctx->cq_was_full = true;
+	if (!vc)
+		return;
+	if (request->kind == ZRNDV_REQUEST_OP)
+		zrndv_vc_review_short_cut(vc);
+	else if (request->kind == ZRNDV_REQUEST_TARGET || request->flags & FI_MULTI_RECV)
 		vc->cq_excess += sizeof(struct zrndv_cq_slot);
 }
 
-void zrndv_complete(struct zrndv_ep *ep, struct zrndv_request *request, struct zrndv_vc *vc)
+static void defer(struct zrndv_ctx *ctx, struct zrndv_request *request, struct zrndv_vc *vc)
+{
+	if (zrndv_cq_is_full(ctx->cq))
+		push_back(ctx, request, vc);
+	request->kind = ZRNDV_REQUEST_UNREAD;
+	request->unread = (struct zrndv_unread_part){ .pool = &ctx->worker->requests,
+						      .why = explain(request->err, vc) };
+	if (vc)
+		request->unread.peer_name = vc->peer.named.name;
+	zrndv_cq_defer(ctx->cq, request);
+}
+
+void zrndv_complete(struct zrndv_ctx *ctx, struct zrndv_request *request, struct zrndv_vc *vc)
 {
 	uint64_t kind = request->result.flags;
-	struct zrndv_cq *cq = zrndv_cq_for(ep, kind);
+	/* Errors and the release of a multi-receive buffer are reported even if nobody asked. */
 	bool reported = request->flags & FI_COMPLETION || kind & FI_MULTI_RECV || request->err;
 
-	zrndv_index_remove(request);
+	assert(request->kind && request->kind != ZRNDV_REQUEST_UNREAD);
+	zrndv_index_remove(&request->by_context);
 	if (!(request->flags & (FI_PEEK | FI_DISCARD)))
-		zrndv_counter_count(zrndv_counter_for(ep, kind), request->err);
-	if (cq && reported && !(request->flags & FI_DISCARD)) {
-		if (zrndv_unlikely(vc && !request->err && hides_source(ep, request)))
+		zrndv_counter_count(zrndv_ctx_counter(ctx, kind), request->err);
+	if (ctx->cq && reported && !(request->flags & FI_DISCARD)) {
+		if (zrndv_unlikely(vc && !request->err && has_unknown_source(ctx, request)))
 			request->err = -FI_EADDRNOTAVAIL;
-		if (zrndv_unlikely(request->err || !zrndv_cq_has_room(cq))) {
-			request->peer_name = vc ? vc->peer.named.name : (struct zrndv_name){ 0 };
-			request->why = explain(request->err, vc);
-			if (zrndv_cq_is_full(cq))
-				push_back(ep, vc, kind, request->flags);
-			zrndv_cq_defer(cq, request);
+		if (zrndv_unlikely(request->err || !zrndv_cq_has_room(ctx->cq))) {
+			defer(ctx, request, vc);
 			return;
 		}
-		zrndv_cq_write(cq, request->result, request->source);
+		zrndv_cq_write(ctx->cq, request->result, request->source);
 	}
-	zrndv_request_put(&ep->domain->requests, request);
+	zrndv_request_put(&ctx->worker->requests, request);
 }

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "core/domain.h"
 
 enum { BLOCK_ENTRIES = 255 };
 
@@ -24,7 +23,7 @@ struct zrndv_cq_block {
 
 void zrndv_cq_init(struct zrndv_cq *cq, size_t size)
 {
-	TAILQ_INIT(&cq->later);
+	TAILQ_INIT(&cq->overflow);
 	cq->overflow_limit =
 		zrndv_min(zrndv_max(size, UNREAD_ENTRIES_MAX), UINT32_MAX) * BYTES_PER_ENTRY;
 }
@@ -37,31 +36,33 @@ static void add_to_block(struct zrndv_cq_block *block, const struct zrndv_reques
 /* The block, with room, at the end of the list. NULL if there is none, and none can be made. */
 static struct zrndv_cq_block *last_block(struct zrndv_cq *cq)
 {
-	struct zrndv_request *last = TAILQ_LAST(&cq->later, zrndv_requests);
+	struct zrndv_request *last = TAILQ_LAST(&cq->overflow, zrndv_requests);
+	struct zrndv_cq_block *block;
 
 	if (!last || last->err)
 		return NULL;
-	if (last->block)
-		return last->block->written < BLOCK_ENTRIES ? last->block : NULL;
-	last->block = aligned_alloc(ZRNDV_LINE, sizeof(*last->block));
-	if (last->block) {
-		last->block->read = last->block->written = 0;
-		add_to_block(last->block, last);
-		cq->overflow_bytes += sizeof(*last->block);
+	block = last->unread.block;
+	if (block)
+		return block->written < BLOCK_ENTRIES ? block : NULL;
+	block = last->unread.block = aligned_alloc(ZRNDV_LINE, sizeof(*block));
+	if (block) {
+		block->read = block->written = 0;
+		add_to_block(block, last);
+		cq->overflow_bytes += sizeof(*block);
 	}
-	return last->block;
+	return block;
 }
 
 void zrndv_cq_defer(struct zrndv_cq *cq, struct zrndv_request *request)
 {
 	struct zrndv_cq_block *block = request->err ? NULL : last_block(cq);
 
+	assert(request->kind == ZRNDV_REQUEST_UNREAD);
 	if (block) {
 		add_to_block(block, request);
-		zrndv_request_put(&cq->wait.domain->requests, request);
+		zrndv_request_put(request->unread.pool, request);
 	} else {
-		request->block = NULL;
-		TAILQ_INSERT_TAIL(&cq->later, request, entry);
+		TAILQ_INSERT_TAIL(&cq->overflow, request, entry);
 		cq->overflow_bytes += sizeof(*request);
 		cq->unread_errors += !!request->err;
 	}
@@ -74,24 +75,32 @@ void zrndv_cq_defer(struct zrndv_cq *cq, struct zrndv_request *request)
 	zrndv_wait_kick(&cq->wait);
 }
 
+static void drop(struct zrndv_cq *cq, struct zrndv_request *request)
+{
+	struct zrndv_cq_block *block = request->unread.block;
+
+	TAILQ_REMOVE(&cq->overflow, request, entry);
+	cq->overflow_bytes -= sizeof(*request) + (block ? sizeof(*block) : 0);
+	cq->unread_errors -= !!request->err;
+	free(block);
+	if (request->unread.pool)
+		zrndv_request_put(request->unread.pool, request);
+	else
+		free(request);
+}
+
 void zrndv_cq_pop(struct zrndv_cq *cq)
 {
-	struct zrndv_request *request = TAILQ_FIRST(&cq->later);
-
-	TAILQ_REMOVE(&cq->later, request, entry);
-	cq->overflow_bytes -= sizeof(*request) + (request->block ? sizeof(*request->block) : 0);
-	cq->unread_errors -= !!request->err;
-	free(request->block);
-	zrndv_request_put(&cq->wait.domain->requests, request);
+	drop(cq, TAILQ_FIRST(&cq->overflow));
 }
 
 void zrndv_cq_refill(struct zrndv_cq *cq)
 {
-	struct zrndv_request *request;
+	struct zrndv_request *request = TAILQ_FIRST(&cq->overflow);
 
-	while ((request = TAILQ_FIRST(&cq->later)) && !request->err &&
-	       cq->written - cq->read < ZRNDV_CQ_RING) {
-		struct zrndv_cq_block *block = request->block;
+	while (request && !request->err && cq->written - cq->read < ZRNDV_CQ_RING) {
+		struct zrndv_request *next = TAILQ_NEXT(request, entry);
+		struct zrndv_cq_block *block = request->unread.block;
 
 		if (block) {
 			zrndv_cq_write(cq, block->slot[block->read].entry,
@@ -100,13 +109,38 @@ void zrndv_cq_refill(struct zrndv_cq *cq)
 		} else {
 			zrndv_cq_write(cq, request->result, request->source);
 		}
-		if (!block || block->read == block->written)
-			zrndv_cq_pop(cq);
+		if (!block || block->read == block->written) {
+			drop(cq, request);
+			request = next;
+		}
+	}
+}
+
+void zrndv_cq_release_pool(struct zrndv_cq *cq, const struct zrndv_pool *pool)
+{
+	struct zrndv_request *request, *copy;
+
+	ZRNDV_FOREACH_SAFE(request, &cq->overflow, entry) {
+		if (request->unread.pool != pool)
+			continue;
+		copy = malloc(sizeof(*copy));
+		/* fi_endpoint(3) lets a close discard completions. */
+		if (!copy) {
+			drop(cq, request);
+			continue;
+		}
+		*copy = *request;
+		copy->unread.pool = NULL;
+		TAILQ_INSERT_BEFORE(request, copy, entry);
+		TAILQ_REMOVE(&cq->overflow, request, entry);
+		zrndv_request_put(request->unread.pool, request);
 	}
 }
 
 void zrndv_cq_clear(struct zrndv_cq *cq)
 {
-	while (!TAILQ_EMPTY(&cq->later))
-		zrndv_cq_pop(cq);
+	struct zrndv_request *request;
+
+	ZRNDV_FOREACH_SAFE(request, &cq->overflow, entry)
+		drop(cq, request);
 }

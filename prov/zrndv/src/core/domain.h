@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a domain's objects share: one lock, the requests and the regions. */
+/* What a domain's objects share: one lock, and the regions. */
 #ifndef ZRNDV_CORE_DOMAIN_H
 #define ZRNDV_CORE_DOMAIN_H
 
@@ -8,8 +8,8 @@
 #include <rdma/fi_domain.h>
 
 #include "base/gate.h"
+#include "base/param.h"
 #include "core/region.h"
-#include "core/request.h"
 
 struct zrndv_domain {
 	struct fid_domain fid;
@@ -18,10 +18,9 @@ struct zrndv_domain {
 	atomic_bool crowded; /* other programs that poll want this core */
 	bool yield;	     /* polls have found nothing for a while */
 	bool attended;	     /* the program has polled since the progress thread last looked */
-	struct zrndv_request_pool requests;
 	struct zrndv_regions regions;
 
-	TAILQ_HEAD(, zrndv_ep) endpoints; /* the enabled ones */
+	TAILQ_HEAD(, zrndv_worker) workers; /* the enabled ones */
 	TAILQ_HEAD(, zrndv_wait) waits;
 	size_t users;
 

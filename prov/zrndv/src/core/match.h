@@ -3,7 +3,7 @@
  * Matching. Both queues keep their order, and look at their oldest entry first, which is
  * usually the one. Only when that fails do they build a hash index, one for each class:
  * a way of asking, which is an ignore mask and whether a source is named. For programs with
- * many classes, backlog.c adds one trie that serves them all, and posted.c merges them.
+ * many classes, queue.c adds one trie that serves them all, and posted.c merges them.
  */
 #ifndef ZRNDV_CORE_MATCH_H
 #define ZRNDV_CORE_MATCH_H
@@ -39,19 +39,19 @@ struct zrndv_unexpected {
 	size_t len;
 	uint32_t slot;
 	bool tagged, has_data, is_long, claimed;
-	/* The payload; or if it is long, a pointer to the request that receives it. */
+	/* The payload of a short message. proto/unexpected.c says what a long one keeps here. */
 	_Alignas(void *) char bytes[];
 };
 
 enum {
-	ZRNDV_BACKLOG_INDEXES = 8,
+	ZRNDV_UNEXPECTED_QUEUE_INDEXES = 8,
 	/* The most that a queue's slots and indexes cost for each message, beyond a fixed 20 KiB.
 	 */
-	ZRNDV_BACKLOG_BYTES_PER_MESSAGE = 136,
+	ZRNDV_UNEXPECTED_QUEUE_BYTES_PER_MESSAGE = 136,
 };
 
 /* Chains of slot numbers, counted from 1. Each is a circle, known by its last member. */
-struct zrndv_backlog_index {
+struct zrndv_unexpected_queue_index {
 	uint64_t ignore;
 	bool directed;
 	uint32_t covers; /* the slots below this */
@@ -59,14 +59,20 @@ struct zrndv_backlog_index {
 	uint32_t *last, *next;
 };
 
-struct zrndv_backlog {
+struct zrndv_unexpected_queue {
 	size_t live;
 	uint32_t first, used, capacity;
 	struct zrndv_unexpected **slot; /* in order of arrival; NULL where one has left */
 	size_t indexes_made;
-	struct zrndv_backlog_index index[ZRNDV_BACKLOG_INDEXES];
-	struct zrndv_backlog_trie *trie; /* for all further classes, or NULL */
-	uint64_t steps;			 /* entries that searches have looked at or indexed */
+	struct zrndv_unexpected_queue_index index[ZRNDV_UNEXPECTED_QUEUE_INDEXES];
+	struct zrndv_unexpected_queue_trie *trie; /* for all further classes, or NULL */
+	uint64_t steps; /* entries that searches have looked at or indexed */
+};
+
+/* A receive context has one of these for tagged messages, and one for the others. */
+struct zrndv_match_queues {
+	struct zrndv_posted posted;
+	struct zrndv_unexpected_queue unexpected;
 };
 
 /* `wanted` is NULL for any source. */
@@ -74,14 +80,14 @@ ZRNDV_INLINE bool zrndv_matches(const struct zrndv_vc *wanted, uint64_t wanted_t
 				const struct zrndv_vc *vc, uint64_t tag)
 {
 	return !((wanted_tag ^ tag) & ~ignore) &&
-	       (!wanted || wanted == vc || wanted->peer.source == vc->peer.source);
+	       (!wanted || wanted == vc || wanted->peer.canonical == vc->peer.canonical);
 }
 
 static inline size_t zrndv_match_hash(uint64_t ignore, const struct zrndv_vc *vc, uint64_t tag)
 {
 	uint64_t hash = ((tag | ignore) ^ (tag | ignore) >> 32) * UINT64_C(0x9e3779b97f4a7c15);
 
-	hash = (hash ^ hash >> 32 ^ (vc ? (uintptr_t)vc->peer.source : 0)) *
+	hash = (hash ^ hash >> 32 ^ (vc ? (uintptr_t)vc->peer.canonical : 0)) *
 	       UINT64_C(0xd6e8feb86659fd93);
 	return hash >> 32;
 }
@@ -95,13 +101,13 @@ struct zrndv_request *zrndv_posted_search(struct zrndv_posted *posted, const str
 
 ZRNDV_INLINE void zrndv_posted_add(struct zrndv_posted *posted, struct zrndv_request *request)
 {
-	request->class = NULL;
+	request->recv.class = NULL;
 	TAILQ_INSERT_TAIL(&posted->order, request, entry);
 }
 
 ZRNDV_INLINE void zrndv_posted_remove(struct zrndv_posted *posted, struct zrndv_request *request)
 {
-	if (zrndv_unlikely(request->class))
+	if (zrndv_unlikely(request->recv.class))
 		zrndv_posted_unindex(posted, request);
 	TAILQ_REMOVE(&posted->order, request, entry);
 }
@@ -112,21 +118,23 @@ ZRNDV_INLINE struct zrndv_request *zrndv_posted_find(struct zrndv_posted *posted
 {
 	struct zrndv_request *first = TAILQ_FIRST(&posted->order);
 
-	if (zrndv_likely(!first ||
-			 zrndv_matches(first->vc, first->result.tag, first->ignore, vc, tag)))
+	if (zrndv_likely(!first || zrndv_matches(first->recv.from, first->recv.tag,
+						 first->recv.ignore, vc, tag)))
 		return first;
 	return zrndv_posted_search(posted, vc, tag);
 }
 
 /* Add and find may move messages to other slots. Remove never does. */
-int zrndv_backlog_add(struct zrndv_backlog *backlog, struct zrndv_unexpected *message);
-void zrndv_backlog_remove(struct zrndv_backlog *backlog, struct zrndv_unexpected *message);
+int zrndv_unexpected_queue_add(struct zrndv_unexpected_queue *queue,
+			       struct zrndv_unexpected *message);
+void zrndv_unexpected_queue_remove(struct zrndv_unexpected_queue *queue,
+				   struct zrndv_unexpected *message);
 /* The oldest message that this receive takes. */
-struct zrndv_unexpected *zrndv_backlog_find(struct zrndv_backlog *backlog,
-					    const struct zrndv_vc *wanted, uint64_t tag,
-					    uint64_t ignore);
-void zrndv_backlog_drop_indexes(struct zrndv_backlog *backlog);
+struct zrndv_unexpected *zrndv_unexpected_queue_find(struct zrndv_unexpected_queue *queue,
+						     const struct zrndv_vc *wanted, uint64_t tag,
+						     uint64_t ignore);
+void zrndv_unexpected_queue_drop_indexes(struct zrndv_unexpected_queue *queue);
 /* It is empty. */
-void zrndv_backlog_free(struct zrndv_backlog *backlog);
+void zrndv_unexpected_queue_free(struct zrndv_unexpected_queue *queue);
 
 #endif

@@ -1,22 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/region.h"
 
-static bool is_remote(const struct zrndv_region *region)
-{
-	return region->access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
-}
-
 struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t key)
 {
-	HASH_FIND(hh, regions->by_key, &key, sizeof(key), regions->last);
-	return regions->last;
+	struct zrndv_region *region;
+
+	HASH_FIND(hh, regions->by_key, &key, sizeof(key), region);
+	return region;
 }
 
 int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region)
 {
 	struct zrndv_region *holder = zrndv_regions_find(regions, region->fid.key);
 
-	if (holder && is_remote(holder) && is_remote(region))
+	if (holder && zrndv_region_is_remote(holder) && zrndv_region_is_remote(region))
 		return -FI_ENOKEY;
 	/* A number and not a pointer, since programs may pass anything where none is required. */
 	region->fid.mem_desc = (void *)++regions->serial; /* NOLINT(performance-no-int-to-ptr) */
@@ -25,7 +22,7 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 		return -FI_ENOMEM;
 
 	/* The keys of local regions may repeat. One holds its key only until another needs it. */
-	if (holder && !is_remote(region))
+	if (holder && !zrndv_region_is_remote(region))
 		return 0;
 	HASH_ADD(hh, regions->by_key, fid.key, sizeof(uint64_t), region);
 	if (!zrndv_hash_added(region)) {
@@ -36,7 +33,6 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 		HASH_DELETE(hh, regions->by_key, holder);
 		holder->hh.tbl = NULL;
 	}
-	regions->last = region;
 	return 0;
 }
 
@@ -45,10 +41,9 @@ void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *re
 	HASH_DELETE(desc_hh, regions->by_desc, region);
 	if (zrndv_hash_added(region))
 		HASH_DELETE(hh, regions->by_key, region);
-	regions->last = NULL;
 }
 
-void **zrndv_regions_hint(struct zrndv_regions *regions, void *desc, const struct iovec *iov)
+void **zrndv_regions_slot(struct zrndv_regions *regions, void *desc, const struct iovec *iov)
 {
 	struct zrndv_region *region;
 	uintptr_t offset;

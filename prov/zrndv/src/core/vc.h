@@ -1,24 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A virtual connection: all that an endpoint has going on with one peer. New operations wait
- * in `ordered`. Replies and matched payload wait elsewhere, where nothing can hold them back.
+ * A virtual connection (VC): all that a worker has going on with one peer. It outlives the actual
+ * connections to that peer, which cm/peer.h makes and loses.
+ *
+ * Outgoing work waits in two places. New operations wait in `send_queue`, in order, where a fence
+ * or a lack of credit may hold them. Answers to the peer and the payload of matched transfers wait
+ * in `priority_queue` and `senders`, which only a full link can hold up. With a single queue, two
+ * peers that each waited behind a fence for the other's answer would deadlock.
  */
 #ifndef ZRNDV_CORE_VC_H
 #define ZRNDV_CORE_VC_H
 
-#include "cm/peer.h"
-#include "core/request.h"
+#include "core/transfer.h"
 
-struct zrndv_ep;
-
-/* A frame that found the link full. */
-struct zrndv_reply {
-	STAILQ_ENTRY(zrndv_reply) entry;
+/* A frame that found the link full, and goes before any new operation or payload. */
+struct zrndv_priority_frame {
+	STAILQ_ENTRY(zrndv_priority_frame) entry;
 	size_t header_len, len;
-	char bytes[];
+	char bytes[]; /* the header, and then the payload */
 };
 
-/* A connection's credit, in sums of charges since it began. See proto/credit.h. */
+/* A connection's credit, in sums of charges since it began. proto/credit.h explains it. */
 struct zrndv_credit {
 	uint64_t sent;
 	uint64_t received;
@@ -28,10 +30,10 @@ struct zrndv_credit {
 	uint64_t receive_limit;		       /* what the peer has been told */
 	uint64_t next_limit, next_eager_limit; /* what it is to be told, if a CREDIT is `due` */
 	size_t window;
-	size_t reserved; /* this connection's part of the budget's */
+	size_t reserved; /* this connection's part of the budget's `reserved` */
 	bool due;
 	bool wants_larger_window; /* the peer has sent eager bytes of long messages */
-	bool throttled;		  /* it is in the endpoint's `held` list */
+	bool throttled;		  /* the VC is in the receive context's list of that name */
 };
 
 /* Whether the peer has used all the credit that it is to get for now. */
@@ -46,51 +48,59 @@ struct zrndv_starvation {
 	uint64_t time, seen_at;
 };
 
-/* What each new connection starts with. */
-struct zrndv_flow {
-	uint64_t sent, received; /* operations are numbered in each direction */
+/* The state of the two streams of frames. It is all zero when a connection begins. */
+struct zrndv_streams {
+	uint64_t sent, received; /* the number of the last operation in each direction */
+
+	/* The eager bytes of the peer's last operation that have yet to come, and their transfer.
+	 */
+	size_t eager_left;
+	uint64_t eager_id; /* 0 if the operation was refused, and its bytes are to be dropped */
+
 	bool ack_due;
+	size_t unordered_rma;	/* our transfers of RMA that a later operation could overtake */
+	size_t pushed_in_a_row; /* the bytes that the first of `senders` has pushed in its turn */
 
-	size_t own_transfers; /* those that we began */
-	size_t long_rma;      /* those among them that a later operation could overtake */
-
-	/* The operation whose head is arriving; its sink is NULL if the bytes are to be dropped. */
-	size_t head_left;
-	struct zrndv_request *head_sink;
-
-	/* The frame that the NIC is still placing: of that head, or else for this id. */
-	bool frame_is_head;
-	uint64_t frame_id;
-
-	bool heard; /* bulk bytes came since the sinks were last served */
+	/* For telling when the peer has stopped pushing. See proto/mover_copy.c. */
+	bool payload_came;
 	uint64_t silent_since;
-	size_t streak; /* bytes sent for the first of the sources */
+
 	struct zrndv_starvation starved;
+	struct zrndv_ranges
+		cancelled; /* the numbers of our latest long operations that were cancelled */
 };
 
 struct zrndv_vc {
-	uint64_t short_limit; /* the short cut is open while credit.sent is below it */
-	struct zrndv_ep *ep;
-	struct zrndv_requests unacked;
-	uint64_t patient_until; /* the last poll in which a message may wait for its receive */
+	/* The short cut is open while credit.sent is below this. Only zrndv_vc_review_short_cut
+	 * sets it. */
+	uint64_t short_cut_limit;
+	struct zrndv_worker *worker;
+	struct zrndv_rx_ctx *rx;
+	struct zrndv_requests unacked; /* our short operations that await an ACK or a RESULT */
+	/* The last poll in which a message with no receive is left in the NIC. See proto/receive.h.
+	 */
+	uint64_t receive_expected_until;
 	struct zrndv_credit credit;
-	struct zrndv_flow flow;
+	struct zrndv_streams streams;
 	struct zrndv_peer peer;
+	struct zrndv_tx_ctx *tx;
 
-	struct zrndv_requests ordered;
-	size_t ordered_bytes;
-	STAILQ_HEAD(, zrndv_reply) replies;
-	struct zrndv_requests transfers;
-	struct zrndv_requests sources, sinks; /* those that can move bytes now */
+	struct zrndv_requests send_queue;
+	size_t send_queue_bytes; /* the memory that it takes */
+	STAILQ_HEAD(, zrndv_priority_frame) priority_queue;
+	struct zrndv_requests transferring;    /* our long operations that have left `send_queue` */
+	struct zrndv_transfers peer_transfers; /* the transfers of the peer's long operations */
+	struct zrndv_transfers senders,
+		receivers; /* transfers of both kinds that can move bytes now */
 
 	/* The memory that the peer has added since the budget was spent, and since the CQ was full.
 	 */
 	size_t budget_excess, cq_excess;
 
-	bool active;
-	TAILQ_ENTRY(zrndv_vc) active_entry, held_entry;
-	fi_addr_t addr;
-	uint64_t av_version; /* when `addr` was looked for */
+	bool scheduled; /* it is in the arbiter's list */
+	TAILQ_ENTRY(zrndv_vc) arbiter_entry, throttled_entry;
+	fi_addr_t addr;	     /* the last result of zrndv_vc_address, */
+	uint64_t addr_stamp; /* and a number that tells whether that still holds */
 };
 
 TAILQ_HEAD(zrndv_vcs, zrndv_vc);
@@ -100,26 +110,35 @@ static inline struct zrndv_vc *zrndv_vc_of(struct zrndv_peer *peer)
 	return zrndv_container(peer, struct zrndv_vc, peer);
 }
 
-/* All but its peer, its credit and its flow are ready for use. */
-struct zrndv_vc *zrndv_vc_new(struct zrndv_ep *ep);
+/* NULL if there is no memory. The caller sets up `peer` and `credit`. */
+struct zrndv_vc *zrndv_vc_new(struct zrndv_worker *worker);
 
-/* The connection for an address, made if need be. */
-int zrndv_vc_resolve(struct zrndv_ep *ep, fi_addr_t addr, struct zrndv_vc **vc);
-/* The address is leaving the AV. The connection stays, since the peer may go on sending. */
-void zrndv_vc_forget(struct zrndv_ep *ep, fi_addr_t addr);
+/* Finds or makes the VC for an address of the AV. */
+int zrndv_vc_resolve(struct zrndv_worker *worker, fi_addr_t addr, struct zrndv_vc **vc);
+/* The address is leaving the AV. Its VC stays, since the peer may go on sending. */
+void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr);
 /* The address by which the program knows this peer, or FI_ADDR_NOTAVAIL. */
 fi_addr_t zrndv_vc_address(struct zrndv_vc *vc);
 
-/* Whether the next operation has to wait for RMA that it could overtake. */
-bool zrndv_vc_keeps_order(const struct zrndv_vc *vc);
-/* Call it after any change to what the short cut depends on. */
-void zrndv_vc_gate(struct zrndv_vc *vc);
+/* Whether the next operation must wait for earlier RMA, because the program asked for that order.
+ */
+bool zrndv_vc_awaits_rma(const struct zrndv_vc *vc);
+/*
+ * Opens or closes the short cut. It is open if the peer is connected and has given credit, nothing
+ * is queued, no RMA has to be awaited, and the CQ is not full. Call this when any of those changes.
+ */
+void zrndv_vc_review_short_cut(struct zrndv_vc *vc);
+/* Something that new operations may have been waiting for has come about. */
+void zrndv_vc_resume(struct zrndv_vc *vc);
 
-/* Sends a frame now, or else as soon as it can, ahead of all that is not a reply. */
-void zrndv_vc_reply(struct zrndv_vc *vc, const void *header, size_t header_len,
-		    const struct zrndv_span *payload);
-/* True once none is left. */
-bool zrndv_vc_send_replies(struct zrndv_vc *vc);
-void zrndv_vc_drop_replies(struct zrndv_vc *vc);
+/*
+ * Sends a frame with at most ZRNDV_SHORT_MAX bytes of payload, or NULL for none. If the link is
+ * full a copy joins the priority queue; if there is no memory for that, the connection fails.
+ */
+void zrndv_vc_send_priority(struct zrndv_vc *vc, const void *header, size_t header_len,
+			    const struct zrndv_span *payload);
+/* Sends as much of the priority queue as the link takes. True if the queue is then empty. */
+bool zrndv_vc_flush_priority(struct zrndv_vc *vc);
+void zrndv_vc_drop_priority(struct zrndv_vc *vc);
 
 #endif

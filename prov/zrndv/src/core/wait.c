@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "core/wait.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "base/fd.h"
-#include "core/ep.h"
+#include "core/wait.h"
+#include "core/worker.h"
 
 /* How often a sleeper polls an endpoint that was enabled with no thought of sleep. */
 #define POLL_GAP ZRNDV_MS
@@ -37,76 +37,76 @@ int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum f
 
 void zrndv_wait_close(struct zrndv_wait *wait)
 {
-	while (wait->ep_count)
-		zrndv_wait_remove(wait, wait->ep[0]);
+	while (wait->worker_count)
+		zrndv_wait_remove(wait, wait->worker[0]);
 	TAILQ_REMOVE(&wait->domain->waits, wait, entry);
 	zrndv_fd_close(&wait->epoll);
 	zrndv_fd_close(&wait->event);
-	free(wait->ep);
+	free(wait->worker);
 }
 
-static size_t place_of(const struct zrndv_wait *wait, const struct zrndv_ep *ep)
+static size_t index_of(const struct zrndv_wait *wait, const struct zrndv_worker *worker)
 {
 	size_t i = 0;
 
-	while (i < wait->ep_count && wait->ep[i] != ep)
+	while (i < wait->worker_count && wait->worker[i] != worker)
 		i++;
 	return i;
 }
 
-int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_ep *ep)
+int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker)
 {
-	struct zrndv_ep **grown;
+	struct zrndv_worker **grown;
 	int err = 0;
 
-	if (place_of(wait, ep) < wait->ep_count)
+	if (index_of(wait, worker) < wait->worker_count)
 		return 0;
-	grown = reallocarray(wait->ep, wait->ep_count + 1, sizeof(struct zrndv_ep *));
+	grown = reallocarray(wait->worker, wait->worker_count + 1, sizeof(struct zrndv_worker *));
 	if (!grown)
 		return -FI_ENOMEM;
-	wait->ep = grown;
+	wait->worker = grown;
 	if (wait->epoll >= 0) {
-		err = zrndv_cm_allow_sleep(&ep->cm);
-		err = err ? err : watch(wait, ep->cm.epoll);
-		ep->cm.env.sleeps |= !ep->cm.nics;
+		err = zrndv_cm_allow_sleep(&worker->cm);
+		err = err ? err : watch(wait, worker->cm.epoll);
+		worker->cm.env.sleeps |= !worker->cm.nics;
 	}
 	if (err)
 		return err;
-	wait->ep[wait->ep_count++] = ep;
-	ep->sleepers += wait->sleepers;
+	wait->worker[wait->worker_count++] = worker;
+	worker->sleepers += wait->sleepers;
 	zrndv_wait_kick(wait);
 	return 0;
 }
 
-void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_ep *ep)
+void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker)
 {
-	size_t i = place_of(wait, ep);
+	size_t i = index_of(wait, worker);
 
-	if (i == wait->ep_count)
+	if (i == wait->worker_count)
 		return;
 	if (wait->epoll >= 0)
-		epoll_ctl(wait->epoll, EPOLL_CTL_DEL, ep->cm.epoll, NULL);
-	wait->ep[i] = wait->ep[--wait->ep_count];
-	ep->sleepers -= wait->sleepers;
+		epoll_ctl(wait->epoll, EPOLL_CTL_DEL, worker->cm.epoll, NULL);
+	wait->worker[i] = wait->worker[--wait->worker_count];
+	worker->sleepers -= wait->sleepers;
 }
 
 int zrndv_wait_add_domain(struct zrndv_wait *wait)
 {
-	struct zrndv_ep *ep;
+	struct zrndv_worker *worker;
 	int err = 0;
 
 	wait->whole_domain = true;
-	TAILQ_FOREACH(ep, &wait->domain->endpoints, entry)
-		if (!err && !ep->closing)
-			err = zrndv_wait_add(wait, ep);
+	TAILQ_FOREACH(worker, &wait->domain->workers, entry)
+		if (!err && !worker->closing)
+			err = zrndv_wait_add(wait, worker);
 	return err;
 }
 
-static bool arm_endpoint(struct zrndv_ep *ep)
+static bool arm_worker(struct zrndv_worker *worker)
 {
-	if (!ep->cm.env.sleeps)
-		zrndv_cm_wake_at(&ep->cm, zrndv_now() + POLL_GAP);
-	return !ep->arbiter.restless && zrndv_cm_arm(&ep->cm);
+	if (!worker->cm.env.sleeps)
+		zrndv_cm_wake_at(&worker->cm, zrndv_now() + POLL_GAP);
+	return !worker->arbiter.has_runnable && zrndv_cm_arm(&worker->cm);
 }
 
 bool zrndv_wait_arm(struct zrndv_wait *wait)
@@ -119,9 +119,9 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 		eventfd_read(wait->event, &count);
 		wait->kicked = false;
 	}
-	for (size_t i = 0; i < wait->ep_count; i++) {
-		wait->ep[i]->sleepers++;
-		idle = idle && arm_endpoint(wait->ep[i]);
+	for (size_t i = 0; i < wait->worker_count; i++) {
+		wait->worker[i]->sleepers++;
+		idle = idle && arm_worker(wait->worker[i]);
 	}
 	if (!idle)
 		zrndv_wait_disarm(wait);
@@ -131,13 +131,13 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 void zrndv_wait_disarm(struct zrndv_wait *wait)
 {
 	wait->sleepers--;
-	for (size_t i = 0; i < wait->ep_count; i++) {
-		struct zrndv_ep *ep = wait->ep[i];
+	for (size_t i = 0; i < wait->worker_count; i++) {
+		struct zrndv_worker *worker = wait->worker[i];
 
 		/* What woke us may be for the CM engine. */
-		ep->wants_turn = true;
-		if (!--ep->sleepers)
-			zrndv_cm_disarm(&ep->cm);
+		worker->wants_cm_turn = true;
+		if (!--worker->sleepers)
+			zrndv_cm_disarm(&worker->cm);
 	}
 }
 
@@ -147,8 +147,8 @@ void zrndv_wait_signal(struct zrndv_wait *wait)
 		eventfd_write(wait->event, 1);
 }
 
-void zrndv_wait_rearm(struct zrndv_ep *ep)
+void zrndv_wait_rearm(struct zrndv_worker *worker)
 {
-	if (!arm_endpoint(ep))
-		zrndv_cm_wake_at(&ep->cm, 0);
+	if (!arm_worker(worker))
+		zrndv_cm_wake_at(&worker->cm, 0);
 }

@@ -9,12 +9,12 @@
 
 #include "base/base.h"
 
-struct zrndv_ep;
+struct zrndv_worker;
 
 struct zrndv_wait {
 	struct zrndv_domain *domain;
-	struct zrndv_ep **ep;
-	size_t ep_count;
+	struct zrndv_worker **worker;
+	size_t worker_count;
 	unsigned int sleepers;
 	bool tried; /* fi_trywait counts as a sleeper, until the program is back */
 	bool kicked;
@@ -39,8 +39,8 @@ static inline bool zrndv_wait_is_offered(enum fi_wait_obj kind)
 /* These hold the domain's lock. `kind` is one that is offered. */
 int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum fi_wait_obj kind);
 void zrndv_wait_close(struct zrndv_wait *wait);
-int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_ep *ep);
-void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_ep *ep);
+int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker);
+void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker);
 int zrndv_wait_add_domain(struct zrndv_wait *wait);
 
 /* Counts one more sleeper, and makes any new work show on `epoll`. False if there is some. */
@@ -60,6 +60,6 @@ ZRNDV_INLINE void zrndv_wait_kick(struct zrndv_wait *wait)
 }
 
 /* A call by another thread may have used up, or added to, what the endpoint's sleepers await. */
-void zrndv_wait_rearm(struct zrndv_ep *ep);
+void zrndv_wait_rearm(struct zrndv_worker *worker);
 
 #endif

@@ -7,7 +7,7 @@
  * exposed. A frame is a header and a payload, both opaque to the NIC.
  *
  *	protocols --- zrndv_nic_ops --->  NIC  === link ===  the peer's NIC
- *		  <-- zrndv_nic_host ---
+ *		  <-- zrndv_nic_callbacks ---
  *
  * Calls never overlap, and only release and abort may wait. Host calls come
  * from poll and drain alone, and may in turn call any link operation but close.
@@ -20,8 +20,8 @@
 
 enum {
 	ZRNDV_HEADER_MAX = 512,
-	ZRNDV_WHOLE_MAX = 4096,	 /* a payload up to this size is never split */
-	ZRNDV_EXPOSED_MAX = 224, /* the bytes that describe an exposed buffer to the peer */
+	ZRNDV_SHORT_MAX = 4096, /* a payload up to this size is never split */
+	ZRNDV_RKEY_MAX = 224,	/* the bytes that describe an exposed buffer to the peer */
 };
 
 static inline bool zrndv_header_len_is_valid(size_t len)
@@ -32,7 +32,8 @@ static inline bool zrndv_header_len_is_valid(size_t len)
 /* Flags of send. */
 enum {
 	ZRNDV_SEND_MORE = 1, /* another frame follows at once: it may wait for flush */
-	ZRNDV_SEND_OWED = 2, /* the application has yet to poll for it, so it may wait too */
+	ZRNDV_SEND_POLL_FOLLOWS =
+		2, /* the application has yet to poll for it, so it may wait too */
 };
 
 struct zrndv_link;
@@ -50,27 +51,28 @@ struct zrndv_nic_work {
 	 * and whether it may have stored others too. All zero if it stored nothing. The host needs
 	 * this in order to store no byte of a target's region twice when it falls back to copy.
 	 */
-	size_t landed_from, landed_to;
-	bool landed_unknown;
+	size_t stored_from, stored_to;
+	bool stored_unknown;
 };
 
 /* A buffer made ready for get and put. The NIC sets `handle` to anything but NULL. */
-struct zrndv_nic_buffer {
+struct zrndv_memh {
 	void *handle;
-	void **hints[ZRNDV_IOV_MAX]; /* for each iovec: NULL, or its region's slot; see forget */
+	void **region_slots[ZRNDV_IOV_MAX]; /* for each iovec: NULL, or its region's slot; see
+					       forget */
 	bool peer_done; /* set before release if the peer has said that it has finished */
 };
 
 /* How a peer described its exposed buffer. It is the peer's word: validate it. */
-struct zrndv_nic_remote {
+struct zrndv_rkey {
 	size_t len;
-	_Alignas(8) uint8_t bytes[ZRNDV_EXPOSED_MAX];
+	_Alignas(8) uint8_t bytes[ZRNDV_RKEY_MAX];
 };
 
 /* Bits that say what will happen to a buffer. */
 enum zrndv_access {
-	ZRNDV_LOCAL_SOURCE = 1, /* we put from it */
-	ZRNDV_LOCAL_SINK = 2,	/* we get into it */
+	ZRNDV_LOCAL_PUTS = 1, /* we put from it */
+	ZRNDV_LOCAL_GETS = 2, /* we get into it */
 	ZRNDV_PEER_GETS = 4,
 	ZRNDV_PEER_PUTS = 8,
 	/* The program may be watching what we get: store only the right bytes, and each just once.
@@ -78,18 +80,18 @@ enum zrndv_access {
 	ZRNDV_WATCHED = 16,
 };
 
-struct zrndv_nic_host {
+struct zrndv_nic_callbacks {
 	/*
 	 * A frame with `len` bytes of payload, of which `have` are at `payload`. Only
-	 * a payload above ZRNDV_WHOLE_MAX may be incomplete; the rest then goes through
+	 * a payload above ZRNDV_SHORT_MAX may be incomplete; the rest then goes through
 	 * place and placed. The header is 8-byte aligned. -FI_EAGAIN asks for the same
 	 * frame again in a later poll; any other error fails the link.
 	 */
 	int (*deliver)(struct zrndv_link *link, const void *header, size_t header_len,
 		       const void *payload, size_t have, size_t len);
 	/* Where up to `len` more bytes go, good until poll returns; no bytes means drop them. */
-	struct zrndv_span (*place)(struct zrndv_link *link, size_t len);
-	void (*placed)(struct zrndv_link *link, size_t len);
+	struct zrndv_span (*scatter_span)(struct zrndv_link *link, size_t len);
+	void (*scattered)(struct zrndv_link *link, size_t len);
 	void (*done)(struct zrndv_link *link, struct zrndv_nic_work *work, int err);
 	/* Use zrndv_link_fail. It only takes note, so it may be called from anywhere. */
 	void (*failed)(struct zrndv_link *link);
@@ -114,7 +116,7 @@ struct zrndv_nic_ops {
 
 	/*
 	 * Sends a frame with the first bytes of `payload`, all of them if there are at
-	 * most ZRNDV_WHOLE_MAX, and returns how many it took. -FI_EAGAIN if there is no
+	 * most ZRNDV_SHORT_MAX, and returns how many it took. -FI_EAGAIN if there is no
 	 * room or the link has failed. Given `work`, the NIC may borrow those bytes.
 	 */
 	ssize_t (*send)(struct zrndv_link *link, const void *header, size_t header_len,
@@ -135,19 +137,19 @@ struct zrndv_nic_ops {
 	 * Registers a span that starts at offset 0. If `access` lets the peer at it, also
 	 * describes it in *remote. The iovecs stay as they are until release.
 	 */
-	int (*prepare)(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
-		       struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote);
+	int (*mem_reg)(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
+		       struct zrndv_memh *buffer, struct zrndv_rkey *remote);
 	/* Revokes the peer's access, and waits out a write that is under way. */
-	void (*release)(struct zrndv_link *link, struct zrndv_nic_buffer *buffer);
+	void (*mem_dereg)(struct zrndv_link *link, struct zrndv_memh *buffer);
 	/*
 	 * Move a span of a prepared buffer, at most `segment` bytes, from or to the same
 	 * offset of the peer's. 0 if done or pending; -FI_EAGAIN to be tried again.
 	 */
-	int (*get)(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-		   const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+	int (*get)(struct zrndv_link *link, struct zrndv_memh *buffer,
+		   const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		   struct zrndv_nic_work *work);
-	int (*put)(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-		   const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+	int (*put)(struct zrndv_link *link, struct zrndv_memh *buffer,
+		   const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		   struct zrndv_nic_work *work);
 	/*
 	 * Optional. Each of the user's regions has a slot, NULL at first, where a NIC may
@@ -160,7 +162,7 @@ struct zrndv_nic_ops {
 
 /* What an endpoint gives to each NIC that it opens. */
 struct zrndv_nic_env {
-	const struct zrndv_nic_host *host;
+	const struct zrndv_nic_callbacks *callbacks;
 	const struct zrndv_params *params;
 	struct zrndv_stats *stats;
 	bool sleeps; /* arm may be called */
@@ -180,10 +182,17 @@ struct zrndv_link {
 	enum zrndv_transport transport;
 
 	size_t threshold;	/* rendezvous from this size, unless the user sets another */
-	size_t head;		/* bytes worth sending behind a request-to-send, unasked */
+	size_t rts_eager_len;	/* bytes worth sending behind a request-to-send, unasked */
 	size_t segment;		/* bytes to move in one turn of the arbiter */
+	size_t extra_in_flight; /* how many segments of one transfer may be pending beyond one */
 	bool can_get, can_put;	/* cleared by the NIC if it finds that it cannot */
 	enum zrndv_mover mover; /* what `auto` means here; with copy, no get may be left pending */
+
+	/* The protocols' own: the transfer, and the offset in it, of the payload being scattered.
+	 */
+	struct {
+		uint64_t id, offset;
+	} scatter;
 
 	int err;	 /* why it failed */
 	const char *why; /* a static text, or NULL */
@@ -196,7 +205,7 @@ static inline void zrndv_link_fail(struct zrndv_link *link, int err, const char 
 		return;
 	link->err = err;
 	link->why = why;
-	link->nic->env->host->failed(link);
+	link->nic->env->callbacks->failed(link);
 }
 
 #endif

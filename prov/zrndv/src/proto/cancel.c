@@ -1,178 +1,187 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Finding what is to be cancelled, and ending it.
+ *
+ * A linear search would make cancelling n operations take quadratic time, but keeping an index
+ * would slow every post. So each search first indexes whatever has come since the last one. That is
+ * cheap because lists grow only at their tails: the members that are not yet indexed are the last.
+ */
 #include "proto/cancel.h"
 
-#include "proto/ordered.h"
-#include "proto/receive.h"
+#include "proto/header.h"
+#include "proto/send_queue.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
 
-/* A look-up in one of the endpoint's indexes, for which lists of requests are first added. */
-struct search {
-	struct zrndv_ep *ep;
-	const struct zrndv_index *index;
-	uint64_t key;
-	const struct zrndv_vc *vc; /* the request's, or NULL for any */
+/* Sets `item` to the first member of the list that is not yet indexed, or to NULL. */
+#define FIND_FIRST_NEW(item, list, head_type, link, index_entry) \
+	do { \
+		(item) = NULL; \
+		for (__typeof__(item) at_ = TAILQ_LAST(list, head_type); \
+		     at_ && !at_->index_entry.key; at_ = TAILQ_PREV(at_, head_type, link)) \
+			(item) = at_; \
+	} while (0)
 
-	bool out_of_memory;
-	struct zrndv_request *unindexed; /* a hit among those that there was no memory to add */
+struct search {
+	struct zrndv_ctx *ctx;
+	void *context;
+	bool out_of_memory;		 /* after that none is added, so that no list has a gap */
+	struct zrndv_request *unindexed; /* a hit among those that could not be added */
 };
 
-static bool is_hit(const struct search *search, const struct zrndv_request *request)
+static void index_new_requests(struct search *search, struct zrndv_requests *list)
 {
-	return !search->vc || request->vc == search->vc;
-}
+	struct zrndv_request *request;
 
-static void add(struct search *search, struct zrndv_request *request)
-{
-	struct zrndv_ep *ep = search->ep;
-	struct zrndv_index *index = &ep->receives_by_context;
-	uint64_t key = (uintptr_t)request->result.op_context;
+	FIND_FIRST_NEW(request, list, zrndv_requests, entry, by_context);
+	for (; request; request = TAILQ_NEXT(request, entry)) {
+		void *context = request->result.op_context;
 
-	if (request->result.flags & (FI_SEND | FI_READ | FI_WRITE)) {
-		index = &ep->operations_by_context;
-	} else if (request->end) {
-		index = &ep->transfers_by_peer_id;
-		key = request->transfer.peer_id;
+		search->out_of_memory = search->out_of_memory ||
+					!zrndv_index_add(&search->ctx->by_context,
+							 (uintptr_t)context, &request->by_context);
+		if (search->out_of_memory && !search->unindexed && context == search->context)
+			search->unindexed = request;
 	}
-	/* After a failure none is added, so that the indexed ones remain a prefix of each list. */
-	if (!search->out_of_memory && zrndv_index_add(index, key, request))
-		return;
-	search->out_of_memory = true;
-	if (!search->unindexed && index == search->index && key == search->key &&
-	    is_hit(search, request))
-		search->unindexed = request;
 }
-
-/* Adds the requests that have joined a list since the last search. They are at its tail. */
-#define ADD_NEW(search, list, link) \
-	do { \
-		struct zrndv_request *first_ = NULL, *at_ = TAILQ_LAST(list, zrndv_requests); \
-\
-		for (; at_ && !at_->indexed_under; at_ = TAILQ_PREV(at_, zrndv_requests, link)) \
-			first_ = at_; \
-		for (at_ = first_; at_; at_ = TAILQ_NEXT(at_, link)) \
-			add(search, at_); \
-	} while (0)
 
 static struct zrndv_request *look_up(const struct search *search)
 {
-	struct zrndv_request *request = zrndv_index_find(search->index, search->key);
+	struct zrndv_index_entry *entry =
+		zrndv_index_find(&search->ctx->by_context, (uintptr_t)search->context);
 
-	while (request && !is_hit(search, request))
-		request = TAILQ_NEXT(request, index_entry);
-	return request ? request : search->unindexed;
+	return entry ? zrndv_container(entry, struct zrndv_request, by_context) : search->unindexed;
 }
 
-static struct zrndv_request *find_receive(struct zrndv_ep *ep, void *context)
+bool zrndv_cancel_receive(struct zrndv_rx_ctx *rx, void *context)
 {
-	struct search search = { .ep = ep,
-				 .index = &ep->receives_by_context,
-				 .key = (uintptr_t)context };
+	struct search search = { .ctx = &rx->ctx, .context = context };
+	struct zrndv_request *receive;
 
-	for (size_t i = 0; i < ZRNDV_COUNT(ep->inbox); i++)
-		ADD_NEW(&search, &ep->inbox[i].posted.order, entry);
-	return look_up(&search);
+	for (size_t i = 0; i < ZRNDV_COUNT(rx->queues); i++)
+		index_new_requests(&search, &rx->queues[i].posted.order);
+	receive = look_up(&search);
+	if (receive)
+		zrndv_receive_fail(rx, receive, -FI_ECANCELED, NULL);
+	return receive;
 }
 
-static struct zrndv_request *find_operation(struct zrndv_ep *ep, void *context)
+static struct zrndv_request *find_op(struct zrndv_tx_ctx *tx, void *context)
 {
-	struct search search = { .ep = ep,
-				 .index = &ep->operations_by_context,
-				 .key = (uintptr_t)context };
+	struct search search = { .ctx = &tx->ctx, .context = context };
 	struct zrndv_request *request = look_up(&search);
 	struct zrndv_peer *peer;
 
 	if (request)
 		return request;
-	TAILQ_FOREACH(peer, &ep->cm.peers, entry) {
+	TAILQ_FOREACH(peer, &tx->ctx.worker->cm.peers, entry) {
 		struct zrndv_vc *vc = zrndv_vc_of(peer);
 
-		ADD_NEW(&search, &vc->unacked, entry);
-		ADD_NEW(&search, &vc->transfers, transfer_entry);
-		ADD_NEW(&search, &vc->ordered, entry);
+		/* The send queue is last, since its members move on to the other two lists. */
+		index_new_requests(&search, &vc->unacked);
+		index_new_requests(&search, &vc->transferring);
+		index_new_requests(&search, &vc->send_queue);
 	}
 	return look_up(&search);
 }
 
-/* The request stays, to take the peer's answer in silence. Another one reports the error. */
-static void cancel_unacked(struct zrndv_ep *ep, struct zrndv_request *request)
+/* The request stays in its list, to take the peer's answer in silence. Another reports the error.
+ */
+static void cancel_unacked(struct zrndv_ctx *ctx, struct zrndv_request *request)
 {
-	struct zrndv_request *report = zrndv_request_get(&ep->domain->requests);
+	struct zrndv_request *report = zrndv_request_get(&ctx->worker->requests, ZRNDV_REQUEST_OP);
 
 	if (!report)
 		return;
 	report->result = request->result;
 	report->flags = request->flags;
 	report->err = -FI_ECANCELED;
-	zrndv_complete(ep, report, NULL);
+	zrndv_complete(ctx, report, NULL);
 
 	request->flags = FI_DISCARD;
+	/* Under the context NULL it is never found again, and leaves no gap in the indexed ones. */
 	request->result.op_context = NULL;
-	zrndv_index_remove(request);
-	zrndv_index_add(&ep->operations_by_context, 0, request);
+	zrndv_index_remove(&request->by_context);
+	zrndv_index_add(&ctx->by_context, 0, &request->by_context);
 }
 
 static void cancel_transfer(struct zrndv_request *request)
 {
-	struct zrndv_vc *vc = request->vc;
-	bool cut = request->transfer.in_order;
-	struct zrndv_wire_cancel cancel = {
-		zrndv_header(vc, ZRNDV_OP_CANCEL, cut ? ZRNDV_CUT : 0, 0), request->id
-	};
+	struct zrndv_vc *vc = request->op.vc;
+	struct zrndv_ranges *cancelled = &vc->streams.cancelled;
+	unsigned int flags = request->op.state == ZRNDV_OP_SENDING_EAGER ? ZRNDV_CUT : 0;
+	struct zrndv_wire_cancel cancel = { zrndv_header(vc, ZRNDV_FRAME_CANCEL, flags, 0),
+					    request->op.transfer->id };
+	uint64_t number = request->op.number;
 
-	if (cut)
-		zrndv_ordered_remove(request, -FI_ECANCELED);
-	else
-		zrndv_transfer_end(request, -FI_ECANCELED);
-	zrndv_vc_reply(vc, &cancel, sizeof(cancel), NULL);
+	/* If the connection breaks, only the latest numbers matter. So the oldest make room. */
+	if (!zrndv_ranges_add(cancelled, number, number + 1)) {
+		zrndv_ranges_remove(cancelled, 0, cancelled->range[0].to);
+		zrndv_ranges_add(cancelled, number, number + 1);
+	}
+	zrndv_send_queue_fail(request, -FI_ECANCELED);
+	zrndv_vc_send_priority(vc, &cancel, sizeof(cancel), NULL);
 }
 
-void zrndv_cancel(struct zrndv_ep *ep, void *context)
+bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context)
 {
-	struct zrndv_request *request = find_receive(ep, context);
-
-	if (request) {
-		zrndv_receive_fail(ep, request, -FI_ECANCELED, NULL);
-		return;
-	}
 	/* Injected operations have no context, and the program takes them to have gone. */
-	request = context ? find_operation(ep, context) : NULL;
-	if (!request)
-		return;
-	if (request->end) {
-		cancel_transfer(request);
-	} else if (request->vc) {
-		struct zrndv_vc *vc = request->vc;
+	struct zrndv_request *request = context ? find_op(tx, context) : NULL;
 
-		zrndv_ordered_remove(request, -FI_ECANCELED);
-		zrndv_flow_resume(vc);
-	} else {
-		cancel_unacked(ep, request);
+	if (!request)
+		return false;
+	if (request->op.state == ZRNDV_OP_QUEUED)
+		zrndv_send_queue_fail(request, -FI_ECANCELED);
+	else if (request->op.state == ZRNDV_OP_UNACKED)
+		cancel_unacked(&tx->ctx, request);
+	else
+		cancel_transfer(request);
+	return true;
+}
+
+/* The transfer that the peer began, and calls `id`. NULL if it has arrived whole, or was refused.
+ */
+static struct zrndv_transfer *find_by_peer_id(struct zrndv_vc *vc, uint64_t id)
+{
+	struct zrndv_index *index = &vc->worker->transfers_by_peer_id;
+	struct zrndv_transfer *transfer;
+
+	FIND_FIRST_NEW(transfer, &vc->peer_transfers, zrndv_transfers, peer_entry, by_peer_id);
+	while (transfer && zrndv_index_add(index, transfer->peer_id, &transfer->by_peer_id))
+		transfer = TAILQ_NEXT(transfer, peer_entry);
+	for (; transfer; transfer = TAILQ_NEXT(transfer, peer_entry))
+		if (transfer->peer_id == id)
+			return transfer;
+
+	/* Different peers may use the same id. */
+	for (struct zrndv_index_entry *entry = zrndv_index_find(index, id); entry;
+	     entry = TAILQ_NEXT(entry, same_key)) {
+		transfer = zrndv_container(entry, struct zrndv_transfer, by_peer_id);
+		if (transfer->vc == vc)
+			return transfer;
 	}
+	return NULL;
 }
 
 int zrndv_cancel_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
-	struct search search = { .ep = vc->ep,
-				 .index = &vc->ep->transfers_by_peer_id,
-				 .key = frame->wire.cancel.id,
-				 .vc = vc };
+	struct zrndv_transfer *transfer = find_by_peer_id(vc, frame->wire.cancel.id);
 	struct zrndv_unexpected *message;
-	struct zrndv_request *request;
 
-	ADD_NEW(&search, &vc->transfers, transfer_entry);
-	request = look_up(&search);
-	if (frame->wire.header.flags & ZRNDV_CUT) {
-		if (vc->flow.head_sink && vc->flow.head_sink != request)
+	if (frame->wire.header.flags & ZRNDV_CUT && vc->streams.eager_left) {
+		struct zrndv_transfer *arriving = zrndv_transfer_find(vc, vc->streams.eager_id);
+
+		if (arriving && arriving != transfer)
 			return -EPROTO;
-		vc->flow.head_left = 0;
+		vc->streams.eager_left = 0;
 	}
-	/* If it is not found, it has arrived whole or has been refused. */
-	if (!request)
+	if (!transfer)
 		return 0;
-	message = request->transfer.unmatched ? request->unexpected : NULL;
-	zrndv_transfer_end(request, -FI_ENODATA);
+	message = transfer->message;
+	zrndv_transfer_end(transfer, -FI_ENODATA);
+	/* The program has been promised a claimed message, so that one fails its receive instead.
+	 */
 	if (message && !message->claimed)
-		zrndv_unexpected_withdraw(vc->ep, message);
+		zrndv_unexpected_withdraw(message);
 	return 0;
 }

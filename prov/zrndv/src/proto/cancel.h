@@ -11,11 +11,12 @@
 #ifndef ZRNDV_PROTO_CANCEL_H
 #define ZRNDV_PROTO_CANCEL_H
 
-#include "core/ep.h"
+#include "core/context.h"
 #include "proto/wire.h"
 
-/* Ends one operation that has this context, if there is one: a receive rather than another. */
-void zrndv_cancel(struct zrndv_ep *ep, void *context);
+/* Each ends one pending operation that has this context, and says whether it found one. */
+bool zrndv_cancel_receive(struct zrndv_rx_ctx *rx, void *context);
+bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context);
 
 int zrndv_cancel_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Spending credit as a sender, and granting it as a receiver. */
 #include "proto/credit.h"
 
 #include "base/log.h"
-#include "proto/flow.h"
+#include "core/budget.h"
 
 /* A review is a few comparisons, but sixteen to a window are enough. */
 #define REVIEW_EVERY (64 * ZRNDV_KIB)
@@ -10,9 +11,9 @@
 static void set_throttled(struct zrndv_vc *vc, bool throttled)
 {
 	if (throttled && !vc->credit.throttled)
-		TAILQ_INSERT_TAIL(&vc->ep->held, vc, held_entry);
+		TAILQ_INSERT_TAIL(&vc->rx->throttled, vc, throttled_entry);
 	else if (!throttled && vc->credit.throttled)
-		TAILQ_REMOVE(&vc->ep->held, vc, held_entry);
+		TAILQ_REMOVE(&vc->rx->throttled, vc, throttled_entry);
 	vc->credit.throttled = throttled;
 }
 
@@ -21,7 +22,7 @@ static void reserve(struct zrndv_vc *vc, uint64_t outstanding)
 {
 	size_t beyond = outstanding - zrndv_min(outstanding, ZRNDV_FIRST_WINDOW);
 
-	vc->ep->budget.reserved += beyond - vc->credit.reserved;
+	vc->rx->budget.reserved += beyond - vc->credit.reserved;
 	vc->credit.reserved = beyond;
 }
 
@@ -59,7 +60,7 @@ int zrndv_credit_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 		return -EPROTO;
 	vc->credit.send_limit = granted->limit;
 	vc->credit.eager_send_limit = granted->eager_limit;
-	zrndv_flow_resume(vc);
+	zrndv_vc_resume(vc);
 	return 0;
 }
 
@@ -81,28 +82,28 @@ void zrndv_credit_note_long_message(struct zrndv_vc *vc, size_t eager_bytes)
 /* What the peer has added to an overspent budget or to a full CQ, for as long as that lasts. */
 static size_t excess_of(struct zrndv_vc *vc)
 {
-	const struct zrndv_ep *ep = vc->ep;
+	const struct zrndv_rx_ctx *rx = vc->rx;
 
-	if (vc->budget_excess && !zrndv_budget_is_spent(ep))
+	if (vc->budget_excess && !zrndv_budget_is_spent(rx))
 		vc->budget_excess = 0;
-	if (vc->cq_excess && !zrndv_cq_is_full(ep->rx_cq))
+	if (vc->cq_excess && !zrndv_cq_is_full(rx->ctx.cq))
 		vc->cq_excess = 0;
 	return vc->budget_excess + vc->cq_excess;
 }
 
-static void warn_of_budget(struct zrndv_ep *ep)
+static void warn_of_budget(struct zrndv_rx_ctx *rx)
 {
-	if (ep->budget.warned)
+	if (rx->budget.warned)
 		return;
-	ep->budget.warned = true;
-	if (ep->budget.lacks_memory)
+	rx->budget.warned = true;
+	if (rx->budget.lacks_memory)
 		zrndv_alert("this process is short of memory, and holds %zu bytes of messages with "
 			    "no receive; their senders are held back until some are received",
-			    ep->budget.used);
+			    rx->budget.used);
 	else
 		zrndv_alert("messages with no receive have passed FI_ZRNDV_UNEXPECTED_LIMIT "
 			    "(%zu bytes); their senders are held back until some are received",
-			    (size_t)ep->params.unexpected_limit);
+			    (size_t)rx->ctx.worker->params.unexpected_limit);
 }
 
 /* Moves the limits up to `room` ahead, once a quarter of that has been used. */
@@ -114,20 +115,20 @@ static void grant(struct zrndv_vc *vc, size_t room, bool eager)
 	if (credit->received + room <= lowest + room / 4)
 		return;
 	if (eager && credit->wants_larger_window)
-		room = credit->window = zrndv_budget_widen(vc->ep, credit->window);
+		room = credit->window = zrndv_budget_widen(vc->rx, credit->window);
 	credit->wants_larger_window = false;
 	credit->next_limit = zrndv_max(credit->next_limit, credit->received + room);
 	if (eager)
 		credit->next_eager_limit = credit->next_limit;
 	credit->due = true;
-	zrndv_arbiter_add(&vc->ep->arbiter, vc);
+	zrndv_vc_schedule(vc);
 }
 
 static void review(struct zrndv_vc *vc)
 {
 	struct zrndv_credit *credit = &vc->credit;
 	size_t excess = excess_of(vc);
-	bool eager = !excess && zrndv_budget_allows_eager(vc->ep);
+	bool eager = !excess && zrndv_budget_allows_eager(vc->rx);
 
 	if (!eager)
 		credit->window = ZRNDV_FIRST_WINDOW;
@@ -136,8 +137,8 @@ static void review(struct zrndv_vc *vc)
 	reserve(vc, left_below(credit->next_limit, credit->received));
 	set_throttled(vc, excess);
 	if (vc->budget_excess && zrndv_credit_is_exhausted(credit)) {
-		warn_of_budget(vc->ep);
-		zrndv_ep_tick_by(vc->ep, vc->ep->throttle_check_at);
+		warn_of_budget(vc->rx);
+		zrndv_worker_tick_by(vc->worker, vc->rx->throttle_check_at);
 	}
 	/* The operation that uses up the peer's credit is always reviewed, and any after it. */
 	credit->review_at = zrndv_min(credit->received + REVIEW_EVERY, credit->receive_limit);
@@ -158,25 +159,25 @@ void zrndv_credit_waive(struct zrndv_vc *vc)
 	set_throttled(vc, false);
 	vc->credit.next_limit = INT64_MAX;
 	vc->credit.due = true;
-	zrndv_arbiter_add(&vc->ep->arbiter, vc);
+	zrndv_vc_schedule(vc);
 }
 
-void zrndv_credit_resume(struct zrndv_ep *ep)
+void zrndv_credit_resume(struct zrndv_rx_ctx *rx)
 {
 	struct zrndv_vc *vc;
 
-	ZRNDV_FOREACH_SAFE(vc, &ep->held, held_entry)
+	ZRNDV_FOREACH_SAFE(vc, &rx->throttled, throttled_entry)
 		review(vc);
 }
 
 void zrndv_credit_release(struct zrndv_vc *vc, size_t bytes)
 {
-	struct zrndv_ep *ep = vc->ep;
-	bool was_spent = zrndv_budget_is_spent(ep);
+	struct zrndv_rx_ctx *rx = vc->rx;
+	bool was_spent = zrndv_budget_is_spent(rx);
 
 	zrndv_budget_release(vc, bytes);
-	if (was_spent && !zrndv_budget_is_spent(ep))
-		zrndv_credit_resume(ep);
+	if (was_spent && !zrndv_budget_is_spent(rx))
+		zrndv_credit_resume(rx);
 	else if (vc->credit.throttled)
 		review(vc);
 }

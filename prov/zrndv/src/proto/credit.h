@@ -18,7 +18,7 @@
 #ifndef ZRNDV_PROTO_CREDIT_H
 #define ZRNDV_PROTO_CREDIT_H
 
-#include "core/ep.h"
+#include "core/context.h"
 #include "proto/wire.h"
 
 /* For a new connection, and for one that has ended. */
@@ -63,6 +63,6 @@ void zrndv_credit_release(struct zrndv_vc *vc, size_t bytes);
 void zrndv_credit_waive(struct zrndv_vc *vc);
 
 /* Grants credit to each throttled peer for which there is room again. */
-void zrndv_credit_resume(struct zrndv_ep *ep);
+void zrndv_credit_resume(struct zrndv_rx_ctx *rx);
 
 #endif

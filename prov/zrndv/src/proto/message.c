@@ -1,65 +1,74 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The arrival of a long message, and the uncommon cases of a short one. */
 #include "proto/message.h"
 
-#include "base/copy.h"
-#include "proto/op.h"
-#include "proto/sink.h"
+#include "proto/receiver.h"
 #include "proto/unexpected.h"
 
-static int take_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
-		      const struct zrndv_envelope *envelope, struct zrndv_request *receive)
+/* See zrndv_receive_expect_another. The last frames of a lost peer cannot wait. */
+static bool awaits_receive(const struct zrndv_vc *vc)
 {
-	if (receive) {
-		zrndv_copy_out_short(
-			zrndv_request_span(receive, 0, zrndv_min(frame->len, receive->len)),
-			frame->payload);
-		zrndv_receive_complete(vc->ep, receive, vc, frame->len);
-	} else if (zrndv_unexpected_keep_short(vc, frame, envelope)) {
-		return -FI_ENOMEM;
-	}
-	zrndv_count_short(vc->ep, frame->transport, FI_RECV, frame->len);
-	zrndv_flow_received(vc, frame->wire.header.flags & ZRNDV_WANT_ACK);
-	return 0;
+	return vc->worker->polls <= vc->receive_expected_until && !vc->peer.err;
 }
 
-static int take_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
-		     const struct zrndv_envelope *envelope, const struct zrndv_wire_long *source,
-		     struct zrndv_request *receive)
+int zrndv_message_take_short(struct zrndv_vc *vc, const struct zrndv_envelope *envelope,
+			     const void *payload, struct zrndv_request *posted)
 {
-	if (receive) {
-		zrndv_sink_begin(vc, receive, frame, source);
-		zrndv_sink_start(receive);
-	} else if (zrndv_unexpected_keep_long(vc, frame, envelope, source)) {
-		return -FI_ENOMEM;
-	}
-	zrndv_credit_note_long_message(vc, source->head);
-	zrndv_flow_received(vc, false);
-	return 0;
-}
-
-int zrndv_message_on_send(struct zrndv_vc *vc, const struct zrndv_frame *frame)
-{
-	const struct zrndv_wire_send *send = &frame->wire.send;
-	bool tagged = send->header.flags & ZRNDV_TAGGED, is_long = send->header.flags & ZRNDV_LONG;
-	struct zrndv_envelope envelope = { tagged ? send->tag : 0, send->data,
-					   send->header.flags & ZRNDV_CQ_DATA, frame->len };
-	struct zrndv_ep *ep = vc->ep;
-	struct zrndv_wire_long source;
 	struct zrndv_request *receive;
 
-	if (is_long) {
-		if (zrndv_long_read(frame, &source) || !zrndv_credit_allows_eager(vc, source.head))
-			return -EPROTO;
-		envelope.len = source.len;
-	}
-	receive = zrndv_posted_find(&zrndv_inbox(ep, tagged)->posted, vc, envelope.tag);
-	if (receive) {
-		receive = zrndv_receive_match(ep, receive, &envelope);
-		if (!receive)
-			return -FI_ENOMEM;
-	} else if (ep->polls <= vc->patient_until && !vc->peer.err) {
+	if (!posted)
+		return awaits_receive(vc) ? -FI_EAGAIN :
+					    zrndv_unexpected_add_short(vc, envelope, payload);
+	receive = zrndv_receive_match(vc->rx, posted, envelope);
+	if (!receive)
+		return -FI_ENOMEM;
+	zrndv_copy_out_short(
+		zrndv_buffer_span(&receive->buffer, zrndv_min(envelope->len, receive->buffer.len)),
+		payload);
+	zrndv_receive_complete(receive, vc, envelope->len);
+	return 0;
+}
+
+static int start_matched(struct zrndv_vc *vc, const struct zrndv_envelope *envelope,
+			 const struct zrndv_frame *frame, struct zrndv_transfer *transfer,
+			 struct zrndv_request *posted)
+{
+	struct zrndv_request *receive = zrndv_receive_match(vc->rx, posted, envelope);
+
+	if (!receive)
+		return -FI_ENOMEM;
+	zrndv_receiver_begin(transfer, vc, frame);
+	zrndv_transfer_set_owner(transfer, receive, zrndv_receive_transfer_ended);
+	zrndv_receiver_start(transfer);
+	return 0;
+}
+
+int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+{
+	const struct zrndv_wire_send *send = &frame->wire.send;
+	bool tagged = send->header.flags & ZRNDV_TAGGED;
+	struct zrndv_envelope envelope = { tagged ? send->tag : 0, send->data, frame->long_op.len,
+					   tagged, send->header.flags & ZRNDV_CQ_DATA };
+	struct zrndv_transfer *transfer;
+	struct zrndv_request *posted;
+	int err;
+
+	assert(send->header.flags & ZRNDV_LONG);
+	if (!zrndv_credit_allows_eager(vc, frame->long_op.eager_len))
+		return -EPROTO;
+	posted = zrndv_posted_find(&zrndv_match_queues(vc->rx, tagged)->posted, vc, envelope.tag);
+	if (!posted && awaits_receive(vc))
 		return -FI_EAGAIN;
+	transfer = zrndv_transfer_get(vc->worker);
+	if (!transfer)
+		return -FI_ENOMEM;
+	err = posted ? start_matched(vc, &envelope, frame, transfer, posted) :
+		       zrndv_unexpected_add_long(vc, &envelope, frame, transfer);
+	if (err) {
+		zrndv_transfer_put(vc->worker, transfer);
+		return err;
 	}
-	return is_long ? take_long(vc, frame, &envelope, &source, receive) :
-			 take_short(vc, frame, &envelope, receive);
+	zrndv_ack_count_received(vc, false);
+	zrndv_credit_note_long_message(vc, frame->long_op.eager_len);
+	return zrndv_credit_charge(vc, zrndv_charge_long(frame->long_op.eager_len));
 }

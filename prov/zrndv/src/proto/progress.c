@@ -1,141 +1,148 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* A VC's turn, the polls that are not inline, the timers, and when to offer the core to others. */
 #include "proto/progress.h"
 
-#include "proto/ordered.h"
-#include "proto/shortage.h"
-#include "proto/sink.h"
-#include "proto/source.h"
+#include "core/trim.h"
+#include "proto/dispatch.h"
+#include "proto/receiver.h"
+#include "proto/send_queue.h"
+#include "proto/sender.h"
 
+/* One poll in so many reads the precise clock. "Crowded" means that other processes want this core.
+ */
 enum { PRECISE_EVERY = 64, PRECISE_EVERY_CROWDED = 8 };
 #define TICK_GAP (50 * ZRNDV_US)
-/* How long polls find nothing before the core is offered to another process. */
-#define IDLE_SPELL (50 * ZRNDV_US)
-#define IDLE_SPELL_CROWDED (3 * ZRNDV_US)
+/* For how long a thread finds nothing to do before it offers its core to another process. */
+#define YIELD_AFTER (50 * ZRNDV_US)
+#define YIELD_AFTER_CROWDED (3 * ZRNDV_US)
 
-static enum zrndv_verdict worse(enum zrndv_verdict a, enum zrndv_verdict b)
+enum zrndv_status zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota)
 {
-	return a > b ? a : b;
-}
-
-enum zrndv_verdict zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota)
-{
-	enum zrndv_verdict verdict = ZRNDV_RESTS;
+	enum zrndv_status status = ZRNDV_IDLE;
 
 	if (!vc->peer.tx || vc->peer.err)
-		return ZRNDV_RESTS;
-	/* No frame may pass a reply: its `ack` could report a failed operation as done. */
-	if (!zrndv_vc_send_replies(vc) || !zrndv_flow_send(vc))
-		verdict = ZRNDV_BLOCKED;
-	if (!TAILQ_EMPTY(&vc->ordered))
-		verdict = worse(verdict, zrndv_ordered_serve(vc, quota));
-	if (!TAILQ_EMPTY(&vc->sources))
-		verdict = worse(verdict, zrndv_sources_serve(vc, quota));
-	if (!TAILQ_EMPTY(&vc->sinks))
-		verdict = worse(verdict, zrndv_sinks_serve(vc, quota));
-	zrndv_vc_gate(vc);
-	return verdict;
+		return ZRNDV_IDLE;
+	/*
+	 * No frame may pass the priority queue. If one passed a RESULT that refuses an operation,
+	 * its `ack` would report that operation as done. And credit would let the queue grow
+	 * further.
+	 */
+	if (!zrndv_vc_flush_priority(vc) || !zrndv_ack_send_due(vc))
+		status = ZRNDV_BLOCKED;
+	if (!TAILQ_EMPTY(&vc->send_queue))
+		status = zrndv_max(status, zrndv_send_queue_serve(vc, quota));
+	if (!TAILQ_EMPTY(&vc->senders))
+		status = zrndv_max(status, zrndv_senders_serve(vc, quota));
+	if (!TAILQ_EMPTY(&vc->receivers))
+		status = zrndv_max(status, zrndv_receivers_serve(vc, quota));
+	zrndv_vc_review_short_cut(vc);
+	return status;
 }
 
-void zrndv_progress_flush(struct zrndv_ep *ep)
+void zrndv_progress_flush(struct zrndv_worker *worker)
 {
 	struct zrndv_nic *nic;
 
-	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ZRNDV_OTHER_TRANSPORTS)
 		if (nic->busy && nic->ops->flush)
 			nic->ops->flush(nic);
 }
 
-bool zrndv_progress_shm(struct zrndv_nic *shm)
+bool zrndv_progress_inline_nic(struct zrndv_nic *nic)
 {
-	return zrndv_shm_poll(shm, zrndv_deliver);
+	return zrndv_inline_nic_poll(nic, zrndv_dispatch);
 }
 
-bool zrndv_progress_rest(struct zrndv_ep *ep)
+bool zrndv_progress_others(struct zrndv_worker *worker)
 {
 	struct zrndv_nic *nic;
 	bool any = false;
 
-	ep->send_flags = ZRNDV_SEND_MORE;
-	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-		if (zrndv_progress_polls(ep, nic))
+	assert(!worker->flush_follows);
+	worker->flush_follows = true;
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ZRNDV_OTHER_TRANSPORTS)
+		if (zrndv_progress_polls(worker, nic))
 			any |= nic->ops->poll(nic);
-	if (!TAILQ_EMPTY(&ep->arbiter.active))
-		any |= zrndv_arbiter_run(&ep->arbiter, zrndv_progress_serve);
-	ep->send_flags = 0;
-	zrndv_progress_flush(ep);
+	if (!TAILQ_EMPTY(&worker->arbiter.scheduled))
+		any |= zrndv_arbiter_run(&worker->arbiter, zrndv_progress_serve);
+	worker->flush_follows = false;
+	zrndv_progress_flush(worker);
 	return any;
 }
 
-bool zrndv_progress_once(struct zrndv_ep *ep)
+bool zrndv_progress_once(struct zrndv_worker *worker)
 {
-	return zrndv_progress(ep);
+	return zrndv_progress(worker);
 }
 
-static bool coarse_clock_moved(struct zrndv_ep *ep)
+/* The coarse clock is several times cheaper to read, and shows whether milliseconds have passed. */
+static bool coarse_clock_moved(struct zrndv_worker *worker)
 {
-	uint64_t before = ep->coarse_time;
+	uint64_t before = worker->coarse_time;
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	ep->coarse_time = (uint64_t)now.tv_sec * ZRNDV_SEC + (uint64_t)now.tv_nsec;
-	return ep->coarse_time != before;
+	worker->coarse_time = (uint64_t)now.tv_sec * ZRNDV_SEC + (uint64_t)now.tv_nsec;
+	return worker->coarse_time != before;
 }
 
 /*
- * Empty polls do not show that the caller waits. It may be sending between them, which the short
- * cut records only in the statistics, or be busy with an endpoint of another domain.
+ * Whether this thread has sent or received anything since it last asked. Finding one worker idle
+ * does not show that the thread is waiting, since it may be busy with another that it also polls.
  */
-static bool thread_has_worked(struct zrndv_ep *ep)
+static bool thread_has_worked(struct zrndv_idleness *idleness)
 {
 	static _Thread_local uint64_t thread_work;
-	uint64_t ops = 0;
-	bool worked;
+	bool worked = idleness->worked;
 
-	for (size_t i = 0; i < ZRNDV_TRANSPORTS; i++)
-		ops += ep->stats.path[i][ZRNDV_EAGER].ops + ep->stats.path[i][ZRNDV_ATOMIC].ops;
-	worked = ep->worked || ops != ep->seen.short_ops;
 	thread_work += worked;
-	worked |= ep->seen.thread == &thread_work && ep->seen.thread_work != thread_work;
-	ep->worked = false;
-	ep->seen.thread = &thread_work;
-	ep->seen.thread_work = thread_work;
-	ep->seen.short_ops = ops;
+	worked |= idleness->thread == &thread_work && idleness->thread_work != thread_work;
+	idleness->worked = false;
+	idleness->thread = &thread_work;
+	idleness->thread_work = thread_work;
 	return worked;
 }
 
-static void watch_idleness(struct zrndv_ep *ep, uint64_t now, bool crowded)
+/* The yield itself is left to the API layer, which must first let go of its lock. */
+static void consider_yielding(struct zrndv_worker *worker, uint64_t now, bool crowded)
 {
-	bool worked = thread_has_worked(ep);
+	bool worked = thread_has_worked(&worker->idleness);
 
-	if (!worked && now - ep->idle_since < (crowded ? IDLE_SPELL_CROWDED : IDLE_SPELL))
+	if (!worked && now - worker->idleness.since < (crowded ? YIELD_AFTER_CROWDED : YIELD_AFTER))
 		return;
-	ep->domain->yield = !worked;
-	ep->idle_since = now;
+	worker->domain->yield = !worked;
+	worker->idleness.since = now;
 }
 
-void zrndv_progress_clock(struct zrndv_ep *ep)
+static void tick(struct zrndv_worker *worker, uint64_t now)
 {
-	bool crowded = atomic_load_explicit(&ep->domain->crowded, memory_order_relaxed);
 	struct zrndv_nic *nic;
+
+	worker->ticked_at = now;
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U)
+		if (nic->ops->tick)
+			nic->ops->tick(nic, now);
+	if (!TAILQ_EMPTY(&worker->rx->throttled))
+		zrndv_shortage_tick(worker->rx, now);
+	zrndv_trim_tick(worker, now);
+}
+
+void zrndv_progress_clock(struct zrndv_worker *worker)
+{
+	bool crowded = atomic_load_explicit(&worker->domain->crowded, memory_order_relaxed);
+	/* A `turn_at` of 0 means that the CM engine has work already. */
+	bool urgent = worker->wants_cm_turn || !worker->cm.turn_at;
 	uint64_t now;
 
-	if (!ep->wants_turn && ep->cm.turn_at &&
-	    ep->polls & ((crowded ? PRECISE_EVERY_CROWDED : PRECISE_EVERY) - 1) &&
-	    !coarse_clock_moved(ep))
+	if (!urgent && worker->polls & ((crowded ? PRECISE_EVERY_CROWDED : PRECISE_EVERY) - 1) &&
+	    !coarse_clock_moved(worker))
 		return;
 	now = zrndv_now();
-	if (ep->wants_turn || now >= ep->cm.turn_at) {
-		ep->wants_turn = false;
-		zrndv_cm_turn(&ep->cm, now);
+	if (urgent || now >= worker->cm.turn_at) {
+		worker->wants_cm_turn = false;
+		zrndv_cm_turn(&worker->cm, now);
 	}
-	if (now - ep->ticked_at >= TICK_GAP) {
-		ep->ticked_at = now;
-		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
-			if (nic->ops->tick)
-				nic->ops->tick(nic, now);
-		if (!TAILQ_EMPTY(&ep->held))
-			zrndv_shortage_tick(ep, now);
-		zrndv_trim_tick(ep, now);
-	}
-	watch_idleness(ep, now, crowded);
+	if (now - worker->ticked_at >= TICK_GAP)
+		tick(worker, now);
+	consider_yielding(worker, now, crowded);
 }

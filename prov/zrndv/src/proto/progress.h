@@ -1,76 +1,85 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Progress: the NIC engine on every poll, and the CM engine when it is due. With shared memory
- * alone and nothing to do, a poll reads a line for each hot peer and makes no call.
+ * Progress. Each poll of a worker runs the NIC engine: it polls the NICs and gives the arbiter a
+ * round. Now and then a poll also looks at the clock, to give the CM engine and the timers their
+ * turn. With only the inline NIC open and nothing to do, a poll makes no call at all.
  */
 #ifndef ZRNDV_PROTO_PROGRESS_H
 #define ZRNDV_PROTO_PROGRESS_H
 
-#include "nic/shm/ring.h"
-#include "proto/deliver.h"
+#include "core/context.h"
+#include "nic/inline.h"
 
-/* A poll looks at the clock so often, in case it is the first for a long time. */
+/* One poll in so many considers looking at the clock, in case it is the first for a long time. */
 enum { ZRNDV_CLOCK_EVERY = 4 };
 
-/* A connection's turn with the arbiter. */
-enum zrndv_verdict zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota);
+/* One VC's turn with the arbiter. */
+enum zrndv_status zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota);
 
-/* Sends the frames that were allowed to wait. */
-void zrndv_progress_flush(struct zrndv_ep *ep);
+/* Has the NICs send the frames that they were allowed to hold back. */
+void zrndv_progress_flush(struct zrndv_worker *worker);
 
-bool zrndv_progress_shm(struct zrndv_nic *shm);
-bool zrndv_progress_rest(struct zrndv_ep *ep);
-void zrndv_progress_clock(struct zrndv_ep *ep);
+/* The out-of-line parts of zrndv_progress. */
+bool zrndv_progress_inline_nic(struct zrndv_nic *nic);
+bool zrndv_progress_others(struct zrndv_worker *worker);
+void zrndv_progress_clock(struct zrndv_worker *worker);
 
-/* An idle NIC is left to the CM engine only to keep shared memory's polls short. */
-ZRNDV_INLINE bool zrndv_progress_polls(const struct zrndv_ep *ep, const struct zrndv_nic *nic)
+/*
+ * Whether a NIC other than the inline one is polled. Polling an idle one may cost a system call,
+ * which would slow the inline NIC's messages. So while that is open, the CM engine watches the idle
+ * NIC's descriptor instead, and marks it busy when it has input.
+ */
+ZRNDV_INLINE bool zrndv_progress_polls(const struct zrndv_worker *worker,
+				       const struct zrndv_nic *nic)
 {
-	return nic->busy || (!ep->cm.nic[ZRNDV_SHM] && nic->fd >= 0);
+	return nic->busy || (!worker->cm.nic[ZRNDV_INLINE_TRANSPORT] && nic->fd >= 0);
 }
 
-ZRNDV_INLINE bool zrndv_progress_has_rest(const struct zrndv_ep *ep)
+#define ZRNDV_OTHER_TRANSPORTS (~(1U << ZRNDV_INLINE_TRANSPORT))
+
+ZRNDV_INLINE bool zrndv_progress_has_others(const struct zrndv_worker *worker)
 {
 	const struct zrndv_nic *nic;
 
-	ZRNDV_FOREACH_NIC(nic, &ep->cm, ~(1U << ZRNDV_SHM))
-		if (zrndv_progress_polls(ep, nic))
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ZRNDV_OTHER_TRANSPORTS)
+		if (zrndv_progress_polls(worker, nic))
 			return true;
-	return !TAILQ_EMPTY(&ep->arbiter.active);
+	return !TAILQ_EMPTY(&worker->arbiter.scheduled);
 }
 
-/* Says if anything happened. */
-ZRNDV_INLINE bool zrndv_progress(struct zrndv_ep *ep)
+/* One poll. True if anything happened. */
+ZRNDV_INLINE bool zrndv_progress(struct zrndv_worker *worker)
 {
-	struct zrndv_nic *shm = ep->cm.nic[ZRNDV_SHM];
+	struct zrndv_nic *inline_nic = worker->cm.nic[ZRNDV_INLINE_TRANSPORT];
 	bool any = false;
 
-	if (zrndv_unlikely(!(++ep->polls % ZRNDV_CLOCK_EVERY) || ep->wants_turn))
-		zrndv_progress_clock(ep);
-	if (shm && zrndv_shm_pending(shm))
-		any = zrndv_progress_shm(shm);
-	if (zrndv_unlikely(zrndv_progress_has_rest(ep)))
-		any |= zrndv_progress_rest(ep);
+	if (zrndv_unlikely(!(++worker->polls % ZRNDV_CLOCK_EVERY) || worker->wants_cm_turn))
+		zrndv_progress_clock(worker);
+	if (inline_nic && zrndv_inline_nic_has_input(inline_nic))
+		any = zrndv_progress_inline_nic(inline_nic);
+	if (zrndv_unlikely(zrndv_progress_has_others(worker)))
+		any |= zrndv_progress_others(worker);
 	if (any)
-		ep->worked = true;
-	else if (shm)
-		zrndv_shm_idle(shm);
+		worker->idleness.worked = true;
+	else if (inline_nic)
+		zrndv_inline_nic_idle(inline_nic);
 	return any;
 }
 
 /* The same, not inline. */
-bool zrndv_progress_once(struct zrndv_ep *ep);
+bool zrndv_progress_once(struct zrndv_worker *worker);
 
-/* Polls each endpoint that a CQ, a counter or the progress thread serves. */
+/* Polls each worker that a CQ, a counter or the progress thread serves. */
 ZRNDV_INLINE bool zrndv_progress_all(struct zrndv_wait *wait)
 {
 	bool any = false;
 
-	for (size_t i = 0; i < wait->ep_count; i++) {
-		struct zrndv_ep *ep = wait->ep[i];
+	for (size_t i = 0; i < wait->worker_count; i++) {
+		struct zrndv_worker *worker = wait->worker[i];
 
-		any |= zrndv_progress(ep);
-		if (zrndv_unlikely(ep->sleepers))
-			zrndv_wait_rearm(ep);
+		any |= zrndv_progress(worker);
+		if (zrndv_unlikely(worker->sleepers))
+			zrndv_wait_rearm(worker);
 	}
 	return any;
 }

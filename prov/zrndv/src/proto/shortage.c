@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Timing how long a peer has waited for memory, and giving up on it. */
 #include "proto/shortage.h"
 
 #include "base/log.h"
+#include "core/budget.h"
 #include "proto/credit.h"
 #include "proto/receive.h"
 
@@ -14,14 +16,14 @@
  */
 static bool has_starved(struct zrndv_vc *vc, uint64_t now)
 {
-	struct zrndv_starvation *starved = &vc->flow.starved;
+	struct zrndv_starvation *starved = &vc->streams.starved;
 
-	if (starved->seen_at && starved->received == vc->flow.received)
+	if (starved->seen_at && starved->received == vc->streams.received)
 		starved->time += zrndv_min(now - starved->seen_at, 2 * CHECK_GAP);
 	else
 		starved->time = 0;
 	starved->seen_at = now;
-	starved->received = vc->flow.received;
+	starved->received = vc->streams.received;
 	return starved->time >= PATIENCE;
 }
 
@@ -33,7 +35,7 @@ static void give_up(struct zrndv_vc *vc)
 		    "operations with that peer fail, and so do receives from any source",
 		    zrndv_name_text(&vc->peer.named.name, peer), (int)(PATIENCE / ZRNDV_SEC));
 	zrndv_peer_fail(&vc->peer, -FI_ENOMEM, "this process had no memory for its messages");
-	zrndv_receives_fail_undirected(vc->ep, -FI_ENOMEM);
+	zrndv_receives_fail_from(vc->rx, NULL, -FI_ENOMEM);
 }
 
 int zrndv_shortage_defer_frame(struct zrndv_vc *vc)
@@ -44,19 +46,19 @@ int zrndv_shortage_defer_frame(struct zrndv_vc *vc)
 	return -FI_ENOMEM;
 }
 
-void zrndv_shortage_tick(struct zrndv_ep *ep, uint64_t now)
+void zrndv_shortage_tick(struct zrndv_rx_ctx *rx, uint64_t now)
 {
 	struct zrndv_vc *vc;
 
-	if (now >= ep->throttle_check_at) {
-		ep->throttle_check_at = now + CHECK_GAP;
-		if (ep->budget.lacks_memory)
-			zrndv_budget_probe(ep);
-		zrndv_credit_resume(ep);
-		TAILQ_FOREACH(vc, &ep->held, held_entry)
-			if (ep->budget.lacks_memory && zrndv_credit_is_exhausted(&vc->credit) &&
+	if (now >= rx->throttle_check_at) {
+		rx->throttle_check_at = now + CHECK_GAP;
+		if (rx->budget.lacks_memory)
+			zrndv_budget_probe(&rx->budget);
+		zrndv_credit_resume(rx);
+		TAILQ_FOREACH(vc, &rx->throttled, throttled_entry)
+			if (rx->budget.lacks_memory && zrndv_credit_is_exhausted(&vc->credit) &&
 			    !vc->peer.err && has_starved(vc, now))
 				give_up(vc);
 	}
-	zrndv_ep_tick_by(ep, ep->throttle_check_at);
+	zrndv_worker_tick_by(rx->ctx.worker, rx->throttle_check_at);
 }

@@ -7,12 +7,12 @@
 #ifndef ZRNDV_PROTO_SHORTAGE_H
 #define ZRNDV_PROTO_SHORTAGE_H
 
-#include "core/ep.h"
+#include "core/context.h"
 
-/* There was no memory for the peer's next frame. Returns what the host's deliver should. */
+/* There was no memory for the peer's next frame. Returns what zrndv_dispatch should. */
 int zrndv_shortage_defer_frame(struct zrndv_vc *vc);
 
 /* Looks after the throttled peers: gives them credit if there is room again, or gives up. */
-void zrndv_shortage_tick(struct zrndv_ep *ep, uint64_t now);
+void zrndv_shortage_tick(struct zrndv_rx_ctx *rx, uint64_t now);
 
 #endif

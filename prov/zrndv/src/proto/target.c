@@ -1,13 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Serving a peer's reads, writes and atomics, and revoking them when their region closes. */
 #include "proto/target.h"
 
 #include "base/copy.h"
+#include "core/budget.h"
+#include "proto/ack.h"
 #include "proto/arithmetic.h"
-#include "proto/op.h"
-#include "proto/sink.h"
-#include "proto/source.h"
+#include "proto/credit.h"
+#include "proto/receiver.h"
+#include "proto/sender.h"
+#include "proto/short.h"
 
-/* What an operation reaches. */
+_Static_assert(sizeof(struct zrndv_request) + sizeof(struct zrndv_transfer) + ZRNDV_HEADER_MAX +
+			       2 * ZRNDV_LINE <=
+		       ZRNDV_CHARGE_LONG,
+	       "the charge of a long RMA covers its memory here, rkeys included");
+
+/* The memory that an operation reaches. */
 struct target {
 	uint64_t kind;	 /* the flags of its completion here */
 	uint64_t access; /* the rights that it needs */
@@ -18,37 +27,46 @@ struct target {
 
 static void classify(const struct zrndv_header *header, struct target *target)
 {
-	if (header->opcode != ZRNDV_OP_ATOMIC) {
-		target->access = header->opcode == ZRNDV_OP_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
+	if (header->opcode != ZRNDV_FRAME_ATOMIC) {
+		target->access =
+			header->opcode == ZRNDV_FRAME_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 		target->kind = FI_RMA | target->access;
 		return;
 	}
+	/* A fetching atomic counts as a read, but needs the right to write unless it only reads. */
 	target->access = header->flags & ZRNDV_FETCH ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 	target->kind = FI_ATOMIC | target->access;
-	if (ZRNDV_ARG_HIGH(header->arg) != FI_ATOMIC_READ)
+	if (ZRNDV_ARG_ARITHMETIC(header->arg) != FI_ATOMIC_READ)
 		target->access |= FI_REMOTE_WRITE;
 }
 
-/* An error here is the initiator's to report. */
-static int look_up(struct zrndv_ep *ep, const struct zrndv_wire_rma *rma, struct target *target)
+/* Finds the memory of each range. An error is no fault of the connection: the initiator reports it.
+ */
+static int look_up(struct zrndv_vc *vc, const struct zrndv_wire_rma *rma, struct target *target)
 {
+	struct zrndv_rx_ctx *rx = vc->rx;
+
 	target->span = (struct zrndv_span){ target->iov, ZRNDV_ARG_RANGES(rma->header.arg), 0, 0 };
-	if ((ep->caps & target->kind) != target->kind)
+	if ((rx->ctx.caps & target->kind) != target->kind)
 		return -FI_EACCES;
 	for (size_t i = 0; i < target->span.count; i++) {
 		const struct fi_rma_iov *range = &rma->range[i];
-		int err = zrndv_regions_check(&ep->domain->regions, range->key, range->addr,
-					      range->len, target->access, &target->region[i],
-					      &target->iov[i]);
+		struct zrndv_region *region = zrndv_regions_find_cached(
+			&vc->worker->domain->regions, &rx->last_region, range->key);
 
-		if (err)
-			return err;
+		if (zrndv_unlikely(!region))
+			return -FI_EKEYREJECTED;
+		if (zrndv_unlikely(!zrndv_region_allows(region, range->addr, range->len,
+							target->access, &target->iov[i])))
+			return -FI_EACCES;
+		target->region[i] = region;
 		if (__builtin_add_overflow(target->span.len, range->len, &target->span.len))
 			return -FI_EMSGSIZE;
 	}
 	return 0;
 }
 
+/* A region's counter counts a write once, however many of its ranges lie in that region. */
 static void count_write(struct zrndv_region *const *region, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -61,6 +79,7 @@ static void count_write(struct zrndv_region *const *region, size_t count)
 	}
 }
 
+/* Fills in the completion here, which has a CQ entry only if the operation brings CQ data. */
 static void describe(struct zrndv_vc *vc, struct zrndv_request *request,
 		     const struct zrndv_wire_rma *rma, const struct target *target)
 {
@@ -72,28 +91,29 @@ static void describe(struct zrndv_vc *vc, struct zrndv_request *request,
 		.data = rma->data,
 	};
 	request->flags = has_data ? FI_COMPLETION : 0;
-	request->source = zrndv_ep_source(vc->ep, vc);
+	request->source = zrndv_rx_source(vc->rx, vc);
 }
 
-/* Its flags say what kind of operation it answers. */
-static void send_result(struct zrndv_vc *vc, const struct zrndv_header *to, int err,
+static void send_result(struct zrndv_vc *vc, const struct zrndv_header *answered, int err,
 			const struct zrndv_span *bytes)
 {
+	unsigned int flags = answered->opcode == ZRNDV_FRAME_ATOMIC ? ZRNDV_OF_ATOMIC : 0;
 	struct zrndv_header result =
-		zrndv_header(vc, ZRNDV_OP_RESULT, to->opcode, (unsigned int)-err);
+		zrndv_header(vc, ZRNDV_FRAME_RESULT, flags, (unsigned int)-err);
 
-	zrndv_vc_reply(vc, &result, sizeof(result), bytes);
+	zrndv_vc_send_priority(vc, &result, sizeof(result), bytes);
 }
 
-static bool fits_atomic(const struct zrndv_frame *frame, const struct target *target)
+static bool is_valid_atomic(const struct zrndv_frame *frame, const struct target *target)
 {
-	const struct zrndv_header *header = &frame->wire.header;
-	unsigned int datatype = ZRNDV_ARG_DATATYPE(header->arg), op = ZRNDV_ARG_HIGH(header->arg);
+	unsigned int datatype = ZRNDV_ARG_DATATYPE(frame->wire.header.arg);
+	unsigned int op = ZRNDV_ARG_ARITHMETIC(frame->wire.header.arg);
 
-	if (!zrndv_arithmetic_has(datatype, op) || target->span.len > ZRNDV_WHOLE_MAX ||
+	if (!zrndv_arithmetic_has(datatype, op) || target->span.len > ZRNDV_SHORT_MAX ||
 	    frame->len != target->span.len * zrndv_arithmetic_operands(op))
 		return false;
-	/* The lengths are short, and a 64-bit division can cost as much as all the rest. */
+	/* The lengths fit 32 bits, and a 64-bit division can cost as much as the whole operation.
+	 */
 	for (size_t i = 0; i < target->span.count; i++)
 		if ((uint32_t)target->iov[i].iov_len % (uint32_t)zrndv_arithmetic_size(datatype))
 			return false;
@@ -104,24 +124,25 @@ static void apply_atomic(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 			 const struct target *target)
 {
 	const struct zrndv_header *header = &frame->wire.header;
-	char old[ZRNDV_WHOLE_MAX];
+	char old[ZRNDV_SHORT_MAX];
 	struct iovec iov = { old, target->span.len };
 
-	zrndv_arithmetic_apply(ZRNDV_ARG_DATATYPE(header->arg), ZRNDV_ARG_HIGH(header->arg),
+	zrndv_arithmetic_apply(ZRNDV_ARG_DATATYPE(header->arg), ZRNDV_ARG_ARITHMETIC(header->arg),
 			       &target->span, frame->payload, old);
 	if (header->flags & ZRNDV_FETCH)
 		send_result(vc, header, 0, &(struct zrndv_span){ &iov, 1, 0, iov.iov_len });
 }
 
-static bool fits_short(const struct zrndv_frame *frame, const struct target *target)
+/* Whether a short operation's payload agrees with its ranges. */
+static bool is_valid_short(const struct zrndv_frame *frame, const struct target *target)
 {
 	switch (frame->wire.header.opcode) {
-	case ZRNDV_OP_WRITE:
+	case ZRNDV_FRAME_WRITE:
 		return frame->len == target->span.len;
-	case ZRNDV_OP_READ:
-		return !frame->len && target->span.len <= ZRNDV_WHOLE_MAX;
+	case ZRNDV_FRAME_READ:
+		return target->span.len <= ZRNDV_SHORT_MAX;
 	default:
-		return fits_atomic(frame, target);
+		return is_valid_atomic(frame, target);
 	}
 }
 
@@ -129,154 +150,186 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		       const struct target *target)
 {
 	const struct zrndv_header *header = &frame->wire.header;
-	struct zrndv_request *entry = NULL;
-	struct zrndv_ep *ep = vc->ep;
+	struct zrndv_request *request = NULL;
 
-	if (!fits_short(frame, target))
+	if (!is_valid_short(frame, target))
 		return -EPROTO;
+	/* The request is taken first, since the operation cannot be undone or done again. */
 	if (header->flags & ZRNDV_CQ_DATA) {
-		entry = zrndv_request_get(&ep->domain->requests);
-		if (!entry)
+		request = zrndv_request_get(&vc->worker->requests, ZRNDV_REQUEST_TARGET);
+		if (!request)
 			return -FI_ENOMEM;
 	}
-	if (header->opcode == ZRNDV_OP_WRITE)
+	if (header->opcode == ZRNDV_FRAME_WRITE)
 		zrndv_copy_out_once_short(&target->span, frame->payload);
-	else if (header->opcode == ZRNDV_OP_READ)
+	else if (header->opcode == ZRNDV_FRAME_READ)
 		send_result(vc, header, 0, &target->span);
 	else
 		apply_atomic(vc, frame, target);
 
-	zrndv_count_short(ep, frame->transport, target->kind, target->span.len);
+	zrndv_count_short(vc->worker, frame->link->transport, target->kind, target->span.len);
 	if (target->access & FI_REMOTE_WRITE)
 		count_write(target->region, target->span.count);
-	if (entry) {
-		describe(vc, entry, &frame->wire.rma, target);
-		zrndv_complete(ep, entry, vc);
+	if (request) {
+		describe(vc, request, &frame->wire.rma, target);
+		zrndv_complete(&vc->rx->ctx, request, vc);
 	} else {
-		zrndv_counter_count(zrndv_counter_for(ep, target->kind), false);
+		zrndv_counter_count(zrndv_ctx_counter(&vc->rx->ctx, target->kind), false);
 	}
-	zrndv_flow_received(vc, header->flags & ZRNDV_WANT_ACK);
 	return 0;
 }
 
-static void offer(struct zrndv_vc *vc, struct zrndv_request *request, uint64_t sink)
+static void transfer_ended(struct zrndv_transfer *transfer)
 {
-	size_t len = sizeof(struct zrndv_wire_offer);
-	union zrndv_wire wire;
+	struct zrndv_request *request = transfer->request;
+	struct zrndv_vc *vc = transfer->vc;
 
-	wire.offer.header = zrndv_header(vc, ZRNDV_OP_OFFER, 0, 0);
-	wire.offer.id = sink;
-	wire.offer.source = zrndv_source_begin(vc, request, &wire, &len);
-	request->transfer.peer_id = sink;
-	zrndv_vc_reply(vc, &wire, len, NULL);
-	zrndv_source_advance(request);
+	assert(request->kind == ZRNDV_REQUEST_TARGET);
+	zrndv_credit_release(vc, ZRNDV_CHARGE_LONG);
+	for (size_t i = 0; i < request->buffer.count; i++)
+		request->target.region[i]->transfers--;
+	/* Only the initiator reports an RMA that fails. */
+	if (transfer->err) {
+		zrndv_request_put(&vc->worker->requests, request);
+		return;
+	}
+	if (request->result.flags & FI_REMOTE_WRITE)
+		count_write(request->target.region, request->buffer.count);
+	zrndv_complete(&vc->rx->ctx, request, vc);
+}
+
+/* The target of a read is the sender of its transfer. */
+static void start_sending(struct zrndv_vc *vc, const struct zrndv_frame *frame,
+			  struct zrndv_request *request, struct zrndv_transfer *transfer)
+{
+	/* The read can arrive before we have a link to answer on. The answer then waits for one. */
+	const struct zrndv_link *link = vc->peer.tx ? vc->peer.tx : frame->link;
+	struct zrndv_outgoing out;
+
+	zrndv_transfer_begin(transfer, vc, ZRNDV_SEND_EAGER, request->buffer.len, link->transport);
+	zrndv_transfer_add_to_peers(transfer, frame->long_op.id);
+	zrndv_transfer_set_owner(transfer, request, transfer_ended);
+	out.wire.header = zrndv_header(vc, ZRNDV_FRAME_READ_RTS, 0, 0);
+	out.wire.read_rts.id = transfer->peer_id;
+	out.len = sizeof(out.wire.read_rts);
+	zrndv_sender_plan(transfer, link, &out);
+	zrndv_vc_send_priority(vc, &out.wire, out.len, NULL);
+	zrndv_sender_leave_eager(transfer);
 }
 
 static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
-		      const struct target *target, const struct zrndv_wire_long *other)
+		      const struct target *target)
 {
-	bool reads = frame->wire.header.opcode == ZRNDV_OP_READ;
+	struct zrndv_worker *worker = vc->worker;
+	struct zrndv_transfer *transfer;
 	struct zrndv_request *request;
 
-	if (other->len != target->span.len)
+	if (frame->long_op.len != target->span.len)
 		return -EPROTO;
-	request = zrndv_request_get(&vc->ep->domain->requests);
-	if (!request)
+	transfer = zrndv_transfer_get(worker);
+	if (!transfer)
 		return -FI_ENOMEM;
+	request = zrndv_request_get(&worker->requests, ZRNDV_REQUEST_TARGET);
+	if (!request) {
+		zrndv_transfer_put(worker, transfer);
+		return -FI_ENOMEM;
+	}
 	describe(vc, request, &frame->wire.rma, target);
-	zrndv_request_set_iov(request, target->span);
-	request->copy = NULL;
-	for (size_t i = 0; i < request->count; i++) {
-		request->region[i] = target->region[i];
-		request->region[i]->transfers++;
+	zrndv_buffer_set(&request->buffer, target->span);
+	for (size_t i = 0; i < target->span.count; i++) {
+		request->target.region[i] = target->region[i];
+		target->region[i]->transfers++;
 	}
-	if (reads) {
-		offer(vc, request, other->id);
+	zrndv_budget_hold(vc, ZRNDV_CHARGE_LONG);
+	if (frame->wire.header.opcode == ZRNDV_FRAME_READ) {
+		start_sending(vc, frame, request, transfer);
 	} else {
-		zrndv_sink_begin(vc, request, frame, other);
-		zrndv_sink_start(request);
+		zrndv_receiver_begin(transfer, vc, frame);
+		zrndv_transfer_set_owner(transfer, request, transfer_ended);
+		zrndv_receiver_start(transfer);
 	}
-	zrndv_flow_received(vc, false);
 	return 0;
+}
+
+static void refuse(struct zrndv_vc *vc, const struct zrndv_frame *frame, int err)
+{
+	if (!(frame->wire.header.flags & ZRNDV_LONG)) {
+		send_result(vc, &frame->wire.header, err, NULL);
+		return;
+	}
+	zrndv_transfer_send_fin(vc, frame->long_op.id, err, 0);
+	/* A write's eager fragments follow all the same, and are dropped. */
+	vc->streams.eager_left = frame->long_op.eager_len;
+	vc->streams.eager_id = 0;
+}
+
+/* What the initiator has paid for the operation, whether or not it is refused. */
+static size_t charge_of(const struct zrndv_frame *frame, const struct target *target)
+{
+	size_t asked = 0;
+
+	if (frame->wire.header.flags & ZRNDV_LONG)
+		return zrndv_charge_long(0);
+	for (size_t i = 0; target->kind & FI_REMOTE_READ && i < target->span.count; i++)
+		asked += frame->wire.rma.range[i].len;
+	return ZRNDV_CHARGE_SHORT + frame->len + zrndv_min(asked, ZRNDV_SHORT_MAX);
 }
 
 int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
-	const struct zrndv_header *header = &frame->wire.header;
-	bool is_long = header->flags & ZRNDV_LONG;
-	struct zrndv_wire_long other;
+	unsigned int flags = frame->wire.header.flags;
 	struct target target;
-	int err;
+	int refusal, err = 0;
 
-	if (is_long && (header->opcode == ZRNDV_OP_ATOMIC || zrndv_long_read(frame, &other)))
-		return -EPROTO;
-	classify(header, &target);
-	err = look_up(vc->ep, &frame->wire.rma, &target);
-	if (zrndv_likely(!err))
-		return is_long ? serve_long(vc, frame, &target, &other) :
-				 serve_short(vc, frame, &target);
-	if (is_long) {
-		zrndv_transfer_send_done(vc, other.id, err, 0);
-		vc->flow.head_left = header->opcode == ZRNDV_OP_WRITE ? other.head : 0;
-	} else {
-		send_result(vc, header, err, NULL);
-	}
-	zrndv_flow_received(vc, false);
-	return 0;
-}
-
-void zrndv_target_finish(struct zrndv_request *request)
-{
-	struct zrndv_ep *ep = request->vc->ep;
-
-	for (size_t i = 0; i < request->count; i++)
-		request->region[i]->transfers--;
-	if (request->err) {
-		zrndv_request_put(&ep->domain->requests, request);
-		return;
-	}
-	if (request->result.flags & FI_REMOTE_WRITE)
-		count_write(request->region, request->count);
-	zrndv_complete(ep, request, request->vc);
+	classify(&frame->wire.header, &target);
+	refusal = look_up(vc, &frame->wire.rma, &target);
+	if (zrndv_unlikely(refusal))
+		refuse(vc, frame, refusal);
+	else
+		err = flags & ZRNDV_LONG ? serve_long(vc, frame, &target) :
+					   serve_short(vc, frame, &target);
+	if (err)
+		return err;
+	/* A FIN answers a long operation, and a RESULT one that is refused. */
+	zrndv_ack_count_received(vc, !refusal && (flags & (ZRNDV_WANT_ACK | ZRNDV_LONG)) ==
+							 ZRNDV_WANT_ACK);
+	return zrndv_credit_charge(vc, charge_of(frame, &target));
 }
 
 static bool uses(const struct zrndv_request *request, const struct zrndv_region *region)
 {
-	if (request->result.flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
-		for (size_t i = 0; i < request->count; i++)
-			if (request->region[i] == region)
+	if (request && request->kind == ZRNDV_REQUEST_TARGET)
+		for (size_t i = 0; i < request->buffer.count; i++)
+			if (request->target.region[i] == region)
 				return true;
 	return false;
 }
 
 static void revoke_from(struct zrndv_vc *vc, const struct zrndv_region *region)
 {
-	struct zrndv_request *request;
+	struct zrndv_transfer *transfer;
 
-	ZRNDV_FOREACH_SAFE(request, &vc->transfers, transfer_entry) {
-		uint64_t peer_id = request->transfer.peer_id;
-
-		if (uses(request, region)) {
-			zrndv_transfer_end(request, -FI_EKEYREJECTED);
-			zrndv_transfer_send_done(vc, peer_id, -FI_EKEYREJECTED, 0);
-		}
-	}
+	ZRNDV_FOREACH_SAFE(transfer, &vc->peer_transfers, peer_entry)
+		if (uses(transfer->request, region))
+			zrndv_transfer_fail_both_ends(transfer, -FI_EKEYREJECTED);
 }
 
 void zrndv_target_revoke(struct zrndv_region *region)
 {
+	struct zrndv_worker *worker;
 	struct zrndv_peer *peer;
 	struct zrndv_nic *nic;
-	struct zrndv_ep *ep;
 
-	TAILQ_FOREACH(ep, &region->domain->endpoints, entry) {
-		for (peer = TAILQ_FIRST(&ep->cm.peers); peer && region->transfers;
+	TAILQ_FOREACH(worker, &region->domain->workers, entry) {
+		worker->rx->last_region = NULL;
+		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && region->transfers;
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
-		ZRNDV_FOREACH_NIC(nic, &ep->cm, ~0U)
+		ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U)
 			if (nic->ops->forget)
 				nic->ops->forget(nic, &region->slot);
-		if (ep->sleepers)
-			zrndv_wait_rearm(ep);
+		if (worker->sleepers)
+			zrndv_wait_rearm(worker);
 	}
+	assert(!region->transfers);
 }

@@ -1,53 +1,93 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What the two ends of a transfer have in common. Every long operation is one: a message,
- * a write or a read, eager or by rendezvous. core/request.h has the picture.
+ * A transfer's life: its beginning, its turns with the arbiter, and its end. core/transfer.h has
+ *the object. sender.c and receiver.c make the transitions below; a mover (mover.h) moves the bytes.
+ *
+ * The frames. What is in brackets comes only if the sender has asked for it:
+ *
+ *	eager   SEND(long)  EAGER...                                      <- [FIN]
+ *	copy    RTS  EAGER...   <- CTS              DATA...               <- [FIN]
+ *	get     RTS(rkey)       the receiver reads                        <- FIN
+ *	put     RTS             <- CTS(rkey)        the sender writes     PUT_DONE   <- [FIN]
+ *	coop    RTS(rkey)       <- CTS(rkey)        each does a half      PUT_DONE   <- FIN
+ *
+ * An RTS is a long SEND or WRITE with the flag ZRNDV_RTS. A long READ has its target answer with a
+ * READ_RTS, whose eager bytes go in DATA frames.
+ *
+ * The sender, with ZRNDV_SEND_ left out:
+ *
+ *	EAGER ------ all sent -----> WAIT_CTS --- CTS ---> PUSHING <--- CTS ---.
+ *	  |                             |                   |  |  `- all pushed -> WAIT_FIN
+ *	 FIN                           FIN                 FIN |                      |
+ *	  v                             v                   v  | every byte pushed,  FIN
+ *	EAGER_ENDING -- all sent --> DRAINING <-------------'  | and no FIN wanted    |
+ *	                                |    <-----------------|----------------------'
+ *	                 no segment is in flight               v
+ *	                                `------------------> (ended)
+ *
+ * It passes at once through a state in which there is nothing to wait for. The target of a read
+ * has no EAGER state.
+ *
+ * The receiver, with ZRNDV_RECV_ left out:
+ *
+ *	WAIT_RTS --- READ_RTS ---.        ,--> PULLING -- a get fails --> FALLING_BACK
+ *	UNMATCHED -- a receive --+-- the -+       |                           | none is in flight;
+ *	(matched on arrival) ----'  mover `-------|-----> WAIT_DATA <---------' CTS for the rest
+ *	                                          v           v
+ *	                                     nothing is missing: FIN if needed, (ended)
+ *
+ * An error ends a transfer from any state.
  */
 #ifndef ZRNDV_PROTO_TRANSFER_H
 #define ZRNDV_PROTO_TRANSFER_H
 
-#include "proto/flow.h"
+#include "core/context.h"
+#include "proto/wire.h"
 
-/* Makes the request an end that the peer may name. Its `copy` and its result's flags are set. */
-void zrndv_transfer_begin(struct zrndv_vc *vc, struct zrndv_request *request, enum zrndv_end end,
-			  size_t total, enum zrndv_transport transport);
-/* We began it, so a fence waits for it. */
-void zrndv_transfer_own(struct zrndv_request *request);
-
-/* This end, or NULL if it has gone. */
-struct zrndv_request *zrndv_transfer_find(struct zrndv_vc *vc, uint64_t id, enum zrndv_end end);
-
-/* A peer's read may come by TCP where ours may not go. Its transfer then waits for a link. */
-static inline const struct zrndv_link *zrndv_transfer_link(const struct zrndv_vc *vc)
+/* An object for zrndv_transfer_begin, or NULL. Taking it early lets the beginning not fail. */
+static inline struct zrndv_transfer *zrndv_transfer_get(struct zrndv_worker *worker)
 {
-	return vc->peer.tx ? vc->peer.tx : vc->peer.first;
+	return zrndv_pool_get(&worker->transfers);
 }
 
-size_t zrndv_transfer_threshold(const struct zrndv_vc *vc);
-enum zrndv_mover zrndv_transfer_mover(const struct zrndv_vc *vc);
+/* Returns an object that has not begun. */
+static inline void zrndv_transfer_put(struct zrndv_worker *worker, struct zrndv_transfer *transfer)
+{
+	assert(!transfer->id);
+	zrndv_pool_put(&worker->transfers, &transfer->item);
+}
+
+/* Gives it an id and its first state. It has no owner yet. */
+void zrndv_transfer_begin(struct zrndv_transfer *transfer, struct zrndv_vc *vc,
+			  enum zrndv_transfer_state state, size_t total,
+			  enum zrndv_transport transport);
+/* The peer began the operation, and calls its own end `peer_id`. */
+void zrndv_transfer_add_to_peers(struct zrndv_transfer *transfer, uint64_t peer_id);
+/* From now on the transfer works on the request's buffer, and calls `ended` when it is over. */
+void zrndv_transfer_set_owner(struct zrndv_transfer *transfer, struct zrndv_request *request,
+			      void (*ended)(struct zrndv_transfer *transfer));
+
+/* The transfer that a peer's frame names. NULL if it has ended, or was never that peer's. */
+struct zrndv_transfer *zrndv_transfer_find(struct zrndv_vc *vc, uint64_t id);
+
+/* Whether it is a peer's write into a region, which the program may be watching as it lands. */
+static inline bool zrndv_transfer_is_watched(const struct zrndv_transfer *transfer)
+{
+	return transfer->request && transfer->request->result.flags & FI_REMOTE_WRITE;
+}
+
+/* Gives it turns at moving bytes, after those that have them already, or takes them away. */
+void zrndv_transfer_set_runnable(struct zrndv_transfer *transfer, bool runnable);
+
+/* Tells the peer that its transfer `id` is over. */
+void zrndv_transfer_send_fin(struct zrndv_vc *vc, uint64_t id, int err, size_t bytes_got);
 
 /*
- * Registers the first `len` bytes, and says if it could. If the peer is given
- * access, the description is added to the header in `wire`, of length *wire_len.
+ * Ends it at once: takes the buffer back from the NICs and from the peer, tells the owner, and
+ * frees the object. Without an error no segment may be in flight. It sends nothing.
  */
-bool zrndv_transfer_prepare(struct zrndv_request *request, size_t len, unsigned int access,
-			    union zrndv_wire *wire, size_t *wire_len);
-
-/* Keeps the description that ends the frame's header from `at`, if our link can use it. */
-void zrndv_transfer_keep_remote(struct zrndv_request *request, const struct zrndv_frame *frame,
-				size_t at);
-
-/* Gives it turns at moving bytes, or takes them away. */
-void zrndv_transfer_run(struct zrndv_request *request, bool run);
-
-/* Begins a get or a put of `step` bytes. Returns what the NIC does. */
-int zrndv_transfer_move(struct zrndv_request *request, size_t from, size_t step, ssize_t *quota);
-
-void zrndv_transfer_send_done(struct zrndv_vc *vc, uint64_t id, int err, size_t got);
-
-/* It is over, and completes as soon as nothing uses its buffer. An error cuts that use short. */
-void zrndv_transfer_end(struct zrndv_request *request, int err);
-
-int zrndv_transfer_on_done(struct zrndv_vc *vc, const struct zrndv_frame *frame);
+void zrndv_transfer_end(struct zrndv_transfer *transfer, int err);
+/* Ends it with an error, and sends the peer a FIN that says so. */
+void zrndv_transfer_fail_both_ends(struct zrndv_transfer *transfer, int err);
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The frames that endpoints exchange, on every transport; zrndv_wire(7) tells the whole story.
- * Fields are little-endian. A change here is a change of ZRNDV_WIRE_VERSION.
+ * The frames that endpoints exchange, on every transport. zrndv_wire(7) specifies them in full.
+ * Fields are little-endian. A receiver refuses an opcode or a flag that it does not know, so an
+ * addition needs a feature bit in the handshake, and any other change a new ZRNDV_WIRE_VERSION.
  */
 #ifndef ZRNDV_PROTO_WIRE_H
 #define ZRNDV_PROTO_WIRE_H
@@ -11,62 +12,65 @@
 #include "nic/nic.h"
 
 enum zrndv_opcode {
-	/* Operations. They keep their order, are numbered from 1, and need credit. */
-	ZRNDV_OP_SEND,
-	ZRNDV_OP_WRITE,
-	ZRNDV_OP_READ,
-	ZRNDV_OP_ATOMIC,
+	/*
+	 * Operations. They keep their order, are numbered from 1, and need credit. A short one is a
+	 * single frame. A long one (ZRNDV_LONG) is a header that begins a transfer.
+	 */
+	ZRNDV_FRAME_SEND,
+	ZRNDV_FRAME_WRITE,
+	ZRNDV_FRAME_READ,
+	ZRNDV_FRAME_ATOMIC,
 
-	ZRNDV_OP_HEAD,	 /* bytes of the long operation that came last */
-	ZRNDV_OP_DATA,	 /* bytes that a sink has asked for */
-	ZRNDV_OP_OFFER,	 /* the target of a read describes the source */
-	ZRNDV_OP_PULL,	 /* the sink asks the source to stream or to put */
-	ZRNDV_OP_DONE,	 /* a transfer is over */
-	ZRNDV_OP_RESULT, /* the bytes or the error of the short operation `ack` + 1 */
-	ZRNDV_OP_ACK,
-	ZRNDV_OP_CREDIT,
-	ZRNDV_OP_CANCEL, /* the side that began a long operation gives it up */
+	ZRNDV_FRAME_EAGER,    /* an eager fragment of the long SEND or WRITE that came last */
+	ZRNDV_FRAME_DATA,     /* other bytes of a transfer */
+	ZRNDV_FRAME_READ_RTS, /* the target of a long READ begins to send */
+	ZRNDV_FRAME_CTS,      /* the receiver asks the sender to push bytes */
+	ZRNDV_FRAME_FIN,      /* a transfer is over, or has failed */
+	ZRNDV_FRAME_RESULT,   /* the bytes or the error of the short operation `ack` + 1 */
+	ZRNDV_FRAME_ACK,      /* nothing but the `ack` that every header has */
+	ZRNDV_FRAME_CREDIT,
+	ZRNDV_FRAME_CANCEL,   /* the side that began a long operation gives it up */
+	ZRNDV_FRAME_PUT_DONE, /* the sender has written a range into the receiver's buffer */
 	ZRNDV_OPCODES
 };
 
 enum zrndv_wire_flag {
-	ZRNDV_TAGGED = 1, /* SEND */
-	ZRNDV_FETCH = 1,  /* ATOMIC */
-	ZRNDV_CUT = 1,	  /* HEAD, CANCEL: the rest of the head will not follow */
-	ZRNDV_PLACED = 1, /* DATA: all up to `offset` has been put */
-	ZRNDV_HALVES = 1, /* PULL: the sink gets the rest */
+	ZRNDV_TAGGED = 1,    /* SEND */
+	ZRNDV_FETCH = 1,     /* ATOMIC: it wants the old values */
+	ZRNDV_CUT = 1,	     /* EAGER, CANCEL: the remaining eager fragments will not come */
+	ZRNDV_OF_ATOMIC = 1, /* RESULT: it answers an ATOMIC */
 
-	ZRNDV_CQ_DATA = 2,
-	ZRNDV_WANT_ACK = 4,    /* say when it is all there: by `ack`, or by DONE if it is long */
+	ZRNDV_CQ_DATA = 2,     /* `data` is remote CQ data */
+	ZRNDV_WANT_ACK = 4,    /* say when it has all arrived: by `ack`, or by FIN if it is long */
 	ZRNDV_LONG = 8,	       /* zrndv_wire_long follows, and the frame has no payload */
-	ZRNDV_RENDEZVOUS = 16, /* the sink chooses how the bytes after the head move */
-	ZRNDV_WANT_MATCH = 32, /* DONE waits for a receive */
+	ZRNDV_RTS = 16,	       /* rendezvous: the receiver chooses how the non-eager bytes move */
+	ZRNDV_WANT_MATCH = 32, /* send a FIN, but not before a receive has matched */
 };
 
 /*
- * `arg` holds an error number (DONE, RESULT), or else:
+ * `arg` holds an error number in FIN and RESULT, and an enum zrndv_mover in CTS. In WRITE, READ and
+ * ATOMIC it is as below, and in all others 0.
  *
- *	15                              8 7          4 3        0
- *	| a descriptor's transport, or    | the atomic | ranges |
- *	| the atomic operation            | datatype   |        |
+ *	15              10 9               4 3       0
+ *	|  atomic's fi_op | its fi_datatype |  ranges |
  */
 struct zrndv_header {
 	uint8_t opcode, flags;
 	uint16_t arg;
-	uint32_t ack; /* the operations that the sender of this frame has taken in */
+	uint32_t ack; /* how many operations the frame's sender has taken in, modulo 2^32 */
 };
 
-#define ZRNDV_ARG(ranges, datatype, high) ((uint16_t)((ranges) | (datatype) << 4 | (high) << 8))
+#define ZRNDV_ARG(ranges, datatype, op) ((uint16_t)((ranges) | (datatype) << 4 | (op) << 10))
 #define ZRNDV_ARG_RANGES(arg) ((size_t)(arg)&15)
-#define ZRNDV_ARG_DATATYPE(arg) ((unsigned int)(arg) >> 4 & 15)
-#define ZRNDV_ARG_HIGH(arg) ((unsigned int)(arg) >> 8)
+#define ZRNDV_ARG_DATATYPE(arg) ((unsigned int)(arg) >> 4 & 63)
+#define ZRNDV_ARG_ARITHMETIC(arg) ((unsigned int)(arg) >> 10)
 
 struct zrndv_wire_send {
 	struct zrndv_header header;
 	uint64_t data, tag;
 };
 
-/* Only the ranges in use travel. Their lengths are in bytes. */
+/* WRITE, READ and ATOMIC. Only the ranges in use travel. Their lengths are in bytes. */
 struct zrndv_wire_rma {
 	struct zrndv_header header;
 	uint64_t data;
@@ -76,23 +80,32 @@ struct zrndv_wire_rma {
 #define ZRNDV_RMA_SIZE(ranges) \
 	(offsetof(struct zrndv_wire_rma, range) + (ranges) * sizeof(struct fi_rma_iov))
 
-/* In this and in PULL, the rest of the header is the NIC's description of an exposed buffer. */
+/* It follows the header of a long operation. */
 struct zrndv_wire_long {
-	uint64_t id; /* of the end at the sender of this frame */
+	uint64_t id; /* of the transfer at the frame's sender */
 	uint64_t len;
-	uint64_t head; /* the bytes that follow unasked */
+	uint64_t eager_len; /* the bytes that follow without waiting for a CTS */
 };
 
-/* In the next four, `id` names the end at the receiver of the frame. */
-struct zrndv_wire_offer {
+/* An RTS or a CTS may end with remote keys: one of these for each, and `len` bytes, padded to 8. */
+struct zrndv_wire_rkey {
+	uint8_t rail, transport;
+	uint16_t len;
+	uint32_t zero;
+};
+
+/* In the next five, `id` names the transfer at the frame's receiver. */
+struct zrndv_wire_read_rts {
 	struct zrndv_header header;
 	uint64_t id;
-	struct zrndv_wire_long source;
+	struct zrndv_wire_long sender;
 };
 
-struct zrndv_wire_pull {
+struct zrndv_wire_cts {
 	struct zrndv_header header;
-	uint64_t id, sink, end;
+	uint64_t id;
+	uint64_t receiver_id;
+	uint64_t end; /* push every byte below this offset that has not been pushed yet */
 };
 
 struct zrndv_wire_data {
@@ -100,9 +113,15 @@ struct zrndv_wire_data {
 	uint64_t id, offset;
 };
 
-struct zrndv_wire_done {
+struct zrndv_wire_put_done {
 	struct zrndv_header header;
-	uint64_t id, got;
+	uint64_t id, from, to;
+};
+
+struct zrndv_wire_fin {
+	struct zrndv_header header;
+	uint64_t id;
+	uint64_t bytes_got; /* for the sender's statistics */
 };
 
 struct zrndv_wire_credit {
@@ -112,56 +131,69 @@ struct zrndv_wire_credit {
 
 struct zrndv_wire_cancel {
 	struct zrndv_header header;
-	uint64_t id; /* of the end at the sender of this frame */
+	uint64_t id; /* of the transfer at the frame's sender */
 };
-
-/* What an operation costs in credit. proto/unexpected.c asserts that these cover its memory. */
-enum {
-	ZRNDV_CHARGE_SHORT = 200, /* plus its payload, and the bytes that it asks for */
-	ZRNDV_CHARGE_LONG = 1536,
-	ZRNDV_CHARGE_PAGE = 4096, /* malloc rounds a large buffer up to pages */
-	ZRNDV_CHARGE_MAX = ZRNDV_CHARGE_SHORT + 2 * ZRNDV_WHOLE_MAX,
-	/* A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB
-	   too. */
-	ZRNDV_FIRST_WINDOW = (1 << 20) - ZRNDV_CHARGE_MAX,
-};
-
-/* The charge of a long operation. Only a message's head can need a buffer, so RMA passes 0. */
-static inline size_t zrndv_charge_long(size_t head)
-{
-	return ZRNDV_CHARGE_LONG + head + (head >= 64 * ZRNDV_KIB ? ZRNDV_CHARGE_PAGE : 0);
-}
 
 /* Any header, with room for the longest. */
 union zrndv_wire {
 	struct zrndv_header header;
 	struct zrndv_wire_send send;
 	struct zrndv_wire_rma rma;
-	struct zrndv_wire_offer offer;
-	struct zrndv_wire_pull pull;
+	struct zrndv_wire_read_rts read_rts;
+	struct zrndv_wire_cts cts;
 	struct zrndv_wire_data data;
-	struct zrndv_wire_done done;
+	struct zrndv_wire_put_done put_done;
+	struct zrndv_wire_fin fin;
 	struct zrndv_wire_credit credit;
 	struct zrndv_wire_cancel cancel;
 	char bytes[ZRNDV_HEADER_MAX];
 };
 
 _Static_assert(sizeof(struct zrndv_header) == 8 && sizeof(struct zrndv_wire_send) == 24 &&
-		       ZRNDV_RMA_SIZE(1) == 40 && sizeof(struct zrndv_wire_offer) == 40 &&
-		       sizeof(struct zrndv_wire_pull) == 32 && sizeof(struct zrndv_wire_data) == 24,
+		       ZRNDV_RMA_SIZE(1) == 40 && sizeof(struct zrndv_wire_rkey) == 8 &&
+		       sizeof(struct zrndv_wire_read_rts) == 40 &&
+		       sizeof(struct zrndv_wire_cts) == 32 && sizeof(struct zrndv_wire_data) == 24,
 	       "the wire format");
-_Static_assert(sizeof(struct zrndv_wire_rma) + sizeof(struct zrndv_wire_long) + ZRNDV_EXPOSED_MAX <=
+_Static_assert(sizeof(struct zrndv_wire_rma) + sizeof(struct zrndv_wire_long) +
+			       sizeof(struct zrndv_wire_rkey) + ZRNDV_RKEY_MAX <=
 		       ZRNDV_HEADER_MAX,
-	       "the longest header fits a frame");
+	       "the longest header has room for one remote key");
 
-/* A frame that has come. Its header is a copy, since a peer could change the original. */
+/* What an operation costs in credit. unexpected.c and target.c assert that it covers its memory. */
+enum {
+	ZRNDV_CHARGE_SHORT = 200, /* plus its payload, and the bytes that it asks for */
+	ZRNDV_CHARGE_LONG = 2560,
+	ZRNDV_CHARGE_PAGE = 4096, /* malloc rounds a large buffer up to pages */
+	ZRNDV_CHARGE_MAX = ZRNDV_CHARGE_SHORT + 2 * ZRNDV_SHORT_MAX,
+	/* A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB
+	   too. */
+	ZRNDV_FIRST_WINDOW = (1 << 20) - ZRNDV_CHARGE_MAX,
+};
+
+/* The charge of a long operation. Only a message's eager bytes can need a buffer, so RMA passes 0.
+ */
+static inline size_t zrndv_charge_long(size_t eager_len)
+{
+	return ZRNDV_CHARGE_LONG + eager_len +
+	       (eager_len >= 64 * ZRNDV_KIB ? ZRNDV_CHARGE_PAGE : 0);
+}
+
+/* The error that a FIN or a RESULT carries, or 0. */
+static inline int zrndv_header_error(const struct zrndv_header *header)
+{
+	return header->arg < FI_ERRNO_MAX ? -header->arg : -FI_EIO;
+}
+
+/* A frame that has come, and has passed the checks of dispatch.c. */
 struct zrndv_frame {
-	enum zrndv_transport transport;
+	struct zrndv_link *link;
 	const void *payload;
-	size_t have, len;
+	size_t len;  /* of the payload */
+	size_t have; /* how much of it is at `payload`; the NIC scatters the rest later */
+	struct zrndv_wire_long long_op; /* if it has ZRNDV_LONG, or is a READ_RTS */
 	size_t header_len;
-	size_t fixed_len; /* where its extension or descriptor begins */
-	union zrndv_wire wire;
+	size_t rkeys_at;       /* where in the header any remote keys begin */
+	union zrndv_wire wire; /* a copy, since a local peer could change the original */
 };
 
 #endif

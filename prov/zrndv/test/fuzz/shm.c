@@ -88,7 +88,8 @@ static void damage_from(struct zrndv_ring *ring, uint32_t position, struct comma
 static void tamper(struct stage *stage, struct command command)
 {
 	struct zrndv_peer *peer = sockets_peer(stage, command.node);
-	struct zrndv_shm_link *link = peer && peer->first ? zrndv_shm_link_of(peer->first) : NULL;
+	struct zrndv_shm_link *link =
+		peer && peer->bootstrap ? zrndv_shm_link_of(peer->bootstrap) : NULL;
 	struct zrndv_ring *ring = link ? link->tx : NULL;
 
 	if (!ring)
@@ -138,8 +139,9 @@ static void on_yield(void)
 
 		if (current->node[node] && current->node[node]->ep)
 			TAILQ_FOREACH(peer, &current->node[node]->inner->cm.peers, entry)
-				if (peer->first)
-					shutdown(zrndv_shm_link_of(peer->first)->sock, SHUT_RDWR);
+				if (peer->bootstrap)
+					shutdown(zrndv_shm_link_of(peer->bootstrap)->sock,
+						 SHUT_RDWR);
 	}
 }
 

@@ -69,7 +69,7 @@ int sockets_pick(struct stage *stage, int node, bool accepted)
 	const struct zrndv_peer *peer = sockets_peer(stage, node);
 	const struct zrndv_channel *channel;
 
-	if (!peer || !peer->first)
+	if (!peer || !peer->bootstrap)
 		return -1;
 	channel = peer->accepted && (accepted || !peer->dialled) ? peer->accepted : peer->dialled;
 	return channel ? channel->watch.fd : -1;

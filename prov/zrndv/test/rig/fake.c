@@ -54,44 +54,45 @@ static ssize_t fake_send(struct zrndv_link *base, const void *header, size_t hea
 	struct fake_link *link = fake_link_of(base), *other = link->other;
 	struct zrndv_span part = *payload;
 
-	CHECK(work || part.len <= ZRNDV_WHOLE_MAX, "a long payload came with no work");
+	CHECK(work || part.len <= ZRNDV_SHORT_MAX, "a long payload came with no work");
 	if (base->err || !other || other->frames >= other->room || hitch(HITCH_FULL)) {
 		link->was_full = true;
 		return -FI_EAGAIN;
 	}
 	part.len = zrndv_min(part.len, FAKE_SEGMENT);
 	zrndv_span_gather(fake_frame_add(other, header, header_len, part.len)->payload, part);
-	if (link->style != FAKE_MEMORY && part.len > ZRNDV_WHOLE_MAX)
+	if (link->style != FAKE_MEMORY && part.len > ZRNDV_SHORT_MAX)
 		fake_borrow(link, part, work);
+	link->bytes_moved += part.len;
 	return (ssize_t)part.len;
 }
 
 /* The header is a block of its own, so that a sanitizer sees a read past its end. */
 static int begin_frame(struct fake_link *link, const struct fake_frame *frame)
 {
-	bool in_parts = link->style == FAKE_STREAM && frame->len > ZRNDV_WHOLE_MAX;
+	bool in_parts = link->style == FAKE_STREAM && frame->len > ZRNDV_SHORT_MAX;
 	void *header = memcpy(rig_alloc(frame->header_len), frame->header, frame->header_len);
 	int err;
 
 	link->placed = in_parts ? frame->len % PART : frame->len;
-	err = link->link.nic->env->host->deliver(&link->link, header, frame->header_len,
-						 frame->payload, link->placed, frame->len);
+	err = link->link.nic->env->callbacks->deliver(&link->link, header, frame->header_len,
+						      frame->payload, link->placed, frame->len);
 	free(header);
 	return err;
 }
 
 static void place_part(struct fake_link *link, const struct fake_frame *frame)
 {
-	const struct zrndv_nic_host *host = link->link.nic->env->host;
+	const struct zrndv_nic_callbacks *host = link->link.nic->env->callbacks;
 	size_t left = frame->len - link->placed;
-	struct zrndv_span span = host->place(&link->link, left);
+	struct zrndv_span span = host->scatter_span(&link->link, left);
 	size_t len = zrndv_min(span.len ? span.len : left, PART);
 
 	CHECK(span.len <= left, "the host has room for more than was asked");
 	span.len = zrndv_min(span.len, len);
 	zrndv_span_scatter(span, frame->payload + link->placed);
 	link->placed += len;
-	host->placed(&link->link, len);
+	host->scattered(&link->link, len);
 }
 
 /* Delivers a frame or a part of one. False if the host wants it again. */
@@ -212,8 +213,8 @@ static const struct zrndv_nic_ops fake_ops = {
 	.finish = fake_finish,
 	.close = fake_close,
 	.abort = fake_abort,
-	.prepare = fake_prepare,
-	.release = fake_release,
+	.mem_reg = fake_prepare,
+	.mem_dereg = fake_release,
 	.get = fake_get,
 	.put = fake_put,
 };
@@ -240,9 +241,8 @@ static struct zrndv_peer *peer_for(struct node *node, const struct node *other)
 	return &vc->peer;
 }
 
-static struct fake_link *attach(struct node *node, const struct node *other, enum fake_style style)
+static struct fake_link *make_link(struct zrndv_peer *peer, enum fake_style style)
 {
-	struct zrndv_peer *peer = peer_for(node, other);
 	struct fake *fake = nic_for(peer->cm);
 	struct fake_link *link = rig_alloc(sizeof(*link));
 
@@ -252,7 +252,7 @@ static struct fake_link *attach(struct node *node, const struct node *other, enu
 		.owner = peer,
 		.transport = FAKE_TRANSPORT,
 		.threshold = NODE_THRESHOLD,
-		.head = style == FAKE_STREAM ? NODE_THRESHOLD : FAKE_SEGMENT + 1,
+		.rts_eager_len = style == FAKE_STREAM ? NODE_THRESHOLD : FAKE_SEGMENT + 1,
 		.segment = FAKE_SEGMENT,
 		.can_get = style != FAKE_STREAM,
 		.can_put = style != FAKE_STREAM,
@@ -263,11 +263,18 @@ static struct fake_link *attach(struct node *node, const struct node *other, enu
 	TAILQ_INIT(&link->inbox);
 	TAILQ_INIT(&link->works);
 	TAILQ_INSERT_TAIL(&fake->links, link, entry);
+	return link;
+}
 
-	peer->first = peer->tx = &link->link;
+static struct fake_link *attach(struct node *node, const struct node *other, enum fake_style style)
+{
+	struct zrndv_peer *peer = peer_for(node, other);
+	struct fake_link *link = make_link(peer, style);
+
+	peer->bootstrap = peer->tx = &link->link;
 	peer->id = other->inner->cm.id;
 	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTED);
-	peer->cm->host->ready(peer);
+	peer->cm->callbacks->ready(peer);
 	return link;
 }
 
@@ -279,9 +286,21 @@ void fake_join(struct node *a, struct node *b, enum fake_style style)
 	of_b->other = of_a;
 }
 
+struct fake_link *fake_add_rail(struct node *a, struct node *b, enum fake_style style)
+{
+	struct fake_link *of_a = make_link(peer_for(a, b), style),
+			 *of_b = make_link(peer_for(b, a), style);
+
+	of_a->other = of_b;
+	of_b->other = of_a;
+	peer_for(a, b)->extra_rail[0] = &of_a->link;
+	peer_for(b, a)->extra_rail[0] = &of_b->link;
+	return of_a;
+}
+
 struct fake_link *fake_link(struct node *node, const struct node *other)
 {
-	struct zrndv_link *link = peer_for(node, other)->first;
+	struct zrndv_link *link = peer_for(node, other)->bootstrap;
 
 	return link ? fake_link_of(link) : NULL;
 }

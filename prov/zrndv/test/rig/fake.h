@@ -43,9 +43,13 @@ struct fake_link {
 	TAILQ_HEAD(, fake_work) works;
 	LIST_HEAD(, fake_registration) registered;
 	uint64_t registrations;
+	size_t most_works;  /* that were pending at once */
+	size_t bytes_moved; /* by this end, in frames, gets and puts */
 };
 
 void fake_join(struct node *a, struct node *b, enum fake_style style);
+/* Gives two joined nodes a second rail, and returns the first node's end of it. */
+struct fake_link *fake_add_rail(struct node *a, struct node *b, enum fake_style style);
 /* The link on which the node hears the other, or NULL if it has closed. */
 struct fake_link *fake_link(struct node *node, const struct node *other);
 /* Whether the node's NIC has nothing to do. */
@@ -68,13 +72,11 @@ void fake_borrow(struct fake_link *link, struct zrndv_span span, struct zrndv_ni
 void fake_work(struct fake_link *link);
 void fake_abort(struct zrndv_link *link, struct zrndv_nic_work *work);
 int fake_prepare(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
-		 struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote);
-void fake_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffer);
-int fake_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-	     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-	     struct zrndv_nic_work *work);
-int fake_put(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-	     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-	     struct zrndv_nic_work *work);
+		 struct zrndv_memh *buffer, struct zrndv_rkey *remote);
+void fake_release(struct zrndv_link *link, struct zrndv_memh *buffer);
+int fake_get(struct zrndv_link *link, struct zrndv_memh *buffer, const struct zrndv_span *span,
+	     const struct zrndv_rkey *remote, struct zrndv_nic_work *work);
+int fake_put(struct zrndv_link *link, struct zrndv_memh *buffer, const struct zrndv_span *span,
+	     const struct zrndv_rkey *remote, struct zrndv_nic_work *work);
 
 #endif

@@ -22,10 +22,15 @@ struct fake_work {
 
 static void begin_work(struct fake_link *link, struct fake_work *item)
 {
+	struct fake_work *other;
+	size_t works = 0;
+
 	CHECK(!item->work->pending, "work was used twice at once");
 	item->work->pending = true;
 	item->work->nic_data = item;
 	TAILQ_INSERT_TAIL(&link->works, item, entry);
+	TAILQ_FOREACH(other, &link->works, entry)
+		link->most_works = zrndv_max(link->most_works, ++works);
 }
 
 void fake_borrow(struct fake_link *link, struct zrndv_span span, struct zrndv_nic_work *work)
@@ -73,6 +78,7 @@ static int move(struct fake_link *link, const struct fake_work *item)
 		zrndv_span_scatter(item->puts ? far : item->span, pattern(UINT16_MAX));
 		return -FI_EIO;
 	}
+	link->bytes_moved += item->span.len;
 	if (item->puts)
 		zrndv_span_copy(far, item->span);
 	else
@@ -99,11 +105,11 @@ void fake_work(struct fake_link *link)
 	int err = item->local ? move(link, item) : 0;
 
 	fake_abort(&link->link, work);
-	link->link.nic->env->host->done(&link->link, work, err);
+	link->link.nic->env->callbacks->done(&link->link, work, err);
 }
 
 int fake_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		 struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote)
+		 struct zrndv_memh *buffer, struct zrndv_rkey *remote)
 {
 	struct fake_link *link = fake_link_of(base);
 	struct fake_registration *made;
@@ -121,8 +127,7 @@ int fake_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigne
 	return 0;
 }
 
-static struct fake_registration *demand(struct fake_link *link,
-					const struct zrndv_nic_buffer *buffer)
+static struct fake_registration *demand(struct fake_link *link, const struct zrndv_memh *buffer)
 {
 	struct fake_registration *held;
 
@@ -133,7 +138,7 @@ static struct fake_registration *demand(struct fake_link *link,
 	return held;
 }
 
-void fake_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer)
+void fake_release(struct zrndv_link *base, struct zrndv_memh *buffer)
 {
 	struct fake_link *link = fake_link_of(base);
 	struct fake_registration *held = demand(link, buffer);
@@ -145,15 +150,15 @@ void fake_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer)
 	free(held);
 }
 
-static int begin_move(struct fake_link *link, bool puts, struct zrndv_nic_buffer *buffer,
-		      const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+static int begin_move(struct fake_link *link, bool puts, struct zrndv_memh *buffer,
+		      const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		      struct zrndv_nic_work *work)
 {
 	const struct fake_registration *local = demand(link, buffer);
 	struct fake_work *item;
 	int err;
 
-	CHECK(local->access & (puts ? ZRNDV_LOCAL_SOURCE : ZRNDV_LOCAL_SINK) &&
+	CHECK(local->access & (puts ? ZRNDV_LOCAL_PUTS : ZRNDV_LOCAL_GETS) &&
 		      span->iov == local->span.iov && span->offset + span->len <= local->span.len,
 	      "a move goes beyond its registration");
 	CHECK(span->len && span->len <= FAKE_SEGMENT, "a move of %zu bytes", span->len);
@@ -176,16 +181,14 @@ static int begin_move(struct fake_link *link, bool puts, struct zrndv_nic_buffer
 	return err;
 }
 
-int fake_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-	     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-	     struct zrndv_nic_work *work)
+int fake_get(struct zrndv_link *link, struct zrndv_memh *buffer, const struct zrndv_span *span,
+	     const struct zrndv_rkey *remote, struct zrndv_nic_work *work)
 {
 	return begin_move(fake_link_of(link), false, buffer, span, remote, work);
 }
 
-int fake_put(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-	     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-	     struct zrndv_nic_work *work)
+int fake_put(struct zrndv_link *link, struct zrndv_memh *buffer, const struct zrndv_span *span,
+	     const struct zrndv_rkey *remote, struct zrndv_nic_work *work)
 {
 	return begin_move(fake_link_of(link), true, buffer, span, remote, work);
 }

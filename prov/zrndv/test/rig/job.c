@@ -48,7 +48,7 @@ struct job *job_new(struct node *from, struct node *to, struct job_plan plan)
 
 	CHECK(job_count < JOBS_MAX, "too many jobs");
 	if (plan.kind == JOB_SWAP || plan.flags & FI_INJECT)
-		plan.len = zrndv_min(plan.len, ZRNDV_WHOLE_MAX);
+		plan.len = zrndv_min(plan.len, ZRNDV_SHORT_MAX);
 	plan.spare = plan.spare < -(ssize_t)plan.len ? -(ssize_t)plan.len : plan.spare;
 	*job = (struct job){ .plan = plan,
 			     .id = job_count++,
@@ -218,8 +218,7 @@ void job_cancel(struct job *job)
 
 static void end(struct side *side, int err, int excusable)
 {
-	if (side->job->cancelled &&
-	    err == (side == &side->job->near ? FI_ECANCELED : FI_ENODATA))
+	if (side->job->cancelled && err == (side == &side->job->near ? FI_ECANCELED : FI_ENODATA))
 		excusable = err;
 	CHECK(side->state == SIDE_POSTED, "job %zu has ended twice", (size_t)side->job->id);
 	CHECK(!err || err == excusable || job_trust != TRUST_SOUND, "job %zu: %s",

@@ -61,21 +61,10 @@ struct node *node_open(struct node_plan plan)
 	MUST(fi_ep_bind(node->ep, &node->av->fid, 0));
 	MUST(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
 	MUST(fi_enable(node->ep));
-	node->inner = zrndv_ep_of(&node->ep->fid);
+	node->inner = &zrndv_ep_of(&node->ep->fid)->worker;
 	if (plan.tokenless)
 		memset(node->inner->cm.name.token, 0, ZRNDV_TOKEN_SIZE);
 	return node;
-}
-
-static void check_requests(const struct zrndv_request_pool *pool)
-{
-	size_t all = pool->slabs * ZRNDV_SLAB_REQUESTS, back = 0;
-
-	for (struct zrndv_request *at = pool->free; at && back <= all; at = TAILQ_NEXT(at, entry))
-		back++;
-	for (struct zrndv_request *at = pool->idle; at && back <= all; at = TAILQ_NEXT(at, entry))
-		back++;
-	CHECK(back == all, "%zu requests of %zu came back", back, all);
 }
 
 void node_close(struct node *node)
@@ -84,7 +73,6 @@ void node_close(struct node *node)
 		MUST(fi_close(&node->ep->fid));
 	MUST(fi_close(&node->cq->fid));
 	MUST(fi_close(&node->av->fid));
-	check_requests(&zrndv_container(node->domain, struct zrndv_domain, fid)->requests);
 	MUST(fi_close(&node->domain->fid));
 	MUST(fi_close(&node->fabric->fid));
 	free(node);

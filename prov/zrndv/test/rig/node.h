@@ -4,7 +4,7 @@
 #define ZRNDV_TEST_RIG_NODE_H
 
 #include "api/calls.h"
-#include "api/member.h"
+#include "api/object.h"
 #include "rig/rig.h"
 
 /* Transfers go by rendezvous from this size, so that short tests reach every protocol. */
@@ -26,7 +26,7 @@ struct node {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
-	struct zrndv_ep *inner;
+	struct zrndv_worker *inner;
 	struct side *pool; /* its multi-receive buffer; see job.c */
 };
 
@@ -34,7 +34,7 @@ struct node {
 void provider_load(void);
 
 struct node *node_open(struct node_plan plan);
-/* Does not linger. Checks that every request has come back. */
+/* Does not linger. The provider asserts that every request has come back. */
 void node_close(struct node *node);
 
 /* The address by which the one knows the other. */

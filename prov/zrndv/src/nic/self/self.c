@@ -56,7 +56,7 @@ static ssize_t self_send(struct zrndv_link *link, const void *header, size_t hea
 		if (self->queued)
 			return -FI_EAGAIN;
 		frame = self->reserve;
-		part.len = zrndv_min(part.len, ZRNDV_WHOLE_MAX);
+		part.len = zrndv_min(part.len, ZRNDV_SHORT_MAX);
 	}
 	frame->header_len = header_len;
 	frame->len = part.len;
@@ -84,9 +84,9 @@ static bool self_drain(struct zrndv_link *link)
 
 	while (self->queued) {
 		struct frame *frame = STAILQ_FIRST(&self->frames);
-		int err = self->nic.env->host->deliver(link, frame->bytes, frame->header_len,
-						       frame->bytes + frame->header_len, frame->len,
-						       frame->len);
+		int err = self->nic.env->callbacks->deliver(link, frame->bytes, frame->header_len,
+							    frame->bytes + frame->header_len,
+							    frame->len, frame->len);
 
 		if (err == -FI_EAGAIN)
 			return false;
@@ -120,7 +120,7 @@ static void self_close(struct zrndv_link *link)
 }
 
 static int self_prepare(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
-			struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote)
+			struct zrndv_memh *buffer, struct zrndv_rkey *remote)
 {
 	struct self *self = self_of(link);
 	struct exposed *exposed;
@@ -145,7 +145,7 @@ static int self_prepare(struct zrndv_link *link, const struct zrndv_span *span, 
 	return 0;
 }
 
-static void self_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffer)
+static void self_release(struct zrndv_link *link, struct zrndv_memh *buffer)
 {
 	struct self *self = self_of(link);
 	struct exposed *exposed = buffer->handle;
@@ -174,8 +174,8 @@ static bool overlap(struct zrndv_span a, struct zrndv_span b)
 	return false;
 }
 
-static int self_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-		    const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+static int self_get(struct zrndv_link *link, struct zrndv_memh *buffer,
+		    const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		    struct zrndv_nic_work *work)
 {
 	struct exposed *exposed;
@@ -209,8 +209,8 @@ static const struct zrndv_nic_ops self_ops = {
 	.drain = self_drain,
 	.finish = self_finish,
 	.close = self_close,
-	.prepare = self_prepare,
-	.release = self_release,
+	.mem_reg = self_prepare,
+	.mem_dereg = self_release,
 	.get = self_get,
 };
 
@@ -220,7 +220,7 @@ struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
 
 	if (!self)
 		return NULL;
-	self->reserve = malloc(sizeof(struct frame) + ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX);
+	self->reserve = malloc(sizeof(struct frame) + ZRNDV_HEADER_MAX + ZRNDV_SHORT_MAX);
 	if (!self->reserve) {
 		free(self);
 		return NULL;

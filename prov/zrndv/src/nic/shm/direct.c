@@ -27,7 +27,7 @@ struct ticket {
 	struct zrndv_single_region region;
 };
 
-_Static_assert(sizeof(struct ticket) <= ZRNDV_EXPOSED_MAX, "a ticket travels in a header");
+_Static_assert(sizeof(struct ticket) <= ZRNDV_RKEY_MAX, "a ticket travels in a header");
 
 struct exposed {
 	uint32_t word, value;
@@ -62,8 +62,7 @@ static void free_word(struct zrndv_shm_link *link, uint32_t word)
 }
 
 int zrndv_direct_prepare(struct zrndv_link *base, const struct zrndv_span *span,
-			 unsigned int access, struct zrndv_nic_buffer *buffer,
-			 struct zrndv_nic_remote *remote)
+			 unsigned int access, struct zrndv_memh *buffer, struct zrndv_rkey *remote)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct ticket ticket = { 0 };
@@ -99,7 +98,7 @@ int zrndv_direct_prepare(struct zrndv_link *base, const struct zrndv_span *span,
 	return 0;
 }
 
-void zrndv_direct_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer)
+void zrndv_direct_release(struct zrndv_link *base, struct zrndv_memh *buffer)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct exposed *exposed = buffer->handle;
@@ -122,7 +121,7 @@ void zrndv_direct_release(struct zrndv_link *base, struct zrndv_nic_buffer *buff
 	free(exposed);
 }
 
-static int read_ticket(struct zrndv_shm_link *link, const struct zrndv_nic_remote *remote,
+static int read_ticket(struct zrndv_shm_link *link, const struct zrndv_rkey *remote,
 		       struct ticket *ticket)
 {
 	memset(ticket, 0, sizeof(*ticket));
@@ -143,10 +142,10 @@ static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
 	int err = zrndv_single_move(link->mover, span, &ticket->region, write, &moved);
 
 	if (err && moved == SIZE_MAX) {
-		work->landed_unknown = true;
+		work->stored_unknown = true;
 	} else if (err && moved) {
-		work->landed_from = span->offset;
-		work->landed_to = span->offset + moved;
+		work->stored_from = span->offset;
+		work->stored_to = span->offset + moved;
 	}
 	if (err == -FI_EPERM)
 		link->link.can_get = link->link.can_put = false;
@@ -167,8 +166,8 @@ static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *sp
 	return err;
 }
 
-int zrndv_direct_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+int zrndv_direct_get(struct zrndv_link *base, struct zrndv_memh *buffer,
+		     const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		     struct zrndv_nic_work *work)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
@@ -188,12 +187,12 @@ int zrndv_direct_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
 	if (atomic_load(&link->rx->access[ticket.word]) == ticket.value &&
 	    zrndv_direct_peer_lives(link))
 		return err;
-	work->landed_unknown |= !err || work->landed_to;
+	work->stored_unknown |= !err || work->stored_to;
 	return err ? err : -FI_ECANCELED;
 }
 
-int zrndv_direct_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+int zrndv_direct_put(struct zrndv_link *base, struct zrndv_memh *buffer,
+		     const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		     struct zrndv_nic_work *work)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);

@@ -18,7 +18,7 @@
 enum {
 	ZRNDV_RING_LINES = 256,
 	/* A frame that starts near the end runs on into these, and so is never split. */
-	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX) / ZRNDV_LINE,
+	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_SHORT_MAX) / ZRNDV_LINE,
 	ZRNDV_RING_WORDS = 768,
 	ZRNDV_CHUNK_SIZE = 16384,
 	ZRNDV_CHUNKS = 256,

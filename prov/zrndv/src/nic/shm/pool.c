@@ -21,7 +21,7 @@
  */
 enum { BATCH_BYTES = 65536, BATCH_CHUNKS = 16 };
 
-void zrndv_pool_init(struct zrndv_pool *pool)
+void zrndv_shm_pool_init(struct zrndv_shm_pool *pool)
 {
 	for (size_t i = 0; i < ZRNDV_CHUNKS; i++)
 		pool->free[i] = (uint16_t)i;
@@ -29,7 +29,7 @@ void zrndv_pool_init(struct zrndv_pool *pool)
 	TAILQ_INIT(&pool->holders);
 }
 
-static void give_back_oldest(struct zrndv_pool *pool, struct zrndv_shm_link *link)
+static void give_back_oldest(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
 	pool->free[(pool->first_free + pool->free_count++) % ZRNDV_CHUNKS] = link->first_held;
 	link->first_held = pool->next_held[link->first_held];
@@ -37,7 +37,7 @@ static void give_back_oldest(struct zrndv_pool *pool, struct zrndv_shm_link *lin
 		TAILQ_REMOVE(&pool->holders, link, holder_entry);
 }
 
-static void reclaim(struct zrndv_pool *pool, struct zrndv_shm_link *link)
+static void reclaim(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
 	/* Acquire: the reader has finished with the chunks before its tail. */
 	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
@@ -47,7 +47,7 @@ static void reclaim(struct zrndv_pool *pool, struct zrndv_shm_link *link)
 }
 
 /* A peer gets at most half of what the others leave, so a stalled one starves nobody. */
-static bool within_share(const struct zrndv_pool *pool, const struct zrndv_shm_link *link)
+static bool within_share(const struct zrndv_shm_pool *pool, const struct zrndv_shm_link *link)
 {
 	return link->held < pool->free_count;
 }
@@ -64,7 +64,7 @@ static bool back(struct zrndv_shm *shm)
 
 static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	struct zrndv_pool *pool = &shm->pool;
+	struct zrndv_shm_pool *pool = &shm->pool;
 	struct zrndv_shm_link *holder;
 
 	if (!pool->backed)
@@ -78,7 +78,7 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 }
 
 /* A chunk is free. Short payloads take its halves in turn, or they would all stay in L2. */
-static uint16_t next_place(const struct zrndv_pool *pool, size_t len, bool tight)
+static uint16_t next_place(const struct zrndv_shm_pool *pool, size_t len, bool tight)
 {
 	uint32_t at = pool->first_free + (tight ? pool->free_count - 1 : 0);
 	bool second_half = !tight && len <= ZRNDV_HALF_CHUNK && at / ZRNDV_CHUNKS % 2;
@@ -86,9 +86,9 @@ static uint16_t next_place(const struct zrndv_pool *pool, size_t len, bool tight
 	return (uint16_t)(2 * pool->free[at % ZRNDV_CHUNKS] + second_half);
 }
 
-void zrndv_pool_claim(struct zrndv_shm *shm)
+void zrndv_shm_pool_claim(struct zrndv_shm *shm)
 {
-	struct zrndv_pool *pool = &shm->pool;
+	struct zrndv_shm_pool *pool = &shm->pool;
 	size_t len = pool->claim.len;
 
 	pool->claim.len = 0;
@@ -97,10 +97,10 @@ void zrndv_pool_claim(struct zrndv_shm *shm)
 			zrndv_home_place(shm->home, next_place(pool, len, pool->claim.tight)), len);
 }
 
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight)
+uint16_t zrndv_shm_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	struct zrndv_pool *pool = &shm->pool;
+	struct zrndv_shm_pool *pool = &shm->pool;
 	uint16_t place, chunk;
 
 	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
@@ -123,9 +123,9 @@ uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t l
 	return place;
 }
 
-void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read)
+void zrndv_shm_pool_retire(struct zrndv_shm_link *link, bool still_read)
 {
-	struct zrndv_pool *pool = &zrndv_shm_of(link->link.nic)->pool;
+	struct zrndv_shm_pool *pool = &zrndv_shm_of(link->link.nic)->pool;
 
 	link->closed = true;
 	while (link->held && !still_read)

@@ -74,7 +74,8 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	size_t len = zrndv_min(payload.len, most);
 	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
 				  .len = (uint16_t)len,
-				  .place = zrndv_pool_take(link, link->head + lines, len, tight) };
+				  .place = zrndv_shm_pool_take(link, link->head + lines, len,
+							       tight) };
 	uint64_t start = 0;
 	char *to;
 
@@ -118,7 +119,7 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 		/* Wait for this peer if it has our chunks, but never for another. */
 		if (link->held)
 			return block(link);
-		part.len = zrndv_min(part.len, ZRNDV_WHOLE_MAX);
+		part.len = zrndv_min(part.len, ZRNDV_SHORT_MAX);
 	}
 	if (!find_room(link, zrndv_ring_lines(header_len + part.len)))
 		return block(link);
@@ -131,8 +132,8 @@ static int deliver(struct zrndv_shm_link *link, union zrndv_mark mark, const cha
 	/* The first lines travel while the host looks for their place. */
 	for (size_t at = 0; at < zrndv_min(mark.len, EARLY_BYTES); at += ZRNDV_LINE)
 		__builtin_prefetch(payload + at);
-	return link->link.nic->env->host->deliver(&link->link, zrndv_shm_header(link),
-						  mark.header_len, payload, mark.len, mark.len);
+	return link->link.nic->env->callbacks->deliver(
+		&link->link, zrndv_shm_header(link), mark.header_len, payload, mark.len, mark.len);
 }
 
 static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_mark mark)
@@ -155,7 +156,7 @@ bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark)
 	int err;
 
 	if (!zrndv_header_len_is_valid(mark.header_len) ||
-	    mark.len > (in_ring ? ZRNDV_WHOLE_MAX : zrndv_place_room(mark.place)))
+	    mark.len > (in_ring ? ZRNDV_SHORT_MAX : zrndv_place_room(mark.place)))
 		err = -EPROTO;
 	else if (in_ring)
 		err = deliver(link, mark, zrndv_shm_header(link) + mark.header_len);
@@ -174,7 +175,7 @@ bool zrndv_shm_read_some(struct zrndv_shm_link *link)
 
 	if (!zrndv_shm_peek(link, &mark))
 		return true;
-	zrndv_shm_read(link, mark, ZRNDV_SHM_READ_QUOTA, link->link.nic->env->host->deliver);
+	zrndv_shm_read(link, mark, ZRNDV_SHM_READ_QUOTA, link->link.nic->env->callbacks->deliver);
 	return !zrndv_shm_peek(link, &mark);
 }
 

@@ -158,7 +158,7 @@ ZRNDV_INLINE void zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_mark m
 {
 	link->heard = true;
 	while (zrndv_shm_take(link, mark, deliver)) {
-		quota -= 1 + mark.len / ZRNDV_WHOLE_MAX;
+		quota -= 1 + mark.len / ZRNDV_SHORT_MAX;
 		if (quota <= 0)
 			break;
 		__builtin_prefetch(zrndv_ring_line(link->rx, link->rx_tail + 2));
@@ -188,7 +188,7 @@ ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
 
 	shm->waits = true;
 	if (zrndv_unlikely(shm->pool.claim.len))
-		zrndv_pool_claim(shm);
+		zrndv_shm_pool_claim(shm);
 }
 
 /* The NIC's poll, over a given host's deliver. */

@@ -85,7 +85,7 @@ static void *attach(int fd, size_t size)
 
 static bool shm_poll(struct zrndv_nic *nic)
 {
-	return zrndv_shm_poll(nic, nic->env->host->deliver);
+	return zrndv_shm_poll(nic, nic->env->callbacks->deliver);
 }
 
 /* The ring and the chunks outlive us for as long as the peer has them, even unread. */
@@ -109,7 +109,7 @@ static void retire_again(struct zrndv_shm *shm)
 
 	ZRNDV_FOREACH_SAFE(link, &shm->pool.holders, holder_entry)
 		if (link->closed)
-			zrndv_pool_retire(link, zrndv_lease_is_held(link));
+			zrndv_shm_pool_retire(link, zrndv_lease_is_held(link));
 }
 
 static void shm_tick(struct zrndv_nic *nic, uint64_t now)
@@ -147,7 +147,7 @@ static void shm_close(struct zrndv_link *base)
 		shutdown(link->sock, SHUT_WR);
 	link->sock = needs_socket ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
 	retire_again(zrndv_shm_of(base->nic));
-	zrndv_pool_retire(link, still_read);
+	zrndv_shm_pool_retire(link, still_read);
 }
 
 static void shm_destroy(struct zrndv_nic *nic)
@@ -176,8 +176,8 @@ static const struct zrndv_nic_ops shm_ops = {
 	.drain = zrndv_shm_drain,
 	.finish = shm_finish,
 	.close = shm_close,
-	.prepare = zrndv_direct_prepare,
-	.release = zrndv_direct_release,
+	.mem_reg = zrndv_direct_prepare,
+	.mem_dereg = zrndv_direct_release,
 	.get = zrndv_direct_get,
 	.put = zrndv_direct_put,
 };
@@ -197,7 +197,7 @@ struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
 	shm->nic = (struct zrndv_nic){ .ops = &shm_ops, .env = env, .fd = -1, .busy = true };
 	shm->single = zrndv_single_open(env->params, env->stats, &shm->card);
 	TAILQ_INIT(&shm->blocked);
-	zrndv_pool_init(&shm->pool);
+	zrndv_shm_pool_init(&shm->pool);
 	return &shm->nic;
 }
 
@@ -232,7 +232,7 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 		.nic = nic,
 		.transport = ZRNDV_SHM,
 		.threshold = 256 * ZRNDV_KIB,
-		.head = 64 * ZRNDV_KIB,
+		.rts_eager_len = 64 * ZRNDV_KIB,
 		.segment = 128 * ZRNDV_KIB,
 		.can_get = link->exposer,
 		.can_put = link->exposer,

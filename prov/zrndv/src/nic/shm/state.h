@@ -46,7 +46,7 @@ struct zrndv_shm_link {
 
 TAILQ_HEAD(zrndv_shm_links, zrndv_shm_link);
 
-struct zrndv_pool {
+struct zrndv_shm_pool {
 	/* What the next payload is likely to need; no bytes if that has been claimed. */
 	struct {
 		uint32_t len;
@@ -78,7 +78,7 @@ struct zrndv_shm {
 	uint64_t retire_at;
 	struct zrndv_single *single;
 	struct zrndv_single_card card;
-	struct zrndv_pool pool;
+	struct zrndv_shm_pool pool;
 };
 
 static inline struct zrndv_shm_link *zrndv_shm_link_of(struct zrndv_link *link)
@@ -107,13 +107,13 @@ void zrndv_shm_claim_lines(struct zrndv_shm_link *link);
 void zrndv_shm_unblock(struct zrndv_shm_link *link);
 
 /* pool.c */
-void zrndv_pool_init(struct zrndv_pool *pool);
+void zrndv_shm_pool_init(struct zrndv_shm_pool *pool);
 /* A place in a chunk that stays the link's until `read_at`; ZRNDV_NO_PLACE if it may have none. */
-uint16_t zrndv_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight);
+uint16_t zrndv_shm_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight);
 /* Brings the lines of the place that is likely to be taken next into our cache. */
-void zrndv_pool_claim(struct zrndv_shm *shm);
+void zrndv_shm_pool_claim(struct zrndv_shm *shm);
 /* Frees the link, at once or when its reader is done with our chunks. */
-void zrndv_pool_retire(struct zrndv_shm_link *link, bool still_read);
+void zrndv_shm_pool_retire(struct zrndv_shm_link *link, bool still_read);
 
 /* bell.c */
 int zrndv_bell_add(struct zrndv_shm_link *link);
@@ -135,14 +135,13 @@ bool zrndv_lease_is_held(struct zrndv_shm_link *link);
 /* True only if the peer is still the same program. False does not prove that it has gone. */
 bool zrndv_direct_peer_lives(struct zrndv_shm_link *link);
 int zrndv_direct_prepare(struct zrndv_link *link, const struct zrndv_span *span,
-			 unsigned int access, struct zrndv_nic_buffer *buffer,
-			 struct zrndv_nic_remote *remote);
-void zrndv_direct_release(struct zrndv_link *link, struct zrndv_nic_buffer *buffer);
-int zrndv_direct_get(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+			 unsigned int access, struct zrndv_memh *buffer, struct zrndv_rkey *remote);
+void zrndv_direct_release(struct zrndv_link *link, struct zrndv_memh *buffer);
+int zrndv_direct_get(struct zrndv_link *link, struct zrndv_memh *buffer,
+		     const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		     struct zrndv_nic_work *work);
-int zrndv_direct_put(struct zrndv_link *link, struct zrndv_nic_buffer *buffer,
-		     const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+int zrndv_direct_put(struct zrndv_link *link, struct zrndv_memh *buffer,
+		     const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		     struct zrndv_nic_work *work);
 
 #endif

@@ -26,7 +26,7 @@ bool zrndv_shm_possible(void)
 static bool is_frame(union zrndv_mark mark, uint32_t position)
 {
 	return mark.stamp == (uint16_t)position && zrndv_header_len_is_valid(mark.header_len) &&
-	       mark.len <= (mark.place == ZRNDV_NO_PLACE ? ZRNDV_WHOLE_MAX :
+	       mark.len <= (mark.place == ZRNDV_NO_PLACE ? ZRNDV_SHORT_MAX :
 							   zrndv_place_room(mark.place));
 }
 
@@ -102,8 +102,8 @@ bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_SHM_FDS])
 
 	while (!err && !link->rx && link->rx_tail - ZRNDV_RING_START < ZRNDV_RING_LINES &&
 	       read_frame(fds, link->rx_tail, &mark, header, payload)) {
-		err = base->nic->env->host->deliver(base, header, mark.header_len, payload,
-						    mark.len, mark.len);
+		err = base->nic->env->callbacks->deliver(base, header, mark.header_len, payload,
+							 mark.len, mark.len);
 		link->rx_tail += err ? 0 : lines_of(mark);
 	}
 	return err != -FI_EAGAIN;

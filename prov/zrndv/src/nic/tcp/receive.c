@@ -58,8 +58,9 @@ static int handle(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *pr
 	zrndv_copy(header, bytes, prefix->header_len);
 	switch (prefix->kind) {
 	case ZRNDV_TCP_FRAME:
-		return base->nic->env->host->deliver(base, header, prefix->header_len,
-						     bytes + prefix->header_len, have, prefix->len);
+		return base->nic->env->callbacks->deliver(base, header, prefix->header_len,
+							  bytes + prefix->header_len, have,
+							  prefix->len);
 	case ZRNDV_TCP_CONTROL:
 		return zrndv_tcp_of(base->nic)->control(base, header, prefix->header_len);
 	case ZRNDV_TCP_MOVE:
@@ -94,7 +95,7 @@ static bool parse(struct zrndv_tcp_link *link)
 			malformed(link, -EPROTO);
 			break;
 		}
-		if (left < prefix.header_len + (prefix.len <= ZRNDV_WHOLE_MAX ? prefix.len : 0))
+		if (left < prefix.header_len + (prefix.len <= ZRNDV_SHORT_MAX ? prefix.len : 0))
 			break;
 		have = zrndv_min(left - prefix.header_len, prefix.len);
 		err = handle(link, &prefix, in->bytes + in->from + sizeof(prefix), have);
@@ -122,7 +123,7 @@ static bool parse(struct zrndv_tcp_link *link)
 /* One read: the rest of a long payload, if one is owed, and then into the buffer. */
 static ssize_t read_once(struct zrndv_tcp_link *link)
 {
-	const struct zrndv_nic_host *host = link->link.nic->env->host;
+	const struct zrndv_nic_callbacks *host = link->link.nic->env->callbacks;
 	struct zrndv_tcp_buffer *in = link->in;
 	struct iovec iov[ZRNDV_IOV_MAX + 1];
 	struct msghdr msg = { .msg_iov = iov };
@@ -144,7 +145,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 		return got;
 	}
 
-	place = host->place(&link->link, link->owed);
+	place = host->scatter_span(&link->link, link->owed);
 	if (!place.len) {
 		place.len = link->owed;
 		got = recv(link->rx_sock, in->bytes, zrndv_min(link->owed, sizeof(in->bytes)), 0);
@@ -158,7 +159,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 		placed = zrndv_min((size_t)got, place.len);
 		in->to = (size_t)got - placed;
 		link->owed -= placed;
-		host->placed(&link->link, placed);
+		host->scattered(&link->link, placed);
 	}
 	return got;
 }

@@ -21,7 +21,7 @@ enum { BURST = 4 };
 /* For a frame, and a notice ahead of it. */
 #define FRAME_ROOM \
 	(2 * sizeof(struct zrndv_tcp_prefix) + ZRNDV_TCP_NOTICE_SIZE + ZRNDV_HEADER_MAX + \
-	 ZRNDV_WHOLE_MAX)
+	 ZRNDV_SHORT_MAX)
 
 static void set_nagle(struct zrndv_tcp_link *link, bool on)
 {
@@ -104,7 +104,7 @@ bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan)
 	if (lender) {
 		link->lender = NULL;
 		lender->pending = false;
-		link->link.nic->env->host->done(&link->link, lender, 0);
+		link->link.nic->env->callbacks->done(&link->link, lender, 0);
 	}
 	return true;
 }
@@ -144,17 +144,17 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 		       struct zrndv_nic_work *work)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
-	size_t len = zrndv_min(payload->len, work ? base->segment : ZRNDV_WHOLE_MAX);
+	size_t len = zrndv_min(payload->len, work ? base->segment : ZRNDV_SHORT_MAX);
 	struct zrndv_span part = { payload->iov, payload->count, payload->offset, len };
 	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,
 					   0 };
 	/* The first frame never waits for its completion: it may be the only one. */
-	bool waits = flags & ZRNDV_SEND_MORE || (flags & ZRNDV_SEND_OWED && link->burst);
+	bool waits = flags & ZRNDV_SEND_MORE || (flags & ZRNDV_SEND_POLL_FOLLOWS && link->burst);
 
 	if (!make_room(link))
 		return -FI_EAGAIN;
 
-	if (len > ZRNDV_WHOLE_MAX) {
+	if (len > ZRNDV_SHORT_MAX) {
 		if (len > BURST_FRAME_MAX)
 			zrndv_tcp_end_burst(link);
 		prefix.flags = pace(link);

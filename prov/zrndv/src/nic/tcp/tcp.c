@@ -275,7 +275,7 @@ struct zrndv_link *zrndv_tcp_link(struct zrndv_nic *nic, int sock)
 		.transport = ZRNDV_TCP,
 		/* A sender that pauses between writes loses its pace, above all under BBR. */
 		.threshold = ZRNDV_TCP_FRAME_MAX,
-		.head = ZRNDV_TCP_FRAME_MAX,
+		.rts_eager_len = ZRNDV_TCP_FRAME_MAX,
 		.segment = ZRNDV_TCP_FRAME_MIN,
 		.mover = ZRNDV_MOVER_COPY,
 	};

@@ -9,7 +9,7 @@ static unsigned int device_access(unsigned int access, bool remote_keys)
 {
 	unsigned int flags = 0;
 
-	if (access & (ZRNDV_LOCAL_SINK | ZRNDV_PEER_PUTS))
+	if (access & (ZRNDV_LOCAL_GETS | ZRNDV_PEER_PUTS))
 		flags |= IBV_ACCESS_LOCAL_WRITE;
 	if (remote_keys && access & ZRNDV_PEER_GETS)
 		flags |= IBV_ACCESS_REMOTE_READ;
@@ -32,7 +32,7 @@ static int add_packed(struct zrndv_verbs_buffer *buffer, struct iovec iov, size_
 	}
 	at = buffer->pack->bytes + *used;
 	*used += iov.iov_len;
-	if (buffer->access & (ZRNDV_LOCAL_SOURCE | ZRNDV_PEER_GETS))
+	if (buffer->access & (ZRNDV_LOCAL_PUTS | ZRNDV_PEER_GETS))
 		memcpy(at, iov.iov_base, iov.iov_len);
 	if (buffer->count && !buffer->reg[buffer->count - 1])
 		buffer->piece[buffer->count - 1].len += iov.iov_len;
@@ -61,7 +61,7 @@ static int add_registered(struct zrndv_verbs_buffer *buffer, struct iovec iov, u
 }
 
 int zrndv_verbs_buffer_open(struct zrndv_verbs_link *link, const struct zrndv_span *span,
-			    unsigned int access, bool remote_keys, struct zrndv_nic_buffer *buffer)
+			    unsigned int access, bool remote_keys, struct zrndv_memh *buffer)
 {
 	struct zrndv_verbs_buffer *made = calloc(1, sizeof(*made));
 	/* We would not know which bytes of a pack buffer the peer had put. */
@@ -85,7 +85,7 @@ int zrndv_verbs_buffer_open(struct zrndv_verbs_link *link, const struct zrndv_sp
 			err = add_packed(made, iov, &packed);
 		else
 			err = add_registered(made, iov, device_access(access, remote_keys),
-					     buffer->hints[i]);
+					     buffer->region_slots[i]);
 	}
 	if (err)
 		zrndv_verbs_buffer_close(made, true);

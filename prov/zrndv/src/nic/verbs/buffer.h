@@ -34,7 +34,7 @@ struct zrndv_verbs_buffer {
 
 /* Sets buffer->handle. With `remote_keys`, the device lets the peer at it as `access` says. */
 int zrndv_verbs_buffer_open(struct zrndv_verbs_link *link, const struct zrndv_span *span,
-			    unsigned int access, bool remote_keys, struct zrndv_nic_buffer *buffer);
+			    unsigned int access, bool remote_keys, struct zrndv_memh *buffer);
 void zrndv_verbs_buffer_close(struct zrndv_verbs_buffer *buffer, bool may_keep);
 
 /* Describes *len bytes from `offset`, or fewer if they need more than `max` entries. */

@@ -109,9 +109,9 @@ void zrndv_verbs_credit(struct zrndv_verbs_link *link, unsigned int credits)
 /* False if the host wants the frame again later. */
 static bool deliver(struct zrndv_verbs_link *link, const char *frame, size_t header_len, size_t len)
 {
-	int err = link->link.nic->env->host->deliver(&link->link, frame, header_len,
-						     frame + header_len, len - header_len,
-						     len - header_len);
+	int err = link->link.nic->env->callbacks->deliver(&link->link, frame, header_len,
+							  frame + header_len, len - header_len,
+							  len - header_len);
 
 	if (err == -FI_EAGAIN)
 		return false;

@@ -125,8 +125,8 @@ static const struct zrndv_nic_ops rc_link_ops = {
 	.finish = zrndv_rc_finish,
 	.close = rc_close,
 	.abort = zrndv_rc_abort,
-	.prepare = zrndv_rc_prepare,
-	.release = zrndv_rc_release,
+	.mem_reg = zrndv_rc_prepare,
+	.mem_dereg = zrndv_rc_release,
 	.get = zrndv_rc_get,
 	.put = zrndv_rc_put,
 };

@@ -104,14 +104,12 @@ bool zrndv_rc_finish(struct zrndv_link *base);
 
 /* rc_bulk.c */
 int zrndv_rc_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote);
-void zrndv_rc_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer);
-int zrndv_rc_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work);
-int zrndv_rc_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work);
+		     struct zrndv_memh *buffer, struct zrndv_rkey *remote);
+void zrndv_rc_release(struct zrndv_link *base, struct zrndv_memh *buffer);
+int zrndv_rc_get(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work);
+int zrndv_rc_put(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work);
 void zrndv_rc_abort(struct zrndv_link *base, struct zrndv_nic_work *work);
 /* Stops all RDMA on the link, in both directions, before it returns. */
 void zrndv_rc_end_bulk(struct zrndv_rc_link *link, const char *why);

@@ -34,9 +34,9 @@ void zrndv_rc_settle_moves(struct zrndv_rc_link *link)
 		if (completed && move.sink)
 			zrndv_verbs_buffer_unpack(move.sink, move.offset, move.len);
 		/* The device does not say how much of an unfinished request it has stored. */
-		move.work->landed_unknown = !completed;
+		move.work->stored_unknown = !completed;
 		move.work->pending = false;
-		base->nic->env->host->done(base, move.work, completed ? 0 : -FI_EIO);
+		base->nic->env->callbacks->done(base, move.work, completed ? 0 : -FI_EIO);
 	}
 }
 
@@ -50,7 +50,7 @@ void zrndv_rc_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 }
 
 int zrndv_rc_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote)
+		     struct zrndv_memh *buffer, struct zrndv_rkey *remote)
 {
 	int err = zrndv_verbs_buffer_open(zrndv_verbs_link_of(base), span, access, true, buffer);
 	const struct zrndv_verbs_buffer *made = buffer->handle;
@@ -68,7 +68,7 @@ int zrndv_rc_prepare(struct zrndv_link *base, const struct zrndv_span *span, uns
 }
 
 /* A peer that has not said that it is done loses the keys or, if they are shared, its RDMA. */
-void zrndv_rc_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer)
+void zrndv_rc_release(struct zrndv_link *base, struct zrndv_memh *buffer)
 {
 	struct zrndv_verbs_buffer *made = buffer->handle;
 	bool revoke = made->access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS) && !buffer->peer_done;
@@ -87,8 +87,7 @@ struct requests {
 
 /* Cuts a span into requests, each within one of the peer's pieces. False if those fall short. */
 static bool cut(struct requests *out, const struct zrndv_verbs_buffer *buffer,
-		struct zrndv_span span, const struct zrndv_nic_remote *remote,
-		enum ibv_wr_opcode opcode)
+		struct zrndv_span span, const struct zrndv_rkey *remote, enum ibv_wr_opcode opcode)
 {
 	const struct ibv_device_attr *limits = &buffer->link->port->limits;
 	size_t pieces = zrndv_min(remote->len / sizeof(struct zrndv_piece), ZRNDV_IOV_MAX);
@@ -121,7 +120,7 @@ static bool cut(struct requests *out, const struct zrndv_verbs_buffer *buffer,
 }
 
 static int move(struct zrndv_rc_link *link, struct zrndv_verbs_buffer *buffer,
-		const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
+		const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		struct zrndv_nic_work *work, enum ibv_wr_opcode opcode)
 {
 	bool reads = opcode == IBV_WR_RDMA_READ;
@@ -168,16 +167,14 @@ static int move(struct zrndv_rc_link *link, struct zrndv_verbs_buffer *buffer,
 	return 0;
 }
 
-int zrndv_rc_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work)
+int zrndv_rc_get(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work)
 {
 	return move(zrndv_rc_link_of(base), buffer->handle, span, remote, work, IBV_WR_RDMA_READ);
 }
 
-int zrndv_rc_put(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work)
+int zrndv_rc_put(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work)
 {
 	return move(zrndv_rc_link_of(base), buffer->handle, span, remote, work, IBV_WR_RDMA_WRITE);
 }

@@ -97,7 +97,7 @@ ssize_t zrndv_rc_send(struct zrndv_link *base, const void *header, size_t header
 	enqueue(rc, link, slot, header_len + part.len, header_len / 8);
 
 	/* The first frame never waits for its completion: it may be the only one. */
-	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_OWED && rc->sent_this_turn))
+	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_POLL_FOLLOWS && rc->sent_this_turn))
 		zrndv_rc_post(rc);
 	rc->sent_this_turn = true;
 	return (ssize_t)part.len;

@@ -153,8 +153,8 @@ static const struct zrndv_nic_ops ud_link_ops = {
 	.finish = zrndv_ud_finish,
 	.close = ud_close,
 	.abort = zrndv_ud_abort,
-	.prepare = zrndv_ud_prepare,
-	.release = zrndv_ud_release,
+	.mem_reg = zrndv_ud_prepare,
+	.mem_dereg = zrndv_ud_release,
 	.get = zrndv_ud_get,
 };
 

@@ -21,7 +21,7 @@ enum {
 	ZRNDV_UD_ACK_EVERY = 16,
 	ZRNDV_UD_LANES_MAX = 64,
 	ZRNDV_UD_DEPTH = 1024, /* of the send queue */
-	ZRNDV_UD_MESSAGE_MAX = ZRNDV_HEADER_MAX + ZRNDV_WHOLE_MAX,
+	ZRNDV_UD_MESSAGE_MAX = ZRNDV_HEADER_MAX + ZRNDV_SHORT_MAX,
 	ZRNDV_UD_QKEY_MASK = INT32_MAX, /* keys with the top bit are privileged */
 };
 
@@ -202,9 +202,8 @@ int zrndv_ud_take_aside(struct zrndv_ud_link *link, const void *bytes, size_t le
 bool zrndv_ud_finish(struct zrndv_link *base);
 
 /* ud_lane.c: the receiver of a get */
-int zrndv_ud_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work);
+int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work);
 void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work);
 void zrndv_ud_pulled(struct zrndv_ud_link *link, const struct zrndv_ud_pull *pull);
 bool zrndv_ud_poll_lanes(struct zrndv_ud *ud);
@@ -214,8 +213,8 @@ void zrndv_ud_lane_close(struct zrndv_ud_lane *lane);
 
 /* ud_stream.c: its sender */
 int zrndv_ud_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote);
-void zrndv_ud_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer);
+		     struct zrndv_memh *buffer, struct zrndv_rkey *remote);
+void zrndv_ud_release(struct zrndv_link *base, struct zrndv_memh *buffer);
 void zrndv_ud_pull(struct zrndv_ud_link *link, const struct zrndv_ud_pull *pull);
 /* Serves the pulls that have room by now, and drops those of failed links. */
 void zrndv_ud_serve_pulls(struct zrndv_ud *ud);

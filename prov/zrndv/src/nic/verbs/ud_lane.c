@@ -146,9 +146,8 @@ static int take_lane(struct zrndv_ud_link *link, struct zrndv_ud_lane **taken)
 	return -FI_ENOSPC;
 }
 
-int zrndv_ud_get(struct zrndv_link *base, struct zrndv_nic_buffer *buffer,
-		 const struct zrndv_span *span, const struct zrndv_nic_remote *remote,
-		 struct zrndv_nic_work *work)
+int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *buffer, const struct zrndv_span *span,
+		 const struct zrndv_rkey *remote, struct zrndv_nic_work *work)
 {
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -236,7 +235,7 @@ bool zrndv_ud_poll_lanes(struct zrndv_ud *ud)
 			copy_out(lane);
 		free_lane(lane);
 		ud->port->event[err ? ZRNDV_EV_UD_REPAIR : ZRNDV_EV_UD_ZCOPY]++;
-		base->nic->env->host->done(base, lane->work, err);
+		base->nic->env->callbacks->done(base, lane->work, err);
 		any = true;
 	}
 	return any;

@@ -139,7 +139,7 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 	struct zrndv_span part = *payload;
 
 	/* A frame of one packet is delivered from where it arrives. */
-	if (part.len > ZRNDV_WHOLE_MAX)
+	if (part.len > ZRNDV_SHORT_MAX)
 		part.len = zrndv_max(room, header_len + PART_LEAST) - header_len;
 	if (base->err || !link->base.credits ||
 	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW)
@@ -152,7 +152,7 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 		return -FI_EAGAIN;
 	}
 	link->base.credits--;
-	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_OWED && ud->sent_this_turn))
+	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_POLL_FOLLOWS && ud->sent_this_turn))
 		zrndv_ud_post(ud);
 	ud->sent_this_turn = true;
 	return (ssize_t)part.len;

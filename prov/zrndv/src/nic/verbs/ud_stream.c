@@ -12,7 +12,7 @@ struct zrndv_ud_waiting {
 };
 
 int zrndv_ud_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_nic_buffer *buffer, struct zrndv_nic_remote *remote)
+		     struct zrndv_memh *buffer, struct zrndv_rkey *remote)
 {
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -34,7 +34,7 @@ int zrndv_ud_prepare(struct zrndv_link *base, const struct zrndv_span *span, uns
 	return 0;
 }
 
-void zrndv_ud_release(struct zrndv_link *base, struct zrndv_nic_buffer *buffer)
+void zrndv_ud_release(struct zrndv_link *base, struct zrndv_memh *buffer)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(zrndv_ud_link_of(base));
 	struct zrndv_verbs_buffer *made = buffer->handle;

@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "api/hints.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "cm/greeting.h"
+
+struct zrndv_hints zrndv_hints_of(const struct fi_info *info)
+{
+	static const struct fi_info no_info;
+	static const struct fi_tx_attr no_tx;
+	static const struct fi_rx_attr no_rx;
+	static const struct fi_ep_attr no_ep;
+	static const struct fi_domain_attr no_domain;
+	static const struct fi_fabric_attr no_fabric;
+
+	info = info ? info : &no_info;
+	return (struct zrndv_hints){
+		.info = info,
+		.tx = info->tx_attr ? info->tx_attr : &no_tx,
+		.rx = info->rx_attr ? info->rx_attr : &no_rx,
+		.ep = info->ep_attr ? info->ep_attr : &no_ep,
+		.domain = info->domain_attr ? info->domain_attr : &no_domain,
+		.fabric = info->fabric_attr ? info->fabric_attr : &no_fabric,
+		.domain_name = info->domain_attr ? info->domain_attr->name : NULL,
+		.addr_format = info->addr_format,
+	};
+}
+
+/* A field's name and value. */
+#define FIELD(part, field) #part "_attr->" #field, wish->part->field
+
+static bool meets_bits(const struct zrndv_hints *wish)
+{
+	const struct {
+		const char *name;
+		uint64_t asked, offered;
+		enum fi_type type;
+	} sets[] = {
+		{ "caps", wish->info->caps, ZRNDV_CAPS, FI_TYPE_CAPS },
+		{ FIELD(tx, caps), ZRNDV_CAPS, FI_TYPE_CAPS },
+		{ FIELD(rx, caps), ZRNDV_CAPS, FI_TYPE_CAPS },
+		{ FIELD(domain, caps), ZRNDV_DOMAIN_CAPS, FI_TYPE_CAPS },
+		{ FIELD(tx, op_flags), ZRNDV_TX_DEFAULTS, FI_TYPE_OP_FLAGS },
+		{ FIELD(rx, op_flags), ZRNDV_RX_DEFAULTS, FI_TYPE_OP_FLAGS },
+		{ FIELD(tx, msg_order), ZRNDV_ORDERS, FI_TYPE_MSG_ORDER },
+		{ FIELD(rx, msg_order), ZRNDV_ORDERS, FI_TYPE_MSG_ORDER },
+		{ FIELD(tx, comp_order), 0, FI_TYPE_MSG_ORDER },
+		{ FIELD(rx, comp_order), 0, FI_TYPE_MSG_ORDER },
+	};
+
+	for (size_t i = 0; i < ZRNDV_COUNT(sets); i++) {
+		uint64_t excess = sets[i].asked & ~sets[i].offered;
+		char names[512];
+
+		if (excess) {
+			zrndv_info("refused %s: %#" PRIx64 " (%s) is not offered", sets[i].name,
+				   excess, fi_tostr_r(names, sizeof(names), &excess, sets[i].type));
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool meets_limits(const struct zrndv_hints *wish)
+{
+	const struct {
+		const char *name;
+		uint64_t asked, most;
+	} limits[] = {
+		{ FIELD(tx, inject_size), ZRNDV_INJECT_MAX },
+		{ FIELD(tx, size), ZRNDV_OBJECTS_MAX },
+		{ FIELD(tx, iov_limit), ZRNDV_IOV_MAX },
+		{ FIELD(tx, rma_iov_limit), ZRNDV_IOV_MAX },
+		{ FIELD(rx, size), ZRNDV_OBJECTS_MAX },
+		{ FIELD(rx, iov_limit), ZRNDV_IOV_MAX },
+		{ FIELD(ep, protocol_version), ZRNDV_WIRE_VERSION },
+		{ FIELD(ep, max_msg_size), ZRNDV_MSG_MAX },
+		{ FIELD(ep, tx_ctx_cnt), 1 },
+		{ FIELD(ep, rx_ctx_cnt), 1 },
+		{ FIELD(ep, auth_key_size), ZRNDV_AUTH_KEY_MAX },
+		{ FIELD(domain, threading), FI_THREAD_ENDPOINT },
+		{ FIELD(domain, control_progress), ZRNDV_PROGRESS_CONTROL_UNIFIED },
+		{ FIELD(domain, data_progress), ZRNDV_PROGRESS_CONTROL_UNIFIED },
+		{ FIELD(domain, resource_mgmt), FI_RM_ENABLED },
+		{ FIELD(domain, av_type), FI_AV_TABLE },
+		{ FIELD(domain, mr_key_size), sizeof(uint64_t) },
+		{ FIELD(domain, cq_data_size), sizeof(uint64_t) },
+		{ FIELD(domain, cq_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, ep_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, tx_ctx_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, rx_ctx_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, cntr_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, mr_cnt), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, max_ep_tx_ctx), 1 },
+		{ FIELD(domain, max_ep_rx_ctx), 1 },
+		{ FIELD(domain, max_ep_stx_ctx), 0 },
+		{ FIELD(domain, max_ep_srx_ctx), 0 },
+		{ FIELD(domain, mr_iov_limit), 1 },
+		{ FIELD(domain, auth_key_size), ZRNDV_AUTH_KEY_MAX },
+		{ FIELD(domain, max_err_data), ZRNDV_ERR_DATA_MAX },
+	};
+
+	for (size_t i = 0; i < ZRNDV_COUNT(limits); i++) {
+		if (limits[i].asked > limits[i].most) {
+			zrndv_info("refused %s: %" PRIu64 " is above the limit of %" PRIu64,
+				   limits[i].name, limits[i].asked, limits[i].most);
+			return false;
+		}
+	}
+	return true;
+}
+
+static const char *other_objection(const struct zrndv_hints *wish)
+{
+	uint32_t format = wish->info->addr_format;
+
+	if (format > FI_SOCKADDR_IN6 && format != ZRNDV_SOCKADDR_IP)
+		return "addr_format: only zrndv's own and the IP sockaddr formats are offered";
+	if (wish->ep->protocol && wish->ep->protocol != FI_PROTO_ZRNDV)
+		return "ep_attr->protocol: zrndv has its own";
+	if (wish->fabric->name && strcasecmp(wish->fabric->name, ZRNDV_FABRIC_NAME))
+		return "fabric_attr->name: the only fabric is " ZRNDV_FABRIC_NAME;
+	if ((wish->info->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
+		return "caps: FI_SOURCE_ERR needs FI_SOURCE";
+	return NULL;
+}
+
+bool zrndv_hints_are_met(const struct zrndv_hints *wish)
+{
+	const char *objection = other_objection(wish);
+
+	if (wish->ep->type != FI_EP_UNSPEC && wish->ep->type != FI_EP_RDM) {
+		/* The layering providers probe for the other types in every fi_getinfo. */
+		if (!wish->fabric->prov_name || !strchr(wish->fabric->prov_name, '^'))
+			zrndv_info("refused ep_attr->type: only FI_EP_RDM is offered");
+		return false;
+	}
+	if (objection)
+		zrndv_info("refused %s", objection);
+	return !objection && meets_bits(wish) && meets_limits(wish);
+}
+
+/*
+ * The direction bits that apply to `kinds` on one side, transmit or receive. `all` are the bits of
+ * both sides, and `side` those of this one. A bit in fi_info's caps limits the whole endpoint; one
+ * in a context's caps limits only its own side.
+ */
+static uint64_t side_directions(const struct zrndv_hints *wish, uint64_t kinds, uint64_t all,
+				uint64_t side, uint64_t context_caps)
+{
+	uint64_t named = (wish->info->caps | wish->tx->caps | wish->rx->caps) & all;
+
+	if (!wish->info->caps || !named)
+		return side;
+	if (wish->info->caps & all || named & side)
+		return named & side;
+	/* A context that lists other kinds alone has no use for these. */
+	return context_caps & ZRNDV_KINDS && !(context_caps & kinds) ? 0 : side;
+}
+
+static uint64_t directions(const struct zrndv_hints *wish, uint64_t kinds, uint64_t tx, uint64_t rx)
+{
+	return side_directions(wish, kinds, tx | rx, tx, wish->tx->caps) |
+	       side_directions(wish, kinds, tx | rx, rx, wish->rx->caps);
+}
+
+uint64_t zrndv_hints_caps(const struct zrndv_hints *wish)
+{
+	uint64_t caps = wish->info->caps ? wish->info->caps : ZRNDV_CAPS & ~FI_SOURCE_ERR;
+
+	caps |= wish->tx->caps | wish->rx->caps | wish->domain->caps | FI_FENCE;
+	if (!(caps & ZRNDV_KINDS))
+		caps |= ZRNDV_KINDS;
+	caps &= ~ZRNDV_DIRECTIONS;
+	if (caps & (FI_MSG | FI_TAGGED))
+		caps |= directions(wish, FI_MSG | FI_TAGGED, FI_SEND, FI_RECV);
+	if (caps & (FI_RMA | FI_ATOMIC))
+		caps |= directions(wish, FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE,
+				   FI_REMOTE_READ | FI_REMOTE_WRITE);
+	if (caps & FI_MSG && caps & FI_RECV)
+		caps |= FI_MULTI_RECV;
+	/* FI_LOCAL_COMM by itself keeps the endpoint on loopback. */
+	return (caps & ZRNDV_DOMAIN_CAPS) == FI_LOCAL_COMM ? caps : caps | ZRNDV_DOMAIN_CAPS;
+}
+
+uint64_t zrndv_hints_optional(const struct zrndv_hints *wish)
+{
+	const uint64_t messages = FI_SEND | FI_RECV, memory = ZRNDV_DIRECTIONS & ~messages;
+	uint64_t named = wish->info->caps | wish->tx->caps | wish->rx->caps;
+	uint64_t limited = (named & messages ? messages : 0) | (named & memory ? memory : 0);
+	uint64_t implied = wish->info->caps ? zrndv_hints_caps(wish) & limited & ~named : 0;
+	uint64_t sides = 0;
+
+	if (implied & ZRNDV_TX_CAPS || wish->tx->caps & ZRNDV_OPTIONAL_SIDE)
+		sides |= ZRNDV_TX_CAPS;
+	if (implied & ZRNDV_RX_CAPS || wish->rx->caps & ZRNDV_OPTIONAL_SIDE)
+		sides |= ZRNDV_RX_CAPS;
+	return sides & ZRNDV_DIRECTIONS;
+}

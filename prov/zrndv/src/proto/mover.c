@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What several movers share: sending the CTS, and choosing the next bytes to get. */
+#include "proto/mover.h"
+
+#include "proto/header.h"
+
+bool zrndv_mover_send_cts(struct zrndv_transfer *transfer, size_t end, unsigned int access)
+{
+	struct zrndv_outgoing out;
+
+	assert(transfer->cts_end <= end && end <= transfer->wanted);
+	out.wire.cts = (struct zrndv_wire_cts){ zrndv_header(transfer->vc, ZRNDV_FRAME_CTS, 0,
+							     transfer->mover->id),
+						transfer->peer_id, transfer->id, end };
+	out.len = sizeof(out.wire.cts);
+	if (access && !zrndv_rkey_register(transfer, access, &out))
+		return false;
+	zrndv_segment_check_ranges(
+		transfer, zrndv_ranges_add(&transfer->recv.awaited, transfer->cts_end, end));
+	transfer->cts_end = end;
+	if (access & ZRNDV_PEER_PUTS)
+		transfer->put_end = end;
+	zrndv_vc_send_priority(transfer->vc, &out.wire, out.len, NULL);
+	return true;
+}
+
+enum zrndv_status zrndv_mover_get_down_to(struct zrndv_transfer *transfer, size_t floor,
+					  ssize_t *quota)
+{
+	const struct zrndv_receiver *recv = &transfer->recv;
+
+	for (size_t i = recv->missing.count; i--;) {
+		struct zrndv_range range = { zrndv_max(recv->missing.range[i].from, floor),
+					     zrndv_min(recv->missing.range[i].to, recv->pull_end) };
+
+		if (range.from < range.to)
+			return zrndv_segment_get(transfer, range, quota);
+	}
+	return ZRNDV_IDLE;
+}

@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The general path of posting an operation, with the bounds at which it pushes back. */
+#include "proto/post_op.h"
+
+#include "base/log.h"
+#include "proto/progress.h"
+#include "proto/send_queue.h"
+
+/* The memory that one peer's send queue may take before the program is told to try again. */
+#define QUEUED_MAX (48 * ZRNDV_MIB)
+/* More may wait behind a fence, since it may lift only after the program has done something. */
+#define QUEUED_MAX_FENCED (128 * ZRNDV_MIB)
+/* What the posting call moves by itself, so that an eager message has all gone when it returns. */
+#define POST_QUOTA ((ssize_t)(512 * ZRNDV_KIB))
+
+static void set_in_batch(struct zrndv_tx_ctx *tx, bool in_batch)
+{
+	struct zrndv_worker *worker = tx->ctx.worker;
+
+	if (tx->in_batch == in_batch)
+		return;
+	if (!in_batch)
+		zrndv_progress_flush(worker);
+	tx->in_batch = in_batch;
+	/* The inline path does not flush, so it cannot be the call that ends a batch. */
+	if (!worker->domain->threaded)
+		tx->ctx.inline_caps = in_batch ? 0 : tx->ctx.usable_caps;
+}
+
+static bool try_short_cut(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_worker *worker = tx->ctx.worker;
+	unsigned int flags = op->flags & FI_MORE ? ZRNDV_SEND_MORE : 0;
+
+	if (!zrndv_short_cut_is_open(tx, vc, op))
+		return false;
+	/*
+	 * The program learns of this completion only by reading the CQ. If that read polls first,
+	 * the NIC can hold the frame until then, and send several together.
+	 */
+	if (op->flags & FI_COMPLETION && vc->peer.tx->ops->flush && !worker->sleepers &&
+	    !worker->domain->thread) {
+		flags |= ZRNDV_SEND_POLL_FOLLOWS;
+		zrndv_cq_poll_on_next_read(tx->ctx.cq);
+	}
+	return zrndv_short_cut(worker, tx, vc, op, vc->peer.tx->ops->send, flags);
+}
+
+static bool is_queue_full(struct zrndv_vc *vc)
+{
+	if (vc->send_queue_bytes <= QUEUED_MAX)
+		return false;
+	if (!zrndv_send_queue_is_fenced(vc))
+		return true;
+	if (vc->send_queue_bytes <= QUEUED_MAX_FENCED)
+		return false;
+	zrndv_alert("operations that wait behind an FI_FENCE take %zu MiB; further ones get "
+		    "-FI_EAGAIN until those before the fence complete",
+		    QUEUED_MAX_FENCED / ZRNDV_MIB);
+	return true;
+}
+
+/* An operation that reports no success adds to a CQ only by failing, as others have done. */
+static bool would_overfill_cq(const struct zrndv_cq *cq, const struct zrndv_op *op)
+{
+	return zrndv_cq_is_full(cq) && (op->flags & FI_COMPLETION || cq->unread_errors);
+}
+
+static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_worker *worker = tx->ctx.worker;
+	ssize_t quota = POST_QUOTA;
+	int err;
+
+	if (is_queue_full(vc) || would_overfill_cq(tx->ctx.cq, op)) {
+		zrndv_progress_once(worker);
+		return -FI_EAGAIN;
+	}
+	err = zrndv_send_queue_add(vc, op);
+	if (err)
+		return err;
+	if (!vc->peer.tx) {
+		zrndv_peer_connect(&vc->peer);
+		worker->wants_cm_turn |= !vc->peer.tx;
+	}
+	worker->flush_follows = true;
+	zrndv_arbiter_serve(&worker->arbiter, vc, zrndv_progress_serve, &quota);
+	worker->flush_follows = false;
+	/* A program that only posts would otherwise never take in the credit that it is waiting
+	 * for. */
+	if (!TAILQ_EMPTY(&vc->send_queue))
+		zrndv_progress_once(worker);
+	else if (!(op->flags & FI_MORE))
+		zrndv_progress_flush(worker);
+	return 0;
+}
+
+int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
+{
+	struct zrndv_vc *vc;
+	int err = zrndv_ctx_check(&tx->ctx, op->kind);
+
+	if (!err)
+		err = zrndv_vc_resolve(tx->ctx.worker, op->dest, &vc);
+	if (!err && !try_short_cut(tx, vc, op))
+		err = enqueue(tx, vc, op);
+	set_in_batch(tx, !err && op->flags & FI_MORE);
+	return err;
+}
+
+void zrndv_post_op_end_batch(struct zrndv_tx_ctx *tx)
+{
+	set_in_batch(tx, false);
+}

@@ -1,0 +1,304 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The transitions of a transfer's sender. */
+#include "proto/sender.h"
+
+#include "proto/credit.h"
+#include "proto/header.h"
+#include "proto/mover.h"
+
+/* A sender makes way for the next one to the same peer after so many bytes. */
+#define TURN_BYTES (4 * ZRNDV_MIB)
+
+static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_link *link)
+{
+	uint64_t chosen = worker->params.rndv_threshold;
+
+	return chosen == ZRNDV_UNSET ? link->threshold : chosen;
+}
+
+/* Where `auto` means copy, some eager bytes behind the RTS keep the link busy until the CTS comes.
+ */
+static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrndv_link *link)
+{
+	if (worker->params.mover != ZRNDV_MOVER_AUTO || link->mover != ZRNDV_MOVER_COPY)
+		return 0;
+	return zrndv_min(link->rts_eager_len, threshold(worker, link));
+}
+
+static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_link *link)
+{
+	struct zrndv_vc *vc = transfer->vc;
+	const struct zrndv_request *request = transfer->request;
+	size_t len = transfer->total;
+
+	transfer->rendezvous =
+		len && len >= threshold(vc->worker, link) && !(request->flags & FI_INJECT);
+	transfer->eager_len = transfer->rendezvous ? rts_eager_len(vc->worker, link) : len;
+	if (request->result.flags & FI_SEND && transfer->eager_len > zrndv_credit_eager_room(vc)) {
+		vc->worker->stats.event[ZRNDV_EV_OVER_BUDGET]++;
+		transfer->rendezvous = true;
+		/* Use what credit there is: the receiver widens the window only if some is used. */
+		transfer->eager_len =
+			zrndv_min(rts_eager_len(vc->worker, link), zrndv_credit_eager_room(vc));
+	}
+	transfer->cts_end = transfer->eager_len;
+}
+
+/* Puts rkeys into the RTS, so that the receiver may get, unless the user has ruled that out. */
+static void offer_rkeys(struct zrndv_transfer *transfer, struct zrndv_outgoing *out)
+{
+	struct zrndv_worker *worker = transfer->vc->worker;
+	/* A peer's read can arrive before we have a link to answer on. */
+	const struct zrndv_link *link = transfer->vc->peer.tx;
+
+	if (!link || !link->can_get || worker->params.mover == ZRNDV_MOVER_PUT ||
+	    worker->params.mover == ZRNDV_MOVER_COPY)
+		return;
+	if (!zrndv_rkey_register(transfer, ZRNDV_PEER_GETS | ZRNDV_LOCAL_PUTS, out) &&
+	    zrndv_mover_preferred(worker, link) != ZRNDV_MOVER_COPY)
+		worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
+}
+
+void zrndv_sender_plan(struct zrndv_transfer *transfer, const struct zrndv_link *link,
+		       struct zrndv_outgoing *out)
+{
+	const struct zrndv_request *request = transfer->request;
+	struct zrndv_header *header = &out->wire.header;
+	struct zrndv_wire_long long_op;
+
+	assert(transfer->state == ZRNDV_SEND_EAGER);
+	transfer->send.to_push.count = transfer->send.put_done.count = transfer->send.pushed = 0;
+	transfer->mover = &zrndv_mover_copy;
+	choose_protocol(transfer, link);
+	long_op = (struct zrndv_wire_long){ transfer->id, transfer->total, transfer->eager_len };
+	memcpy(out->wire.bytes + out->len - sizeof(long_op), &long_op, sizeof(long_op));
+
+	/* A long write always waits for its FIN, which is the only way to learn of a refusal. */
+	if (request->result.flags & FI_WRITE)
+		header->flags |= ZRNDV_WANT_ACK;
+	if (request->result.flags & FI_SEND && request->flags & FI_MATCH_COMPLETE)
+		header->flags |= ZRNDV_WANT_MATCH;
+	transfer->wants_fin = header->flags & (ZRNDV_WANT_ACK | ZRNDV_WANT_MATCH);
+	if (transfer->rendezvous) {
+		header->flags |= ZRNDV_RTS;
+		offer_rkeys(transfer, out);
+	}
+}
+
+static bool is_sending_eager(const struct zrndv_transfer *transfer)
+{
+	return transfer->state == ZRNDV_SEND_EAGER || transfer->state == ZRNDV_SEND_EAGER_ENDING;
+}
+
+bool zrndv_sender_send_eager(struct zrndv_transfer *transfer, ssize_t *quota,
+			     enum zrndv_status *status)
+{
+	struct zrndv_vc *vc = transfer->vc;
+	struct zrndv_header header = zrndv_header(vc, ZRNDV_FRAME_EAGER, 0, 0);
+
+	assert(is_sending_eager(transfer));
+	*status = ZRNDV_RUNNABLE;
+	while (transfer->send.pushed < transfer->eager_len) {
+		struct zrndv_range rest = { transfer->send.pushed, transfer->eager_len };
+		ssize_t taken = -FI_EAGAIN;
+
+		if (STAILQ_EMPTY(&vc->priority_queue))
+			taken = zrndv_segment_send(transfer, vc->peer.tx, &header, sizeof(header),
+						   rest);
+		if (taken <= 0) {
+			*status = taken ? ZRNDV_BLOCKED : ZRNDV_IDLE;
+			break;
+		}
+		transfer->send.pushed += (size_t)taken;
+		*quota -= taken;
+		if (*quota <= 0)
+			break;
+	}
+	return transfer->send.pushed == transfer->eager_len;
+}
+
+void zrndv_sender_leave_eager(struct zrndv_transfer *transfer)
+{
+	assert(is_sending_eager(transfer));
+	zrndv_ranges_add(&transfer->send.to_push, transfer->send.pushed, transfer->eager_len);
+	transfer->state =
+		transfer->state == ZRNDV_SEND_EAGER ? ZRNDV_SEND_PUSHING : ZRNDV_SEND_DRAINING;
+	zrndv_sender_advance(transfer);
+}
+
+/* A put has failed, so the rest goes by copy. False if that would be wrong, and the transfer ends.
+ */
+static bool stop_putting(struct zrndv_transfer *transfer)
+{
+	transfer->vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED] += transfer->put_end > 0;
+	/* A copy could store some bytes of the target's region for the second time. */
+	if (transfer->fault == ZRNDV_FAULT_UNKNOWN && transfer->request->result.flags & FI_WRITE) {
+		zrndv_transfer_fail_both_ends(transfer, -FI_EIO);
+		return false;
+	}
+	transfer->put_end = 0;
+	transfer->fault = ZRNDV_NO_FAULT;
+	return true;
+}
+
+static bool has_puts_left(const struct zrndv_transfer *transfer)
+{
+	for (size_t i = 0; i < ZRNDV_SEGMENTS_MAX; i++)
+		if (transfer->segment[i].work.pending &&
+		    transfer->segment[i].kind == ZRNDV_SEGMENT_PUT)
+			return true;
+	return zrndv_ranges_has_any_below(&transfer->send.to_push, transfer->put_end);
+}
+
+/* The receiver cannot see a put arrive. One PUT_DONE for each run tells it, after the last put. */
+static void announce_puts(struct zrndv_transfer *transfer)
+{
+	struct zrndv_ranges *done = &transfer->send.put_done;
+
+	if (!done->count || has_puts_left(transfer))
+		return;
+	for (size_t i = 0; i < done->count; i++) {
+		struct zrndv_wire_put_done frame = {
+			zrndv_header(transfer->vc, ZRNDV_FRAME_PUT_DONE, 0, 0), transfer->peer_id,
+			done->range[i].from, done->range[i].to
+		};
+
+		zrndv_vc_send_priority(transfer->vc, &frame, sizeof(frame), NULL);
+	}
+	done->count = 0;
+}
+
+void zrndv_sender_advance(struct zrndv_transfer *transfer)
+{
+	const struct zrndv_sender *send = &transfer->send;
+
+	assert(zrndv_transfer_is_sender(transfer));
+	/* The send queue drives these states. It may have been waiting for a segment to come back.
+	 */
+	if (is_sending_eager(transfer)) {
+		zrndv_vc_schedule(transfer->vc);
+		return;
+	}
+	if (transfer->state == ZRNDV_SEND_DRAINING) {
+		zrndv_transfer_set_runnable(transfer, false);
+		if (transfer->err || !zrndv_segments_in_flight(transfer))
+			zrndv_transfer_end(transfer, 0);
+		return;
+	}
+	if (transfer->fault && !stop_putting(transfer))
+		return;
+	announce_puts(transfer);
+	if (send->to_push.count || zrndv_segments_in_flight(transfer)) {
+		transfer->state = ZRNDV_SEND_PUSHING;
+	} else if (send->pushed == transfer->total && !transfer->wants_fin) {
+		zrndv_transfer_end(transfer, 0);
+		return;
+	} else if (send->pushed < transfer->total && transfer->cts_end == transfer->eager_len) {
+		transfer->state = ZRNDV_SEND_WAIT_CTS;
+	} else {
+		transfer->state = ZRNDV_SEND_WAIT_FIN;
+	}
+	zrndv_transfer_set_runnable(transfer, send->to_push.count);
+}
+
+/* Lets the mover push until it has to stop, or has nothing left, or the quota is spent. */
+static enum zrndv_status push(struct zrndv_transfer *transfer, ssize_t *quota)
+{
+	enum zrndv_status status;
+
+	assert(transfer->state == ZRNDV_SEND_PUSHING);
+	do
+		status = transfer->mover->push(transfer, quota);
+	while (status == ZRNDV_RUNNABLE && *quota > 0 && transfer->send.to_push.count &&
+	       !transfer->fault);
+	return status;
+}
+
+enum zrndv_status zrndv_senders_serve(struct zrndv_vc *vc, ssize_t *quota)
+{
+	while (!TAILQ_EMPTY(&vc->senders)) {
+		struct zrndv_transfer *first = TAILQ_FIRST(&vc->senders);
+		ssize_t before = *quota;
+		enum zrndv_status status = push(first, quota);
+
+		vc->streams.pushed_in_a_row += (size_t)(before - *quota);
+		/* It leaves the list to wait for a segment in flight, or to go last in it. */
+		if (status == ZRNDV_IDLE || vc->streams.pushed_in_a_row >= TURN_BYTES)
+			zrndv_transfer_set_runnable(first, false);
+		if (!first->runnable || !first->send.to_push.count)
+			vc->streams.pushed_in_a_row = 0;
+		if (status != ZRNDV_IDLE || first->fault)
+			zrndv_sender_advance(first);
+		if (status == ZRNDV_BLOCKED)
+			return status;
+		if (*quota <= 0)
+			break;
+	}
+	return TAILQ_EMPTY(&vc->senders) ? ZRNDV_IDLE : ZRNDV_RUNNABLE;
+}
+
+/* The first CTS names put or coop. If we cannot put after all, their bytes go by copy. */
+static void prepare_to_put(struct zrndv_transfer *transfer, const struct zrndv_frame *frame)
+{
+	zrndv_rkeys_keep(transfer, frame);
+	if (zrndv_rkey_reaches_peer(transfer, ZRNDV_SEGMENT_PUT) &&
+	    (zrndv_rkey_is_registered(transfer) ||
+	     zrndv_rkey_register(transfer, ZRNDV_LOCAL_PUTS, NULL)))
+		transfer->put_end = frame->wire.cts.end;
+	else
+		transfer->vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
+}
+
+int zrndv_sender_on_cts(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+{
+	const struct zrndv_wire_cts *cts = &frame->wire.cts;
+	const struct zrndv_mover_ops *mover = zrndv_mover_ops(cts->header.arg);
+	struct zrndv_transfer *transfer = zrndv_transfer_find(vc, cts->id);
+
+	/* It has been cancelled, or its region closed. The frame that says so is on its way. */
+	if (!transfer)
+		return 0;
+	if (!zrndv_transfer_is_sender(transfer) || !mover || !mover->push ||
+	    cts->end > transfer->total || cts->end < transfer->cts_end)
+		return -EPROTO;
+	/* A later CTS for copy only adds bytes: puts that were asked for earlier go on. */
+	if (mover != &zrndv_mover_copy) {
+		if (transfer->mover != &zrndv_mover_copy)
+			return -EPROTO;
+		transfer->mover = mover;
+		transfer->zero_copy_protocol = mover->protocol;
+		prepare_to_put(transfer, frame);
+	}
+	if (!zrndv_ranges_add(&transfer->send.to_push, transfer->cts_end, cts->end))
+		return -EPROTO;
+	transfer->cts_end = cts->end;
+	if (!transfer->begun_by_peer)
+		transfer->peer_id = cts->receiver_id;
+	zrndv_sender_advance(transfer);
+	return 0;
+}
+
+int zrndv_sender_on_fin(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+{
+	const struct zrndv_wire_fin *fin = &frame->wire.fin;
+	struct zrndv_transfer *transfer = zrndv_transfer_find(vc, fin->id);
+	int err = zrndv_header_error(&fin->header);
+
+	/* A sender that has pushed every byte, and wants no FIN, does not wait for one. */
+	if (!transfer)
+		return 0;
+	if (!zrndv_transfer_is_sender(transfer)) {
+		if (!err)
+			return -EPROTO;
+		zrndv_transfer_end(transfer, err);
+		return 0;
+	}
+	if (fin->bytes_got > transfer->total - transfer->bytes_put)
+		return -EPROTO;
+	transfer->bytes_got = fin->bytes_got;
+	transfer->err = transfer->err ? transfer->err : err;
+	transfer->state =
+		is_sending_eager(transfer) ? ZRNDV_SEND_EAGER_ENDING : ZRNDV_SEND_DRAINING;
+	zrndv_sender_advance(transfer);
+	return 0;
+}
