@@ -1,5 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+# The unit tests inline the provider's headers, so they must agree with it on NDEBUG. The checks
+# that tests make (cr_assert, FT_CHECK) do not depend on that macro.
+AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERT_CPPFLAGS) -I$(srcdir)/include $(FABRIC_CFLAGS)
 AM_CFLAGS = -std=gnu11 -Wall -pthread
 
 # Each folder's Makefile.include adds to these.

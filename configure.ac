@@ -45,6 +45,12 @@ AS_IF([test "$with_verbs" != no],
 rdma-core-devel (RPM), or configure --without-verbs])])])
 AM_CONDITIONAL([HAVE_VERBS], [test "$with_verbs" != no])
 
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug], [check the provider's assertions, at some cost in speed])],
+	[AS_CASE([$enableval], [yes|no], [], [AC_MSG_ERROR([--enable-debug takes no value])])])
+AS_IF([test "$enable_debug" = yes], [ASSERT_CPPFLAGS=], [ASSERT_CPPFLAGS=-DNDEBUG])
+AC_SUBST([ASSERT_CPPFLAGS])
+
 AC_ARG_WITH([moduledir],
 	[AS_HELP_STRING([--with-moduledir=DIR], [install the modulefile in DIR @<:@DATADIR/modulefiles@:>@])],
 	[AS_CASE([$withval], [yes|no], [AC_MSG_ERROR([--with-moduledir takes a folder])])],

@@ -43,9 +43,13 @@ quietly() {
 	return 1
 }
 
-# configure plain|asan|tsan: prepares build/VARIANT, which $BUILD then names.
+# configure release|plain|asan|tsan: prepares build/VARIANT, which $BUILD then names.
+# `release` is what users install. The others are for tests, and check the provider's assertions.
 configure() {
+	local debug=--enable-debug
+
 	case $1 in
+	release) BUILD_CFLAGS="-g1 -O2" debug=--disable-debug ;;
 	plain) BUILD_CFLAGS="-g1 -O2" ;;
 	asan) BUILD_CFLAGS="-g1 -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
 	tsan) BUILD_CFLAGS="-g1 -O1 -fsanitize=thread -Wno-tsan" ;;
@@ -54,8 +58,11 @@ configure() {
 	mkdir -p "$BUILD" || return
 	[[ -x $TOP/configure ]] || quietly autoreconf -fi "$TOP" || return
 	# A package that came since the last time, such as Criterion, changes what is built.
-	[[ $BUILD/config.status -nt /var/lib/dpkg/status ]] ||
-		quietly env -C "$BUILD" ../../configure CFLAGS="$BUILD_CFLAGS"
+	[[ $BUILD/config.status -nt /var/lib/dpkg/status && $("$BUILD/config.status" --config) == *$debug* ]] && return
+	# make does not notice a change of flags.
+	[[ ! -f $BUILD/config.status || $("$BUILD/config.status" --config) == *$debug* ]] ||
+		find "$BUILD" \( -name '*.o' -o -name '*.lo' \) -delete
+	quietly env -C "$BUILD" ../../configure "$debug" CFLAGS="$BUILD_CFLAGS"
 }
 
 # build VARIANT [MAKE ARGUMENT...]: and exports the environment in which programs use that build,
