@@ -7,8 +7,10 @@
 
 #include "base/base.h"
 
-/* In order of preference. */
-enum zrndv_transport { ZRNDV_SELF, ZRNDV_SHM, ZRNDV_RC, ZRNDV_UD, ZRNDV_TCP, ZRNDV_TRANSPORTS };
+#include "nic/table.h"
+
+/* Room for the transports of nic/table.h, and for the events that each of them defines. */
+enum { ZRNDV_TRANSPORTS_MAX = 8, ZRNDV_NIC_EVENTS_MAX = 24 };
 
 enum zrndv_protocol {
 	ZRNDV_EAGER,
@@ -65,6 +67,7 @@ struct zrndv_path_stats {
 struct zrndv_stats {
 	struct zrndv_path_stats path[ZRNDV_TRANSPORTS][ZRNDV_PROTOCOLS];
 	uint64_t event[ZRNDV_EVENTS];
+	uint64_t nic_event[ZRNDV_TRANSPORTS_MAX][ZRNDV_NIC_EVENTS_MAX];
 };
 
 static inline void zrndv_stats_count(struct zrndv_path_stats *path, size_t bytes)

@@ -17,6 +17,7 @@
 
 #include "base/iov.h"
 #include "base/param.h"
+#include "nic/table.h"
 
 enum {
 	ZRNDV_HEADER_MAX = 512,
