@@ -7,7 +7,7 @@
 #include "info/finding.h"
 #include "info/trial.h"
 #include "nic/shm/backend.h"
-#include "nic/shm/single.h"
+#include "nic/shm/scopy.h"
 #include "nic/shm/yama.h"
 
 struct outcome {
@@ -46,7 +46,7 @@ static void try_back_end(struct outcome *outcome)
 	outcome->missing = err == -ENOENT || err == -ELIBACC;
 	if (err || outcome->back_end == ZRNDV_SINGLE_CMA) {
 		/* The provider's texts read "cause; cure". */
-		why = zrndv_single_explain(outcome->back_end, err ? err : -EPERM);
+		why = zrndv_scopy_strerror(outcome->back_end, err ? err : -EPERM);
 		cure = strstr(why, "; ");
 	}
 	snprintf(outcome->cause, sizeof(outcome->cause), "%.*s", cure ? (int)(cure - why) : -1,

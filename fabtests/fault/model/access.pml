@@ -14,8 +14,8 @@
 #define CELLS 3
 #define DEPTH 8
 #define WORD 0
-#define SOURCE 1
-#define SINK 2
+#define GET_BUFFER 1
+#define PUT_BUFFER 2
 #include "memory.pml"
 
 #define OPEN 0
@@ -47,8 +47,8 @@ active proctype owner()
 	:: else -> swap_if_open(CLEAR); word = (FLAW == 3 -> OPEN : word)
 	od;
 	fence(1);
-	store(SOURCE, REUSED, RELAXED);
-	touch(SINK, REUSED)
+	store(GET_BUFFER, REUSED, RELAXED);
+	touch(PUT_BUFFER, REUSED)
 }
 
 active proctype peer()
@@ -64,7 +64,7 @@ active proctype peer()
 		:: load(WORD, ACQUIRE, word);
 			if
 			:: word == OPEN ->
-				load(SOURCE, RELAXED, bytes);
+				load(GET_BUFFER, RELAXED, bytes);
 				fence(2);
 				load(WORD, ACQUIRE, word);
 				assert(word != OPEN || bytes != REUSED)
@@ -72,7 +72,7 @@ active proctype peer()
 			fi
 		:: swap_if_open(CLAIMED);
 			if
-			:: word == OPEN -> touch(SINK, 0); store(WORD, OPEN, UNLESS(4, RELEASE))
+			:: word == OPEN -> touch(PUT_BUFFER, 0); store(WORD, OPEN, UNLESS(4, RELEASE))
 			:: else
 			fi
 		fi

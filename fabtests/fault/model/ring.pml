@@ -16,13 +16,13 @@
 #define THREADS 2
 #define CELLS (2 * LINES + 1)
 #define DEPTH 11
-#define MARK(position) ((position) % LINES)
+#define PREFIX(position) ((position) % LINES)
 #define BYTES(position) (LINES + (position) % LINES)
 #define TAIL (2 * LINES) /* counted from START */
 #include "memory.pml"
 
-#define STAMP(mark) ((mark) / 4)
-#define LENGTH(mark) ((mark) % 4)
+#define SEQ(prefix) ((prefix) / 4)
+#define LENGTH(prefix) ((prefix) % 4)
 
 active proctype writer()
 {
@@ -37,39 +37,39 @@ active proctype writer()
 		touch(BYTES(head), frame);
 		/* A frame that starts on the last line runs on into the slack. */
 		if
-		:: lines == 2 && MARK(head + 1) ->
+		:: lines == 2 && PREFIX(head + 1) ->
 			touch(BYTES(head + 1), frame);
-			store(MARK(head + 1), (head + 1 + LINES) * 4 + 1, RELAXED)
+			store(PREFIX(head + 1), (head + 1 + LINES) * 4 + 1, RELAXED)
 		:: else
 		fi;
-		load(MARK(head + lines), RELAXED, after);
+		load(PREFIX(head + lines), RELAXED, after);
 		if
-		:: STAMP(after) == head + lines && FLAW != 5 -> store(MARK(head + lines), 0, RELAXED)
+		:: SEQ(after) == head + lines && FLAW != 5 -> store(PREFIX(head + lines), 0, RELAXED)
 		:: else
 		fi;
-		store(MARK(head), head * 4 + lines, UNLESS(1, RELEASE));
+		store(PREFIX(head), head * 4 + lines, UNLESS(1, RELEASE));
 		head = head + lines
 	}
 }
 
 active proctype reader()
 {
-	byte tail = START, frame, mark;
+	byte tail = START, frame, prefix;
 
 	for (frame : 1 .. FRAMES) {
 		do
-		:: STAMP(mark) == tail -> break
-		:: else -> load(MARK(tail), UNLESS(2, ACQUIRE), mark)
+		:: SEQ(prefix) == tail -> break
+		:: else -> load(PREFIX(tail), UNLESS(2, ACQUIRE), prefix)
 		od;
 		assert(LATEST(BYTES(tail)) == frame);
 		touch(BYTES(tail), 0);
 		if
-		:: LENGTH(mark) == 2 && MARK(tail + 1) ->
+		:: LENGTH(prefix) == 2 && PREFIX(tail + 1) ->
 			assert(LATEST(BYTES(tail + 1)) == frame);
 			touch(BYTES(tail + 1), 0)
 		:: else
 		fi;
-		tail = tail + LENGTH(mark);
+		tail = tail + LENGTH(prefix);
 		store(TAIL, tail - START, UNLESS(3, RELEASE))
 	}
 }

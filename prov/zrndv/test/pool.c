@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "nic/shm/ring.h"
+#include "nic/shm/polling.h"
 
 /* So many can hold every chunk between them. */
 enum { LINKS = 12 };
@@ -30,26 +30,26 @@ static void link_failed(struct zrndv_link *link)
 
 static void set_up(void)
 {
-	static const struct zrndv_nic_callbacks host = { .deliver = check_frame,
-							 .failed = link_failed };
-	static const struct zrndv_nic_env env = { .callbacks = &host };
+	static const struct zrndv_nic_callbacks callbacks = { .deliver = check_frame,
+							      .failed = link_failed };
+	static const struct zrndv_nic_env env = { .callbacks = &callbacks };
 	static struct zrndv_ring rings[LINKS];
 
 	shm.nic.env = &env;
-	shm.home_fd = memfd_create("home", 0);
-	cr_assert(!ftruncate(shm.home_fd, sizeof(*shm.home)));
-	shm.home =
-		mmap(NULL, sizeof(*shm.home), PROT_READ | PROT_WRITE, MAP_SHARED, shm.home_fd, 0);
-	cr_assert_neq(shm.home, MAP_FAILED);
+	shm.arena_fd = memfd_create("arena", 0);
+	cr_assert(!ftruncate(shm.arena_fd, sizeof(*shm.arena)));
+	shm.arena =
+		mmap(NULL, sizeof(*shm.arena), PROT_READ | PROT_WRITE, MAP_SHARED, shm.arena_fd, 0);
+	cr_assert_neq(shm.arena, MAP_FAILED);
 	TAILQ_INIT(&shm.blocked);
 	zrndv_shm_pool_init(&shm.pool);
 	for (size_t i = 0; i < LINKS; i++) {
-		rings[i].notice = ZRNDV_NOTICE_NONE;
+		rings[i].notify_mode = ZRNDV_NOTIFY_NONE;
 		rings[i].tail = ZRNDV_RING_START;
 		links[i] = (struct zrndv_shm_link){ .link.nic = &shm.nic,
 						    .tx = &rings[i],
 						    .rx = &rings[i],
-						    .peer_home = shm.home,
+						    .peer_arena = shm.arena,
 						    .head = ZRNDV_RING_START,
 						    .tx_tail = ZRNDV_RING_START,
 						    .rx_tail = ZRNDV_RING_START };
@@ -72,7 +72,7 @@ static bool send_frame(struct zrndv_shm_link *link, size_t len)
 	return true;
 }
 
-Test(pool, claims_spare_all_that_is_unread)
+Test(pool, prefetch_spares_all_that_is_unread)
 {
 	size_t times_empty = 0;
 	unsigned int seed = 1;
@@ -95,13 +95,13 @@ Test(pool, claims_spare_all_that_is_unread)
 
 Test(pool, a_payload_ends_within_its_chunk)
 {
-	union zrndv_mark mark = { .header_len = sizeof(uint64_t),
-				  .len = ZRNDV_HALF_CHUNK,
-				  .place = ZRNDV_PLACES - 1 };
+	union zrndv_shm_prefix prefix = { .header_len = sizeof(uint64_t),
+					  .len = ZRNDV_SLOT_SIZE,
+					  .slot = ZRNDV_SLOTS - 1 };
 
-	cr_expect(zrndv_shm_take_any(&links[0], mark));
-	mark.len++;
-	cr_expect_not(zrndv_shm_take_any(&links[0], mark));
+	cr_expect(zrndv_shm_consume_slow(&links[0], prefix));
+	prefix.len++;
+	cr_expect_not(zrndv_shm_consume_slow(&links[0], prefix));
 	cr_expect_eq(links[0].link.err, -EPROTO);
 	cr_expect_eq(delivered, 1);
 }

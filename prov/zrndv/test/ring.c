@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A ring that one thread writes and reads. */
-#include "nic/shm/ring.h"
-
 #include <criterion/criterion.h>
+
+#include "nic/shm/polling.h"
 
 static size_t delivered;
 
@@ -18,22 +18,24 @@ static void link_failed(struct zrndv_link *link)
 	cr_assert_fail("the link failed: %s", link->why);
 }
 
-static const struct zrndv_nic_callbacks host = { .deliver = count_frame, .failed = link_failed };
-static const struct zrndv_nic_env env = { .callbacks = &host };
+static const struct zrndv_nic_callbacks callbacks = { .deliver = count_frame,
+						      .failed = link_failed };
+static const struct zrndv_nic_env env = { .callbacks = &callbacks };
 static struct zrndv_nic nic = { .env = &env };
 
 /* Each line of the payload begins as the mark of a frame would, some laps later. */
 static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps)
 {
-	enum { BEFORE = sizeof(union zrndv_mark) + sizeof(uint64_t) };
+	enum { BEFORE = sizeof(union zrndv_shm_prefix) + sizeof(uint64_t) };
 	static char bytes[ZRNDV_SHORT_MAX + ZRNDV_LINE];
 	struct iovec iov = { bytes, len };
 
 	for (size_t line = 1; line * ZRNDV_LINE < BEFORE + len; line++) {
-		union zrndv_mark mark = { { (uint16_t)(link->head + line + laps * ZRNDV_RING_LINES),
-					    sizeof(uint64_t), 0, ZRNDV_NO_PLACE } };
+		union zrndv_shm_prefix prefix = { { (uint16_t)(link->head + line +
+							       laps * ZRNDV_RING_LINES),
+						    sizeof(uint64_t), 0, ZRNDV_NO_SLOT } };
 
-		memcpy(bytes + line * ZRNDV_LINE - BEFORE, &mark, sizeof(mark));
+		memcpy(bytes + line * ZRNDV_LINE - BEFORE, &prefix, sizeof(prefix));
 	}
 	zrndv_shm_write_inline(link, &(uint64_t){ 0 }, sizeof(uint64_t),
 			       (struct zrndv_span){ &iov, 1, 0, len });
@@ -41,7 +43,8 @@ static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps
 
 Test(ring, old_payload_never_passes_for_a_frame)
 {
-	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START, .notice = ZRNDV_NOTICE_NONE };
+	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START,
+					  .notify_mode = ZRNDV_NOTIFY_NONE };
 	struct zrndv_shm_link link = { .link.nic = &nic,
 				       .tx = &ring,
 				       .rx = &ring,
@@ -52,12 +55,13 @@ Test(ring, old_payload_never_passes_for_a_frame)
 	/* Long frames come in spells, from all of them to one in several laps. */
 	for (size_t frame = 1; frame <= 400000; frame++) {
 		bool is_long = !(rand_r(&seed) % (1 << frame / 4000 % 11));
-		union zrndv_mark mark;
+		union zrndv_shm_prefix prefix;
 
 		write_forgery(&link, is_long ? (size_t)rand_r(&seed) % ZRNDV_SHORT_MAX : 8,
 			      1 + (uint32_t)rand_r(&seed) % 3);
-		if (!zrndv_shm_peek(&link, &mark) || !zrndv_shm_take(&link, mark, count_frame) ||
-		    zrndv_shm_peek(&link, &mark))
+		if (!zrndv_shm_peek(&link, &prefix) ||
+		    !zrndv_shm_consume(&link, prefix, count_frame) ||
+		    zrndv_shm_peek(&link, &prefix))
 			break;
 	}
 	cr_assert_eq(delivered, 400000);
@@ -65,12 +69,15 @@ Test(ring, old_payload_never_passes_for_a_frame)
 
 Test(ring, a_wait_ends_with_one_frame_and_the_rest_follow)
 {
-	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START, .notice = ZRNDV_NOTICE_NONE };
-	static struct zrndv_home home;
+	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START,
+					  .notify_mode = ZRNDV_NOTIFY_NONE };
+	static struct zrndv_arena arena;
 	struct zrndv_shm_link link = {
 		.tx = &ring, .rx = &ring, .head = ZRNDV_RING_START, .rx_tail = ZRNDV_RING_START
 	};
-	struct zrndv_shm shm = { .nic = nic, .home = &home, .hot_count = 1, .hot = { &link } };
+	struct zrndv_shm shm = {
+		.nic = nic, .arena = &arena, .polled_count = 1, .polled = { &link }
+	};
 
 	link.link.nic = &shm.nic;
 	zrndv_shm_idle(&shm.nic);

@@ -14,7 +14,7 @@
 #include "nic/shm/backend.h"
 #include "nic/shm/yama.h"
 
-enum verb { PID, ADMIT, LEAVE, PEEK, NAME_ANYONE };
+enum verb { PID, GRANT, REVOKE, PEEK, NAME_ANYONE };
 
 struct process {
 	int sock;
@@ -31,14 +31,14 @@ static _Noreturn void serve(int sock)
 		result = 0;
 		if (order[0] == PID)
 			result = getpid();
-		else if (order[0] == ADMIT)
-			result = zrndv_yama_admit(order[1], zrndv_yama_flag());
+		else if (order[0] == GRANT)
+			result = zrndv_yama_grant(order[1], zrndv_yama_flag());
 		else if (order[0] == PEEK)
 			result = zrndv_cma_peek(order[1], zrndv_yama_flag(), &word);
 		else if (order[0] == NAME_ANYONE)
 			result = prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
 		else
-			zrndv_yama_leave();
+			zrndv_yama_revoke();
 		if (write(sock, &result, sizeof(result)) < 0)
 			break;
 	}
@@ -55,7 +55,7 @@ static int ask(struct process process, enum verb verb, pid_t pid)
 }
 
 /* A child of the test or, as a stranger, an orphan that does not descend from it. */
-static struct process start(bool stranger)
+static struct process start(bool unrelated)
 {
 	struct process process;
 	int ends[2];
@@ -71,11 +71,11 @@ static struct process start(bool stranger)
 		dup2(ends[1], STDIN_FILENO);
 		for (int fd = STDERR_FILENO + 1; fd <= ends[1]; fd++)
 			close(fd);
-		if (stranger && (setsid() < 0 || fork()))
+		if (unrelated && (setsid() < 0 || fork()))
 			_exit(0);
 		serve(STDIN_FILENO);
 	}
-	if (stranger)
+	if (unrelated)
 		waitpid(pid, NULL, 0);
 	close(ends[1]);
 	process.sock = ends[0];
@@ -95,9 +95,9 @@ Test(yama, one_peer_is_let_in_alone_until_it_leaves)
 	struct process a = start(false), b = start(false), other = start(false);
 
 	cr_assert(!reaches(b, a));
-	cr_assert_eq(ask(a, ADMIT, b.pid), 1);
+	cr_assert_eq(ask(a, GRANT, b.pid), 1);
 	cr_assert(reaches(b, a) && !reaches(other, a) && !reaches(a, b));
-	ask(a, LEAVE, 0);
+	ask(a, REVOKE, 0);
 	cr_assert(!reaches(b, a));
 }
 
@@ -105,29 +105,30 @@ Test(yama, second_to_meet_lets_the_first_in)
 {
 	struct process a = start(false), b = start(false);
 
-	cr_assert_eq(ask(a, ADMIT, b.pid), 1);
-	cr_assert_eq(ask(b, ADMIT, a.pid), 1);
+	cr_assert_eq(ask(a, GRANT, b.pid), 1);
+	cr_assert_eq(ask(b, GRANT, a.pid), 1);
 	cr_assert(reaches(a, b) && reaches(b, a));
 }
 
 Test(yama, several_peers_come_in_through_their_launcher)
 {
-	struct process a = start(false), b = start(false), c = start(false), stranger = start(true);
+	struct process a = start(false), b = start(false), c = start(false),
+		       unrelated = start(true);
 
-	cr_assert_eq(ask(a, ADMIT, b.pid), 1);
-	cr_assert_eq(ask(a, ADMIT, c.pid), 1);
-	cr_assert(reaches(b, a) && reaches(c, a) && !reaches(stranger, a));
-	ask(a, LEAVE, 0);
+	cr_assert_eq(ask(a, GRANT, b.pid), 1);
+	cr_assert_eq(ask(a, GRANT, c.pid), 1);
+	cr_assert(reaches(b, a) && reaches(c, a) && !reaches(unrelated, a));
+	ask(a, REVOKE, 0);
 	cr_assert(reaches(c, a));
 }
 
 Test(yama, peers_with_no_common_launcher_do_not_open_the_process)
 {
-	struct process a = start(false), b = start(false), stranger = start(true);
+	struct process a = start(false), b = start(false), unrelated = start(true);
 
-	cr_assert_eq(ask(a, ADMIT, b.pid), 1);
-	cr_assert_eq(ask(a, ADMIT, stranger.pid), -FI_EPERM);
-	cr_assert(reaches(b, a) && !reaches(stranger, a));
+	cr_assert_eq(ask(a, GRANT, b.pid), 1);
+	cr_assert_eq(ask(a, GRANT, unrelated.pid), -FI_EPERM);
+	cr_assert(reaches(b, a) && !reaches(unrelated, a));
 }
 
 Test(yama, programs_own_grant_is_kept)
@@ -135,6 +136,6 @@ Test(yama, programs_own_grant_is_kept)
 	struct process a = start(false), b = start(false), other = start(false);
 
 	cr_assert(!ask(a, NAME_ANYONE, 0) && !ask(b, NAME_ANYONE, 0));
-	cr_assert_eq(ask(a, ADMIT, b.pid), 0);
+	cr_assert_eq(ask(a, GRANT, b.pid), 0);
 	cr_assert(reaches(b, a) && reaches(other, a));
 }

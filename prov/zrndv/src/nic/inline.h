@@ -10,7 +10,7 @@
 #ifndef ZRNDV_NIC_INLINE_H
 #define ZRNDV_NIC_INLINE_H
 
-#include "nic/shm/ring.h"
+#include "nic/shm/polling.h"
 
 #define ZRNDV_INLINE_TRANSPORT ZRNDV_SHM
 
@@ -25,7 +25,7 @@ ZRNDV_INLINE ssize_t zrndv_inline_nic_send(struct zrndv_link *link, const void *
 /* Whether a poll would find anything. It makes no call and no store. */
 ZRNDV_INLINE bool zrndv_inline_nic_has_input(struct zrndv_nic *nic)
 {
-	return zrndv_shm_pending(nic);
+	return zrndv_shm_has_input(nic);
 }
 
 /* As zrndv_nic_ops.poll, but the commonest frames go to `deliver`, which can be inlined too. */

@@ -16,7 +16,7 @@ struct frame {
 };
 
 /* Found by a number that is never used twice, so that a released buffer is out of reach. */
-struct exposed {
+struct registration {
 	uint64_t serial;
 	struct zrndv_span span;
 	UT_hash_handle hh;
@@ -28,12 +28,12 @@ struct self {
 	STAILQ_HEAD(, frame) frames;
 	size_t queued;
 	struct frame *reserve; /* carries one frame at a time while malloc fails */
-	struct exposed *exposed;
+	struct registration *registrations;
 	uint64_t serial;
 };
 
 /* The handles of buffers that are not exposed. Only their addresses matter. */
-static char plain_sink, watched_sink;
+static char plain_handle, watched_handle;
 
 static struct self *self_of(struct zrndv_link *link)
 {
@@ -119,41 +119,41 @@ static void self_close(struct zrndv_link *link)
 		drop_first(self_of(link));
 }
 
-static int self_prepare(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
-			struct zrndv_memh *buffer, struct zrndv_rkey *remote)
+static int self_mem_reg(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
+			struct zrndv_memh *memh, struct zrndv_rkey *rkey)
 {
 	struct self *self = self_of(link);
-	struct exposed *exposed;
+	struct registration *reg;
 
 	if (!(access & ZRNDV_PEER_GETS)) {
-		buffer->handle = access & ZRNDV_WATCHED ? &watched_sink : &plain_sink;
+		memh->handle = access & ZRNDV_WATCHED ? &watched_handle : &plain_handle;
 		return 0;
 	}
-	exposed = malloc(sizeof(*exposed));
-	if (!exposed)
+	reg = malloc(sizeof(*reg));
+	if (!reg)
 		return -FI_ENOMEM;
-	exposed->serial = ++self->serial;
-	exposed->span = *span;
-	HASH_ADD(hh, self->exposed, serial, sizeof(exposed->serial), exposed);
-	if (!zrndv_hash_added(exposed)) {
-		free(exposed);
+	reg->serial = ++self->serial;
+	reg->span = *span;
+	HASH_ADD(hh, self->registrations, serial, sizeof(reg->serial), reg);
+	if (!zrndv_hash_added(reg)) {
+		free(reg);
 		return -FI_ENOMEM;
 	}
-	buffer->handle = exposed;
-	remote->len = sizeof(exposed->serial);
-	memcpy(remote->bytes, &exposed->serial, remote->len);
+	memh->handle = reg;
+	rkey->len = sizeof(reg->serial);
+	memcpy(rkey->bytes, &reg->serial, rkey->len);
 	return 0;
 }
 
-static void self_release(struct zrndv_link *link, struct zrndv_memh *buffer)
+static void self_mem_dereg(struct zrndv_link *link, struct zrndv_memh *memh)
 {
 	struct self *self = self_of(link);
-	struct exposed *exposed = buffer->handle;
+	struct registration *reg = memh->handle;
 
-	if (buffer->handle == &plain_sink || buffer->handle == &watched_sink)
+	if (memh->handle == &plain_handle || memh->handle == &watched_handle)
 		return;
-	HASH_DELETE(hh, self->exposed, exposed);
-	free(exposed);
+	HASH_DELETE(hh, self->registrations, reg);
+	free(reg);
 }
 
 /* A write from a buffer into itself needs memmove, whatever that stores twice. */
@@ -174,19 +174,17 @@ static bool overlap(struct zrndv_span a, struct zrndv_span b)
 	return false;
 }
 
-static int self_get(struct zrndv_link *link, struct zrndv_memh *buffer,
-		    const struct zrndv_span *span, const struct zrndv_rkey *remote,
-		    struct zrndv_nic_work *work)
+static int self_get(struct zrndv_link *link, struct zrndv_memh *memh, const struct zrndv_span *span,
+		    const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
 {
-	struct exposed *exposed;
+	struct registration *reg;
 	struct zrndv_span from;
 
-	HASH_FIND(hh, self_of(link)->exposed, remote->bytes, sizeof(exposed->serial), exposed);
-	if (!exposed)
+	HASH_FIND(hh, self_of(link)->registrations, rkey->bytes, sizeof(reg->serial), reg);
+	if (!reg)
 		return -FI_ECANCELED;
-	from = (struct zrndv_span){ exposed->span.iov, exposed->span.count, span->offset,
-				    span->len };
-	if (buffer->handle == &watched_sink && !overlap(*span, from))
+	from = (struct zrndv_span){ reg->span.iov, reg->span.count, span->offset, span->len };
+	if (memh->handle == &watched_handle && !overlap(*span, from))
 		zrndv_span_copy_once(*span, from);
 	else
 		zrndv_span_copy(*span, from);
@@ -209,8 +207,8 @@ static const struct zrndv_nic_ops self_ops = {
 	.drain = self_drain,
 	.finish = self_finish,
 	.close = self_close,
-	.mem_reg = self_prepare,
-	.mem_dereg = self_release,
+	.mem_reg = self_mem_reg,
+	.mem_dereg = self_mem_dereg,
 	.get = self_get,
 };
 

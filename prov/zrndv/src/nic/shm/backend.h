@@ -10,7 +10,7 @@
 #include "base/stats.h"
 
 /* One move. Both sides hold `len` bytes, in pieces that are never empty. */
-struct zrndv_move {
+struct zrndv_scopy_op {
 	struct iovec local[ZRNDV_IOV_MAX], remote[ZRNDV_IOV_MAX];
 	size_t local_count, remote_count;
 	size_t len;
@@ -28,7 +28,7 @@ static inline void *zrndv_pointer(uint64_t address)
 /* Cross-memory attach: process_vm_readv and process_vm_writev. A move uses up its iovecs. */
 int zrndv_cma_open(void);
 int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word);
-int zrndv_cma_move(pid_t pid, struct zrndv_move *move);
+int zrndv_cma_move(pid_t pid, struct zrndv_scopy_op *op);
 
 /* KNEM: the owner pins a region, and a peer copies by its cookie. */
 struct zrndv_knem {
@@ -42,7 +42,7 @@ int zrndv_knem_pin(const struct zrndv_knem *knem, const struct iovec *iov, size_
 		   bool writable, uint64_t *cookie);
 void zrndv_knem_unpin(const struct zrndv_knem *knem, uint64_t cookie);
 /* KNEM cuts a move short at the region's end and calls that success: check the range first. */
-int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_move *move, uint64_t cookie,
+int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_scopy_op *op, uint64_t cookie,
 		    uint64_t offset, bool dma);
 
 /* XPMEM: the owner exports its whole address space, and a peer maps parts of it. */
@@ -52,9 +52,10 @@ struct zrndv_xpmem_peer;
 /* -ELIBACC if there is no libxpmem. */
 int zrndv_xpmem_open(struct zrndv_xpmem **xpmem, uint64_t *segment);
 void zrndv_xpmem_close(struct zrndv_xpmem *xpmem);
-int zrndv_xpmem_meet(struct zrndv_xpmem *xpmem, uint64_t segment, struct zrndv_xpmem_peer **peer);
-void zrndv_xpmem_part(struct zrndv_xpmem_peer *peer);
-int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_move *move,
+int zrndv_xpmem_peer_open(struct zrndv_xpmem *xpmem, uint64_t segment,
+			  struct zrndv_xpmem_peer **peer);
+void zrndv_xpmem_peer_close(struct zrndv_xpmem_peer *peer);
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_scopy_op *op,
 		     struct zrndv_stats *stats);
 
 #endif

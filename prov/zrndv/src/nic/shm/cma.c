@@ -7,22 +7,22 @@
 int zrndv_cma_open(void)
 {
 	uint32_t from = 0, to;
-	struct zrndv_move move = {
+	struct zrndv_scopy_op op = {
 		{ { &from, sizeof(from) } }, { { &to, sizeof(to) } }, 1, 1, sizeof(to), true, 0
 	};
 	int err = zrndv_cma_peek(getpid(), (uintptr_t)&from, &to);
 
-	return err ? err : zrndv_cma_move(getpid(), &move);
+	return err ? err : zrndv_cma_move(getpid(), &op);
 }
 
 int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word)
 {
-	struct zrndv_move move = { .local_count = 1, .remote_count = 1, .len = sizeof(*word) };
+	struct zrndv_scopy_op op = { .local_count = 1, .remote_count = 1, .len = sizeof(*word) };
 
-	move.local[0].iov_base = word;
-	move.remote[0].iov_base = zrndv_pointer(address);
-	move.local[0].iov_len = move.remote[0].iov_len = move.len;
-	return zrndv_cma_move(pid, &move);
+	op.local[0].iov_base = word;
+	op.remote[0].iov_base = zrndv_pointer(address);
+	op.local[0].iov_len = op.remote[0].iov_len = op.len;
+	return zrndv_cma_move(pid, &op);
 }
 
 /* Leaves the last `left` bytes, which follow the `done` ones. */
@@ -36,20 +36,20 @@ static size_t skip(struct iovec *iov, size_t count, size_t done, size_t left)
 }
 
 /* A call stops early, with no error, at 2 GiB or at a bad page; the next one tells which. */
-int zrndv_cma_move(pid_t pid, struct zrndv_move *move)
+int zrndv_cma_move(pid_t pid, struct zrndv_scopy_op *op)
 {
-	while (move->len) {
-		ssize_t done = (move->write ? process_vm_writev : process_vm_readv)(
-			pid, move->local, move->local_count, move->remote, move->remote_count, 0);
+	while (op->len) {
+		ssize_t done = (op->write ? process_vm_writev : process_vm_readv)(
+			pid, op->local, op->local_count, op->remote, op->remote_count, 0);
 
 		if (done < 0 && errno == EINTR)
 			continue;
 		if (done <= 0)
 			return done ? -errno : -EFAULT;
-		move->moved += done;
-		move->len -= done;
-		move->local_count = skip(move->local, move->local_count, done, move->len);
-		move->remote_count = skip(move->remote, move->remote_count, done, move->len);
+		op->moved += done;
+		op->len -= done;
+		op->local_count = skip(op->local, op->local_count, done, op->len);
+		op->remote_count = skip(op->remote, op->remote_count, done, op->len);
 	}
 	return 0;
 }

@@ -90,13 +90,13 @@ void zrndv_knem_unpin(const struct zrndv_knem *knem, uint64_t cookie)
 	command(knem, KNEM_UNPIN, &cookie);
 }
 
-int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_move *move, uint64_t cookie,
+int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_scopy_op *op, uint64_t cookie,
 		    uint64_t offset, bool dma)
 {
 	struct knem_piece pieces[ZRNDV_IOV_MAX];
-	struct knem_copy copy = { .pieces = list_pieces(pieces, move->local, move->local_count),
-				  .count = move->local_count,
-				  .write = move->write,
+	struct knem_copy copy = { .pieces = list_pieces(pieces, op->local, op->local_count),
+				  .count = op->local_count,
+				  .write = op->write,
 				  .cookie = cookie,
 				  .offset = offset,
 				  .flags = dma ? KNEM_USE_DMA : 0 };
@@ -104,6 +104,6 @@ int zrndv_knem_move(const struct zrndv_knem *knem, struct zrndv_move *move, uint
 
 	/* These errors come from checking the arguments and pinning, before the copy begins. */
 	if (err != -EINVAL && err != -EPERM && err != -ENOMEM)
-		move->moved = SIZE_MAX;
+		op->moved = SIZE_MAX;
 	return err || copy.status == KNEM_SUCCEEDED ? err : -EIO;
 }

@@ -19,16 +19,16 @@ enum {
 	ZRNDV_RING_LINES = 256,
 	/* A frame that starts near the end runs on into these, and so is never split. */
 	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_SHORT_MAX) / ZRNDV_LINE,
-	ZRNDV_RING_WORDS = 768,
+	ZRNDV_ACCESS_WORDS = 768,
 	ZRNDV_CHUNK_SIZE = 16384,
 	ZRNDV_CHUNKS = 256,
 	/* A payload starts at a place: the start of a chunk, or its middle. */
-	ZRNDV_HALF_CHUNK = ZRNDV_CHUNK_SIZE / 2,
-	ZRNDV_PLACES = 2 * ZRNDV_CHUNKS,
-	ZRNDV_NO_PLACE = 0xffff,
-	ZRNDV_BELLS = 64 * 64,
+	ZRNDV_SLOT_SIZE = ZRNDV_CHUNK_SIZE / 2,
+	ZRNDV_SLOTS = 2 * ZRNDV_CHUNKS,
+	ZRNDV_NO_SLOT = 0xffff,
+	ZRNDV_DOORBELL_BITS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
-	ZRNDV_APART = 2 * ZRNDV_LINE,
+	ZRNDV_NO_FALSE_SHARING = 2 * ZRNDV_LINE,
 	/* The pool starts on a page boundary, whatever the page size. */
 	ZRNDV_POOL_OFFSET = 65536,
 };
@@ -37,59 +37,60 @@ enum {
  * The first word of a frame, stored last. The stamp is the frame's position,
  * counted in lines since the ring began, and so differs from lap to lap.
  */
-union zrndv_mark {
+union zrndv_shm_prefix {
 	struct {
-		uint16_t stamp;
+		uint16_t seq;
 		uint16_t header_len;
 		uint16_t len;
-		uint16_t place; /* ZRNDV_NO_PLACE, or its number + trial * ZRNDV_PLACES */
+		uint16_t slot; /* ZRNDV_NO_SLOT, or its number + trial * ZRNDV_SLOTS */
 	};
 	uint64_t word;
 };
 
 struct zrndv_line {
-	_Atomic uint64_t mark;
+	_Atomic uint64_t prefix;
 	char bytes[ZRNDV_LINE - sizeof(uint64_t)];
 };
 
 /* What the writer has to do for the reader to see a frame. */
-enum zrndv_notice {
-	ZRNDV_NOTICE_UNSET, /* nothing yet: the reader will look when it accepts the ring */
-	ZRNDV_NOTICE_NONE,  /* the reader polls this ring */
-	ZRNDV_NOTICE_WAKE,  /* the same, but it may be asleep */
-	ZRNDV_NOTICE_BELL,  /* ring the bell, and wake it if it is asleep */
+enum zrndv_notify_mode {
+	ZRNDV_NOTIFY_UNSET,    /* nothing yet: the reader will look when it accepts the ring */
+	ZRNDV_NOTIFY_NONE,     /* the reader polls this ring */
+	ZRNDV_NOTIFY_WAKE,     /* the same, but it may be asleep */
+	ZRNDV_NOTIFY_DOORBELL, /* ring the bell, and wake it if it is asleep */
 };
 
 struct zrndv_ring {
 	struct zrndv_line line[ZRNDV_RING_LINES + ZRNDV_RING_SLACK];
 
 	/* Written by the reader: often, and rarely. */
-	_Alignas(ZRNDV_APART) _Atomic uint32_t tail;
-	_Atomic uint32_t timed; /* the last trial that it met, times 65536, plus what that cost */
-	_Alignas(ZRNDV_APART) _Atomic uint32_t notice;
-	_Atomic uint32_t bell;
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t tail;
+	_Atomic uint32_t
+		reader_sample; /* the last trial that it met, times 65536, plus what that cost */
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t notify_mode;
+	_Atomic uint32_t doorbell_bit;
 
 	/* Written by the writer. */
-	_Alignas(ZRNDV_APART) _Atomic uint32_t wants_room;
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t wants_room;
 	_Atomic uint32_t goodbye;
 
 	/* One for each buffer that the writer has exposed; see direct.c. */
-	_Alignas(ZRNDV_APART) _Atomic uint32_t access[ZRNDV_RING_WORDS];
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t access[ZRNDV_ACCESS_WORDS];
 };
 
-struct zrndv_bell {
+struct zrndv_doorbell {
 	_Atomic uint64_t summary; /* a bit for each word of `rung` that may be non-zero */
-	_Alignas(ZRNDV_APART) _Atomic uint32_t asleep;
-	_Alignas(ZRNDV_APART) _Atomic uint64_t rung[ZRNDV_BELLS / 64];
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t asleep;
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint64_t bits[ZRNDV_DOORBELL_BITS / 64];
 };
 
-struct zrndv_home {
-	struct zrndv_bell bell;
-	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_bell)];
+struct zrndv_arena {
+	struct zrndv_doorbell doorbell;
+	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_doorbell)];
 	char pool[ZRNDV_CHUNKS * ZRNDV_CHUNK_SIZE];
 };
 
-_Static_assert(sizeof(union zrndv_mark) == 8 && sizeof(struct zrndv_ring) <= 24576,
+_Static_assert(sizeof(union zrndv_shm_prefix) == 8 && sizeof(struct zrndv_ring) <= 24576,
 	       "the shared layout is part of the wire format");
 
 /* Positions start at the second lap, so that zeroed memory holds no frame. */
@@ -97,7 +98,7 @@ _Static_assert(sizeof(union zrndv_mark) == 8 && sizeof(struct zrndv_ring) <= 245
 
 static inline uint32_t zrndv_ring_lines(size_t bytes)
 {
-	return (uint32_t)((sizeof(union zrndv_mark) + bytes + ZRNDV_LINE - 1) / ZRNDV_LINE);
+	return (uint32_t)((sizeof(union zrndv_shm_prefix) + bytes + ZRNDV_LINE - 1) / ZRNDV_LINE);
 }
 
 static inline struct zrndv_line *zrndv_ring_line(struct zrndv_ring *ring, uint32_t position)
@@ -105,15 +106,15 @@ static inline struct zrndv_line *zrndv_ring_line(struct zrndv_ring *ring, uint32
 	return &ring->line[position % ZRNDV_RING_LINES];
 }
 
-static inline char *zrndv_home_place(struct zrndv_home *home, size_t place)
+static inline char *zrndv_arena_slot(struct zrndv_arena *arena, size_t slot)
 {
-	return home->pool + place * ZRNDV_HALF_CHUNK;
+	return arena->pool + slot * ZRNDV_SLOT_SIZE;
 }
 
 /* The bytes from a place to the end of its chunk. */
-static inline size_t zrndv_place_room(size_t place)
+static inline size_t zrndv_slot_capacity(size_t slot)
 {
-	return place % 2 ? ZRNDV_HALF_CHUNK : ZRNDV_CHUNK_SIZE;
+	return slot % 2 ? ZRNDV_SLOT_SIZE : ZRNDV_CHUNK_SIZE;
 }
 
 #endif

@@ -9,6 +9,7 @@
  * waiting in a socket, a descriptor or a mapping: when the peer closes its link, exits or execs.
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "base/fd.h"
@@ -28,7 +29,7 @@ int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	char path[64];
 	int fd, err;
 
-	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", shm->home_fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", shm->arena_fd);
 	fd = ZRNDV_FD_OPEN(open(path, O_RDWR | O_CLOEXEC));
 	if (fd >= 0 && !fcntl(fd, F_OFD_SETLK, &lock)) {
 		link->lease = lock.l_start;
@@ -41,7 +42,16 @@ int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	/* A container may have no /proc, and shared memory must work there too. */
 	zrndv_info("cannot lock %s (%s), so a socket that hangs up means that the peer has gone",
 		   path, fi_strerror(-err));
-	return ZRNDV_FD_OPEN(fcntl(shm->home_fd, F_DUPFD_CLOEXEC, 0));
+	return ZRNDV_FD_OPEN(fcntl(shm->arena_fd, F_DUPFD_CLOEXEC, 0));
+}
+
+/* The kernel's word: the socket closes on exit and exec, and a pidfd outlasts the pid's reuse. */
+bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link)
+{
+	struct pollfd fds[] = { { link->sock, POLLRDHUP, 0 }, { link->pidfd, POLLIN, 0 } };
+
+	poll(fds, ZRNDV_COUNT(fds), 0);
+	return !fds[0].revents && !fds[1].revents;
 }
 
 bool zrndv_lease_is_held(struct zrndv_shm_link *link)
@@ -49,7 +59,7 @@ bool zrndv_lease_is_held(struct zrndv_shm_link *link)
 	struct flock lock = lock_of(link->lease);
 
 	if (!link->lease)
-		return zrndv_direct_peer_lives(link);
-	return fcntl(zrndv_shm_of(link->link.nic)->home_fd, F_OFD_GETLK, &lock) ||
+		return zrndv_shm_peer_is_alive(link);
+	return fcntl(zrndv_shm_of(link->link.nic)->arena_fd, F_OFD_GETLK, &lock) ||
 	       lock.l_type != F_UNLCK;
 }

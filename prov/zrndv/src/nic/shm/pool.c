@@ -5,9 +5,11 @@
  * A chunk comes back when the ring's tail passes its frame: no message says so.
  */
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/copy.h"
+#include "base/fd.h"
 #include "nic/shm/state.h"
 
 /* Linux 5.14. An older kernel refuses the advice, and each page then faults in on first use. */
@@ -29,7 +31,24 @@ void zrndv_shm_pool_init(struct zrndv_shm_pool *pool)
 	TAILQ_INIT(&pool->holders);
 }
 
-static void give_back_oldest(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
+static void free_link(struct zrndv_shm_link *link)
+{
+	zrndv_memfd_unmap(link->tx, sizeof(*link->tx));
+	zrndv_fd_close(&link->sock);
+	free(link);
+}
+
+void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool)
+{
+	struct zrndv_shm_link *link;
+
+	ZRNDV_FOREACH_SAFE(link, &pool->holders, holder_entry) {
+		assert(link->closed);
+		free_link(link);
+	}
+}
+
+static void free_oldest_chunk(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
 	pool->free[(pool->first_free + pool->free_count++) % ZRNDV_CHUNKS] = link->first_held;
 	link->first_held = pool->next_held[link->first_held];
@@ -41,9 +60,9 @@ static void reclaim(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
 	/* Acquire: the reader has finished with the chunks before its tail. */
 	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
-	link->batch = 0;
+	link->batch_bytes = 0;
 	while (link->held && (int32_t)(link->tx_tail - pool->read_at[link->first_held]) >= 0)
-		give_back_oldest(pool, link);
+		free_oldest_chunk(pool, link);
 }
 
 /* A peer gets at most half of what the others leave, so a stalled one starves nobody. */
@@ -53,12 +72,12 @@ static bool within_share(const struct zrndv_shm_pool *pool, const struct zrndv_s
 }
 
 /* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
-static bool back(struct zrndv_shm *shm)
+static bool allocate_pages(struct zrndv_shm *shm)
 {
-	if (fallocate(shm->home_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->home->pool)))
+	if (fallocate(shm->arena_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->arena->pool)))
 		return false;
 	/* One call costs less than a fault for each page. */
-	madvise(shm->home->pool, sizeof(shm->home->pool), MADV_POPULATE_WRITE);
+	madvise(shm->arena->pool, sizeof(shm->arena->pool), MADV_POPULATE_WRITE);
 	return true;
 }
 
@@ -68,46 +87,47 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 	struct zrndv_shm_link *holder;
 
 	if (!pool->backed)
-		pool->backed = back(shm);
+		pool->backed = allocate_pages(shm);
 	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry) {
 		reclaim(pool, holder);
 		if (holder->closed && !holder->held)
-			zrndv_shm_link_free(holder);
+			free_link(holder);
 	}
 	return pool->backed && within_share(pool, link);
 }
 
 /* A chunk is free. Short payloads take its halves in turn, or they would all stay in L2. */
-static uint16_t next_place(const struct zrndv_shm_pool *pool, size_t len, bool tight)
+static uint16_t next_slot(const struct zrndv_shm_pool *pool, size_t len, bool lifo)
 {
-	uint32_t at = pool->first_free + (tight ? pool->free_count - 1 : 0);
-	bool second_half = !tight && len <= ZRNDV_HALF_CHUNK && at / ZRNDV_CHUNKS % 2;
+	uint32_t at = pool->first_free + (lifo ? pool->free_count - 1 : 0);
+	bool second_half = !lifo && len <= ZRNDV_SLOT_SIZE && at / ZRNDV_CHUNKS % 2;
 
 	return (uint16_t)(2 * pool->free[at % ZRNDV_CHUNKS] + second_half);
 }
 
-void zrndv_shm_pool_claim(struct zrndv_shm *shm)
+void zrndv_shm_pool_prefetch(struct zrndv_shm *shm)
 {
 	struct zrndv_shm_pool *pool = &shm->pool;
-	size_t len = pool->claim.len;
+	size_t len = pool->prefetch.len;
 
-	pool->claim.len = 0;
+	pool->prefetch.len = 0;
 	if (pool->free_count)
 		zrndv_copy_claim(
-			zrndv_home_place(shm->home, next_place(pool, len, pool->claim.tight)), len);
+			zrndv_arena_slot(shm->arena, next_slot(pool, len, pool->prefetch.lifo)),
+			len);
 }
 
-uint16_t zrndv_shm_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool tight)
+uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool lifo)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	struct zrndv_shm_pool *pool = &shm->pool;
-	uint16_t place, chunk;
+	uint16_t slot, chunk;
 
 	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
-		return ZRNDV_NO_PLACE;
-	place = next_place(pool, len, tight);
-	chunk = place / 2;
-	pool->first_free += !tight;
+		return ZRNDV_NO_SLOT;
+	slot = next_slot(pool, len, lifo);
+	chunk = slot / 2;
+	pool->first_free += !lifo;
 	pool->free_count--;
 	pool->read_at[chunk] = read_at;
 	if (link->held++) {
@@ -117,21 +137,21 @@ uint16_t zrndv_shm_pool_take(struct zrndv_shm_link *link, uint32_t read_at, size
 		TAILQ_INSERT_TAIL(&pool->holders, link, holder_entry);
 	}
 	link->last_held = chunk;
-	link->batch += zrndv_max(len, BATCH_BYTES / BATCH_CHUNKS);
-	if (tight && link->batch >= BATCH_BYTES)
+	link->batch_bytes += zrndv_max(len, BATCH_BYTES / BATCH_CHUNKS);
+	if (lifo && link->batch_bytes >= BATCH_BYTES)
 		reclaim(pool, link);
-	return place;
+	return slot;
 }
 
-void zrndv_shm_pool_retire(struct zrndv_shm_link *link, bool still_read)
+void zrndv_shm_pool_release_link(struct zrndv_shm_link *link, bool still_read)
 {
 	struct zrndv_shm_pool *pool = &zrndv_shm_of(link->link.nic)->pool;
 
 	link->closed = true;
 	while (link->held && !still_read)
-		give_back_oldest(pool, link);
+		free_oldest_chunk(pool, link);
 	if (link->held)
 		reclaim(pool, link);
 	if (!link->held)
-		zrndv_shm_link_free(link);
+		free_link(link);
 }

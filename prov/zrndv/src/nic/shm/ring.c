@@ -4,7 +4,7 @@
 
 #include "base/copy.h"
 
-enum { EARLY_BYTES = 512 };
+enum { PREFETCH_BYTES = 512 };
 
 static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 {
@@ -16,11 +16,11 @@ static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 }
 
 /* Frames written one by one would each wait for their line. */
-void zrndv_shm_claim_lines(struct zrndv_shm_link *link)
+void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link)
 {
-	if (!find_room(link, ZRNDV_SHM_CLAIM_EVERY))
+	if (!find_room(link, ZRNDV_SHM_PREFETCH_LINES))
 		return;
-	for (uint32_t i = 0; i < ZRNDV_SHM_CLAIM_EVERY; i++)
+	for (uint32_t i = 0; i < ZRNDV_SHM_PREFETCH_LINES; i++)
 		zrndv_claim_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
 }
 
@@ -29,7 +29,7 @@ static ssize_t block(struct zrndv_shm_link *link)
 	if (!link->blocked)
 		TAILQ_INSERT_TAIL(&zrndv_shm_of(link->link.nic)->blocked, link, blocked_entry);
 	link->blocked = true;
-	link->blocked_at = link->tx_tail;
+	link->blocked_tail = link->tx_tail;
 	return -FI_EAGAIN;
 }
 
@@ -41,22 +41,26 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link)
 }
 
 /* The fence makes the clock see the stores that came before it. */
-static uint64_t settled_now(void)
+static uint64_t fenced_now(void)
 {
 	atomic_thread_fence(memory_order_seq_cst);
 	return zrndv_now();
 }
 
-static void learn(struct zrndv_shm_link *link, enum zrndv_load load, uint32_t cost)
+static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class size_class,
+			  uint32_t cost)
 {
-	uint32_t timed = atomic_load_explicit(&link->tx->timed, memory_order_relaxed);
-	uint32_t theirs = (timed >> 16) - 1;
+	uint32_t reader_sample =
+		atomic_load_explicit(&link->tx->reader_sample, memory_order_relaxed);
+	uint32_t reader_id = (reader_sample >> 16) - 1;
 
-	if (theirs < ZRNDV_LOADS * ZRNDV_WAYS)
-		zrndv_fill_note(&link->fill[theirs / ZRNDV_WAYS], theirs % ZRNDV_WAYS, ZRNDV_READER,
-				(uint16_t)timed);
-	zrndv_fill_note(&link->fill[load], link->fill[load].way, ZRNDV_WRITER, cost);
-	zrndv_fill_step(&link->fill[load], load);
+	if (reader_id < ZRNDV_SIZE_CLASSES * ZRNDV_COPY_METHODS)
+		zrndv_tuner_record(&link->tuner[reader_id / ZRNDV_COPY_METHODS],
+				   reader_id % ZRNDV_COPY_METHODS, ZRNDV_READER,
+				   (uint16_t)reader_sample);
+	zrndv_tuner_record(&link->tuner[size_class], link->tuner[size_class].method, ZRNDV_WRITER,
+			   cost);
+	zrndv_tuner_advance(&link->tuner[size_class], size_class);
 }
 
 /* There is room in the ring. Returns the bytes that it took, or 0 if the link may have no chunk. */
@@ -65,38 +69,41 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	size_t end = payload.offset + payload.len;
-	enum zrndv_load load = end > ZRNDV_HALF_CHUNK ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
-	struct zrndv_fill *fill = &link->fill[load];
-	bool tight = fill->way == ZRNDV_TIGHT;
+	enum zrndv_size_class size_class =
+		end > ZRNDV_SLOT_SIZE ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
+	struct zrndv_tuner *tuner = &link->tuner[size_class];
+	bool lifo = tuner->method == ZRNDV_COPY_LIFO;
 	uint32_t lines = zrndv_ring_lines(header_len);
 	/* What would fit one chunk goes in halves, so that its two copies overlap. */
-	size_t most = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_HALF_CHUNK;
+	size_t most = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
 	size_t len = zrndv_min(payload.len, most);
-	union zrndv_mark mark = { .header_len = (uint16_t)header_len,
-				  .len = (uint16_t)len,
-				  .place = zrndv_shm_pool_take(link, link->head + lines, len,
-							       tight) };
+	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len,
+					  .len = (uint16_t)len,
+					  .slot = zrndv_shm_pool_alloc(link, link->head + lines,
+								       len, lifo) };
 	uint64_t start = 0;
 	char *to;
 
-	if (zrndv_unlikely(mark.place == ZRNDV_NO_PLACE))
+	if (zrndv_unlikely(prefix.slot == ZRNDV_NO_SLOT))
 		return 0;
-	to = zrndv_home_place(shm->home, mark.place);
-	payload.len = mark.len;
+	to = zrndv_arena_slot(shm->arena, prefix.slot);
+	payload.len = prefix.len;
 	/* The first chunk of a run may have been claimed, and says little about the others. */
-	if ((load == ZRNDV_ONE_CHUNK || payload.offset) && zrndv_unlikely(zrndv_fill_times(fill))) {
-		mark.place += ZRNDV_PLACES * (1 + load * ZRNDV_WAYS + fill->way);
-		start = settled_now();
+	if ((size_class == ZRNDV_ONE_CHUNK || payload.offset) &&
+	    zrndv_unlikely(zrndv_tuner_should_time(tuner))) {
+		prefix.slot += ZRNDV_SLOTS * (1 + size_class * ZRNDV_COPY_METHODS + tuner->method);
+		start = fenced_now();
 	}
-	zrndv_copy_in(to, &payload, fill->way == ZRNDV_STREAM);
-	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(mark), header,
-			       header_len);
-	zrndv_shm_publish(link, mark, lines);
-	shm->pool.claim.len = fill->way == ZRNDV_STREAM ? 0 : zrndv_min(payload.offset + len, most);
-	shm->pool.claim.tight = tight;
+	zrndv_copy_in(to, &payload, tuner->method == ZRNDV_COPY_NONTEMPORAL);
+	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(prefix),
+			       header, header_len);
+	zrndv_shm_publish(link, prefix, lines);
+	shm->pool.prefetch.len =
+		tuner->method == ZRNDV_COPY_NONTEMPORAL ? 0 : zrndv_min(payload.offset + len, most);
+	shm->pool.prefetch.lifo = lifo;
 	if (zrndv_unlikely(start))
-		learn(link, load, zrndv_fill_cost(settled_now() - start, mark.len));
-	return mark.len;
+		record_sample(link, size_class, zrndv_tuner_cost(fenced_now() - start, prefix.len));
+	return prefix.len;
 }
 
 ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t header_len,
@@ -127,69 +134,72 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 	return (ssize_t)part.len;
 }
 
-static int deliver(struct zrndv_shm_link *link, union zrndv_mark mark, const char *payload)
+static int deliver(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix, const char *payload)
 {
 	/* The first lines travel while the host looks for their place. */
-	for (size_t at = 0; at < zrndv_min(mark.len, EARLY_BYTES); at += ZRNDV_LINE)
+	for (size_t at = 0; at < zrndv_min(prefix.len, PREFETCH_BYTES); at += ZRNDV_LINE)
 		__builtin_prefetch(payload + at);
-	return link->link.nic->env->callbacks->deliver(
-		&link->link, zrndv_shm_header(link), mark.header_len, payload, mark.len, mark.len);
+	return link->link.nic->env->callbacks->deliver(&link->link, zrndv_shm_header(link),
+						       prefix.header_len, payload, prefix.len,
+						       prefix.len);
 }
 
-static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_mark mark)
+static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
-	uint32_t trial = mark.place / ZRNDV_PLACES;
-	uint64_t start = trial ? zrndv_now() : 0;
-	int err = deliver(link, mark, zrndv_home_place(link->peer_home, mark.place % ZRNDV_PLACES));
+	uint32_t sample_id = prefix.slot / ZRNDV_SLOTS;
+	uint64_t start = sample_id ? zrndv_now() : 0;
+	int err = deliver(link, prefix,
+			  zrndv_arena_slot(link->peer_arena, prefix.slot % ZRNDV_SLOTS));
 
-	if (zrndv_unlikely(trial) && !err)
-		atomic_store_explicit(&link->rx->timed,
-				      trial << 16 | zrndv_fill_cost(zrndv_now() - start, mark.len),
+	if (zrndv_unlikely(sample_id) && !err)
+		atomic_store_explicit(&link->rx->reader_sample,
+				      sample_id << 16 |
+					      zrndv_tuner_cost(zrndv_now() - start, prefix.len),
 				      memory_order_relaxed);
 	return err;
 }
 
-bool zrndv_shm_take_any(struct zrndv_shm_link *link, union zrndv_mark mark)
+bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
-	bool in_ring = mark.place == ZRNDV_NO_PLACE;
-	uint32_t lines = zrndv_ring_lines((size_t)mark.header_len + (in_ring ? mark.len : 0));
+	bool in_ring = prefix.slot == ZRNDV_NO_SLOT;
+	uint32_t lines = zrndv_ring_lines((size_t)prefix.header_len + (in_ring ? prefix.len : 0));
 	int err;
 
-	if (!zrndv_header_len_is_valid(mark.header_len) ||
-	    mark.len > (in_ring ? ZRNDV_SHORT_MAX : zrndv_place_room(mark.place)))
+	if (!zrndv_header_len_is_valid(prefix.header_len) ||
+	    prefix.len > (in_ring ? ZRNDV_SHORT_MAX : zrndv_slot_capacity(prefix.slot)))
 		err = -EPROTO;
 	else if (in_ring)
-		err = deliver(link, mark, zrndv_shm_header(link) + mark.header_len);
+		err = deliver(link, prefix, zrndv_shm_header(link) + prefix.header_len);
 	else
-		err = deliver_chunk(link, mark);
-	if (!zrndv_shm_is_taken(link, err))
+		err = deliver_chunk(link, prefix);
+	if (!zrndv_shm_was_delivered(link, err))
 		return false;
 	link->rx_tail += lines;
-	zrndv_shm_show_tail(link);
+	zrndv_shm_publish_tail(link);
 	return true;
 }
 
 bool zrndv_shm_read_some(struct zrndv_shm_link *link)
 {
-	union zrndv_mark mark;
+	union zrndv_shm_prefix prefix;
 
-	if (!zrndv_shm_peek(link, &mark))
+	if (!zrndv_shm_peek(link, &prefix))
 		return true;
-	zrndv_shm_read(link, mark, ZRNDV_SHM_READ_QUOTA, link->link.nic->env->callbacks->deliver);
-	return !zrndv_shm_peek(link, &mark);
+	zrndv_shm_read(link, prefix, ZRNDV_SHM_READ_QUOTA, link->link.nic->env->callbacks->deliver);
+	return !zrndv_shm_peek(link, &prefix);
 }
 
 bool zrndv_shm_drain(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	union zrndv_mark mark;
+	union zrndv_shm_prefix prefix;
 
 	if (!link->rx)
 		return true;
 	base->goodbye = atomic_load_explicit(&link->rx->goodbye, memory_order_acquire);
 	/* A ring holds no more frames than this, even if its writer is still at work. */
-	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &mark); i++)
-		if (!zrndv_shm_take_any(link, mark))
+	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &prefix); i++)
+		if (!zrndv_shm_consume_slow(link, prefix))
 			return link->malformed;
 	return true;
 }

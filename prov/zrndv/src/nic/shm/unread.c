@@ -16,50 +16,50 @@ bool zrndv_shm_possible(void)
 	struct rlimit limit;
 
 	zrndv_fd_close(&fd);
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct zrndv_home))
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct zrndv_arena))
 		err = EFBIG;
 	if (err)
 		zrndv_warn("cannot make shared memory: %s", fi_strerror(err));
 	return !err;
 }
 
-static bool is_frame(union zrndv_mark mark, uint32_t position)
+static bool is_frame(union zrndv_shm_prefix prefix, uint32_t position)
 {
-	return mark.stamp == (uint16_t)position && zrndv_header_len_is_valid(mark.header_len) &&
-	       mark.len <= (mark.place == ZRNDV_NO_PLACE ? ZRNDV_SHORT_MAX :
-							   zrndv_place_room(mark.place));
+	return prefix.seq == (uint16_t)position && zrndv_header_len_is_valid(prefix.header_len) &&
+	       prefix.len <= (prefix.slot == ZRNDV_NO_SLOT ? ZRNDV_SHORT_MAX :
+							     zrndv_slot_capacity(prefix.slot));
 }
 
-static uint32_t lines_of(union zrndv_mark mark)
+static uint32_t lines_of(union zrndv_shm_prefix prefix)
 {
-	return zrndv_ring_lines((size_t)mark.header_len +
-				(mark.place == ZRNDV_NO_PLACE ? mark.len : 0));
+	return zrndv_ring_lines((size_t)prefix.header_len +
+				(prefix.slot == ZRNDV_NO_SLOT ? prefix.len : 0));
 }
 
 int zrndv_shm_take_back(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv_link *to)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	struct zrndv_home *home = zrndv_shm_of(base->nic)->home;
+	struct zrndv_arena *arena = zrndv_shm_of(base->nic)->arena;
 	int err = 0;
 
-	if (atomic_load(&link->tx->notice) != ZRNDV_NOTICE_UNSET)
+	if (atomic_load(&link->tx->notify_mode) != ZRNDV_NOTIFY_UNSET)
 		return 0;
 	/* The peer has had the ring's descriptor, so even our own marks are checked. */
 	if (link->head - ZRNDV_RING_START > ZRNDV_RING_LINES)
 		return -EPROTO;
 	for (uint32_t at = ZRNDV_RING_START; !err && at < link->head;) {
 		struct zrndv_line *line = zrndv_ring_line(link->tx, at);
-		union zrndv_mark mark = { .word = atomic_load(&line->mark) };
-		bool in_ring = mark.place == ZRNDV_NO_PLACE;
-		const char *header = (const char *)line + sizeof(mark);
+		union zrndv_shm_prefix prefix = { .word = atomic_load(&line->prefix) };
+		bool in_ring = prefix.slot == ZRNDV_NO_SLOT;
+		const char *header = (const char *)line + sizeof(prefix);
 
-		if (!is_frame(mark, at))
+		if (!is_frame(prefix, at))
 			return -EPROTO;
-		err = pass(to, header, mark.header_len,
-			   in_ring ? header + mark.header_len :
-				     zrndv_home_place(home, mark.place % ZRNDV_PLACES),
-			   mark.len);
-		at += lines_of(mark);
+		err = pass(to, header, prefix.header_len,
+			   in_ring ? header + prefix.header_len :
+				     zrndv_arena_slot(arena, prefix.slot % ZRNDV_SLOTS),
+			   prefix.len);
+		at += lines_of(prefix);
 	}
 	/* We have been the ring's reader, and the pool takes its chunks back as usual. */
 	atomic_store(&link->tx->tail, link->head);
@@ -72,22 +72,22 @@ static bool read_at(int fd, void *to, size_t len, size_t offset)
 }
 
 /* Copies out the frame at this position. False if there is none. */
-static bool read_frame(const int fds[ZRNDV_SHM_FDS], uint32_t position, union zrndv_mark *mark,
-		       void *header, void *payload)
+static bool read_frame(const int fds[ZRNDV_SHM_FDS], uint32_t position,
+		       union zrndv_shm_prefix *prefix, void *header, void *payload)
 {
 	size_t at = (position - ZRNDV_RING_START) * sizeof(struct zrndv_line);
 	bool in_ring;
 	uint32_t tail;
 
-	if (!read_at(fds[0], mark, sizeof(*mark), at) || !is_frame(*mark, position) ||
-	    !read_at(fds[0], header, mark->header_len, at + sizeof(*mark)))
+	if (!read_at(fds[0], prefix, sizeof(*prefix), at) || !is_frame(*prefix, position) ||
+	    !read_at(fds[0], header, prefix->header_len, at + sizeof(*prefix)))
 		return false;
-	in_ring = mark->place == ZRNDV_NO_PLACE;
-	at = in_ring ? at + sizeof(*mark) + mark->header_len :
-		       ZRNDV_POOL_OFFSET + (size_t)(mark->place % ZRNDV_PLACES) * ZRNDV_HALF_CHUNK;
+	in_ring = prefix->slot == ZRNDV_NO_SLOT;
+	at = in_ring ? at + sizeof(*prefix) + prefix->header_len :
+		       ZRNDV_POOL_OFFSET + (size_t)(prefix->slot % ZRNDV_SLOTS) * ZRNDV_SLOT_SIZE;
 	/* A writer that has taken its frames back has moved the tail, and may reuse their chunks.
 	 */
-	return read_at(fds[!in_ring], payload, mark->len, at) &&
+	return read_at(fds[!in_ring], payload, prefix->len, at) &&
 	       read_at(fds[0], &tail, sizeof(tail), offsetof(struct zrndv_ring, tail)) &&
 	       tail == ZRNDV_RING_START;
 }
@@ -97,14 +97,14 @@ bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_SHM_FDS])
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	uint64_t header[ZRNDV_HEADER_MAX / sizeof(uint64_t)];
 	char payload[ZRNDV_CHUNK_SIZE];
-	union zrndv_mark mark;
+	union zrndv_shm_prefix prefix;
 	int err = 0;
 
 	while (!err && !link->rx && link->rx_tail - ZRNDV_RING_START < ZRNDV_RING_LINES &&
-	       read_frame(fds, link->rx_tail, &mark, header, payload)) {
-		err = base->nic->env->callbacks->deliver(base, header, mark.header_len, payload,
-							 mark.len, mark.len);
-		link->rx_tail += err ? 0 : lines_of(mark);
+	       read_frame(fds, link->rx_tail, &prefix, header, payload)) {
+		err = base->nic->env->callbacks->deliver(base, header, prefix.header_len, payload,
+							 prefix.len, prefix.len);
+		link->rx_tail += err ? 0 : lines_of(prefix);
 	}
 	return err != -FI_EAGAIN;
 }

@@ -16,8 +16,8 @@ enum { WINDOWS = 32 };
 /* libxpmem's binary interface. Every call fails with -1. */
 enum { XPMEM_READ_WRITE = 2, XPMEM_BY_MODE = 1, XPMEM_OWNER_ONLY = 0600 };
 
-struct xpmem_place {
-	int64_t permit, offset;
+struct xpmem_addr {
+	int64_t apid, offset;
 };
 
 struct zrndv_xpmem {
@@ -25,8 +25,8 @@ struct zrndv_xpmem {
 	int64_t (*make)(void *start, size_t size, int rule, void *mode);
 	int (*remove)(int64_t segment);
 	int64_t (*get)(int64_t segment, int access, int rule, void *mode);
-	int (*release)(int64_t permit);
-	void *(*attach)(struct xpmem_place place, size_t size, void *at);
+	int (*release)(int64_t apid);
+	void *(*attach)(struct xpmem_addr addr, size_t size, void *at);
 	int (*detach)(void *at);
 	int64_t segment;
 };
@@ -39,7 +39,7 @@ struct window {
 
 struct zrndv_xpmem_peer {
 	const struct zrndv_xpmem *xpmem;
-	int64_t permit;
+	int64_t apid;
 	uint64_t clock;
 	struct window window[WINDOWS];
 };
@@ -85,15 +85,16 @@ void zrndv_xpmem_close(struct zrndv_xpmem *xpmem)
 	free(xpmem);
 }
 
-int zrndv_xpmem_meet(struct zrndv_xpmem *xpmem, uint64_t segment, struct zrndv_xpmem_peer **out)
+int zrndv_xpmem_peer_open(struct zrndv_xpmem *xpmem, uint64_t segment,
+			  struct zrndv_xpmem_peer **out)
 {
 	struct zrndv_xpmem_peer *peer = calloc(1, sizeof(*peer));
 
 	if (!peer)
 		return -ENOMEM;
 	peer->xpmem = xpmem;
-	peer->permit = xpmem->get((int64_t)segment, XPMEM_READ_WRITE, XPMEM_BY_MODE, NULL);
-	if (peer->permit == -1) {
+	peer->apid = xpmem->get((int64_t)segment, XPMEM_READ_WRITE, XPMEM_BY_MODE, NULL);
+	if (peer->apid == -1) {
 		int err = -errno;
 
 		free(peer);
@@ -110,11 +111,11 @@ static void close_window(const struct zrndv_xpmem_peer *peer, struct window *win
 	*window = (struct window){ 0 };
 }
 
-void zrndv_xpmem_part(struct zrndv_xpmem_peer *peer)
+void zrndv_xpmem_peer_close(struct zrndv_xpmem_peer *peer)
 {
 	for (size_t i = 0; i < WINDOWS; i++)
 		close_window(peer, &peer->window[i]);
-	peer->xpmem->release(peer->permit);
+	peer->xpmem->release(peer->apid);
 	free(peer);
 }
 
@@ -132,7 +133,7 @@ static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start
 			oldest = window;
 	}
 	close_window(peer, oldest);
-	at = peer->xpmem->attach((struct xpmem_place){ peer->permit, (int64_t)start }, WINDOW_SIZE,
+	at = peer->xpmem->attach((struct xpmem_addr){ peer->apid, (int64_t)start }, WINDOW_SIZE,
 				 NULL);
 	if ((intptr_t)at == -1)
 		return NULL;
@@ -141,14 +142,14 @@ static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start
 	return oldest;
 }
 
-int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_move *move,
+int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_scopy_op *op,
 		     struct zrndv_stats *stats)
 {
-	struct zrndv_span local = { move->local, move->local_count, 0, 0 };
+	struct zrndv_span local = { op->local, op->local_count, 0, 0 };
 
-	for (size_t i = 0; i < move->remote_count; i++) {
-		uintptr_t address = (uintptr_t)move->remote[i].iov_base;
-		uintptr_t end = address + move->remote[i].iov_len;
+	for (size_t i = 0; i < op->remote_count; i++) {
+		uintptr_t address = (uintptr_t)op->remote[i].iov_base;
+		uintptr_t end = address + op->remote[i].iov_len;
 
 		for (; address < end; address += local.len, local.offset += local.len) {
 			size_t within = address % WINDOW_SIZE;
@@ -160,12 +161,12 @@ int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_move *move,
 			window->used = ++peer->clock;
 			local.len = zrndv_min(end - address, WINDOW_SIZE - within);
 			mapped = (struct iovec){ window->at + within, local.len };
-			if (move->write)
+			if (op->write)
 				zrndv_span_copy_once(
 					(struct zrndv_span){ &mapped, 1, 0, local.len }, local);
 			else
 				zrndv_copy_out_once(&local, mapped.iov_base);
-			move->moved += local.len;
+			op->moved += local.len;
 		}
 	}
 	return 0;

@@ -14,8 +14,8 @@
 /* The kernel keeps one name per process. Guarded by the lock that holds off fork. */
 static struct {
 	_Atomic uint32_t flag;
-	pid_t named;
-	size_t admitted;
+	pid_t ptracer;
+	size_t granted;
 	unsigned int generation; /* a child does not inherit the name */
 } grant;
 
@@ -76,13 +76,13 @@ static bool is_launcher(pid_t pid)
 	return pid > 1 && (getsid(pid) == getsid(0) || (pid == getppid() && parent_of(pid) > 1));
 }
 
-static int widen(pid_t peer)
+static int widen_ptracer(pid_t peer)
 {
-	pid_t name = grant.named && !kill(grant.named, 0) ? grant.named : peer;
+	pid_t name = grant.ptracer && !kill(grant.ptracer, 0) ? grant.ptracer : peer;
 
 	while (name > 0 && !descends(peer, name))
 		name = parent_of(name);
-	if (name == grant.named && name)
+	if (name == grant.ptracer && name)
 		return 0;
 	if (name <= 1 || (name != peer && !is_launcher(name))) {
 		zrndv_info("Yama: process %d shares no launcher with our other peers", peer);
@@ -92,7 +92,7 @@ static int widen(pid_t peer)
 	if (prctl(PR_SET_PTRACER, name, 0, 0, 0))
 		return -errno;
 	zrndv_info("Yama: process %d and its descendants may now reach our memory", name);
-	grant.named = name;
+	grant.ptracer = name;
 	return 0;
 }
 
@@ -101,38 +101,38 @@ static int widen(pid_t peer)
  * ask. So act only on a sign that the peer is shut out: it shuts us out, it had to let
  * us in, or it is our descendant, which says nothing about the way back.
  */
-static bool is_shut_out(pid_t pid, uint64_t flag)
+static bool needs_grant(pid_t pid, uint64_t flag)
 {
-	uint32_t named = 0;
+	uint32_t ptracer = 0;
 
 	return !descends(getpid(), pid) &&
-	       (zrndv_cma_peek(pid, flag, &named) || named || descends(pid, getpid()));
+	       (zrndv_cma_peek(pid, flag, &ptracer) || ptracer || descends(pid, getpid()));
 }
 
-int zrndv_yama_admit(pid_t pid, uint64_t flag)
+int zrndv_yama_grant(pid_t pid, uint64_t flag)
 {
 	int err;
 
-	if (!is_shut_out(pid, flag))
+	if (!needs_grant(pid, flag))
 		return 0;
 	zrndv_fd_lock();
 	if (grant.generation != zrndv_fork_generation()) {
 		grant.generation = zrndv_fork_generation();
-		grant.named = 0;
-		grant.admitted = 0;
+		grant.ptracer = 0;
+		grant.granted = 0;
 	}
-	err = widen(pid);
-	grant.admitted += !err;
+	err = widen_ptracer(pid);
+	grant.granted += !err;
 	zrndv_fd_unlock();
 	return err ? err : 1;
 }
 
-void zrndv_yama_leave(void)
+void zrndv_yama_revoke(void)
 {
 	zrndv_fd_lock();
-	if (!--grant.admitted) {
+	if (!--grant.granted) {
 		prctl(PR_SET_PTRACER, 0, 0, 0, 0);
-		grant.named = 0;
+		grant.ptracer = 0;
 	}
 	zrndv_fd_unlock();
 }

@@ -17,9 +17,9 @@ uint64_t zrndv_yama_flag(void);
 
 /*
  * Lets in the peer whose flag is at `flag`, if it needs that. 1 if it did, and is
- * to be undone by zrndv_yama_leave; 0 if there is no need; else a negative error.
+ * to be undone by zrndv_yama_revoke; 0 if there is no need; else a negative error.
  */
-int zrndv_yama_admit(pid_t pid, uint64_t flag);
-void zrndv_yama_leave(void);
+int zrndv_yama_grant(pid_t pid, uint64_t flag);
+void zrndv_yama_revoke(void);
 
 #endif

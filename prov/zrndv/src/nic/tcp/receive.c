@@ -11,13 +11,17 @@
  * So read little after a longer payload, until that is too little; a whole frame otherwise; and
  * all that fits once frames queue up.
  */
-enum { LONG = 16384, AFTER_LONG = 128, USUAL = LONG + ZRNDV_HEADER_MAX };
+enum {
+	LONG_PAYLOAD = 16384,
+	READ_AFTER_LONG = 128,
+	READ_DEFAULT = LONG_PAYLOAD + ZRNDV_HEADER_MAX
+};
 
 static size_t next_read_size(size_t asked, size_t got)
 {
-	if (asked == AFTER_LONG)
-		return got < asked ? AFTER_LONG : USUAL;
-	return got < asked ? USUAL : sizeof(((struct zrndv_tcp_buffer *)NULL)->bytes);
+	if (asked == READ_AFTER_LONG)
+		return got < asked ? READ_AFTER_LONG : READ_DEFAULT;
+	return got < asked ? READ_DEFAULT : sizeof(((struct zrndv_tcp_buffer *)NULL)->bytes);
 }
 
 /* Values of TCP_QUICKACK. The second sends what is due, and then delays again. */
@@ -28,29 +32,29 @@ static void set_quickack(struct zrndv_tcp_link *link, int value)
 	setsockopt(link->rx_sock, IPPROTO_TCP, TCP_QUICKACK, &value, sizeof(value));
 }
 
-void zrndv_tcp_pay_ack(struct zrndv_tcp_link *link)
+void zrndv_tcp_send_ack(struct zrndv_tcp_link *link)
 {
-	if (link->owes_ack)
+	if (link->ack_pending)
 		set_quickack(link, ACK_ONCE);
-	link->owes_ack = false;
+	link->ack_pending = false;
 }
 
 static void malformed(struct zrndv_tcp_link *link, int err)
 {
 	zrndv_link_fail(&link->link, err, "it sent a malformed frame");
-	link->ended = true;
+	link->rx_ended = true;
 }
 
-static bool valid(const struct zrndv_tcp_prefix *prefix)
+static bool prefix_is_valid(const struct zrndv_tcp_prefix *prefix)
 {
-	if (prefix->kind >= ZRNDV_TCP_MOVE)
+	if (prefix->kind >= ZRNDV_TCP_SWITCH)
 		return prefix->kind <= ZRNDV_TCP_GOODBYE && !prefix->header_len && !prefix->len;
 	return zrndv_header_len_is_valid(prefix->header_len) &&
 	       prefix->len <= (prefix->kind == ZRNDV_TCP_FRAME ? ZRNDV_TCP_FRAME_MAX : 0);
 }
 
-static int handle(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *prefix,
-		  const char *bytes, size_t have)
+static int handle_frame(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *prefix,
+			const char *bytes, size_t have)
 {
 	struct zrndv_link *base = &link->link;
 	uint64_t header[ZRNDV_HEADER_MAX / 8]; /* aligned, as the stream is not */
@@ -63,15 +67,15 @@ static int handle(struct zrndv_tcp_link *link, const struct zrndv_tcp_prefix *pr
 							  prefix->len);
 	case ZRNDV_TCP_CONTROL:
 		return zrndv_tcp_of(base->nic)->control(base, header, prefix->header_len);
-	case ZRNDV_TCP_MOVE:
-		if (link->peer_moved || link->wants_move || link->moving ||
+	case ZRNDV_TCP_SWITCH:
+		if (link->peer_switched || link->switch_pending || link->switching ||
 		    link->rx_sock == link->tx_sock || bytes != link->in->bytes + link->in->to)
 			return -EPROTO;
-		link->peer_moved = true;
-		zrndv_tcp_set_rx(link, link->may_follow ? link->tx_sock : -1);
+		link->peer_switched = true;
+		zrndv_tcp_set_rx_sock(link, link->peer_may_switch ? link->tx_sock : -1);
 		return 0;
 	default:
-		base->goodbye = link->ended = true;
+		base->goodbye = link->rx_ended = true;
 		zrndv_link_fail(base, -FI_ESHUTDOWN, NULL);
 		return 0;
 	}
@@ -85,37 +89,37 @@ static bool parse(struct zrndv_tcp_link *link)
 	size_t from = in->from;
 	uint8_t flags = 0;
 
-	link->stalled = false;
-	while (!link->ended && in->to - in->from >= sizeof(prefix)) {
+	link->rx_stalled = false;
+	while (!link->rx_ended && in->to - in->from >= sizeof(prefix)) {
 		size_t left = in->to - in->from - sizeof(prefix), have;
 		int err;
 
 		memcpy(&prefix, in->bytes + in->from, sizeof(prefix));
-		if (!valid(&prefix)) {
+		if (!prefix_is_valid(&prefix)) {
 			malformed(link, -EPROTO);
 			break;
 		}
 		if (left < prefix.header_len + (prefix.len <= ZRNDV_SHORT_MAX ? prefix.len : 0))
 			break;
 		have = zrndv_min(left - prefix.header_len, prefix.len);
-		err = handle(link, &prefix, in->bytes + in->from + sizeof(prefix), have);
+		err = handle_frame(link, &prefix, in->bytes + in->from + sizeof(prefix), have);
 		if (err == -FI_EAGAIN) {
-			link->stalled = true;
-			zrndv_tcp_attend(link);
+			link->rx_stalled = true;
+			zrndv_tcp_activate(link);
 			break;
 		}
 		if (err)
 			malformed(link, err);
 		in->from += sizeof(prefix) + prefix.header_len + have;
-		link->owed = prefix.len - have;
-		if (prefix.len > LONG)
-			link->read_size = AFTER_LONG;
+		link->rx_remaining = prefix.len - have;
+		if (prefix.len > LONG_PAYLOAD)
+			link->read_size = READ_AFTER_LONG;
 		flags = prefix.flags;
 	}
-	if (flags & ZRNDV_TCP_ACK_SOON && !link->owes_ack) {
+	if (flags & ZRNDV_TCP_ACK_SOON && !link->ack_pending) {
 		set_quickack(link, DELAY_ACKS);
-		link->owes_ack = true;
-		zrndv_tcp_attend(link);
+		link->ack_pending = true;
+		zrndv_tcp_activate(link);
 	}
 	return in->from != from;
 }
@@ -123,20 +127,21 @@ static bool parse(struct zrndv_tcp_link *link)
 /* One read: the rest of a long payload, if one is owed, and then into the buffer. */
 static ssize_t read_once(struct zrndv_tcp_link *link)
 {
-	const struct zrndv_nic_callbacks *host = link->link.nic->env->callbacks;
+	const struct zrndv_nic_callbacks *callbacks = link->link.nic->env->callbacks;
 	struct zrndv_tcp_buffer *in = link->in;
 	struct iovec iov[ZRNDV_IOV_MAX + 1];
 	struct msghdr msg = { .msg_iov = iov };
-	struct zrndv_span place;
-	size_t ahead, placed;
+	struct zrndv_span dest;
+	size_t ahead, scattered;
 	ssize_t got;
 
 	in->to -= in->from;
 	memmove(in->bytes, in->bytes + in->from, in->to);
 	in->from = 0;
-	ahead = zrndv_min(link->read_size ? link->read_size : USUAL, sizeof(in->bytes) - in->to);
+	ahead = zrndv_min(link->read_size ? link->read_size : READ_DEFAULT,
+			  sizeof(in->bytes) - in->to);
 
-	if (!link->owed) {
+	if (!link->rx_remaining) {
 		got = recv(link->rx_sock, in->bytes + in->to, ahead, 0);
 		if (got > 0) {
 			in->to += (size_t)got;
@@ -145,21 +150,22 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 		return got;
 	}
 
-	place = host->scatter_span(&link->link, link->owed);
-	if (!place.len) {
-		place.len = link->owed;
-		got = recv(link->rx_sock, in->bytes, zrndv_min(link->owed, sizeof(in->bytes)), 0);
+	dest = callbacks->scatter_span(&link->link, link->rx_remaining);
+	if (!dest.len) {
+		dest.len = link->rx_remaining;
+		got = recv(link->rx_sock, in->bytes,
+			   zrndv_min(link->rx_remaining, sizeof(in->bytes)), 0);
 	} else {
-		msg.msg_iovlen = zrndv_span_slice(place, iov);
-		if (place.len == link->owed)
+		msg.msg_iovlen = zrndv_span_slice(dest, iov);
+		if (dest.len == link->rx_remaining)
 			iov[msg.msg_iovlen++] = (struct iovec){ in->bytes, ahead };
 		got = recvmsg(link->rx_sock, &msg, 0);
 	}
 	if (got > 0) {
-		placed = zrndv_min((size_t)got, place.len);
-		in->to = (size_t)got - placed;
-		link->owed -= placed;
-		host->scattered(&link->link, placed);
+		scattered = zrndv_min((size_t)got, dest.len);
+		in->to = (size_t)got - scattered;
+		link->rx_remaining -= scattered;
+		callbacks->scattered(&link->link, scattered);
 	}
 	return got;
 }
@@ -169,18 +175,18 @@ bool zrndv_tcp_receive(struct zrndv_tcp_link *link)
 	size_t total = 0;
 	bool any = false;
 
-	if (link->ended || !zrndv_tcp_buffer_get(link, &link->in))
+	if (link->rx_ended || !zrndv_tcp_buffer_get(link, &link->in))
 		return false;
-	if (link->stalled)
+	if (link->rx_stalled)
 		any = parse(link);
-	while (!link->stalled && !link->ended && link->rx_sock >= 0 && (!any || link->owed) &&
-	       total < link->link.segment) {
+	while (!link->rx_stalled && !link->rx_ended && link->rx_sock >= 0 &&
+	       (!any || link->rx_remaining) && total < link->link.segment) {
 		ssize_t got = read_once(link);
 
 		if (got <= 0) {
 			if (!got || (errno != EAGAIN && errno != EINTR)) {
-				zrndv_tcp_broken(link, got ? -errno : -FI_ECONNRESET);
-				link->ended = true;
+				zrndv_tcp_fail(link, got ? -errno : -FI_ECONNRESET);
+				link->rx_ended = true;
 			}
 			break;
 		}
@@ -201,5 +207,5 @@ bool zrndv_tcp_drain(struct zrndv_link *base)
 	shutdown(link->rx_sock, SHUT_RDWR);
 	while (zrndv_tcp_receive(link))
 		;
-	return link->ended || link->rx_sock < 0;
+	return link->rx_ended || link->rx_sock < 0;
 }

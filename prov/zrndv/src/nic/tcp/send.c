@@ -41,7 +41,7 @@ void zrndv_tcp_end_burst(struct zrndv_tcp_link *link)
  * The kernel can: in a burst, Nagle's algorithm gathers the frames until we poll, or until
  * the reader acknowledges. It does so at its next tick, and not after the kernel's 40 ms.
  */
-static uint8_t pace(struct zrndv_tcp_link *link)
+static uint8_t update_nagle(struct zrndv_tcp_link *link)
 {
 	if (link->burst > 1 && zrndv_now() - link->sent_at > BURST_GAP)
 		link->burst = 1;
@@ -68,7 +68,7 @@ static void write_out(struct zrndv_tcp_link *link, struct zrndv_span *payload)
 	size_t own;
 
 	if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-		zrndv_tcp_broken(link, -errno);
+		zrndv_tcp_fail(link, -errno);
 		return;
 	}
 	sent = sent < 0 ? 0 : sent;
@@ -77,34 +77,34 @@ static void write_out(struct zrndv_tcp_link *link, struct zrndv_span *payload)
 	payload->offset += (size_t)sent - own;
 	payload->len -= (size_t)sent - own;
 	if (out->from < out->to || payload->len)
-		zrndv_tcp_set_full(link, true);
+		zrndv_tcp_set_blocked(link, true);
 }
 
-bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan)
+bool zrndv_tcp_flush_link(struct zrndv_tcp_link *link, bool may_complete)
 {
-	struct zrndv_nic_work *lender = link->lender;
+	struct zrndv_nic_work *tx_work = link->tx_work;
 
 	if (!link->out)
 		return true;
-	if (link->full || link->link.err || (lender && !may_finish_loan))
+	if (link->tx_blocked || link->link.err || (tx_work && !may_complete))
 		return false;
-	write_out(link, &link->lent);
-	if (link->full || link->link.err)
+	write_out(link, &link->tx_rest);
+	if (link->tx_blocked || link->link.err)
 		return false;
 
 	zrndv_tcp_buffer_put_if_empty(link, &link->out);
-	free(link->lent_copy.iov_base);
-	link->lent_copy.iov_base = NULL;
-	if (link->moving) {
+	free(link->tx_rest_copy.iov_base);
+	link->tx_rest_copy.iov_base = NULL;
+	if (link->switching) {
 		set_nagle(link, false);
 		link->old_tx_sock = link->tx_sock;
 		link->tx_sock = link->rx_sock;
-		link->moving = false;
+		link->switching = false;
 	}
-	if (lender) {
-		link->lender = NULL;
-		lender->pending = false;
-		link->link.nic->env->callbacks->done(&link->link, lender, 0);
+	if (tx_work) {
+		link->tx_work = NULL;
+		tx_work->pending = false;
+		link->link.nic->env->callbacks->done(&link->link, tx_work, 0);
 	}
 	return true;
 }
@@ -120,18 +120,18 @@ static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, 
 /* Makes sure that a frame may follow in `out`, and fits. */
 static bool make_room(struct zrndv_tcp_link *link)
 {
-	if (link->full || link->link.err || link->said_goodbye)
+	if (link->tx_blocked || link->link.err || link->goodbye_queued)
 		return false;
 	if (link->out &&
-	    (link->lent.len || link->moving ||
+	    (link->tx_rest.len || link->switching ||
 	     link->out->to + FRAME_ROOM > sizeof(link->out->bytes)) &&
-	    !zrndv_tcp_push(link, false))
+	    !zrndv_tcp_flush_link(link, false))
 		return false;
-	zrndv_tcp_attend(link);
+	zrndv_tcp_activate(link);
 	if (!zrndv_tcp_buffer_get(link, &link->out))
 		return false;
-	if (zrndv_unlikely(link->owes_notice)) {
-		link->owes_notice = false;
+	if (zrndv_unlikely(link->notice_pending)) {
+		link->notice_pending = false;
 		append(link,
 		       (struct zrndv_tcp_prefix){ 0, sizeof(link->notice), ZRNDV_TCP_CONTROL, 0 },
 		       link->notice);
@@ -157,13 +157,13 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 	if (len > ZRNDV_SHORT_MAX) {
 		if (len > BURST_FRAME_MAX)
 			zrndv_tcp_end_burst(link);
-		prefix.flags = pace(link);
+		prefix.flags = update_nagle(link);
 		append(link, prefix, header);
 		write_out(link, &part);
 		count_in_burst(link);
 		if (part.len) {
-			link->lent = part;
-			link->lender = work;
+			link->tx_rest = part;
+			link->tx_work = work;
 			work->pending = true;
 		} else {
 			zrndv_tcp_buffer_put_if_empty(link, &link->out);
@@ -172,12 +172,12 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 	}
 
 	if (!waits)
-		prefix.flags = pace(link);
+		prefix.flags = update_nagle(link);
 	append(link, prefix, header);
 	zrndv_span_gather(link->out->bytes + link->out->to, part);
 	link->out->to += len;
 	if (!waits) {
-		zrndv_tcp_push(link, false);
+		zrndv_tcp_flush_link(link, false);
 		count_in_burst(link);
 	}
 	return (ssize_t)len;
@@ -198,14 +198,14 @@ int zrndv_tcp_control(struct zrndv_link *base, const void *bytes, size_t len)
 	if (!make_room(link))
 		return -FI_EAGAIN;
 	append(link, (struct zrndv_tcp_prefix){ 0, (uint16_t)len, ZRNDV_TCP_CONTROL, 0 }, bytes);
-	zrndv_tcp_push(link, false);
+	zrndv_tcp_flush_link(link, false);
 	return 0;
 }
 
 void zrndv_tcp_send_notice(struct zrndv_tcp_link *link)
 {
 	if (make_room(link))
-		zrndv_tcp_push(link, false);
+		zrndv_tcp_flush_link(link, false);
 }
 
 void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
@@ -213,8 +213,8 @@ void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
 	memcpy(link->notice, bytes, sizeof(link->notice));
-	link->owes_notice = true;
-	zrndv_tcp_attend(link);
+	link->notice_pending = true;
+	zrndv_tcp_activate(link);
 	zrndv_tcp_send_notice(link);
 }
 
@@ -224,19 +224,19 @@ int zrndv_tcp_queue(struct zrndv_link *base, const void *header, size_t header_l
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,
 					   0 };
-	size_t before = link->lent.len, after = before + sizeof(prefix) + header_len + len;
+	size_t before = link->tx_rest.len, after = before + sizeof(prefix) + header_len + len;
 	char *bytes;
 
 	if (!zrndv_tcp_buffer_get(link, &link->out))
 		return -FI_ENOMEM;
-	bytes = realloc(link->lent_copy.iov_base, after);
+	bytes = realloc(link->tx_rest_copy.iov_base, after);
 	if (!bytes)
 		return -FI_ENOMEM;
-	link->lent_copy = (struct iovec){ bytes, after };
-	link->lent = (struct zrndv_span){ &link->lent_copy, 1, 0, after };
+	link->tx_rest_copy = (struct iovec){ bytes, after };
+	link->tx_rest = (struct zrndv_span){ &link->tx_rest_copy, 1, 0, after };
 	bytes = mempcpy(bytes + before, &prefix, sizeof(prefix));
 	memcpy(mempcpy(bytes, header, header_len), payload, len);
-	zrndv_tcp_attend(link);
+	zrndv_tcp_activate(link);
 	return 0;
 }
 
@@ -245,17 +245,17 @@ void zrndv_tcp_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
-	link->lender = NULL;
+	link->tx_work = NULL;
 	work->pending = false;
 	if (base->err)
 		return;
-	link->lent_copy = (struct iovec){ malloc(link->lent.len), link->lent.len };
-	if (!link->lent_copy.iov_base) {
+	link->tx_rest_copy = (struct iovec){ malloc(link->tx_rest.len), link->tx_rest.len };
+	if (!link->tx_rest_copy.iov_base) {
 		zrndv_link_fail(base, -FI_ENOMEM, NULL);
 		return;
 	}
-	zrndv_span_gather(link->lent_copy.iov_base, link->lent);
-	link->lent = (struct zrndv_span){ &link->lent_copy, 1, 0, link->lent.len };
+	zrndv_span_gather(link->tx_rest_copy.iov_base, link->tx_rest);
+	link->tx_rest = (struct zrndv_span){ &link->tx_rest_copy, 1, 0, link->tx_rest.len };
 }
 
 static bool acknowledged(int sock)
@@ -270,9 +270,9 @@ bool zrndv_tcp_finish(struct zrndv_link *base)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
-	if (!link->said_goodbye)
-		link->said_goodbye = zrndv_tcp_send_marker(link, ZRNDV_TCP_GOODBYE);
+	if (!link->goodbye_queued)
+		link->goodbye_queued = zrndv_tcp_send_marker(link, ZRNDV_TCP_GOODBYE);
 	zrndv_tcp_end_burst(link);
-	return base->err || (link->said_goodbye && zrndv_tcp_push(link, false) &&
+	return base->err || (link->goodbye_queued && zrndv_tcp_flush_link(link, false) &&
 			     acknowledged(link->tx_sock) && acknowledged(link->old_tx_sock));
 }

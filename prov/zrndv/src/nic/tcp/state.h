@@ -5,10 +5,12 @@
 
 #include "nic/tcp/tcp.h"
 
+#define ZRNDV_TCP_MOVE ZRNDV_TCP_SWITCH
+
 enum zrndv_tcp_kind {
 	ZRNDV_TCP_FRAME,
 	ZRNDV_TCP_CONTROL,
-	ZRNDV_TCP_MOVE,	   /* the stream goes on in the socket that the reader writes to */
+	ZRNDV_TCP_SWITCH,  /* the stream goes on in the socket that the reader writes to */
 	ZRNDV_TCP_GOODBYE, /* nothing follows */
 };
 
@@ -37,38 +39,39 @@ struct zrndv_tcp_link {
 	int tx_sock, old_tx_sock;
 	struct zrndv_tcp_buffer *out;
 	/* The rest of a payload that the socket took in part; it follows `out`. */
-	struct zrndv_nic_work *lender;
-	struct zrndv_span lent;
-	struct iovec lent_copy; /* its owner wanted it back; or frames from zrndv_tcp_queue */
-	bool full;		/* wait until the socket is writable */
-	bool wants_move, moving, said_goodbye, nagle;
+	struct zrndv_nic_work *tx_work;
+	struct zrndv_span tx_rest;
+	struct iovec tx_rest_copy; /* its owner wanted it back; or frames from zrndv_tcp_queue */
+	bool tx_blocked;	   /* wait until the socket is writable */
+	bool switch_pending, switching, goodbye_queued, nagle;
 	unsigned int burst; /* frames since the last poll */
 	uint64_t sent_at;
-	bool owes_notice;
+	bool notice_pending;
 	char notice[ZRNDV_TCP_NOTICE_SIZE];
 
 	int rx_sock; /* -1 while there is none to read */
 	struct zrndv_tcp_buffer *in;
-	size_t owed;	  /* what is left of the payload being placed */
-	size_t read_size; /* how far to read ahead */
-	bool stalled;	  /* the host asked to have a frame again */
-	bool owes_ack;
-	bool peer_moved, may_follow, ended;
+	size_t rx_remaining; /* what is left of the payload being placed */
+	size_t read_size;    /* how far to read ahead */
+	bool rx_stalled;     /* the host asked to have a frame again */
+	bool ack_pending;
+	bool peer_switched, peer_may_switch, rx_ended;
 
-	bool listed; /* in the NIC's list of those with something to attend to */
+	bool active; /* in the NIC's list of those with something to attend to */
 	TAILQ_ENTRY(zrndv_tcp_link) entry;
 };
 
 struct zrndv_tcp {
 	struct zrndv_nic nic; /* its fd is an epoll set */
 	zrndv_tcp_control_fn *control;
-	TAILQ_HEAD(, zrndv_tcp_link) attend;
-	struct zrndv_tcp_link *hot; /* read without asking epoll */
+	TAILQ_HEAD(, zrndv_tcp_link) active_links;
+	struct zrndv_tcp_link *last_rx; /* read without asking epoll */
 	struct zrndv_tcp_buffer *spare[2];
-	size_t links, full_links;
+	size_t links, blocked_links;
 	unsigned int polls;
-	bool starved; /* there was no memory for a buffer, and no event will say when there is */
-	bool used;    /* since the last tick */
+	bool out_of_memory; /* there was no memory for a buffer, and no event will say when there is
+			     */
+	bool used;	    /* since the last tick */
 	uint64_t used_at;
 };
 
@@ -82,13 +85,14 @@ static inline struct zrndv_tcp *zrndv_tcp_of(struct zrndv_nic *nic)
 	return zrndv_container(nic, struct zrndv_tcp, nic);
 }
 
-/* tcp.c */
+/* link.c */
 bool zrndv_tcp_buffer_get(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer);
 void zrndv_tcp_buffer_put_if_empty(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer);
-void zrndv_tcp_attend(struct zrndv_tcp_link *link);
-void zrndv_tcp_set_full(struct zrndv_tcp_link *link, bool full);
-void zrndv_tcp_set_rx(struct zrndv_tcp_link *link, int sock);
-void zrndv_tcp_broken(struct zrndv_tcp_link *link, int err);
+void zrndv_tcp_activate(struct zrndv_tcp_link *link);
+void zrndv_tcp_deactivate(struct zrndv_tcp_link *link);
+void zrndv_tcp_set_blocked(struct zrndv_tcp_link *link, bool tx_blocked);
+void zrndv_tcp_set_rx_sock(struct zrndv_tcp_link *link, int sock);
+void zrndv_tcp_fail(struct zrndv_tcp_link *link, int err);
 
 /* send.c */
 ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t header_len,
@@ -96,15 +100,15 @@ ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t heade
 		       struct zrndv_nic_work *work);
 void zrndv_tcp_send_notice(struct zrndv_tcp_link *link);
 bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind);
-/* Writes what is waiting; true if nothing is left. Only `may_finish_loan` calls the host. */
-bool zrndv_tcp_push(struct zrndv_tcp_link *link, bool may_finish_loan);
+/* Writes what is waiting; true if nothing is left. Only `may_complete` calls the host. */
+bool zrndv_tcp_flush_link(struct zrndv_tcp_link *link, bool may_complete);
 void zrndv_tcp_end_burst(struct zrndv_tcp_link *link);
 void zrndv_tcp_abort(struct zrndv_link *link, struct zrndv_nic_work *work);
 bool zrndv_tcp_finish(struct zrndv_link *link);
 
 /* receive.c */
 bool zrndv_tcp_receive(struct zrndv_tcp_link *link);
-void zrndv_tcp_pay_ack(struct zrndv_tcp_link *link);
+void zrndv_tcp_send_ack(struct zrndv_tcp_link *link);
 bool zrndv_tcp_drain(struct zrndv_link *link);
 
 #endif

@@ -11,95 +11,11 @@
 #define IDLE_AFTER (2 * ZRNDV_MS)
 enum { EPOLL_EVERY = 4, EVENTS = 32 };
 
-bool zrndv_tcp_buffer_get(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer)
-{
-	struct zrndv_tcp_buffer **spare = &zrndv_tcp_of(link->link.nic)->spare[buffer == &link->in];
-
-	if (*buffer)
-		return true;
-	*buffer = *spare ? *spare : malloc(sizeof(**buffer));
-	*spare = NULL;
-	if (*buffer)
-		(*buffer)->from = (*buffer)->to = 0;
-	else
-		zrndv_tcp_of(link->link.nic)->starved = true;
-	return *buffer;
-}
-
-void zrndv_tcp_buffer_put_if_empty(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer)
-{
-	struct zrndv_tcp_buffer **spare = &zrndv_tcp_of(link->link.nic)->spare[buffer == &link->in];
-
-	if ((*buffer)->from < (*buffer)->to)
-		return;
-	if (*spare)
-		free(*buffer);
-	else
-		*spare = *buffer;
-	*buffer = NULL;
-}
-
-void zrndv_tcp_attend(struct zrndv_tcp_link *link)
-{
-	struct zrndv_tcp *tcp = zrndv_tcp_of(link->link.nic);
-
-	if (!link->listed)
-		TAILQ_INSERT_TAIL(&tcp->attend, link, entry);
-	link->listed = tcp->nic.busy = tcp->used = true;
-}
-
-static void unlist(struct zrndv_tcp_link *link)
-{
-	if (link->listed)
-		TAILQ_REMOVE(&zrndv_tcp_of(link->link.nic)->attend, link, entry);
-	link->listed = false;
-}
-
-void zrndv_tcp_broken(struct zrndv_tcp_link *link, int err)
-{
-	zrndv_link_fail(&link->link, err == -EPIPE ? -FI_ECONNRESET : err, NULL);
-}
-
-static uint32_t wanted_events(const struct zrndv_tcp_link *link, int sock)
-{
-	return (sock == link->rx_sock ? EPOLLIN : 0) |
-	       (sock == link->tx_sock && link->full ? EPOLLOUT : 0);
-}
-
-/* Brings the epoll set up to date for a socket whose events were `before`. */
-static void watch(struct zrndv_tcp_link *link, int sock, uint32_t before)
-{
-	struct epoll_event event = { wanted_events(link, sock), { .ptr = link } };
-	int op = !before ? EPOLL_CTL_ADD : event.events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
-
-	if (sock >= 0 && event.events != before && epoll_ctl(link->link.nic->fd, op, sock, &event))
-		zrndv_link_fail(&link->link, -errno, NULL);
-}
-
-void zrndv_tcp_set_full(struct zrndv_tcp_link *link, bool full)
-{
-	uint32_t before = wanted_events(link, link->tx_sock);
-
-	zrndv_tcp_of(link->link.nic)->full_links += (size_t)full - link->full;
-	link->full = full;
-	watch(link, link->tx_sock, before);
-}
-
-void zrndv_tcp_set_rx(struct zrndv_tcp_link *link, int sock)
-{
-	int old = link->rx_sock;
-	uint32_t old_before = wanted_events(link, old), before = wanted_events(link, sock);
-
-	link->rx_sock = sock;
-	watch(link, old, old_before);
-	watch(link, sock, before);
-}
-
 static bool read_link(struct zrndv_tcp *tcp, struct zrndv_tcp_link *link)
 {
 	if (!zrndv_tcp_receive(link))
 		return false;
-	tcp->hot = link;
+	tcp->last_rx = link;
 	return true;
 }
 
@@ -111,9 +27,9 @@ static bool poll_sockets(struct zrndv_tcp *tcp)
 	for (int i = 0; i < count; i++) {
 		struct zrndv_tcp_link *link = events[i].data.ptr;
 
-		if (link->full && events[i].events & ~(uint32_t)EPOLLIN) {
-			zrndv_tcp_set_full(link, false);
-			zrndv_tcp_push(link, true);
+		if (link->tx_blocked && events[i].events & ~(uint32_t)EPOLLIN) {
+			zrndv_tcp_set_blocked(link, false);
+			zrndv_tcp_flush_link(link, true);
 		}
 		if (events[i].events & ~(uint32_t)EPOLLOUT)
 			read_link(tcp, link);
@@ -128,16 +44,17 @@ static bool tcp_poll(struct zrndv_nic *nic)
 	bool any = false;
 
 	/* What was allowed to wait has waited long enough. */
-	TAILQ_FOREACH(link, &tcp->attend, entry) {
-		zrndv_tcp_push(link, true);
+	TAILQ_FOREACH(link, &tcp->active_links, entry) {
+		zrndv_tcp_flush_link(link, true);
 		zrndv_tcp_end_burst(link);
-		if (link->stalled)
+		if (link->rx_stalled)
 			any |= read_link(tcp, link);
 	}
 	/* Asking epoll first would add a system call to the latency of the busiest link. */
-	if (!any && tcp->hot)
-		any = read_link(tcp, tcp->hot);
-	if (!tcp->hot || tcp->full_links || (tcp->links > 1 && !(++tcp->polls % EPOLL_EVERY)))
+	if (!any && tcp->last_rx)
+		any = read_link(tcp, tcp->last_rx);
+	if (!tcp->last_rx || tcp->blocked_links ||
+	    (tcp->links > 1 && !(++tcp->polls % EPOLL_EVERY)))
 		any |= poll_sockets(tcp);
 	tcp->used |= any;
 	return any;
@@ -147,41 +64,41 @@ static void tcp_flush(struct zrndv_nic *nic)
 {
 	struct zrndv_tcp_link *link;
 
-	ZRNDV_FOREACH_SAFE(link, &zrndv_tcp_of(nic)->attend, entry) {
-		if (link->owes_notice)
+	ZRNDV_FOREACH_SAFE(link, &zrndv_tcp_of(nic)->active_links, entry) {
+		if (link->notice_pending)
 			zrndv_tcp_send_notice(link);
-		if (link->wants_move && zrndv_tcp_send_marker(link, ZRNDV_TCP_MOVE)) {
-			link->wants_move = false;
-			link->moving = true;
+		if (link->switch_pending && zrndv_tcp_send_marker(link, ZRNDV_TCP_SWITCH)) {
+			link->switch_pending = false;
+			link->switching = true;
 		}
 		/* These frames ask for no early acknowledgement, so none may wait for one. */
 		if (link->out) {
-			zrndv_tcp_push(link, false);
+			zrndv_tcp_flush_link(link, false);
 			zrndv_tcp_end_burst(link);
 		}
-		if (!link->stalled && !link->wants_move && !link->owes_ack && !link->burst &&
-		    !link->owes_notice)
-			unlist(link);
+		if (!link->rx_stalled && !link->switch_pending && !link->ack_pending &&
+		    !link->burst && !link->notice_pending)
+			zrndv_tcp_deactivate(link);
 	}
 }
 
-static void pay_acks(struct zrndv_tcp *tcp)
+static void send_acks(struct zrndv_tcp *tcp)
 {
 	struct zrndv_tcp_link *link;
 
-	TAILQ_FOREACH(link, &tcp->attend, entry)
-		zrndv_tcp_pay_ack(link);
+	TAILQ_FOREACH(link, &tcp->active_links, entry)
+		zrndv_tcp_send_ack(link);
 }
 
 static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 {
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
 
-	pay_acks(tcp);
+	send_acks(tcp);
 	/* The NIC may have been made busy just now, for input that no poll has yet looked at. */
 	if (tcp->used)
 		tcp->used_at = now;
-	else if (nic->busy && now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->attend))
+	else if (nic->busy && now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->active_links))
 		nic->busy = poll(&(struct pollfd){ nic->fd, POLLIN, 0 }, 1, 0) != 0;
 	tcp->used = false;
 }
@@ -190,16 +107,16 @@ static bool tcp_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 {
 	struct zrndv_tcp_link *link;
 
-	pay_acks(zrndv_tcp_of(nic));
-	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->attend, entry)
+	send_acks(zrndv_tcp_of(nic));
+	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->active_links, entry)
 		zrndv_tcp_end_burst(link);
 	tcp_flush(nic);
-	if (zrndv_tcp_of(nic)->starved) {
-		zrndv_tcp_of(nic)->starved = false;
+	if (zrndv_tcp_of(nic)->out_of_memory) {
+		zrndv_tcp_of(nic)->out_of_memory = false;
 		return false;
 	}
-	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->attend, entry)
-		if (link->stalled)
+	TAILQ_FOREACH(link, &zrndv_tcp_of(nic)->active_links, entry)
+		if (link->rx_stalled)
 			return false;
 	return true;
 }
@@ -210,13 +127,13 @@ static void tcp_close(struct zrndv_link *base)
 	struct zrndv_tcp *tcp = zrndv_tcp_of(base->nic);
 
 	base->err = -FI_ESHUTDOWN; /* the host wants to hear no more of it */
-	zrndv_tcp_set_full(link, false);
-	zrndv_tcp_set_rx(link, -1);
-	unlist(link);
-	if (tcp->hot == link)
-		tcp->hot = NULL;
+	zrndv_tcp_set_blocked(link, false);
+	zrndv_tcp_set_rx_sock(link, -1);
+	zrndv_tcp_deactivate(link);
+	if (tcp->last_rx == link)
+		tcp->last_rx = NULL;
 	tcp->links--;
-	free(link->lent_copy.iov_base);
+	free(link->tx_rest_copy.iov_base);
 	free(link->in);
 	free(link->out);
 	free(link);
@@ -259,7 +176,7 @@ struct zrndv_nic *zrndv_tcp_open(const struct zrndv_nic_env *env, zrndv_tcp_cont
 		return NULL;
 	}
 	tcp->control = control;
-	TAILQ_INIT(&tcp->attend);
+	TAILQ_INIT(&tcp->active_links);
 	return &tcp->nic;
 }
 
@@ -291,18 +208,18 @@ int zrndv_tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
 		return -EPROTO;
 	base->segment = zrndv_min(frame_max, ZRNDV_TCP_FRAME_MAX);
 	base->nic->busy = true;
-	zrndv_tcp_set_rx(zrndv_tcp_link_of(base), sock);
+	zrndv_tcp_set_rx_sock(zrndv_tcp_link_of(base), sock);
 	return 0;
 }
 
-void zrndv_tcp_converge(struct zrndv_link *base, bool yields)
+void zrndv_tcp_converge(struct zrndv_link *base, bool we_switch)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
-	if (link->peer_moved)
-		zrndv_tcp_set_rx(link, link->tx_sock);
+	if (link->peer_switched)
+		zrndv_tcp_set_rx_sock(link, link->tx_sock);
 	else
-		link->wants_move = yields;
-	link->may_follow = !yields;
-	zrndv_tcp_attend(link);
+		link->switch_pending = we_switch;
+	link->peer_may_switch = !we_switch;
+	zrndv_tcp_activate(link);
 }

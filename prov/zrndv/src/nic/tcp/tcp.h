@@ -25,7 +25,7 @@ int zrndv_tcp_accept(struct zrndv_link *link, int sock, size_t frame_max);
  * a packet just to acknowledge it. Both sides call this once the handshakes are over;
  * the one that `yields` moves its frames to the other's socket, behind a marker.
  */
-void zrndv_tcp_converge(struct zrndv_link *link, bool yields);
+void zrndv_tcp_converge(struct zrndv_link *link, bool we_switch);
 
 /* Sends bytes, sized as a header is, to the peer's control function, in order with the frames. */
 int zrndv_tcp_control(struct zrndv_link *link, const void *bytes, size_t len);

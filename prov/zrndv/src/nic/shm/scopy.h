@@ -3,25 +3,25 @@
  * Single copy between the processes of one host, through CMA, KNEM or XPMEM.
  * The shared-memory NIC decides whether an access is still allowed; this only moves bytes.
  */
-#ifndef ZRNDV_NIC_SHM_SINGLE_H
-#define ZRNDV_NIC_SHM_SINGLE_H
+#ifndef ZRNDV_NIC_SHM_SCOPY_H
+#define ZRNDV_NIC_SHM_SCOPY_H
 
 #include "base/iov.h"
 #include "base/param.h"
 
 /* An endpoint's open back ends, and what it knows of one peer. */
-struct zrndv_single;
-struct zrndv_single_peer;
+struct zrndv_scopy;
+struct zrndv_scopy_peer;
 
 /* Sent with the hello: what a peer needs in order to reach us. */
-struct zrndv_single_card {
+struct zrndv_scopy_attr {
 	uint64_t back_ends; /* a bit for each enum zrndv_single_copy */
 	uint64_t xpmem_segment;
-	uint64_t probe; /* the address of a word to try CMA on */
+	uint64_t probe_addr; /* the address of a word to try CMA on */
 };
 
 /* Sent with each exposed buffer. */
-struct zrndv_single_region {
+struct zrndv_scopy_desc {
 	uint64_t cookie; /* KNEM's, or 0 */
 	uint64_t count;
 	struct {
@@ -30,31 +30,31 @@ struct zrndv_single_region {
 };
 
 /* The likely cause of a back end's error and its cure, as a static text. */
-const char *zrndv_single_explain(enum zrndv_single_copy back_end, int err);
+const char *zrndv_scopy_strerror(enum zrndv_single_copy back_end, int err);
 
 /* NULL if the settings allow no back end, none works, or memory is short. */
-struct zrndv_single *zrndv_single_open(const struct zrndv_params *params, struct zrndv_stats *stats,
-				       struct zrndv_single_card *card);
-void zrndv_single_close(struct zrndv_single *single);
+struct zrndv_scopy *zrndv_scopy_open(const struct zrndv_params *params, struct zrndv_stats *stats,
+				     struct zrndv_scopy_attr *attr);
+void zrndv_scopy_close(struct zrndv_scopy *scopy);
 
 /* `pid` is the peer's as we see it, or 0. NULL if no back end suits both sides. */
-struct zrndv_single_peer *zrndv_single_meet(struct zrndv_single *single,
-					    const struct zrndv_single_card *card, pid_t pid);
-void zrndv_single_part(struct zrndv_single_peer *peer);
+struct zrndv_scopy_peer *zrndv_scopy_peer_open(struct zrndv_scopy *scopy,
+					       const struct zrndv_scopy_attr *attr, pid_t pid);
+void zrndv_scopy_peer_close(struct zrndv_scopy_peer *peer);
 
 /* Whether moves go through a mapping, which raises SIGBUS if its owner takes the memory away. */
-bool zrndv_single_maps(const struct zrndv_single_peer *peer);
+bool zrndv_scopy_uses_mapping(const struct zrndv_scopy_peer *peer);
 
-int zrndv_single_expose(struct zrndv_single_peer *peer, const struct zrndv_span *span,
-			bool writable, struct zrndv_single_region *region);
-void zrndv_single_hide(struct zrndv_single_peer *peer, uint64_t cookie);
+int zrndv_scopy_reg(struct zrndv_scopy_peer *peer, const struct zrndv_span *span, bool writable,
+		    struct zrndv_scopy_desc *desc);
+void zrndv_scopy_dereg(struct zrndv_scopy_peer *peer, uint64_t cookie);
 
 /*
  * Moves the whole span from or to the same offset of the peer's region, which
  * is validated here. -FI_EPERM means that no later call can succeed either. After an error,
  * *moved is the bytes from the span's start that were moved, or SIZE_MAX if nobody knows.
  */
-int zrndv_single_move(struct zrndv_single_peer *peer, const struct zrndv_span *span,
-		      const struct zrndv_single_region *region, bool write, size_t *moved);
+int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
+		     const struct zrndv_scopy_desc *desc, bool write, size_t *moved);
 
 #endif

@@ -6,47 +6,47 @@
  *
  * Flaw 1: notify has no fence
  * Flaw 2: arm has no fence
- * Flaw 3: set_notice has no fence
+ * Flaw 3: set_notify_mode has no fence
  * Flaw 4: the writer sets the summary before its bit
  * Flaw 5: the reader stops polling a ring without a last look
  *
- * Also: -DWRITERS=1 -DFRAMES=2 -DCOOLINGS=0
- * Also: -DWRITERS=2 -DFRAMES=1 -DCOOLINGS=0
+ * Also: -DWRITERS=1 -DFRAMES=2 -DEVICTIONS=0
+ * Also: -DWRITERS=2 -DFRAMES=1 -DEVICTIONS=0
  */
 #ifndef WRITERS
 #define WRITERS 1
 #define FRAMES 1
-#define COOLINGS 1
+#define EVICTIONS 1
 #endif
 
 #define THREADS (WRITERS + 1)
 #define CELLS (2 * WRITERS + 3)
 #define DEPTH 14
 #define WRITTEN(link) (link)
-#define NOTICE(link) (WRITERS + link)
-#define RUNG (2 * WRITERS)
-#define SUMMARY (RUNG + 1)
-#define ASLEEP (RUNG + 2)
+#define MODE(link) (WRITERS + link)
+#define BITS (2 * WRITERS)
+#define SUMMARY (BITS + 1)
+#define ASLEEP (BITS + 2)
 #include "memory.pml"
 #include "socket.pml"
 
 #define UNSET 0
 #define WAKE 1
-#define BELL 2
+#define DOORBELL 2
 
-#define COLD 0
-#define HOT 1
-#define COOLING 2
+#define UNPOLLED 0
+#define POLLED 1
+#define EVICTING 2
 
 bool accepted;
 
-inline ring_bell(number)
+inline ring_doorbell(number)
 {
 #if FLAW == 4
 	update(SUMMARY, word, 1);
-	update(RUNG, word, word | 1 << number);
+	update(BITS, word, word | 1 << number);
 #else
-	update(RUNG, word, word | 1 << number);
+	update(BITS, word, word | 1 << number);
 	load(SUMMARY, SEQ_CST, word);
 	if
 	:: !word -> update(SUMMARY, word, 1)
@@ -58,27 +58,27 @@ inline ring_bell(number)
 
 active [WRITERS] proctype writer()
 {
-	byte frame, notice, word;
+	byte frame, mode, word;
 
 	/* One writer is enough to race with the acceptance of its ring. */
 	WRITERS == 1 || accepted;
 	for (frame : 1 .. FRAMES) {
 		store(WRITTEN(_pid), frame, RELAXED);
 		fence(1);
-		load(NOTICE(_pid), SEQ_CST, notice);
+		load(MODE(_pid), SEQ_CST, mode);
 		if
-		:: notice == UNSET
-		:: notice == WAKE -> wake_if(ASLEEP, word)
-		:: notice == BELL -> ring_bell(_pid); wake_if(ASLEEP, word)
+		:: mode == UNSET
+		:: mode == WAKE -> wake_if(ASLEEP, word)
+		:: mode == DOORBELL -> ring_doorbell(_pid); wake_if(ASLEEP, word)
 		fi;
-		notice = 0
+		mode = 0
 	}
 	atomic { skip; forget(MINE) }
 }
 
-inline set_notice(value)
+inline set_notify_mode(value)
 {
-	store(NOTICE(link), value, RELAXED);
+	store(MODE(link), value, RELAXED);
 	fence(3)
 }
 
@@ -88,11 +88,11 @@ inline read_ring()
 	d_step { left = left - (word - read[link]); read[link] = word; word = 0 }
 }
 
-inline nudge_if_written()
+inline schedule_if_readable()
 {
 	load(WRITTEN(link), ACQUIRE, word);
 	if
-	:: word != read[link] && FLAW != 5 -> ring_bell(link)
+	:: word != read[link] && FLAW != 5 -> ring_doorbell(link)
 	:: else -> word = 0
 	fi
 }
@@ -101,7 +101,7 @@ inline poll()
 {
 	for (link : 0 .. WRITERS - 1) {
 		if
-		:: state[link] != COLD -> read_ring()
+		:: state[link] != UNPOLLED -> read_ring()
 		:: else
 		fi
 	}
@@ -109,13 +109,13 @@ inline poll()
 	if
 	:: word ->
 		update(SUMMARY, word, 0);
-		update(RUNG, bits, 0);
+		update(BITS, bits, 0);
 		for (link : 0 .. WRITERS - 1) {
 			if
-			:: bits & 1 << link && state[link] == COLD ->
+			:: bits & 1 << link && state[link] == UNPOLLED ->
 				/* The hot set may be full. */
 				if
-				:: COOLINGS -> state[link] = HOT; set_notice(WAKE)
+				:: EVICTIONS -> state[link] = POLLED; set_notify_mode(WAKE)
 				:: true
 				fi;
 				read_ring()
@@ -131,8 +131,8 @@ inline tick()
 {
 	link = 0;
 	if
-	:: state[0] == HOT && coolings < COOLINGS -> coolings++; state[0] = COOLING; set_notice(BELL)
-	:: state[0] == COOLING -> state[0] = COLD; nudge_if_written()
+	:: state[0] == POLLED && evictions < EVICTIONS -> evictions++; state[0] = EVICTING; set_notify_mode(DOORBELL)
+	:: state[0] == EVICTING -> state[0] = UNPOLLED; schedule_if_readable()
 	:: true
 	fi
 }
@@ -143,7 +143,7 @@ inline arm_and_sleep()
 	fence(2);
 	for (link : 0 .. WRITERS - 1) {
 		if
-		:: state[link] != COLD -> load(WRITTEN(link), ACQUIRE, word); bits = bits | word != read[link]
+		:: state[link] != UNPOLLED -> load(WRITTEN(link), ACQUIRE, word); bits = bits | word != read[link]
 		:: else
 		fi
 	}
@@ -159,12 +159,12 @@ inline arm_and_sleep()
 active proctype reader()
 {
 	byte state[WRITERS], read[WRITERS];
-	byte left = WRITERS * FRAMES, link, word, bits, coolings;
+	byte left = WRITERS * FRAMES, link, word, bits, evictions;
 
 	for (link : 0 .. WRITERS - 1) {
 		if
-		:: COOLINGS -> state[link] = HOT; set_notice(WAKE)
-		:: true -> set_notice(BELL); nudge_if_written()
+		:: EVICTIONS -> state[link] = POLLED; set_notify_mode(WAKE)
+		:: true -> set_notify_mode(DOORBELL); schedule_if_readable()
 		fi
 	}
 	accepted = true;

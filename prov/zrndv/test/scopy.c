@@ -15,17 +15,17 @@
 #include <criterion/criterion.h>
 
 #include "nic/shm/backend.h"
-#include "nic/shm/single.h"
+#include "nic/shm/scopy.h"
 
 #define PAGE ((size_t)sysconf(_SC_PAGESIZE))
 /* More than XPMEM keeps attached. Few of its pages are touched. */
-#define ARENA (1024 * ZRNDV_MIB)
+#define HEAP (1024 * ZRNDV_MIB)
 #define WINDOW (16 * ZRNDV_MIB)
 
-enum verb { EXPOSE, EXPOSE_WRITABLE, HIDE, FILL, CHECK, REMAP, UNMAP };
+enum verb { REG, REG_WRITABLE, DEREG, FILL, CHECK, REMAP, UNMAP };
 
 /* The owner's pieces lie in its arena, which has the same address as ours. */
-struct order {
+struct command {
 	enum verb verb;
 	struct iovec iov[ZRNDV_IOV_MAX];
 	size_t count;
@@ -34,14 +34,14 @@ struct order {
 
 struct reply {
 	int result;
-	struct zrndv_single_region region;
+	struct zrndv_scopy_desc desc;
 };
 
 static struct {
-	struct zrndv_single *single;
-	struct zrndv_single_peer *peer;
+	struct zrndv_scopy *scopy;
+	struct zrndv_scopy_peer *peer;
 	struct zrndv_stats stats;
-	char *arena;
+	char *heap;
 	int sock;
 	pid_t owner;
 } side;
@@ -64,18 +64,18 @@ static int pattern(const struct iovec *iov, size_t count, uint64_t seed, bool fi
 	return wrong;
 }
 
-static int obey(const struct order *order, struct zrndv_single_region *region)
+static int execute(const struct command *command, struct zrndv_scopy_desc *desc)
 {
-	struct zrndv_span span = { order->iov, order->count, 0, 0 };
-	const struct iovec *first = order->iov;
+	struct zrndv_span span = { command->iov, command->count, 0, 0 };
+	const struct iovec *first = command->iov;
 
-	switch (order->verb) {
-	case EXPOSE:
-	case EXPOSE_WRITABLE:
+	switch (command->verb) {
+	case REG:
+	case REG_WRITABLE:
 		zrndv_iov_total(span.iov, span.count, &span.len);
-		return zrndv_single_expose(side.peer, &span, order->verb != EXPOSE, region);
-	case HIDE:
-		zrndv_single_hide(side.peer, order->value);
+		return zrndv_scopy_reg(side.peer, &span, command->verb != REG, desc);
+	case DEREG:
+		zrndv_scopy_dereg(side.peer, command->value);
 		return 0;
 	case REMAP:
 		return mmap(first->iov_base, first->iov_len, PROT_READ | PROT_WRITE,
@@ -83,33 +83,33 @@ static int obey(const struct order *order, struct zrndv_single_region *region)
 	case UNMAP:
 		return munmap(first->iov_base, first->iov_len);
 	default:
-		return pattern(order->iov, order->count, order->value, order->verb == FILL);
+		return pattern(command->iov, command->count, command->value, command->verb == FILL);
 	}
 }
 
-static bool meet(enum zrndv_single_copy back_end, pid_t pid)
+static bool connect_peer(enum zrndv_single_copy back_end, pid_t pid)
 {
 	struct zrndv_params params = { .single_copy = back_end, .knem_dma_threshold = ZRNDV_UNSET };
-	struct zrndv_single_card mine, theirs;
+	struct zrndv_scopy_attr mine, theirs;
 
-	side.single = zrndv_single_open(&params, &side.stats, &mine);
+	side.scopy = zrndv_scopy_open(&params, &side.stats, &mine);
 	if (write(side.sock, &mine, sizeof(mine)) < 0 ||
 	    read(side.sock, &theirs, sizeof(theirs)) != sizeof(theirs))
 		return false;
-	side.peer = zrndv_single_meet(side.single, &theirs, pid);
+	side.peer = zrndv_scopy_peer_open(side.scopy, &theirs, pid);
 	return side.peer;
 }
 
 static _Noreturn void serve(enum zrndv_single_copy back_end)
 {
 	struct reply reply = { 0 };
-	struct order order;
+	struct command command;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (!meet(back_end, getppid()))
+	if (!connect_peer(back_end, getppid()))
 		_exit(1);
-	while (read(side.sock, &order, sizeof(order)) == sizeof(order)) {
-		reply.result = obey(&order, &reply.region);
+	while (read(side.sock, &command, sizeof(command)) == sizeof(command)) {
+		reply.result = execute(&command, &reply.desc);
 		if (write(side.sock, &reply, sizeof(reply)) < 0)
 			break;
 	}
@@ -126,9 +126,9 @@ static void start(enum zrndv_single_copy back_end)
 
 	if (device ? access(device, R_OK | W_OK) : zrndv_cma_open())
 		cr_skip_test("%s cannot be used here", device ? device : "process_vm_readv");
-	side.arena = mmap(NULL, ARENA, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	cr_assert_neq(side.arena, MAP_FAILED);
+	side.heap = mmap(NULL, HEAP, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	cr_assert_neq(side.heap, MAP_FAILED);
 	cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
 	side.owner = fork();
 	cr_assert_geq(side.owner, 0);
@@ -136,87 +136,87 @@ static void start(enum zrndv_single_copy back_end)
 	close(ends[!!side.owner]);
 	if (!side.owner)
 		serve(back_end);
-	cr_assert(meet(back_end, side.owner));
+	cr_assert(connect_peer(back_end, side.owner));
 }
 
 static void stop(void)
 {
 	if (!side.owner)
 		return;
-	zrndv_single_part(side.peer);
-	zrndv_single_close(side.single);
+	zrndv_scopy_peer_close(side.peer);
+	zrndv_scopy_close(side.scopy);
 	close(side.sock);
 	waitpid(side.owner, NULL, 0);
 }
 
-static struct zrndv_single_region ask(struct order order, enum verb verb, uint64_t value)
+static struct zrndv_scopy_desc ask(struct command command, enum verb verb, uint64_t value)
 {
 	struct reply reply;
 
-	order.verb = verb;
-	order.value = value;
-	cr_assert_eq(write(side.sock, &order, sizeof(order)), sizeof(order));
+	command.verb = verb;
+	command.value = value;
+	cr_assert_eq(write(side.sock, &command, sizeof(command)), sizeof(command));
 	cr_assert_eq(read(side.sock, &reply, sizeof(reply)), sizeof(reply));
 	cr_assert_eq(reply.result, 0, "the owner's step %d gave %d", verb, reply.result);
-	return reply.region;
+	return reply.desc;
 }
 
-static struct order one_piece(size_t offset, size_t len)
+static struct command one_piece(size_t offset, size_t len)
 {
-	return (struct order){ .iov = { { side.arena + offset, len } }, .count = 1 };
+	return (struct command){ .iov = { { side.heap + offset, len } }, .count = 1 };
 }
 
-static int move(const struct order *local, size_t offset, size_t len,
-		const struct zrndv_single_region *region, bool write)
+static int move(const struct command *local, size_t offset, size_t len,
+		const struct zrndv_scopy_desc *desc, bool write)
 {
 	struct zrndv_span span = { local->iov, local->count, offset, len };
 
-	return zrndv_single_move(side.peer, &span, region, write, &(size_t){ 0 });
+	return zrndv_scopy_move(side.peer, &span, desc, write, &(size_t){ 0 });
 }
 
 /* Has the owner fill and expose one piece, and reads it. */
-static void fetch(struct order piece, uint64_t seed)
+static void fetch(struct command piece, uint64_t seed)
 {
-	struct zrndv_single_region region;
+	struct zrndv_scopy_desc desc;
 
 	ask(piece, FILL, seed);
-	region = ask(piece, EXPOSE, 0);
-	cr_assert_eq(move(&piece, 0, piece.iov[0].iov_len, &region, false), 0);
+	desc = ask(piece, REG, 0);
+	cr_assert_eq(move(&piece, 0, piece.iov[0].iov_len, &desc, false), 0);
 	cr_assert_eq(pattern(piece.iov, 1, seed, false), 0);
-	ask(piece, HIDE, region.cookie);
+	ask(piece, DEREG, desc.cookie);
 }
 
 /* The sides are cut differently, with empty and unaligned pieces, and one across two windows. */
 static void moves_pieces(enum zrndv_event event)
 {
-	size_t edge = 3 * WINDOW - (uintptr_t)side.arena % WINDOW, total = 300000, part = 70001;
-	char *at = side.arena;
-	struct order theirs = { .iov = { { at + 5, 1 },
-					 { at, 0 },
-					 { at + edge - 99999, 200000 },
-					 { at + 7, 99999 } },
-				.count = 4 };
-	struct order mine = { .iov = { { at + 500001, 4097 }, { at + 3, total - 4097 } },
-			      .count = 2 };
-	struct zrndv_single_region region;
+	size_t edge = 3 * WINDOW - (uintptr_t)side.heap % WINDOW, total = 300000, part = 70001;
+	char *at = side.heap;
+	struct command theirs = { .iov = { { at + 5, 1 },
+					   { at, 0 },
+					   { at + edge - 99999, 200000 },
+					   { at + 7, 99999 } },
+				  .count = 4 };
+	struct command mine = { .iov = { { at + 500001, 4097 }, { at + 3, total - 4097 } },
+				.count = 2 };
+	struct zrndv_scopy_desc desc;
 
 	ask(theirs, FILL, 1);
-	region = ask(theirs, EXPOSE_WRITABLE, 0);
+	desc = ask(theirs, REG_WRITABLE, 0);
 	for (int write = 0; write < 2; write++) {
 		if (write)
 			pattern(mine.iov, mine.count, 2, true);
-		cr_assert_eq(move(&mine, part, total - part, &region, write), 0);
-		cr_assert_eq(move(&mine, 0, part, &region, write), 0);
+		cr_assert_eq(move(&mine, part, total - part, &desc, write), 0);
+		cr_assert_eq(move(&mine, 0, part, &desc, write), 0);
 		cr_assert_eq(pattern(mine.iov, mine.count, 1 + write, false), 0);
 		ask(theirs, CHECK, 1 + write);
 	}
 	cr_assert_eq(side.stats.event[event], 4);
 }
 
-static void refuses_bad_regions(enum zrndv_event event)
+static void refuses_bad_descs(enum zrndv_event event)
 {
-	struct order piece = one_piece(0, 2 * PAGE), half = one_piece(0, PAGE);
-	struct zrndv_single_region good = ask(half, EXPOSE_WRITABLE, 0), bad = good;
+	struct command piece = one_piece(0, 2 * PAGE), half = one_piece(0, PAGE);
+	struct zrndv_scopy_desc good = ask(half, REG_WRITABLE, 0), bad = good;
 
 	pattern(piece.iov, 1, 1, true);
 	cr_assert_eq(move(&piece, 0, PAGE + 1, &good, true), -FI_EINVAL);
@@ -232,7 +232,7 @@ static void refuses_bad_regions(enum zrndv_event event)
 
 static void follows_remapping(enum zrndv_event event)
 {
-	struct order piece = one_piece(PAGE, 5 * PAGE);
+	struct command piece = one_piece(PAGE, 5 * PAGE);
 
 	fetch(piece, 1);
 	ask(piece, REMAP, 0);
@@ -243,7 +243,7 @@ static void follows_remapping(enum zrndv_event event)
 #define BACK_END(name, NAME) \
 	TestSuite(name, .fini = stop, .timeout = 120); \
 	ON_BACK_END(name, NAME, moves_pieces) \
-	ON_BACK_END(name, NAME, refuses_bad_regions) \
+	ON_BACK_END(name, NAME, refuses_bad_descs) \
 	ON_BACK_END(name, NAME, follows_remapping)
 
 #define ON_BACK_END(name, NAME, body) \
@@ -259,68 +259,68 @@ BACK_END(xpmem, XPMEM)
 
 Test(cma, bad_page_fails_one_move_only)
 {
-	struct zrndv_single_region region;
-	struct order piece;
+	struct zrndv_scopy_desc desc;
+	struct command piece;
 
 	start(ZRNDV_SINGLE_CMA);
 	piece = one_piece(0, 3 * PAGE);
-	region = ask(piece, EXPOSE, 0);
+	desc = ask(piece, REG, 0);
 	ask(one_piece(2 * PAGE, PAGE), UNMAP, 0);
-	cr_assert_eq(move(&piece, 0, 3 * PAGE, &region, false), -EFAULT);
+	cr_assert_eq(move(&piece, 0, 3 * PAGE, &desc, false), -EFAULT);
 	fetch(one_piece(0, PAGE), 1);
 }
 
 Test(cma, peer_without_a_pid_is_not_tried)
 {
-	struct zrndv_single_card card = { .back_ends = 1 << ZRNDV_SINGLE_CMA };
+	struct zrndv_scopy_attr attr = { .back_ends = 1 << ZRNDV_SINGLE_CMA };
 
 	start(ZRNDV_SINGLE_CMA);
-	cr_assert_null(zrndv_single_meet(side.single, &card, 0));
+	cr_assert_null(zrndv_scopy_peer_open(side.scopy, &attr, 0));
 }
 
 Test(knem, rights_end_with_the_region)
 {
-	struct zrndv_single_region region;
-	struct order piece;
+	struct zrndv_scopy_desc desc;
+	struct command piece;
 
 	start(ZRNDV_SINGLE_KNEM);
 	piece = one_piece(0, PAGE);
 	ask(piece, FILL, 1);
-	region = ask(piece, EXPOSE, 0);
-	cr_assert_lt(move(&piece, 0, PAGE, &region, true), 0);
+	desc = ask(piece, REG, 0);
+	cr_assert_lt(move(&piece, 0, PAGE, &desc, true), 0);
 	ask(piece, CHECK, 1);
-	ask(piece, HIDE, region.cookie);
-	cr_assert_lt(move(&piece, 0, PAGE, &region, false), 0);
+	ask(piece, DEREG, desc.cookie);
+	cr_assert_lt(move(&piece, 0, PAGE, &desc, false), 0);
 }
 
 Test(knem, auto_takes_it_where_cma_cannot_reach)
 {
-	struct zrndv_single_card card = { .back_ends = ~UINT64_C(0) }, mine;
-	struct zrndv_single_region region;
-	struct zrndv_single_peer *peer;
-	struct zrndv_single *single;
+	struct zrndv_scopy_attr attr = { .back_ends = ~UINT64_C(0) }, mine;
+	struct zrndv_scopy_desc desc;
+	struct zrndv_scopy_peer *peer;
+	struct zrndv_scopy *scopy;
 	struct zrndv_span span;
-	struct order piece;
+	struct command piece;
 
 	start(ZRNDV_SINGLE_KNEM);
 	piece = one_piece(0, PAGE);
 	span = (struct zrndv_span){ piece.iov, 1, 0, PAGE };
-	single = zrndv_single_open(&(struct zrndv_params){ 0 }, &side.stats, &mine);
-	card.probe = mine.probe;
+	scopy = zrndv_scopy_open(&(struct zrndv_params){ 0 }, &side.stats, &mine);
+	attr.probe_addr = mine.probe_addr;
 	for (int reachable = 0; reachable < 2; reachable++) {
-		peer = zrndv_single_meet(single, &card, reachable ? getpid() : 0);
-		cr_assert_eq(zrndv_single_expose(peer, &span, false, &region), 0);
-		cr_assert_eq(!region.cookie, reachable);
-		zrndv_single_hide(peer, region.cookie);
-		zrndv_single_part(peer);
+		peer = zrndv_scopy_peer_open(scopy, &attr, reachable ? getpid() : 0);
+		cr_assert_eq(zrndv_scopy_reg(peer, &span, false, &desc), 0);
+		cr_assert_eq(!desc.cookie, reachable);
+		zrndv_scopy_dereg(peer, desc.cookie);
+		zrndv_scopy_peer_close(peer);
 	}
-	zrndv_single_close(single);
+	zrndv_scopy_close(scopy);
 }
 
 Test(xpmem, attachments_are_kept_and_the_oldest_goes)
 {
 	const uint64_t *attached = &side.stats.event[ZRNDV_EV_XPMEM_ATTACH];
-	size_t windows = ARENA / WINDOW;
+	size_t windows = HEAP / WINDOW;
 
 	start(ZRNDV_SINGLE_XPMEM);
 	for (size_t i = 0; i < windows; i++) {

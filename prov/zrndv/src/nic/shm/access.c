@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Revocable access to a local peer's buffers. Each exposed buffer has a word in
+ * its owner's ring. The peer claims the word for the length of a put, or of a get
+ * through a mapping, and checks it again after any other get. The owner clears it,
+ * waiting while it is claimed.
+ */
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "nic/shm/state.h"
+
+/* Linux 5.3. Where the call fails, the socket alone says whether the pid is still the peer's. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
+/* A word is 0, or a serial number with these bits below it. */
+enum { OPEN = 1, CLAIMED = 2, STATE_BITS = 2 };
+
+struct shm_rkey {
+	uint32_t word, value;
+	struct zrndv_scopy_desc desc;
+};
+
+_Static_assert(sizeof(struct shm_rkey) <= ZRNDV_RKEY_MAX, "an rkey travels in a header");
+
+struct registration {
+	uint32_t word, value;
+	uint64_t cookie;
+};
+
+static int alloc_word(struct zrndv_shm_link *link)
+{
+	for (size_t i = 0; i < ZRNDV_COUNT(link->access_used); i++) {
+		if (~link->access_used[i]) {
+			int bit = __builtin_ctzll(~link->access_used[i]);
+
+			link->access_used[i] |= UINT64_C(1) << bit;
+			return (int)i * 64 + bit;
+		}
+	}
+	return -FI_ENOSPC;
+}
+
+static void free_word(struct zrndv_shm_link *link, uint32_t word)
+{
+	link->access_used[word / 64] &= ~(UINT64_C(1) << word % 64);
+}
+
+int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
+		      struct zrndv_memh *memh, struct zrndv_rkey *rkey)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct shm_rkey key = { 0 };
+	struct registration *reg;
+	int word, err;
+
+	if (!(access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS))) {
+		memh->handle = link;
+		return 0;
+	}
+	word = alloc_word(link);
+	if (word < 0)
+		return word;
+	reg = malloc(sizeof(*reg));
+	err = reg ? zrndv_scopy_reg(link->scopy_reg, span, access & ZRNDV_PEER_PUTS, &key.desc) :
+		    -FI_ENOMEM;
+	if (err) {
+		free(reg);
+		free_word(link, (uint32_t)word);
+		return err;
+	}
+	key.word = (uint32_t)word;
+	key.value = ++link->access_serial << STATE_BITS | OPEN;
+	*reg = (struct registration){ key.word, key.value, key.desc.cookie };
+	/* The frame that carries the ticket publishes this too. */
+	atomic_store_explicit(&link->tx->access[word], key.value, memory_order_relaxed);
+
+	memh->handle = reg;
+	rkey->len = offsetof(struct shm_rkey, desc.iov) + key.desc.count * sizeof(key.desc.iov[0]);
+	memcpy(rkey->bytes, &key, sizeof(key));
+	return 0;
+}
+
+void zrndv_shm_mem_dereg(struct zrndv_link *base, struct zrndv_memh *memh)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct registration *reg = memh->handle;
+	_Atomic uint32_t *word;
+	uint32_t seen;
+
+	if (memh->handle == link)
+		return;
+	word = &link->tx->access[reg->word];
+	for (seen = reg->value; !atomic_compare_exchange_strong(word, &seen, 0);
+	     seen = reg->value) {
+		if (seen != (reg->value | CLAIMED) || !zrndv_lease_is_held(link))
+			break;
+		sched_yield();
+	}
+	/* Pairs with get: if it read what the user writes next, it sees the word clear. */
+	atomic_thread_fence(memory_order_seq_cst);
+	zrndv_scopy_dereg(link->scopy_reg, reg->cookie);
+	free_word(link, reg->word);
+	free(reg);
+}
+
+static int unpack_rkey(struct zrndv_shm_link *link, const struct zrndv_rkey *rkey,
+		       struct shm_rkey *key)
+{
+	memset(key, 0, sizeof(*key));
+	memcpy(key, rkey->bytes, zrndv_min(rkey->len, sizeof(*key)));
+	if (!link->scopy_move || key->word >= ZRNDV_ACCESS_WORDS || (key->value & 3) != OPEN)
+		return -FI_EINVAL;
+
+	/* Opened late, as most links never need it. The socket then vouches for the pid. */
+	if (link->pidfd < 0 && link->pid)
+		link->pidfd = ZRNDV_FD_OPEN((int)syscall(SYS_pidfd_open, link->pid, 0));
+	return zrndv_shm_peer_is_alive(link) ? 0 : -FI_ECONNRESET;
+}
+
+static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
+		const struct shm_rkey *key, bool write, struct zrndv_nic_work *work)
+{
+	size_t moved;
+	int err = zrndv_scopy_move(link->scopy_move, span, &key->desc, write, &moved);
+
+	if (err && moved == SIZE_MAX) {
+		work->stored_unknown = true;
+	} else if (err && moved) {
+		work->stored_from = span->offset;
+		work->stored_to = span->offset + moved;
+	}
+	if (err == -FI_EPERM)
+		link->link.can_get = link->link.can_put = false;
+	return err;
+}
+
+static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *span,
+			const struct shm_rkey *key, bool write, struct zrndv_nic_work *work)
+{
+	uint32_t open = key->value;
+	int err;
+
+	if (!atomic_compare_exchange_strong(&link->rx->access[key->word], &open, open | CLAIMED))
+		return -FI_ECANCELED;
+	err = move(link, span, key, write, work);
+	/* An owner that finds the word open again finds our bytes written. */
+	atomic_store(&link->rx->access[key->word], key->value);
+	return err;
+}
+
+int zrndv_shm_get(struct zrndv_link *base, struct zrndv_memh *memh, const struct zrndv_span *span,
+		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct shm_rkey key;
+	int err = unpack_rkey(link, rkey, &key);
+
+	if (err)
+		return err;
+	if (zrndv_scopy_uses_mapping(link->scopy_move))
+		return move_claimed(link, span, &key, false, work);
+	if (atomic_load(&link->rx->access[key.word]) != key.value)
+		return -FI_ECANCELED;
+	err = move(link, span, &key, false, work);
+
+	/* The bytes are good only if the buffer was still open, in the same program, after them. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load(&link->rx->access[key.word]) == key.value && zrndv_shm_peer_is_alive(link))
+		return err;
+	work->stored_unknown |= !err || work->stored_to;
+	return err ? err : -FI_ECANCELED;
+}
+
+int zrndv_shm_put(struct zrndv_link *base, struct zrndv_memh *memh, const struct zrndv_span *span,
+		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct shm_rkey key;
+	int err = unpack_rkey(link, rkey, &key);
+
+	return err ? err : move_claimed(link, span, &key, true, work);
+}

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Which rings a poll looks at. A few hot ones are polled directly; the writers of
+ * the rest ring a bell. A reader that sleeps is woken through the link's socket.
+ */
+#include "nic/shm/polling.h"
+
+#include <stdlib.h>
+
+#include "nic/shm/shm.h"
+
+/* So few rings are cheaper to poll than to have rung. */
+enum { ALWAYS_POLLED = 4 };
+#define EVICT_AFTER (2 * ZRNDV_MS)
+
+void zrndv_shm_schedule_poll(struct zrndv_link *base)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+
+	if (link->rx && !link->polled)
+		zrndv_doorbell_ring(&zrndv_shm_of(base->nic)->arena->doorbell, link->reader_index);
+}
+
+static void set_notify_mode(struct zrndv_shm_link *link, enum zrndv_notify_mode notify_mode)
+{
+	atomic_store(&link->rx->notify_mode, notify_mode);
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+static void start_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
+{
+	if (!link->polled) {
+		if (shm->polled_count == ZRNDV_POLLING_SET_MAX)
+			return;
+		shm->polled[shm->polled_count++] = link;
+	}
+	link->polled = link->received = true;
+	link->evicting = false;
+	set_notify_mode(link, shm->nic.env->sleeps ? ZRNDV_NOTIFY_WAKE : ZRNDV_NOTIFY_NONE);
+}
+
+static void stop_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
+{
+	for (size_t i = 0; link->polled; i++) {
+		if (shm->polled[i] == link) {
+			shm->polled[i] = shm->polled[--shm->polled_count];
+			link->polled = false;
+		}
+	}
+}
+
+static void schedule_if_readable(struct zrndv_shm_link *link)
+{
+	union zrndv_shm_prefix prefix;
+
+	if (link && zrndv_shm_peek(link, &prefix))
+		zrndv_shm_schedule_poll(&link->link);
+}
+
+static bool grow_readers(struct zrndv_shm *shm)
+{
+	size_t capacity = 2 * shm->reader_capacity + ZRNDV_POLLING_SET_MAX;
+	void *grown = reallocarray(shm->readers, capacity, sizeof(struct zrndv_shm_link *));
+
+	if (!grown)
+		return false;
+	shm->readers = grown;
+	grown = reallocarray(shm->free_indices, capacity, sizeof(*shm->free_indices));
+	if (!grown)
+		return false;
+	shm->free_indices = grown;
+	shm->reader_capacity = capacity;
+	return true;
+}
+
+int zrndv_shm_add_reader(struct zrndv_shm_link *link)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+	size_t empty = shm->readers_len - shm->reader_count, index;
+
+	if (shm->reader_count == shm->reader_capacity && !grow_readers(shm))
+		return -FI_ENOMEM;
+	index = empty ? shm->free_indices[empty - 1] : shm->readers_len++;
+	shm->readers[index] = link;
+	shm->reader_count++;
+	link->reader_index = (uint32_t)index;
+	atomic_store(&link->rx->doorbell_bit, link->reader_index);
+	start_polling(shm, link);
+	if (!link->polled) {
+		set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
+		schedule_if_readable(link);
+	}
+	return 0;
+}
+
+void zrndv_shm_remove_reader(struct zrndv_shm_link *link)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+
+	stop_polling(shm, link);
+	shm->readers[link->reader_index] = NULL;
+	shm->free_indices[shm->readers_len - shm->reader_count--] = link->reader_index;
+}
+
+static void poll_doorbell_bit(struct zrndv_shm *shm, size_t number)
+{
+	for (; number < shm->readers_len; number += ZRNDV_DOORBELL_BITS) {
+		struct zrndv_shm_link *link = shm->readers[number];
+
+		if (!link || link->polled)
+			continue;
+		start_polling(shm, link);
+		if (!zrndv_shm_read_some(link))
+			zrndv_shm_schedule_poll(&link->link);
+	}
+}
+
+void zrndv_shm_poll_doorbell(struct zrndv_shm *shm)
+{
+	struct zrndv_doorbell *doorbell = &shm->arena->doorbell;
+
+	for (uint64_t words = atomic_exchange(&doorbell->summary, 0); words; words &= words - 1) {
+		size_t word = (size_t)__builtin_ctzll(words);
+
+		for (uint64_t bits = atomic_exchange(&doorbell->bits[word], 0); bits;
+		     bits &= bits - 1)
+			poll_doorbell_bit(shm, word * 64 + (size_t)__builtin_ctzll(bits));
+	}
+}
+
+/*
+ * A writer that we poll uses no fence, so it may miss the change to the bell while its
+ * frame is still on the way to us. A ring therefore stays polled for one more tick, far
+ * longer than a store takes, and a slow sweep of all rings makes that certain.
+ */
+void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+
+	for (size_t i = shm->polled_count; i--;) {
+		struct zrndv_shm_link *link = shm->polled[i];
+
+		if (link->received) {
+			if (link->evicting)
+				start_polling(shm, link);
+			link->received = false;
+			link->received_at = now;
+		} else if (link->evicting) {
+			stop_polling(shm, link);
+			schedule_if_readable(link);
+		} else if (shm->reader_count > ALWAYS_POLLED &&
+			   now - link->received_at > EVICT_AFTER) {
+			link->evicting = true;
+			set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
+		}
+	}
+	if (shm->reader_count > shm->polled_count)
+		schedule_if_readable(shm->readers[shm->sweep++ % shm->readers_len]);
+}
+
+bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	struct zrndv_shm_link *link;
+	bool idle;
+
+	atomic_store(&shm->arena->doorbell.asleep, 1);
+	TAILQ_FOREACH(link, &shm->blocked, blocked_entry)
+		atomic_store(&link->tx->wants_room, 1);
+	/* Pairs with notify and made_room: we see their frame or tail, or they see these flags. */
+	atomic_thread_fence(memory_order_seq_cst);
+
+	idle = !zrndv_shm_has_input(nic);
+	ZRNDV_FOREACH_SAFE(link, &shm->blocked, blocked_entry) {
+		if (atomic_load(&link->tx->tail) != link->blocked_tail) {
+			zrndv_shm_unblock(link);
+			idle = false;
+		}
+	}
+	return idle;
+}
+
+void zrndv_shm_disarm(struct zrndv_nic *nic)
+{
+	atomic_store_explicit(&zrndv_shm_of(nic)->arena->doorbell.asleep, 0, memory_order_relaxed);
+}

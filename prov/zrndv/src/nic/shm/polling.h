@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef ZRNDV_NIC_SHM_POLLING_H
+#define ZRNDV_NIC_SHM_POLLING_H
+
+#include "nic/shm/ring.h"
+
+int zrndv_shm_add_reader(struct zrndv_shm_link *link);
+void zrndv_shm_remove_reader(struct zrndv_shm_link *link);
+void zrndv_shm_poll_doorbell(struct zrndv_shm *shm);
+void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now);
+bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at);
+void zrndv_shm_disarm(struct zrndv_nic *nic);
+
+/* Whether a poll would find anything. */
+ZRNDV_INLINE bool zrndv_shm_has_input(struct zrndv_nic *nic)
+{
+	const struct zrndv_shm *shm = zrndv_shm_of(nic);
+	union zrndv_shm_prefix prefix;
+
+	for (size_t i = 0; i < shm->polled_count; i++)
+		if (zrndv_shm_peek(shm->polled[i], &prefix))
+			return true;
+	return atomic_load_explicit(&shm->arena->doorbell.summary, memory_order_relaxed);
+}
+
+/* Uses a poll that found nothing, so that the next message need not wait for its lines. */
+ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+
+	shm->was_idle = true;
+	if (zrndv_unlikely(shm->pool.prefetch.len))
+		zrndv_shm_pool_prefetch(shm);
+}
+
+/* The NIC's poll, over a given host's deliver. */
+ZRNDV_INLINE bool zrndv_shm_poll(struct zrndv_nic *nic, zrndv_deliver_fn *deliver)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	/* The frame that ends a wait goes up at once: a look at the line behind it would miss. */
+	int quota = shm->was_idle ? 1 : ZRNDV_SHM_READ_QUOTA;
+	union zrndv_shm_prefix prefix;
+	bool any = false;
+
+	shm->was_idle = false;
+	for (size_t i = 0; i < shm->polled_count; i++) {
+		if (zrndv_shm_peek(shm->polled[i], &prefix)) {
+			zrndv_shm_read(shm->polled[i], prefix, quota, deliver);
+			any = true;
+		}
+	}
+	if (zrndv_unlikely(
+		    atomic_load_explicit(&shm->arena->doorbell.summary, memory_order_relaxed))) {
+		zrndv_shm_poll_doorbell(shm);
+		any = true;
+	}
+	return any;
+}
+
+#endif
