@@ -83,7 +83,7 @@ Test(crossing, long_read_does_not_block_a_target_that_cannot_answer_yet)
 /* Only one side may move its frames to the other's socket. Here the other does so too. */
 Test(crossing, peer_that_moves_out_of_turn_is_cut_off)
 {
-	const struct zrndv_tcp_prefix move = { .kind = ZRNDV_TCP_MOVE };
+	const struct zrndv_tcp_prefix move = { .kind = ZRNDV_TCP_SWITCH };
 
 	near = node_open((struct node_plan){ .transports = "tcp" });
 	far = node_open((struct node_plan){ .transports = "tcp" });

@@ -187,7 +187,7 @@ static void fetch(struct command piece, uint64_t seed)
 }
 
 /* The sides are cut differently, with empty and unaligned pieces, and one across two windows. */
-static void moves_pieces(enum zrndv_event event)
+static void moves_pieces(enum zrndv_shm_event event)
 {
 	size_t edge = 3 * WINDOW - (uintptr_t)side.heap % WINDOW, total = 300000, part = 70001;
 	char *at = side.heap;
@@ -210,10 +210,10 @@ static void moves_pieces(enum zrndv_event event)
 		cr_assert_eq(pattern(mine.iov, mine.count, 1 + write, false), 0);
 		ask(theirs, CHECK, 1 + write);
 	}
-	cr_assert_eq(side.stats.event[event], 4);
+	cr_assert_eq(side.stats.nic_event[ZRNDV_SHM][event], 4);
 }
 
-static void refuses_bad_descs(enum zrndv_event event)
+static void refuses_bad_descs(enum zrndv_shm_event event)
 {
 	struct command piece = one_piece(0, 2 * PAGE), half = one_piece(0, PAGE);
 	struct zrndv_scopy_desc good = ask(half, REG_WRITABLE, 0), bad = good;
@@ -227,17 +227,17 @@ static void refuses_bad_descs(enum zrndv_event event)
 	bad.iov[0].addr = UINT64_MAX - 8;
 	cr_assert_eq(move(&piece, 0, 1, &bad, false), -FI_EINVAL);
 	cr_assert_eq(pattern(piece.iov, 1, 1, false), 0);
-	cr_assert_eq(side.stats.event[event], 0);
+	cr_assert_eq(side.stats.nic_event[ZRNDV_SHM][event], 0);
 }
 
-static void follows_remapping(enum zrndv_event event)
+static void follows_remapping(enum zrndv_shm_event event)
 {
 	struct command piece = one_piece(PAGE, 5 * PAGE);
 
 	fetch(piece, 1);
 	ask(piece, REMAP, 0);
 	fetch(piece, 2);
-	cr_assert_eq(side.stats.event[event], 2);
+	cr_assert_eq(side.stats.nic_event[ZRNDV_SHM][event], 2);
 }
 
 #define BACK_END(name, NAME) \
@@ -250,7 +250,7 @@ static void follows_remapping(enum zrndv_event event)
 	Test(name, body) \
 	{ \
 		start(ZRNDV_SINGLE_##NAME); \
-		body(ZRNDV_EV_##NAME##_MOVE); \
+		body(ZRNDV_SHM_EV_##NAME##_MOVE); \
 	}
 
 BACK_END(cma, CMA)
@@ -319,7 +319,7 @@ Test(knem, auto_takes_it_where_cma_cannot_reach)
 
 Test(xpmem, attachments_are_kept_and_the_oldest_goes)
 {
-	const uint64_t *attached = &side.stats.event[ZRNDV_EV_XPMEM_ATTACH];
+	const uint64_t *attached = &side.stats.nic_event[ZRNDV_SHM][ZRNDV_SHM_EV_XPMEM_ATTACH];
 	size_t windows = HEAP / WINDOW;
 
 	start(ZRNDV_SINGLE_XPMEM);

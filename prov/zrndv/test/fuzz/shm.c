@@ -6,7 +6,7 @@
 #include "fuzz/fuzz.h"
 #include "nic/shm/state.h"
 
-enum { DAMAGE_OLDEST, DAMAGE_NEWEST, DAMAGE_CONTROL, DAMAGE_BELL, FORGE, CUT, REFUSE_CMA };
+enum { DAMAGE_OLDEST, DAMAGE_NEWEST, DAMAGE_CONTROL, DAMAGE_DOORBELL, FORGE, CUT, REFUSE_CMA };
 enum { GUARD = 1 << 20, YIELDS_MAX = 1000 };
 
 void *__real_mmap(void *at, size_t len, int protection, int flags, int fd, off_t offset);
@@ -105,17 +105,17 @@ static void tamper(struct stage *stage, struct command command)
 		damage((char *)&ring->tail, sizeof(*ring) - offsetof(struct zrndv_ring, tail),
 		       command);
 		break;
-	case DAMAGE_BELL:
-		damage(&zrndv_shm_of(link->link.nic)->home->bell, sizeof(struct zrndv_bell),
-		       command);
+	case DAMAGE_DOORBELL:
+		damage(&zrndv_shm_of(link->link.nic)->arena->doorbell,
+		       sizeof(struct zrndv_doorbell), command);
 		break;
 	case FORGE:
-		zrndv_ring_line(ring, link->head)->mark =
-			(union zrndv_mark){ .stamp = link->head,
-					    .header_len = command.a * 4,
-					    .len = command.value,
-					    .place = command.b % 2 ? ZRNDV_NO_PLACE :
-								     command.value >> 16 }
+		zrndv_ring_line(ring, link->head)->prefix =
+			(union zrndv_shm_prefix){ .seq = link->head,
+						  .header_len = command.a * 4,
+						  .len = command.value,
+						  .slot = command.b % 2 ? ZRNDV_NO_SLOT :
+									  command.value >> 16 }
 				.word;
 		job_trust = TRUST_BROKEN;
 		break;

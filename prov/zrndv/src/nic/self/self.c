@@ -5,6 +5,7 @@
 
 #include "base/copy.h"
 #include "base/hash.h"
+#include "nic/transport.h"
 
 #define THRESHOLD (16 * ZRNDV_KIB)
 #define QUEUE_MAX (256 * ZRNDV_KIB)
@@ -212,7 +213,7 @@ static const struct zrndv_nic_ops self_ops = {
 	.get = self_get,
 };
 
-struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
+static struct zrndv_nic *self_open(const struct zrndv_nic_env *env, zrndv_control_fn *control)
 {
 	struct self *self = calloc(1, sizeof(*self));
 
@@ -228,7 +229,7 @@ struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
 	return &self->nic;
 }
 
-struct zrndv_link *zrndv_self_link(struct zrndv_nic *nic)
+static struct zrndv_link *self_link(struct zrndv_nic *nic)
 {
 	struct self *self = zrndv_container(nic, struct self, nic);
 
@@ -242,4 +243,20 @@ struct zrndv_link *zrndv_self_link(struct zrndv_nic *nic)
 		.mover = ZRNDV_MOVER_GET,
 	};
 	return &self->link;
+}
+
+const struct zrndv_transport_desc zrndv_self_transport = {
+	.open = self_open,
+	.reach = ZRNDV_REACH_IN_PROCESS,
+	.in_process = { .link = self_link },
+};
+
+struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
+{
+	return self_open(env, NULL);
+}
+
+struct zrndv_link *zrndv_self_link(struct zrndv_nic *nic)
+{
+	return self_link(nic);
 }

@@ -8,6 +8,16 @@
 
 #include "base/iov.h"
 #include "base/stats.h"
+#include "nic/table.h"
+
+/* The transport's counters in zrndv_stats.nic_event. shm.c gives the names that users see. */
+enum zrndv_shm_event {
+	ZRNDV_SHM_EV_CMA_MOVE,
+	ZRNDV_SHM_EV_KNEM_MOVE,
+	ZRNDV_SHM_EV_KNEM_DMA_MOVE,
+	ZRNDV_SHM_EV_XPMEM_MOVE,
+	ZRNDV_SHM_EV_XPMEM_ATTACH,
+};
 
 /* One move. Both sides hold `len` bytes, in pieces that are never empty. */
 struct zrndv_scopy_op {

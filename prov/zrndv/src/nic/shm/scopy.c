@@ -255,7 +255,7 @@ int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *spa
 {
 	struct zrndv_scopy *scopy = peer->scopy;
 	struct zrndv_scopy_op op = { .write = write };
-	enum zrndv_event event;
+	enum zrndv_shm_event event;
 	size_t total;
 	int err = prepare_op(span, desc, &op, &total);
 
@@ -263,20 +263,20 @@ int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *spa
 	if (err || !op.len)
 		return err;
 	if (peer->xpmem) {
-		event = ZRNDV_EV_XPMEM_MOVE;
+		event = ZRNDV_SHM_EV_XPMEM_MOVE;
 		err = zrndv_xpmem_move(peer->xpmem, &op, scopy->stats);
 	} else if (desc->cookie && (peer->back_ends & KNEM)) {
 		bool dma = scopy->knem.has_dma && total >= scopy->dma_threshold;
 
-		event = dma ? ZRNDV_EV_KNEM_DMA_MOVE : ZRNDV_EV_KNEM_MOVE;
+		event = dma ? ZRNDV_SHM_EV_KNEM_DMA_MOVE : ZRNDV_SHM_EV_KNEM_MOVE;
 		err = zrndv_knem_move(&scopy->knem, &op, desc->cookie, span->offset, dma);
 	} else if (peer->back_ends & CMA) {
-		event = ZRNDV_EV_CMA_MOVE;
+		event = ZRNDV_SHM_EV_CMA_MOVE;
 		err = move_by_cma(peer, &op);
 	} else {
 		return -FI_EPERM;
 	}
-	scopy->stats->event[event] += !err;
+	scopy->stats->nic_event[ZRNDV_SHM][event] += !err;
 	*moved = op.moved;
 	return err;
 }

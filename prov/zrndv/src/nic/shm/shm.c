@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "nic/shm/backend.h"
 #include "nic/shm/polling.h"
+#include "nic/shm/unread.h"
 
 /* How often to ask whether the readers of closed links have let go of our chunks. */
 #define REAP_EVERY (10 * ZRNDV_MS)
@@ -105,7 +107,7 @@ static const struct zrndv_nic_ops shm_ops = {
 	.put = zrndv_shm_put,
 };
 
-struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
+static struct zrndv_nic *shm_open_nic(const struct zrndv_nic_env *env, zrndv_control_fn *control)
 {
 	struct zrndv_shm *shm = calloc(1, sizeof(*shm));
 
@@ -124,10 +126,11 @@ struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
 	return &shm->nic;
 }
 
-int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **out,
-		   struct zrndv_shm_attr *attr, int fds[ZRNDV_SHM_FDS])
+static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **out,
+			   struct zrndv_local_address *address, int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
+	struct zrndv_shm_attr attr = { shm->attr, nic->env->sleeps };
 	struct zrndv_shm_link *link = calloc(1, sizeof(*link));
 
 	if (!link)
@@ -137,7 +140,8 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 	if (fds[1] < 0) {
 		int err = fds[1];
 
-		zrndv_shm_sent(fds);
+		zrndv_fd_close(&fds[0]);
+		zrndv_fd_close(&fds[1]);
 		zrndv_memfd_unmap(link->tx, sizeof(*link->tx));
 		free(link);
 		return err;
@@ -161,23 +165,19 @@ int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link
 		.can_put = link->scopy_reg,
 		.mover = ZRNDV_MOVER_COPY,
 	};
-	*attr = (struct zrndv_shm_attr){ shm->attr, nic->env->sleeps };
+	memcpy(address->bytes, &attr, sizeof(attr));
 	*out = &link->link;
 	return 0;
 }
 
-void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS])
-{
-	zrndv_fd_close(&fds[0]);
-	zrndv_fd_close(&fds[1]);
-}
-
-int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_attr *attr,
-		     const int fds[ZRNDV_SHM_FDS])
+static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address *address,
+		      const int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct zrndv_shm_attr attr;
 	int err;
 
+	memcpy(&attr, address->bytes, sizeof(attr));
 	link->peer_arena = zrndv_memfd_attach(fds[1], sizeof(*link->peer_arena));
 	if (!link->peer_arena)
 		return -errno;
@@ -191,10 +191,53 @@ int zrndv_shm_accept(struct zrndv_link *base, const struct zrndv_shm_attr *attr,
 		link->rx = NULL;
 		return err;
 	}
-	link->peer_sleeps = attr->sleeps;
+	link->peer_sleeps = attr.sleeps;
 	if (link->scopy_reg)
 		link->scopy_move = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
-							 &attr->scopy, link->pid);
+							 &attr.scopy, link->pid);
 	base->can_get = base->can_put = link->scopy_move;
 	return 0;
+}
+
+const struct zrndv_transport_desc zrndv_shm_transport = {
+	.open = shm_open_nic,
+	.event_names = {
+		[ZRNDV_SHM_EV_CMA_MOVE] = "cma_move",
+		[ZRNDV_SHM_EV_KNEM_MOVE] = "knem_move",
+		[ZRNDV_SHM_EV_KNEM_DMA_MOVE] = "knem_dma_move",
+		[ZRNDV_SHM_EV_XPMEM_MOVE] = "xpmem_move",
+		[ZRNDV_SHM_EV_XPMEM_ATTACH] = "xpmem_attach",
+	},
+	.reach = ZRNDV_REACH_LOCAL,
+	.local = {
+		.possible = zrndv_shm_possible,
+		.create_link = shm_create_link,
+		.accept = shm_accept,
+		.wake = zrndv_shm_schedule_poll,
+		.resend = zrndv_shm_resend,
+		.salvage = zrndv_shm_salvage,
+	},
+};
+
+struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
+{
+	return shm_open_nic(env, NULL);
+}
+
+int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **link,
+		   struct zrndv_shm_attr *attr, int fds[ZRNDV_SHM_FDS])
+{
+	return shm_create_link(nic, sock, pid, link, (void *)attr, fds);
+}
+
+int zrndv_shm_accept(struct zrndv_link *link, const struct zrndv_shm_attr *attr,
+		     const int fds[ZRNDV_SHM_FDS])
+{
+	return shm_accept(link, (const void *)attr, fds);
+}
+
+void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS])
+{
+	zrndv_fd_close(&fds[0]);
+	zrndv_fd_close(&fds[1]);
 }

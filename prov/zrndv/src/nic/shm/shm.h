@@ -3,10 +3,11 @@
 #ifndef ZRNDV_NIC_SHM_SHM_H
 #define ZRNDV_NIC_SHM_SHM_H
 
-#include "nic/nic.h"
 #include "nic/shm/scopy.h"
+#include "nic/transport.h"
 
 #define zrndv_shm_card zrndv_shm_attr
+#define zrndv_shm_take_back zrndv_shm_resend
 #define zrndv_shm_nudge zrndv_shm_schedule_poll
 
 enum { ZRNDV_SHM_FDS = 2 };
@@ -16,6 +17,9 @@ struct zrndv_shm_attr {
 	struct zrndv_scopy_attr scopy;
 	uint64_t sleeps;
 };
+
+_Static_assert(sizeof(struct zrndv_shm_attr) == sizeof(struct zrndv_local_address),
+	       "the attributes fill the address");
 
 struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env);
 

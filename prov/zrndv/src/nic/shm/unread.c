@@ -36,7 +36,7 @@ static uint32_t lines_of(union zrndv_shm_prefix prefix)
 				(prefix.slot == ZRNDV_NO_SLOT ? prefix.len : 0));
 }
 
-int zrndv_shm_take_back(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv_link *to)
+int zrndv_shm_resend(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv_link *to)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct zrndv_arena *arena = zrndv_shm_of(base->nic)->arena;
@@ -72,7 +72,7 @@ static bool read_at(int fd, void *to, size_t len, size_t offset)
 }
 
 /* Copies out the frame at this position. False if there is none. */
-static bool read_frame(const int fds[ZRNDV_SHM_FDS], uint32_t position,
+static bool read_frame(const int fds[ZRNDV_LOCAL_FDS], uint32_t position,
 		       union zrndv_shm_prefix *prefix, void *header, void *payload)
 {
 	size_t at = (position - ZRNDV_RING_START) * sizeof(struct zrndv_line);
@@ -92,7 +92,7 @@ static bool read_frame(const int fds[ZRNDV_SHM_FDS], uint32_t position,
 	       tail == ZRNDV_RING_START;
 }
 
-bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_SHM_FDS])
+bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	uint64_t header[ZRNDV_HEADER_MAX / sizeof(uint64_t)];

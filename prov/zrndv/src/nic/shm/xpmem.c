@@ -137,7 +137,7 @@ static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start
 				 NULL);
 	if ((intptr_t)at == -1)
 		return NULL;
-	stats->event[ZRNDV_EV_XPMEM_ATTACH]++;
+	stats->nic_event[ZRNDV_SHM][ZRNDV_SHM_EV_XPMEM_ATTACH]++;
 	*oldest = (struct window){ .at = at, .start = start };
 	return oldest;
 }

@@ -20,7 +20,7 @@ enum { BURST = 4 };
 
 /* For a frame, and a notice ahead of it. */
 #define FRAME_ROOM \
-	(2 * sizeof(struct zrndv_tcp_prefix) + ZRNDV_TCP_NOTICE_SIZE + ZRNDV_HEADER_MAX + \
+	(2 * sizeof(struct zrndv_tcp_prefix) + ZRNDV_URGENT_CONTROL_SIZE + ZRNDV_HEADER_MAX + \
 	 ZRNDV_SHORT_MAX)
 
 static void set_nagle(struct zrndv_tcp_link *link, bool on)
@@ -130,11 +130,11 @@ static bool make_room(struct zrndv_tcp_link *link)
 	zrndv_tcp_activate(link);
 	if (!zrndv_tcp_buffer_get(link, &link->out))
 		return false;
-	if (zrndv_unlikely(link->notice_pending)) {
-		link->notice_pending = false;
+	if (zrndv_unlikely(link->urgent_pending)) {
+		link->urgent_pending = false;
 		append(link,
-		       (struct zrndv_tcp_prefix){ 0, sizeof(link->notice), ZRNDV_TCP_CONTROL, 0 },
-		       link->notice);
+		       (struct zrndv_tcp_prefix){ 0, sizeof(link->urgent), ZRNDV_TCP_CONTROL, 0 },
+		       link->urgent);
 	}
 	return true;
 }
@@ -202,7 +202,7 @@ int zrndv_tcp_control(struct zrndv_link *base, const void *bytes, size_t len)
 	return 0;
 }
 
-void zrndv_tcp_send_notice(struct zrndv_tcp_link *link)
+void zrndv_tcp_flush_urgent(struct zrndv_tcp_link *link)
 {
 	if (make_room(link))
 		zrndv_tcp_flush_link(link, false);
@@ -212,10 +212,10 @@ void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
-	memcpy(link->notice, bytes, sizeof(link->notice));
-	link->notice_pending = true;
+	memcpy(link->urgent, bytes, sizeof(link->urgent));
+	link->urgent_pending = true;
 	zrndv_tcp_activate(link);
-	zrndv_tcp_send_notice(link);
+	zrndv_tcp_flush_urgent(link);
 }
 
 int zrndv_tcp_queue(struct zrndv_link *base, const void *header, size_t header_len,

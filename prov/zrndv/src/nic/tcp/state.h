@@ -5,8 +5,6 @@
 
 #include "nic/tcp/tcp.h"
 
-#define ZRNDV_TCP_MOVE ZRNDV_TCP_SWITCH
-
 enum zrndv_tcp_kind {
 	ZRNDV_TCP_FRAME,
 	ZRNDV_TCP_CONTROL,
@@ -46,8 +44,8 @@ struct zrndv_tcp_link {
 	bool switch_pending, switching, goodbye_queued, nagle;
 	unsigned int burst; /* frames since the last poll */
 	uint64_t sent_at;
-	bool notice_pending;
-	char notice[ZRNDV_TCP_NOTICE_SIZE];
+	bool urgent_pending;
+	char urgent[ZRNDV_URGENT_CONTROL_SIZE];
 
 	int rx_sock; /* -1 while there is none to read */
 	struct zrndv_tcp_buffer *in;
@@ -63,7 +61,7 @@ struct zrndv_tcp_link {
 
 struct zrndv_tcp {
 	struct zrndv_nic nic; /* its fd is an epoll set */
-	zrndv_tcp_control_fn *control;
+	zrndv_control_fn *control;
 	TAILQ_HEAD(, zrndv_tcp_link) active_links;
 	struct zrndv_tcp_link *last_rx; /* read without asking epoll */
 	struct zrndv_tcp_buffer *spare[2];
@@ -98,7 +96,7 @@ void zrndv_tcp_fail(struct zrndv_tcp_link *link, int err);
 ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t header_len,
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
-void zrndv_tcp_send_notice(struct zrndv_tcp_link *link);
+void zrndv_tcp_flush_urgent(struct zrndv_tcp_link *link);
 bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind);
 /* Writes what is waiting; true if nothing is left. Only `may_complete` calls the host. */
 bool zrndv_tcp_flush_link(struct zrndv_tcp_link *link, bool may_complete);

@@ -65,8 +65,8 @@ static void tcp_flush(struct zrndv_nic *nic)
 	struct zrndv_tcp_link *link;
 
 	ZRNDV_FOREACH_SAFE(link, &zrndv_tcp_of(nic)->active_links, entry) {
-		if (link->notice_pending)
-			zrndv_tcp_send_notice(link);
+		if (link->urgent_pending)
+			zrndv_tcp_flush_urgent(link);
 		if (link->switch_pending && zrndv_tcp_send_marker(link, ZRNDV_TCP_SWITCH)) {
 			link->switch_pending = false;
 			link->switching = true;
@@ -77,7 +77,7 @@ static void tcp_flush(struct zrndv_nic *nic)
 			zrndv_tcp_end_burst(link);
 		}
 		if (!link->rx_stalled && !link->switch_pending && !link->ack_pending &&
-		    !link->burst && !link->notice_pending)
+		    !link->burst && !link->urgent_pending)
 			zrndv_tcp_deactivate(link);
 	}
 }
@@ -162,7 +162,7 @@ static const struct zrndv_nic_ops tcp_ops = {
 	.abort = zrndv_tcp_abort,
 };
 
-struct zrndv_nic *zrndv_tcp_open(const struct zrndv_nic_env *env, zrndv_tcp_control_fn *control)
+struct zrndv_nic *zrndv_tcp_open(const struct zrndv_nic_env *env, zrndv_control_fn *control)
 {
 	struct zrndv_tcp *tcp = calloc(1, sizeof(*tcp));
 
@@ -223,3 +223,17 @@ void zrndv_tcp_converge(struct zrndv_link *base, bool we_switch)
 	link->peer_may_switch = !we_switch;
 	zrndv_tcp_activate(link);
 }
+
+const struct zrndv_transport_desc zrndv_tcp_transport = {
+	.open = zrndv_tcp_open,
+	.reach = ZRNDV_REACH_TCP,
+	.tcp = {
+		.frame_max = ZRNDV_TCP_FRAME_MAX,
+		.create_link = zrndv_tcp_link,
+		.accept = zrndv_tcp_accept,
+		.merge_sockets = zrndv_tcp_converge,
+		.send_control = zrndv_tcp_control,
+		.send_urgent_control = zrndv_tcp_notice,
+		.queue_frame = zrndv_tcp_queue,
+	},
+};

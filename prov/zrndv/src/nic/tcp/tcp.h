@@ -3,7 +3,7 @@
 #ifndef ZRNDV_NIC_TCP_TCP_H
 #define ZRNDV_NIC_TCP_TCP_H
 
-#include "nic/nic.h"
+#include "nic/transport.h"
 
 /* A payload of the first size is always accepted; we accept up to the second. */
 #define ZRNDV_TCP_FRAME_MIN (64 * ZRNDV_KIB)
