@@ -22,18 +22,19 @@
 	"link set far-" name " up\n" \
 	"link set " name " up\n"
 #define ADDRESS(name, address) "address add " address " dev " name "\n"
-#define CARD(name, address) LINK(name) ADDRESS(name, address)
+#define ADAPTER(name, address) LINK(name) ADDRESS(name, address)
 #define DEFAULT_VIA(gateway) "route add default via " gateway "\n"
 /* As docker0 is while a container runs. */
-#define IDLE_BRIDGE \
+#define HOST_ONLY_BRIDGE \
 	"link add docker0 type bridge\n" LINK("guest") "link set guest master docker0\n" \
 						       "link set docker0 up\n" ADDRESS( \
 							       "docker0", "172.17.0.1/16")
-#define TWO_CARDS \
-	CARD("lab0", "198.51.100.1/24") CARD("wan0", "192.0.2.1/24") DEFAULT_VIA("192.0.2.254")
+#define TWO_ADAPTERS \
+	ADAPTER("lab0", "198.51.100.1/24") \
+	ADAPTER("wan0", "192.0.2.1/24") DEFAULT_VIA("192.0.2.254")
 
-#define WISH(...) ((struct zrndv_iface_hints){ __VA_ARGS__ })
-#define ANY WISH(.choice = "")
+#define HINTS(...) ((struct zrndv_iface_hints){ __VA_ARGS__ })
+#define ANY HINTS(.choice = "")
 
 static void configure(const char *commands)
 {
@@ -85,88 +86,89 @@ static struct in6_addr ip_of(const char *text)
 
 #define IP(text) ((struct in6_addr[]){ ip_of(text) })
 
-static void expect(struct zrndv_iface_hints wish, const char *name, const char *ip, const char *why)
+static void expect(struct zrndv_iface_hints hints, const char *name, const char *ip,
+		   const char *why)
 {
 	char text[INET6_ADDRSTRLEN];
 	struct zrndv_iface iface;
 
-	cr_assert_eq(zrndv_iface_choose(&wish, &iface), 0, "no %s for '%s'", name, wish.choice);
+	cr_assert_eq(zrndv_iface_choose(&hints, &iface), 0, "no %s for '%s'", name, hints.choice);
 	inet_ntop(AF_INET6, &iface.ip, text, sizeof(text));
 	cr_assert(!strcmp(iface.name, name) && IN6_ARE_ADDR_EQUAL(&iface.ip, IP(ip)),
-		  "%s %s, not %s %s, for '%s'", iface.name, text, name, ip, wish.choice);
+		  "%s %s, not %s %s, for '%s'", iface.name, text, name, ip, hints.choice);
 	cr_assert_eq(iface.index, if_nametoindex(name));
 	cr_assert(strstr(iface.why, why), "the reason is '%s', not '%s'", iface.why, why);
 }
 
-static int refusal(struct zrndv_iface_hints wish)
+static int refusal(struct zrndv_iface_hints hints)
 {
-	return zrndv_iface_choose(&wish, &(struct zrndv_iface){ 0 });
+	return zrndv_iface_choose(&hints, &(struct zrndv_iface){ 0 });
 }
 
 TestSuite(iface, .timeout = 60);
 
 Test(iface, loopback_if_there_is_nothing_else)
 {
-	make_host(LINK("bare0") CARD("off0", "192.0.2.1/24") "link set off0 down\n");
+	make_host(LINK("bare0") ADAPTER("off0", "192.0.2.1/24") "link set off0 down\n");
 	expect(ANY, "lo", "127.0.0.1", "no other interface");
 	configure("link set lo down\nlink set bare0 down\nlink set far-bare0 down\n");
 	expect(ANY, "lo", "127.0.0.1", "no other interface");
-	expect(WISH(.choice = "lo"), "lo", "127.0.0.1", "FI_ZRNDV_IFACE");
-	expect(WISH(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
-	cr_assert_eq(refusal(WISH(.choice = "", .source = IP("192.0.2.1"))), -FI_ENODATA);
+	expect(HINTS(.choice = "lo"), "lo", "127.0.0.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
+	cr_assert_eq(refusal(HINTS(.choice = "", .source = IP("192.0.2.1"))), -FI_ENODATA);
 	configure("link set off0 up\n");
-	expect(WISH(.choice = "", .local_only = true), "off0", "192.0.2.1", "link to other hosts");
+	expect(HINTS(.choice = "", .local_only = true), "off0", "192.0.2.1", "link to other hosts");
 }
 
 Test(iface, default_route_beats_earlier_links)
 {
-	make_host(IDLE_BRIDGE TWO_CARDS);
+	make_host(HOST_ONLY_BRIDGE TWO_ADAPTERS);
 	await_carrier("docker0");
 	expect(ANY, "wan0", "192.0.2.1", "default route");
 }
 
 Test(iface, lower_metric_wins)
 {
-	make_host(CARD("slow0", "192.0.2.1/24") CARD("fast0", "198.51.100.1/24"));
+	make_host(ADAPTER("slow0", "192.0.2.1/24") ADAPTER("fast0", "198.51.100.1/24"));
 	configure(DEFAULT_VIA("192.0.2.9 metric 600") DEFAULT_VIA("198.51.100.9 metric 100"));
 	expect(ANY, "fast0", "198.51.100.1", "default route");
 }
 
-Test(iface, link_without_routes_beats_an_idle_bridge)
+Test(iface, link_without_routes_beats_a_host_only_bridge)
 {
-	make_host(IDLE_BRIDGE);
+	make_host(HOST_ONLY_BRIDGE);
 	await_carrier("docker0");
 	expect(ANY, "docker0", "172.17.0.1", "no interface seems");
-	configure(CARD("lab0", "198.51.100.1/24"));
+	configure(ADAPTER("lab0", "198.51.100.1/24"));
 	expect(ANY, "lab0", "198.51.100.1", "link to other hosts");
 }
 
-Test(iface, bridge_with_a_gateway_is_not_idle)
+Test(iface, bridge_with_a_gateway_is_not_host_only)
 {
-	make_host(IDLE_BRIDGE "route add 203.0.113.0/24 via 172.17.0.9\n");
+	make_host(HOST_ONLY_BRIDGE "route add 203.0.113.0/24 via 172.17.0.9\n");
 	await_carrier("docker0");
 	expect(ANY, "docker0", "172.17.0.1", "link to other hosts");
 }
 
 Test(iface, pulled_cable_is_passed_over)
 {
-	make_host(TWO_CARDS "link set far-wan0 down\n");
+	make_host(TWO_ADAPTERS "link set far-wan0 down\n");
 	expect(ANY, "lab0", "198.51.100.1", "link to other hosts");
-	expect(WISH(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
 }
 
 Test(iface, link_local_address_only_when_named)
 {
-	make_host(CARD("usb0", "169.254.3.1/16"));
+	make_host(ADAPTER("usb0", "169.254.3.1/16"));
 	expect(ANY, "lo", "127.0.0.1", "no other interface");
-	expect(WISH(.choice = "usb0"), "usb0", "169.254.3.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "usb0"), "usb0", "169.254.3.1", "FI_ZRNDV_IFACE");
 }
 
 Test(iface, local_programs_take_loopback)
 {
-	make_host(TWO_CARDS);
-	expect(WISH(.choice = "", .local_only = true), "lo", "127.0.0.1", "within this host");
-	expect(WISH(.choice = "lab0", .local_only = true), "lab0", "198.51.100.1",
+	make_host(TWO_ADAPTERS);
+	expect(HINTS(.choice = "", .local_only = true), "lo", "127.0.0.1", "within this host");
+	expect(HINTS(.choice = "lab0", .local_only = true), "lab0", "198.51.100.1",
 	       "FI_ZRNDV_IFACE");
 }
 
@@ -177,18 +179,18 @@ Test(iface, users_choice_in_every_spelling)
 		"198.51.100.1", "198.0.0.0 / 8", "198.51.100.77/25", "198.51.100.0/255.255.255.0",
 	};
 
-	make_host(TWO_CARDS ADDRESS("lab0", "203.0.113.1/24 label lab0:b"));
+	make_host(TWO_ADAPTERS ADDRESS("lab0", "203.0.113.1/24 label lab0:b"));
 	for (size_t i = 0; i < ZRNDV_COUNT(spellings); i++)
-		expect(WISH(.choice = spellings[i]), "lab0", "198.51.100.1", "FI_ZRNDV_IFACE");
-	expect(WISH(.choice = "lab0:b"), "lab0", "203.0.113.1", "FI_ZRNDV_IFACE");
-	expect(WISH(.choice = "0.0.0.0/0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+		expect(HINTS(.choice = spellings[i]), "lab0", "198.51.100.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "lab0:b"), "lab0", "203.0.113.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "0.0.0.0/0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
 }
 
 Test(iface, exact_case_wins)
 {
-	make_host(TWO_CARDS CARD("WAN0", "203.0.113.1/24"));
-	expect(WISH(.choice = "WAN0"), "WAN0", "203.0.113.1", "FI_ZRNDV_IFACE");
-	expect(WISH(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
+	make_host(TWO_ADAPTERS ADAPTER("WAN0", "203.0.113.1/24"));
+	expect(HINTS(.choice = "WAN0"), "WAN0", "203.0.113.1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "wan0"), "wan0", "192.0.2.1", "FI_ZRNDV_IFACE");
 }
 
 Test(iface, unknown_choice_lists_the_candidates, .init = cr_redirect_stderr)
@@ -198,9 +200,9 @@ Test(iface, unknown_choice_lists_the_candidates, .init = cr_redirect_stderr)
 					     "192.0.2.0/255.0.255.0", "%s%n" };
 	char line[1024];
 
-	make_host(TWO_CARDS);
+	make_host(TWO_ADAPTERS);
 	for (size_t i = 0; i < ZRNDV_COUNT(wrong); i++) {
-		cr_assert_eq(refusal(WISH(.choice = wrong[i])), -FI_EINVAL, "%s", wrong[i]);
+		cr_assert_eq(refusal(HINTS(.choice = wrong[i])), -FI_EINVAL, "%s", wrong[i]);
 		fflush(stderr);
 		cr_assert(fgets(line, sizeof(line), cr_get_redirected_stderr()));
 		cr_assert(strstr(line, i ? wrong[i] : "\"eth7?[2J\""), "%s", line);
@@ -211,24 +213,25 @@ Test(iface, unknown_choice_lists_the_candidates, .init = cr_redirect_stderr)
 
 Test(iface, route_to_the_peer_gives_the_source)
 {
-	make_host(TWO_CARDS ADDRESS("lab0", "203.0.113.1/24"));
-	expect(WISH(.choice = "", .peer = IP("203.0.113.7")), "lab0", "203.0.113.1", "route to");
-	expect(WISH(.choice = "", .peer = IP("10.1.1.1")), "wan0", "192.0.2.1", "route to");
-	expect(WISH(.choice = "", .peer = IP("127.0.0.1")), "lo", "127.0.0.1", "route to");
-	expect(WISH(.choice = "wan0", .peer = IP("203.0.113.7")), "wan0", "192.0.2.1",
+	make_host(TWO_ADAPTERS ADDRESS("lab0", "203.0.113.1/24"));
+	expect(HINTS(.choice = "", .peer = IP("203.0.113.7")), "lab0", "203.0.113.1", "route to");
+	expect(HINTS(.choice = "", .peer = IP("10.1.1.1")), "wan0", "192.0.2.1", "route to");
+	expect(HINTS(.choice = "", .peer = IP("127.0.0.1")), "lo", "127.0.0.1", "route to");
+	expect(HINTS(.choice = "wan0", .peer = IP("203.0.113.7")), "wan0", "192.0.2.1",
 	       "FI_ZRNDV_IFACE");
 }
 
 Test(iface, programs_own_address_or_domain)
 {
-	make_host(TWO_CARDS);
-	expect(WISH(.choice = "", .source = IP("198.51.100.1")), "lab0", "198.51.100.1", "program");
-	expect(WISH(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
-	expect(WISH(.choice = "", .source = IP("0.0.0.0")), "wan0", "192.0.2.1", "default route");
-	expect(WISH(.choice = "", .name = "lab0"), "lab0", "198.51.100.1", "program");
-	cr_assert_eq(refusal(WISH(.choice = "", .source = IP("198.51.100.2"))), -FI_ENODATA);
-	cr_assert_eq(refusal(WISH(.choice = "", .name = "eth7")), -FI_ENODATA);
-	cr_assert_eq(refusal(WISH(.choice = "wan0", .name = "lab0")), -FI_ENODATA);
+	make_host(TWO_ADAPTERS);
+	expect(HINTS(.choice = "", .source = IP("198.51.100.1")), "lab0", "198.51.100.1",
+	       "program");
+	expect(HINTS(.choice = "", .source = IP("127.0.0.5")), "lo", "127.0.0.5", "program");
+	expect(HINTS(.choice = "", .source = IP("0.0.0.0")), "wan0", "192.0.2.1", "default route");
+	expect(HINTS(.choice = "", .name = "lab0"), "lab0", "198.51.100.1", "program");
+	cr_assert_eq(refusal(HINTS(.choice = "", .source = IP("198.51.100.2"))), -FI_ENODATA);
+	cr_assert_eq(refusal(HINTS(.choice = "", .name = "eth7")), -FI_ENODATA);
+	cr_assert_eq(refusal(HINTS(.choice = "wan0", .name = "lab0")), -FI_ENODATA);
 }
 
 Test(iface, link_local_ipv6_is_refused, .init = cr_redirect_stderr)
@@ -237,8 +240,8 @@ Test(iface, link_local_ipv6_is_refused, .init = cr_redirect_stderr)
 
 	if (access("/proc/net/if_inet6", F_OK))
 		cr_skip_test("the kernel has no IPv6");
-	make_host(CARD("six0", "fe80::9/64 nodad"));
-	cr_assert_eq(refusal(WISH(.choice = "six0")), -FI_EINVAL);
+	make_host(ADAPTER("six0", "fe80::9/64 nodad"));
+	cr_assert_eq(refusal(HINTS(.choice = "six0")), -FI_EINVAL);
 	fflush(stderr);
 	cr_assert(fgets(line, sizeof(line), cr_get_redirected_stderr()));
 	cr_assert(strstr(line, "link-local IPv6 address") && strstr(line, "six0"), "%s", line);
@@ -248,15 +251,15 @@ Test(iface, ipv6)
 {
 	if (access("/proc/net/if_inet6", F_OK))
 		cr_skip_test("the kernel has no IPv6");
-	make_host(CARD("six0", "2001:db8:1::9/64 nodad preferred_lft 0")
+	make_host(ADAPTER("six0", "2001:db8:1::9/64 nodad preferred_lft 0")
 			  ADDRESS("six0", "2001:db8:1::1/64 nodad"));
 	expect(ANY, "six0", "2001:db8:1::1", "link to other hosts");
-	expect(WISH(.choice = "", .family = AF_INET), "lo", "127.0.0.1", "no other interface");
+	expect(HINTS(.choice = "", .family = AF_INET), "lo", "127.0.0.1", "no other interface");
 	configure(ADDRESS("six0", "192.0.2.1/24"));
 	expect(ANY, "six0", "192.0.2.1", "link to other hosts");
-	expect(WISH(.choice = "", .family = AF_INET6), "six0", "2001:db8:1::1", "link to other");
-	expect(WISH(.choice = "[2001:DB8::]/32"), "six0", "2001:db8:1::1", "FI_ZRNDV_IFACE");
-	expect(WISH(.choice = "", .peer = IP("2001:db8:1::7")), "six0", "2001:db8:1::1",
+	expect(HINTS(.choice = "", .family = AF_INET6), "six0", "2001:db8:1::1", "link to other");
+	expect(HINTS(.choice = "[2001:DB8::]/32"), "six0", "2001:db8:1::1", "FI_ZRNDV_IFACE");
+	expect(HINTS(.choice = "", .peer = IP("2001:db8:1::7")), "six0", "2001:db8:1::1",
 	       "route to");
 }
 
@@ -264,7 +267,7 @@ Test(iface, routes)
 {
 	struct zrndv_route route;
 
-	make_host(CARD("lab0", "198.51.100.1/24"));
+	make_host(ADAPTER("lab0", "198.51.100.1/24"));
 	cr_assert_eq(zrndv_route_find(IP("198.51.100.7"), &route), 0);
 	cr_assert(route.index == if_nametoindex("lab0") && !route.local);
 	cr_assert(IN6_ARE_ADDR_EQUAL(&route.source, IP("198.51.100.1")));

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Both queues of matching, with their indexes, against a plain array that is searched in order. */
+/* The posted and unexpected queues, with their indexes, against a plain array searched in order. */
 #include <criterion/criterion.h>
 
 #include "core/match.h"
 #include "rig/rig.h"
 
-enum { SOURCES = 4, MODEL_MAX = 400, STEPS = 24000, TIDE = 2000 };
+enum { SOURCES = 4, MODEL_MAX = 400, STEPS = 24000, PHASE_STEPS = 2000 };
 
 TestSuite(match, .init = rig_watchdog);
 
@@ -13,7 +13,7 @@ TestSuite(match, .init = rig_watchdog);
 struct item {
 	struct zrndv_vc *vc;
 	uint64_t tag, ignore;
-	void *twin; /* in the queue under test */
+	void *real; /* its counterpart in the queue under test */
 };
 
 static struct zrndv_vc vcs[SOURCES];
@@ -57,20 +57,23 @@ static bool takes(struct item receive, struct item message)
 
 static void *take_out(size_t i)
 {
-	void *twin = model[i].twin;
+	void *real = model[i].real;
 
 	memmove(&model[i], &model[i + 1], (--count - i) * sizeof(*model));
-	return twin;
+	return real;
 }
 
 /* The queue fills and empties by turns, so that its tables grow, close gaps and go. */
 static bool adds(size_t step)
 {
-	return count < MODEL_MAX && below(100) < (step / TIDE % 2 ? 10 : 60);
+	return count < MODEL_MAX && below(100) < (step / PHASE_STEPS % 2 ? 10 : 60);
 }
 
-/* Now and then, the second source turns out to be the first, or ceases to be. */
-static bool stir(size_t step, bool short_of_memory)
+/*
+ * Plans allocation failures, and now and then makes the second source an alias of the first, or
+ * ends that. Returns true if it has changed the alias, after which indexes must be dropped.
+ */
+static bool disturb(size_t step, bool short_of_memory)
 {
 	if (!step)
 		for (size_t i = 0; i < SOURCES; i++)
@@ -83,7 +86,7 @@ static bool stir(size_t step, bool short_of_memory)
 	return true;
 }
 
-static void post(struct zrndv_posted *posted)
+static void post(struct zrndv_posted_queue *posted)
 {
 	struct zrndv_request *request = rig_alloc(sizeof(*request));
 	struct item item = any_receive();
@@ -91,19 +94,19 @@ static void post(struct zrndv_posted *posted)
 	request->recv.from = item.vc;
 	request->recv.tag = item.tag;
 	request->recv.ignore = item.ignore;
-	zrndv_posted_add(posted, item.twin = request);
+	zrndv_posted_add(posted, item.real = request);
 	model[count++] = item;
 }
 
-static void unpost(struct zrndv_posted *posted, size_t i)
+static void unpost(struct zrndv_posted_queue *posted, size_t i)
 {
-	zrndv_posted_remove(posted, model[i].twin);
+	zrndv_posted_remove(posted, model[i].real);
 	free(take_out(i));
 }
 
 static void try_posted(bool short_of_memory)
 {
-	struct zrndv_posted posted;
+	struct zrndv_posted_queue posted;
 	size_t most_indexed = 0, merged = 0;
 
 	zrndv_posted_init(&posted);
@@ -111,7 +114,7 @@ static void try_posted(bool short_of_memory)
 		struct item message = any_message();
 		size_t i = 0;
 
-		if (stir(step, short_of_memory))
+		if (disturb(step, short_of_memory))
 			zrndv_posted_drop_index(&posted);
 		if (adds(step)) {
 			post(&posted);
@@ -120,7 +123,7 @@ static void try_posted(bool short_of_memory)
 		while (i < count && !takes(model[i], message))
 			i++;
 		CHECK(zrndv_posted_find(&posted, message.vc, message.tag) ==
-			      (i < count ? model[i].twin : NULL),
+			      (i < count ? model[i].real : NULL),
 		      "step %zu should find receive %zu of %zu", step, i, count);
 		merged += posted.merging == ZRNDV_CLASSES_MERGED;
 		most_indexed = zrndv_max(most_indexed, posted.indexed);
@@ -142,7 +145,7 @@ static void arrive(struct zrndv_unexpected_queue *queue)
 
 	message->vc = item.vc;
 	message->tag = item.tag;
-	if (zrndv_unexpected_queue_add(queue, item.twin = message))
+	if (zrndv_unexpected_queue_add(queue, item.real = message))
 		free(message);
 	else
 		model[count++] = item;
@@ -150,11 +153,11 @@ static void arrive(struct zrndv_unexpected_queue *queue)
 
 static void leave(struct zrndv_unexpected_queue *queue, size_t i)
 {
-	zrndv_unexpected_queue_remove(queue, model[i].twin);
+	zrndv_unexpected_queue_remove(queue, model[i].real);
 	free(take_out(i));
 }
 
-static void try_backlog(bool short_of_memory)
+static void try_unexpected(bool short_of_memory)
 {
 	struct zrndv_unexpected_queue queue = { 0 };
 	size_t by_trie = 0;
@@ -163,7 +166,7 @@ static void try_backlog(bool short_of_memory)
 		struct item receive = any_receive();
 		size_t i = 0;
 
-		if (stir(step, short_of_memory))
+		if (disturb(step, short_of_memory))
 			zrndv_unexpected_queue_drop_indexes(&queue);
 		if (adds(step)) {
 			arrive(&queue);
@@ -173,9 +176,9 @@ static void try_backlog(bool short_of_memory)
 			i++;
 		CHECK(zrndv_unexpected_queue_find(&queue, receive.vc, receive.tag,
 						  receive.ignore) ==
-			      (i < count ? model[i].twin : NULL),
+			      (i < count ? model[i].real : NULL),
 		      "step %zu should find message %zu of %zu", step, i, count);
-		by_trie += queue.trie && queue.indexes_made == ZRNDV_UNEXPECTED_QUEUE_INDEXES;
+		by_trie += queue.trie && queue.hash_count == ZRNDV_UNEXPECTED_HASHES_MAX;
 		hits += i < count;
 		/* A peek leaves the message where it is. */
 		if (count && below(i < count ? 8 : 2))
@@ -201,12 +204,12 @@ Test(match, posted_receives_with_memory_short)
 
 Test(match, unexpected_messages)
 {
-	try_backlog(false);
+	try_unexpected(false);
 }
 
 Test(match, unexpected_messages_with_memory_short)
 {
-	try_backlog(true);
+	try_unexpected(true);
 	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
 }
 
@@ -219,10 +222,12 @@ Test(match, posted_receives_with_many_masks)
 Test(match, unexpected_messages_with_many_masks)
 {
 	many_masks = true;
-	try_backlog(true);
+	try_unexpected(true);
 }
 
-/* Message i carries i in 16 bits of its tag, and noise in others. Its receive has mask i % masks.
+/*
+ * In the deep queues below, message i has i in 16 bits of its tag, from bit `number_at`, and noise
+ * in 16 others. Its receive has the ignore mask with the number i % `masks`.
  */
 enum { DEEP = 20000, STEPS_EACH = 600 };
 
@@ -282,7 +287,7 @@ Test(match, posted_receives_take_linear_time_for_any_masks)
 	vcs[0].peer.canonical = &vcs[0].peer;
 	for (const struct layout *layout = layouts; layout < layouts + ZRNDV_COUNT(layouts);
 	     layout++) {
-		struct zrndv_posted posted;
+		struct zrndv_posted_queue posted;
 
 		zrndv_posted_init(&posted);
 		for (size_t i = 0; i < DEEP; i++) {

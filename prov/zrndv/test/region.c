@@ -24,7 +24,7 @@ static int check(uint64_t key, uint64_t addr, uint64_t len, struct zrndv_region 
 		err = zrndv_region_allows(*found, addr, len, FI_REMOTE_READ, &iov) ? 0 : -FI_EACCES;
 	CHECK(err || ((uintptr_t)iov.iov_base - (*found)->base == addr - (*found)->first &&
 		      iov.iov_len == len),
-	      "the range is in the wrong place");
+	      "the range is at the wrong address");
 	return err;
 }
 

@@ -4,6 +4,7 @@
 #include <criterion/redirect.h>
 
 #include "base/parse.h"
+#include "nic/table.h"
 #include "rig/node.h"
 
 #define BAD UINT64_MAX

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Reading addresses from hints, resolving a node and a service, and choosing a source address. */
 #include "api/addresses.h"
 
 #include <netdb.h>
@@ -12,69 +13,75 @@ int zrndv_format_family(uint32_t format)
 	return format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
 }
 
-/* `present` is left false if the program gave no such address. */
-static bool read_hint(const struct zrndv_hints *wish, const void *addr, size_t len,
+/* False if `addr` is invalid. *present says whether `name` now holds an address. */
+static bool read_hint(const struct zrndv_hints *hints, const void *addr, size_t len,
 		      struct zrndv_name *name, bool *present)
 {
 	*present = addr &&
-		   !zrndv_name_read(zrndv_format_plain(wish->info->addr_format), addr, len, name);
+		   !zrndv_name_read(zrndv_format_plain(hints->info->addr_format), addr, len, name);
 	return *present || !addr;
 }
 
-int zrndv_addresses_read(struct zrndv_addresses *place, const struct zrndv_hints *wish)
+int zrndv_addresses_read(struct zrndv_addresses *addresses, const struct zrndv_hints *hints)
 {
-	return zrndv_addresses_resolve(place, wish, NULL, NULL, 0);
+	return zrndv_addresses_resolve(addresses, hints, NULL, NULL, 0);
 }
 
-int zrndv_addresses_resolve(struct zrndv_addresses *place, const struct zrndv_hints *wish,
+int zrndv_addresses_resolve(struct zrndv_addresses *addresses, const struct zrndv_hints *hints,
 			    const char *node, const char *service, uint64_t flags)
 {
-	const struct fi_info *info = wish->info;
-	int family = zrndv_format_family(wish->addr_format);
+	const struct fi_info *info = hints->info;
+	int family = zrndv_format_family(hints->addr_format);
 	int numeric = flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0;
 	bool source = flags & FI_SOURCE, named = node || service;
-	const char *bad = NULL;
+	const char *invalid = NULL;
 
-	/* Under FI_SOURCE with no node or service, a valid src_addr is all that there is to use. */
-	*place = (struct zrndv_addresses){ 0 };
-	if (!read_hint(wish, source && named ? NULL : info->src_addr, info->src_addrlen,
-		       &place->source, &place->has_source) &&
+	/*
+	 * An address that the node and service replace is not read. fi_getinfo(3) has src_addr
+	 * ignored under FI_SOURCE, so there an invalid one is no error; but a valid one is used if
+	 * there is neither a node nor a service.
+	 */
+	*addresses = (struct zrndv_addresses){ 0 };
+	if (!read_hint(hints, source && named ? NULL : info->src_addr, info->src_addrlen,
+		       &addresses->source, &addresses->has_source) &&
 	    !source)
-		bad = "src_addr";
-	if (!read_hint(wish, !source && named ? NULL : info->dest_addr, info->dest_addrlen,
-		       &place->dest, &place->has_dest))
-		bad = "dest_addr";
-	if (bad) {
-		zrndv_info("refused %s: it is not an address in addr_format", bad);
+		invalid = "src_addr";
+	if (!read_hint(hints, !source && named ? NULL : info->dest_addr, info->dest_addrlen,
+		       &addresses->dest, &addresses->has_dest))
+		invalid = "dest_addr";
+	if (invalid) {
+		zrndv_info("refused %s: it is not an address in addr_format", invalid);
 		return -FI_EINVAL;
 	}
 	if (!named)
 		return 0;
 	if (source) {
-		place->has_source = true;
+		addresses->has_source = true;
 		return zrndv_name_resolve(node, service, family, numeric | AI_PASSIVE,
-					  &place->source);
+					  &addresses->source);
 	}
-	place->has_dest = true;
-	return zrndv_name_resolve(node, service, family, numeric, &place->dest);
+	addresses->has_dest = true;
+	return zrndv_name_resolve(node, service, family, numeric, &addresses->dest);
 }
 
-int zrndv_addresses_settle(struct zrndv_addresses *place, const struct zrndv_hints *wish,
-			   const struct zrndv_params *params)
+int zrndv_addresses_choose_source(struct zrndv_addresses *addresses,
+				  const struct zrndv_hints *hints,
+				  const struct zrndv_params *params)
 {
-	struct zrndv_iface_hints iface_wish = {
+	struct zrndv_iface_hints iface_hints = {
 		.choice = params->iface,
-		.name = wish->domain_name,
-		.family = zrndv_format_family(wish->addr_format),
-		.local_only = !(zrndv_hints_caps(wish) & FI_REMOTE_COMM),
-		.source = place->has_source ? &place->source.ip : NULL,
-		.peer = place->has_dest ? &place->dest.ip : NULL,
+		.name = hints->domain_name,
+		.family = zrndv_format_family(hints->addr_format),
+		.local_only = !(zrndv_hints_caps(hints) & FI_REMOTE_COMM),
+		.source = addresses->has_source ? &addresses->source.ip : NULL,
+		.peer = addresses->has_dest ? &addresses->dest.ip : NULL,
 	};
-	int err = zrndv_iface_choose(&iface_wish, &place->iface);
+	int err = zrndv_iface_choose(&iface_hints, &addresses->iface);
 
 	if (err)
 		return err;
-	if (!place->has_source || (zrndv_ip_is_wildcard(&place->source.ip) && !place->source.port))
-		place->source = zrndv_name_make(&place->iface.ip, 0);
+	if (!addresses->has_source ||
+	    (zrndv_ip_is_wildcard(&addresses->source.ip) && !addresses->source.port))
+		addresses->source = zrndv_name_make(&addresses->iface.ip, 0);
 	return 0;
 }

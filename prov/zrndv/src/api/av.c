@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The calls of fi_av(3): checking their arguments, and converting addresses between the domain's
+ * addr_format and struct zrndv_name. core/av.c keeps the table.
+ */
 #include "api/av.h"
 
 #include <inttypes.h>
@@ -16,28 +20,36 @@ static struct zrndv_av *av_of(struct fid_av *fid)
 }
 
 /*
- * Two endpoints on different hosts that both have loopback addresses can never meet, and this is
- * the first call that shows it. If ours has another address, the peer may still connect to us.
+ * Refuses a name that can never be reached. That includes a loopback address from another host if
+ * our own address is a loopback one too: neither end can then connect, and fi_av_insert is the
+ * first call that can tell the user. If ours is routable, the peer may still connect to us.
  */
 static int check_name(const struct zrndv_av *av, const struct zrndv_name *name)
 {
 	char text[ZRNDV_NAME_TEXT_MAX];
-	const char *objection = NULL;
+	const char *reason = NULL;
 
 	if (!name->port)
 		return zrndv_refuse(-FI_EADDRNOTAVAIL, "fi_av_insert: %s has no port",
 				    zrndv_name_text(name, text));
-	if (av->confined && zrndv_ip_is_loopback(&name->ip))
-		objection = zrndv_route_objection(name);
-	if (!objection)
+	if (av->remote_comm_on_loopback && zrndv_ip_is_loopback(&name->ip))
+		reason = zrndv_route_loops_back(name);
+	if (!reason)
 		return 0;
-	/* Without the port, the line is the same for every such peer and is printed once. */
-	zrndv_alert("cannot insert an address: %s", objection);
+	/*
+	 * The alert leaves out the port, so that it is the same for all such peers and printed
+	 * once.
+	 */
+	zrndv_alert("cannot insert an address: %s", reason);
 	return zrndv_refuse(-FI_EHOSTUNREACH, "fi_av_insert: %s: %s", zrndv_name_text(name, text),
-			    objection);
+			    reason);
 }
 
-/* Reports the outcome for the i-th address of a call, and says if it went in. Under the lock. */
+/*
+ * Inserts the i-th name of a call, unless `err` says that reading it has failed, and stores the
+ * outcome in `addrs` and, under FI_SYNC_ERR, in `context`. True if the name was inserted. The
+ * caller holds the domain's lock.
+ */
 static bool insert_one(struct zrndv_av *av, int err, const struct zrndv_name *name, size_t i,
 		       fi_addr_t *addrs, uint64_t flags, void *context)
 {
@@ -162,7 +174,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 		      zrndv_refuse(-FI_EINVAL, "fi_av_lookup: the AV has no entry %" PRIu64, addr);
 }
 
-/* Prints a string that fi_getinfo and fi_av_insertsvc take as a node. It omits the token. */
+/* The string can be a node for fi_getinfo and fi_av_insertsvc. It omits the token, a secret. */
 static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, size_t *len)
 {
 	uint32_t format = av_of(fid)->domain->addr_format;
@@ -242,7 +254,8 @@ int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
 	av->domain = zrndv_domain_of(domain);
-	av->confined = zrndv_fabric_find_domain(domain, &record) && record.confined;
+	av->remote_comm_on_loopback =
+		zrndv_fabric_find_domain(domain, &record) && record.remote_comm_on_loopback;
 	err = zrndv_domain_hold(av->domain);
 	if (err) {
 		free(av);

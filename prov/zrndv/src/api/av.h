@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Address vectors. A map is a table too: its addresses are indices. */
+/* Opening an address vector (AV). FI_AV_MAP works like FI_AV_TABLE: an fi_addr_t is an index. */
 #ifndef ZRNDV_API_AV_H
 #define ZRNDV_API_AV_H
 

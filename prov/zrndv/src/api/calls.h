@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The data calls: msg.c, tagged.c, rma.c and atomic.c each fill one table. */
+/* The tables of data transfer calls, which msg.c, tagged.c, rma.c and atomic.c each define. */
 #ifndef ZRNDV_API_CALLS_H
 #define ZRNDV_API_CALLS_H
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * All that lets one binary, built on the headers of libfabric 1.17, work in 1.17 and 2.x.
- * Structures have grown since then, so we never take their size or assign them whole.
+ * What lets one binary, built with the headers of libfabric 1.17, run in both 1.17 and 2.x.
+ * Structures such as fi_domain_attr have grown since 1.17, so zrndv never allocates or copies one
+ * that belongs to the library or the program by its own idea of the size.
  */
 #ifndef ZRNDV_API_COMPAT_H
 #define ZRNDV_API_COMPAT_H
@@ -22,14 +23,14 @@ static inline bool zrndv_api_before_1_5(uint32_t version)
 	return version >= FI_VERSION(1, 0) && version < FI_VERSION(1, 5);
 }
 
-/* Names that only some headers have. */
+/* The values of FI_MR_BASIC and so on, whose names only some versions of the headers have. */
 #define ZRNDV_MR_BASIC 1
 #define ZRNDV_MR_SCALABLE 2
 #define ZRNDV_PROGRESS_CONTROL_UNIFIED 3
 #define ZRNDV_SOCKADDR_IP 17
 
 #if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) > FI_VERSION(1, 17)
-/* The default versions of these are unknown to older libraries. */
+/* Newer headers would bind these two to symbol versions that libfabric 1.17 lacks. */
 __asm__(".symver fi_dupinfo, fi_dupinfo@FABRIC_1.3");
 __asm__(".symver fi_freeinfo, fi_freeinfo@FABRIC_1.3");
 #endif
@@ -48,7 +49,10 @@ _Static_assert(offsetof(struct fi_domain_attr, max_ep_auth_key) == ZRNDV_DOMAIN_
 	       "the tail has moved");
 #endif
 
-/* Only for the hints that getinfo is given, which the core has widened to its own size. */
+/*
+ * Whether `attr` asks for a feature in the tail, none of which zrndv offers. Use it only on the
+ * hints of fi_getinfo: libfabric has copied those into a structure of its own full size.
+ */
 static inline bool zrndv_asks_newer_features(const struct fi_domain_attr *attr)
 {
 	const struct zrndv_domain_tail *tail =
@@ -58,7 +62,7 @@ static inline bool zrndv_asks_newer_features(const struct fi_domain_attr *attr)
 	       (fi_version() >= FI_VERSION(2, 0) && tail->max_group_id);
 }
 
-/* `attr` comes from fi_allocinfo. */
+/* `attr` must come from fi_allocinfo, so that it has the size of the running library's. */
 static inline void zrndv_fill_domain_tail(struct fi_domain_attr *attr)
 {
 	struct zrndv_domain_tail *tail = (void *)((char *)attr + ZRNDV_DOMAIN_TAIL_AT);

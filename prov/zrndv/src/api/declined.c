@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The -FI_ENOSYS stubs, and the table of collective calls, which consists of them. */
 #include "api/declined.h"
 
 #include "base/log.h"

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The slots of what zrndv does not offer. Programs call most slots without looking. */
+/*
+ * Stubs that return -FI_ENOSYS, for the calls that zrndv does not offer. libfabric calls through
+ * most entries of an fi_ops table without testing them for NULL, so each needs a function.
+ */
 #ifndef ZRNDV_API_DECLINED_H
 #define ZRNDV_API_DECLINED_H
 
@@ -21,8 +24,9 @@
 /* clang-format on */
 
 /*
- * The slot for one of these calls: a function that logs the call's name and returns -FI_ENOSYS.
- * It takes no argument, and its result fits an int, so it fits any slot.
+ * The table entry for one of these calls: a function that logs the call's name and returns
+ * -FI_ENOSYS. It reads no argument, and its result fits an int, so it can stand in for any
+ * prototype.
  */
 #define ZRNDV_DECLINE(call) ((void *)zrndv_decline_##call)
 

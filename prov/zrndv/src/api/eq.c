@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The calls of fi_eq(3), on a locked list of the events that the program has written. */
 #include "api/eq.h"
 
 #include <sys/eventfd.h>
@@ -21,6 +22,7 @@ static struct zrndv_eq *eq_of(struct fid *fid)
 	return zrndv_container(fid, struct zrndv_eq, fid.fid);
 }
 
+/* Whether this process is a forked child of the one that opened the EQ, and so may not use it. */
 static bool is_inherited(const struct zrndv_eq *eq)
 {
 	return eq->fork_generation != zrndv_fork_generation();
@@ -31,6 +33,7 @@ static void drop_first(struct zrndv_eq *eq)
 	struct zrndv_eq_event *event = STAILQ_FIRST(&eq->events);
 	eventfd_t count;
 
+	assert(event);
 	STAILQ_REMOVE_HEAD(&eq->events, entry);
 	free(event);
 	if (STAILQ_EMPTY(&eq->events))
@@ -96,14 +99,14 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 {
 	struct zrndv_eq *eq = eq_of(&fid->fid);
 	uint64_t deadline = zrndv_deadline(timeout);
-	bool quiet = true;
+	bool uninterrupted = true;
 	ssize_t result;
 
-	if (eq->kind == FI_WAIT_NONE)
+	if (eq->wait_obj == FI_WAIT_NONE)
 		return zrndv_refuse(-FI_EINVAL, "fi_eq_sread: the EQ was opened with FI_WAIT_NONE");
-	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN && quiet &&
+	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN && uninterrupted &&
 	       zrndv_now() < deadline)
-		quiet = zrndv_sleep_on(eq->fd, deadline);
+		uninterrupted = zrndv_sleep_on(eq->fd, deadline);
 	return result;
 }
 
@@ -120,7 +123,7 @@ int zrndv_eq_trywait(struct fid *fid)
 
 	if (is_inherited(eq))
 		return zrndv_refuse_inherited("fi_trywait");
-	if (!zrndv_wait_has_fd(eq->kind))
+	if (!zrndv_wait_has_fd(eq->wait_obj))
 		return zrndv_refuse(-FI_EINVAL, "fi_trywait: the EQ has no wait descriptor");
 	pthread_mutex_lock(&eq->lock);
 	empty = STAILQ_EMPTY(&eq->events);
@@ -132,7 +135,7 @@ static int eq_control(struct fid *fid, int command, void *arg)
 {
 	if (is_inherited(eq_of(fid)))
 		return zrndv_refuse_inherited("fi_control");
-	return zrndv_wait_control(eq_of(fid)->kind, eq_of(fid)->fd, command, arg);
+	return zrndv_wait_control(eq_of(fid)->wait_obj, eq_of(fid)->fd, command, arg);
 }
 
 static int eq_close(struct fid *fid)
@@ -166,6 +169,7 @@ int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid, const char *call)
 
 void zrndv_eq_unbind(struct zrndv_eq *eq)
 {
+	assert(!eq || eq->users);
 	if (eq)
 		eq->users--;
 }
@@ -212,7 +216,7 @@ int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 		.fid = { { FI_CLASS_EQ, context, &fid_ops }, &eq_ops },
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.fork_generation = zrndv_fork_generation(),
-		.kind = attr->wait_obj,
+		.wait_obj = attr->wait_obj,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.events = STAILQ_HEAD_INITIALIZER(eq->events),
 		.fd = fd,

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Event queues. Our control calls all finish before they return, so only the program writes. */
+/*
+ * Event queues (EQs). zrndv's control calls all finish before they return, so it reports no events.
+ * An EQ holds only what the program itself puts there with fi_eq_write.
+ */
 #ifndef ZRNDV_API_EQ_H
 #define ZRNDV_API_EQ_H
 
@@ -13,22 +16,25 @@
 struct zrndv_eq {
 	struct fid_eq fid;
 	struct zrndv_fabric *fabric;
-	atomic_size_t users;
-	unsigned int fork_generation;
-	enum fi_wait_obj kind;
+	atomic_size_t users;	      /* the objects that it is bound to */
+	unsigned int fork_generation; /* tells if a forked child has inherited it; see fork.h */
+	enum fi_wait_obj wait_obj;
 
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; /* for `events`, and the count in `fd` */
 	STAILQ_HEAD(, zrndv_eq_event) events;
-	int fd; /* readable while there are events */
+	int fd; /* an eventfd, readable while there are events */
 };
 
 int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
 		  void *context);
 int zrndv_eq_trywait(struct fid *fid);
 
-/* Makes *slot, which must be empty, a user of `fid`, which must be an EQ. */
+/*
+ * Stores the EQ `fid` in *slot, and keeps it from being closed until zrndv_eq_unbind. Fails if
+ * `fid` is no EQ or *slot has one already. `call` names the libfabric call, for the log.
+ */
 int zrndv_eq_bind(struct zrndv_eq **slot, struct fid *fid, const char *call);
-/* Takes NULL too. */
+/* `eq` may be NULL. */
 void zrndv_eq_unbind(struct zrndv_eq *eq);
 
 #endif

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The calls of fi_fabric(3), fi_trywait, and the process's lists of open fabrics and domains. */
 #include "api/fabric.h"
 
 #include <stdio.h>
@@ -19,24 +20,27 @@ struct open_domain {
 	UT_hash_handle hh;
 };
 
-/* Both are in the order of opening, and under the lock that holds off fork. */
+/*
+ * Both are in the order of opening. zrndv_fd_lock guards them: fork waits for that lock, so a child
+ * never inherits a list in the middle of a change.
+ */
 static TAILQ_HEAD(, zrndv_fabric) fabrics = TAILQ_HEAD_INITIALIZER(fabrics);
 static struct open_domain *domains; /* by record.fid */
 
-static bool is_confined(const struct zrndv_hints *wish)
+static bool has_remote_comm_on_loopback(const struct zrndv_hints *hints)
 {
 	struct zrndv_name source;
 
-	return zrndv_hints_caps(wish) & FI_REMOTE_COMM &&
-	       !zrndv_name_read(zrndv_format_plain(wish->addr_format), wish->info->src_addr,
-				wish->info->src_addrlen, &source) &&
+	return zrndv_hints_caps(hints) & FI_REMOTE_COMM &&
+	       !zrndv_name_read(zrndv_format_plain(hints->addr_format), hints->info->src_addr,
+				hints->info->src_addrlen, &source) &&
 	       zrndv_ip_is_loopback(&source.ip);
 }
 
 int zrndv_fabric_add_domain(struct fid_fabric *fabric, struct fid_domain *fid,
 			    const struct fi_info *info)
 {
-	struct zrndv_hints wish = zrndv_hints_of(info);
+	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct open_domain *domain = calloc(1, sizeof(*domain));
 	bool added;
 
@@ -46,13 +50,14 @@ int zrndv_fabric_add_domain(struct fid_fabric *fabric, struct fid_domain *fid,
 	domain->record = (struct zrndv_domain_record){
 		.fid = fid,
 		.fabric = fabric,
-		.addr_format = wish.addr_format,
-		.threading = wish.domain->threading,
-		.progress = wish.domain->data_progress,
-		.mr_mode = wish.domain->mr_mode,
-		.confined = is_confined(&wish),
+		.addr_format = hints.addr_format,
+		.threading = hints.domain->threading,
+		.progress = hints.domain->data_progress,
+		.mr_mode = hints.domain->mr_mode,
+		.remote_comm_on_loopback = has_remote_comm_on_loopback(&hints),
 	};
-	snprintf(domain->record.name, IF_NAMESIZE, "%s", wish.domain_name ? wish.domain_name : "");
+	snprintf(domain->record.name, IF_NAMESIZE, "%s",
+		 hints.domain_name ? hints.domain_name : "");
 	zrndv_fd_lock();
 	HASH_ADD_PTR(domains, record.fid, domain);
 	added = zrndv_hash_added(domain);

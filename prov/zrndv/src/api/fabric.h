@@ -13,8 +13,8 @@
 
 struct zrndv_fabric {
 	struct fid_fabric fid;
-	atomic_size_t users;
-	unsigned int fork_generation;
+	atomic_size_t users;	      /* its open domains and EQs */
+	unsigned int fork_generation; /* tells if a forked child has inherited it; see fork.h */
 	TAILQ_ENTRY(zrndv_fabric) entry;
 };
 
@@ -27,7 +27,8 @@ struct zrndv_domain_record {
 	enum fi_threading threading;
 	enum fi_progress progress;
 	int mr_mode;
-	bool confined; /* it is meant to reach other hosts, but its address is a loopback one */
+	/* It has FI_REMOTE_COMM, but a loopback address, which no other host can reach. */
+	bool remote_comm_on_loopback;
 };
 
 int zrndv_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context);
@@ -38,11 +39,11 @@ int zrndv_fabric_add_domain(struct fid_fabric *fabric, struct fid_domain *fid,
 void zrndv_fabric_remove_domain(struct fid_domain *fid);
 
 /*
- * The look-ups below never dereference the handles that they are given, and pass over the objects
- * that a forked child has inherited.
+ * The look-ups below never dereference the handles that they are given, since a program may
+ * have closed those. They skip the objects that a forked child has inherited.
  */
 
-/* `wanted` if it is open, or else NULL. With NULL, the open fabric that was opened first. */
+/* Returns `wanted` if it is an open fabric, or else NULL. For NULL, the oldest open fabric. */
 struct fid_fabric *zrndv_fabric_find(const struct fid_fabric *wanted);
 
 /* Copies the record of an open domain. False if `fid` is not one. */

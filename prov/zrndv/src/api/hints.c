@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Checking hints against what zrndv offers, and working out the capabilities that they imply. */
 #include "api/hints.h"
 
 #include <inttypes.h>
@@ -28,17 +29,18 @@ struct zrndv_hints zrndv_hints_of(const struct fi_info *info)
 	};
 }
 
-/* A field's name and value. */
-#define FIELD(part, field) #part "_attr->" #field, wish->part->field
+/* Expands to two initialisers: the name of a field of `hints`, for the log, and its value. */
+#define FIELD(part, field) #part "_attr->" #field, hints->part->field
 
-static bool meets_bits(const struct zrndv_hints *wish)
+/* Checks the fields that are sets of bits. */
+static bool meets_bits(const struct zrndv_hints *hints)
 {
 	const struct {
 		const char *name;
 		uint64_t asked, offered;
 		enum fi_type type;
 	} sets[] = {
-		{ "caps", wish->info->caps, ZRNDV_CAPS, FI_TYPE_CAPS },
+		{ "caps", hints->info->caps, ZRNDV_CAPS, FI_TYPE_CAPS },
 		{ FIELD(tx, caps), ZRNDV_CAPS, FI_TYPE_CAPS },
 		{ FIELD(rx, caps), ZRNDV_CAPS, FI_TYPE_CAPS },
 		{ FIELD(domain, caps), ZRNDV_DOMAIN_CAPS, FI_TYPE_CAPS },
@@ -63,11 +65,12 @@ static bool meets_bits(const struct zrndv_hints *wish)
 	return true;
 }
 
-static bool meets_limits(const struct zrndv_hints *wish)
+/* Checks the fields that are numbers, or enums of which every value up to a limit is offered. */
+static bool meets_limits(const struct zrndv_hints *hints)
 {
 	const struct {
 		const char *name;
-		uint64_t asked, most;
+		uint64_t asked, limit;
 	} limits[] = {
 		{ FIELD(tx, inject_size), ZRNDV_INJECT_MAX },
 		{ FIELD(tx, size), ZRNDV_OBJECTS_MAX },
@@ -103,81 +106,91 @@ static bool meets_limits(const struct zrndv_hints *wish)
 	};
 
 	for (size_t i = 0; i < ZRNDV_COUNT(limits); i++) {
-		if (limits[i].asked > limits[i].most) {
+		if (limits[i].asked > limits[i].limit) {
 			zrndv_info("refused %s: %" PRIu64 " is above the limit of %" PRIu64,
-				   limits[i].name, limits[i].asked, limits[i].most);
+				   limits[i].name, limits[i].asked, limits[i].limit);
 			return false;
 		}
 	}
 	return true;
 }
 
-static const char *other_objection(const struct zrndv_hints *wish)
+static const char *other_reason_to_refuse(const struct zrndv_hints *hints)
 {
-	uint32_t format = wish->info->addr_format;
+	uint32_t format = hints->info->addr_format;
 
 	if (format > FI_SOCKADDR_IN6 && format != ZRNDV_SOCKADDR_IP)
 		return "addr_format: only zrndv's own and the IP sockaddr formats are offered";
-	if (wish->ep->protocol && wish->ep->protocol != FI_PROTO_ZRNDV)
+	if (hints->ep->protocol && hints->ep->protocol != FI_PROTO_ZRNDV)
 		return "ep_attr->protocol: zrndv has its own";
-	if (wish->fabric->name && strcasecmp(wish->fabric->name, ZRNDV_FABRIC_NAME))
+	if (hints->fabric->name && strcasecmp(hints->fabric->name, ZRNDV_FABRIC_NAME))
 		return "fabric_attr->name: the only fabric is " ZRNDV_FABRIC_NAME;
-	if ((wish->info->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
+	if ((hints->info->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
 		return "caps: FI_SOURCE_ERR needs FI_SOURCE";
 	return NULL;
 }
 
-bool zrndv_hints_are_met(const struct zrndv_hints *wish)
+bool zrndv_hints_are_met(const struct zrndv_hints *hints)
 {
-	const char *objection = other_objection(wish);
+	const char *reason = other_reason_to_refuse(hints);
 
-	if (wish->ep->type != FI_EP_UNSPEC && wish->ep->type != FI_EP_RDM) {
-		/* The layering providers probe for the other types in every fi_getinfo. */
-		if (!wish->fabric->prov_name || !strchr(wish->fabric->prov_name, '^'))
+	if (hints->ep->type != FI_EP_UNSPEC && hints->ep->type != FI_EP_RDM) {
+		/*
+		 * Utility providers such as ofi_rxm ask for other types in every fi_getinfo, with a
+		 * ^ in prov_name. Logging those refusals would mislead the user.
+		 */
+		if (!hints->fabric->prov_name || !strchr(hints->fabric->prov_name, '^'))
 			zrndv_info("refused ep_attr->type: only FI_EP_RDM is offered");
 		return false;
 	}
-	if (objection)
-		zrndv_info("refused %s", objection);
-	return !objection && meets_bits(wish) && meets_limits(wish);
+	if (reason)
+		zrndv_info("refused %s", reason);
+	return !reason && meets_bits(hints) && meets_limits(hints);
 }
 
 /*
- * The direction bits that apply to `kinds` on one side, transmit or receive. `all` are the bits of
- * both sides, and `side` those of this one. A bit in fi_info's caps limits the whole endpoint; one
- * in a context's caps limits only its own side.
+ * The direction bits that one side, transmit or receive, gets for the operations in `kinds`. `all`
+ * has the direction bits of both sides for those operations, `side` those of this side, and
+ * `context_caps` is what the hints ask of this side's context.
+ *
+ * Hints that name no direction get all. A direction in fi_info's caps excludes the unnamed ones on
+ * both sides, while one in a context's caps does so only on its own side.
  */
-static uint64_t side_directions(const struct zrndv_hints *wish, uint64_t kinds, uint64_t all,
+static uint64_t side_directions(const struct zrndv_hints *hints, uint64_t kinds, uint64_t all,
 				uint64_t side, uint64_t context_caps)
 {
-	uint64_t named = (wish->info->caps | wish->tx->caps | wish->rx->caps) & all;
+	uint64_t named = (hints->info->caps | hints->tx->caps | hints->rx->caps) & all;
 
-	if (!wish->info->caps || !named)
+	if (!hints->info->caps || !named)
 		return side;
-	if (wish->info->caps & all || named & side)
+	if (hints->info->caps & all || named & side)
 		return named & side;
-	/* A context that lists other kinds alone has no use for these. */
+	/*
+	 * Only the other side named directions. This one gets all, unless it lists other kinds
+	 * only.
+	 */
 	return context_caps & ZRNDV_KINDS && !(context_caps & kinds) ? 0 : side;
 }
 
-static uint64_t directions(const struct zrndv_hints *wish, uint64_t kinds, uint64_t tx, uint64_t rx)
+static uint64_t directions(const struct zrndv_hints *hints, uint64_t kinds, uint64_t tx,
+			   uint64_t rx)
 {
-	return side_directions(wish, kinds, tx | rx, tx, wish->tx->caps) |
-	       side_directions(wish, kinds, tx | rx, rx, wish->rx->caps);
+	return side_directions(hints, kinds, tx | rx, tx, hints->tx->caps) |
+	       side_directions(hints, kinds, tx | rx, rx, hints->rx->caps);
 }
 
-uint64_t zrndv_hints_caps(const struct zrndv_hints *wish)
+uint64_t zrndv_hints_caps(const struct zrndv_hints *hints)
 {
-	uint64_t caps = wish->info->caps ? wish->info->caps : ZRNDV_CAPS & ~FI_SOURCE_ERR;
+	uint64_t caps = hints->info->caps ? hints->info->caps : ZRNDV_CAPS & ~FI_SOURCE_ERR;
 
-	caps |= wish->tx->caps | wish->rx->caps | wish->domain->caps | FI_FENCE;
+	caps |= hints->tx->caps | hints->rx->caps | hints->domain->caps | FI_FENCE;
 	if (!(caps & ZRNDV_KINDS))
 		caps |= ZRNDV_KINDS;
 	caps &= ~ZRNDV_DIRECTIONS;
 	if (caps & (FI_MSG | FI_TAGGED))
-		caps |= directions(wish, FI_MSG | FI_TAGGED, FI_SEND, FI_RECV);
+		caps |= directions(hints, FI_MSG | FI_TAGGED, FI_SEND, FI_RECV);
 	if (caps & (FI_RMA | FI_ATOMIC))
-		caps |= directions(wish, FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE,
+		caps |= directions(hints, FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE,
 				   FI_REMOTE_READ | FI_REMOTE_WRITE);
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;
@@ -185,17 +198,21 @@ uint64_t zrndv_hints_caps(const struct zrndv_hints *wish)
 	return (caps & ZRNDV_DOMAIN_CAPS) == FI_LOCAL_COMM ? caps : caps | ZRNDV_DOMAIN_CAPS;
 }
 
-uint64_t zrndv_hints_optional(const struct zrndv_hints *wish)
+uint64_t zrndv_hints_optional(const struct zrndv_hints *hints)
 {
-	const uint64_t messages = FI_SEND | FI_RECV, memory = ZRNDV_DIRECTIONS & ~messages;
-	uint64_t named = wish->info->caps | wish->tx->caps | wish->rx->caps;
-	uint64_t limited = (named & messages ? messages : 0) | (named & memory ? memory : 0);
-	uint64_t implied = wish->info->caps ? zrndv_hints_caps(wish) & limited & ~named : 0;
+	const uint64_t messages = FI_SEND | FI_RECV, rma = ZRNDV_DIRECTIONS & ~messages;
+	uint64_t named = hints->info->caps | hints->tx->caps | hints->rx->caps;
+	uint64_t limited = (named & messages ? messages : 0) | (named & rma ? rma : 0);
+	/* The directions that the endpoint gets although the hints named only others. */
+	uint64_t implied = hints->info->caps ? zrndv_hints_caps(hints) & limited & ~named : 0;
+	/*
+	 * `implied` has the directions that the endpoint gets although others were named instead.
+	 */
 	uint64_t sides = 0;
 
-	if (implied & ZRNDV_TX_CAPS || wish->tx->caps & ZRNDV_OPTIONAL_SIDE)
+	if (implied & ZRNDV_TX_CAPS || hints->tx->caps & ZRNDV_OPTIONAL_SIDE)
 		sides |= ZRNDV_TX_CAPS;
-	if (implied & ZRNDV_RX_CAPS || wish->rx->caps & ZRNDV_OPTIONAL_SIDE)
+	if (implied & ZRNDV_RX_CAPS || hints->rx->caps & ZRNDV_OPTIONAL_SIDE)
 		sides |= ZRNDV_RX_CAPS;
 	return sides & ZRNDV_DIRECTIONS;
 }

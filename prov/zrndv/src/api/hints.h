@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What zrndv offers, and whether a program asks for more. */
+/*
+ * The capabilities and limits that zrndv offers, and the test of a program's hints against them.
+ * fi_getinfo, fi_domain and fi_endpoint all treat the fi_info that they are given as hints.
+ */
 #ifndef ZRNDV_API_HINTS_H
 #define ZRNDV_API_HINTS_H
 
@@ -15,9 +18,10 @@
 
 #define ZRNDV_MSG_MAX ((size_t)SSIZE_MAX)
 #define ZRNDV_INJECT_MAX ((size_t)ZRNDV_SHORT_MAX)
-/* The counts of objects have no limit of their own, but programs want a number. */
+/* zrndv does not limit how many CQs, endpoints and so on there are, but must report a number. */
 #define ZRNDV_OBJECTS_MAX ((size_t)1 << 24)
 
+/* The kinds of operation, as opposed to the capabilities that modify them. */
 #define ZRNDV_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define ZRNDV_TX_CAPS (ZRNDV_KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define ZRNDV_RX_CAPS \
@@ -26,11 +30,14 @@
 #define ZRNDV_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define ZRNDV_CAPS (ZRNDV_TX_CAPS | ZRNDV_RX_CAPS | ZRNDV_DOMAIN_CAPS)
 
-/* The flags that an endpoint may have by default. */
+/* The flags that may be in the op_flags of a transmit or a receive context. */
 #define ZRNDV_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | ZRNDV_COMPLETION_LEVELS)
 #define ZRNDV_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV | ZRNDV_COMPLETION_LEVELS)
 
-/* These cost nothing. The others make an operation wait for long RMA that went before it. */
+/*
+ * The msg_order bits that hold anyway, and so are always reported. The others in ZRNDV_ORDERS are
+ * given only on request, since they make an operation wait for long RMA that was posted before it.
+ */
 #define ZRNDV_FREE_ORDERS \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
 	 FI_ORDER_ATOMIC_WAW)
@@ -39,7 +46,7 @@
 	 FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RMA_RAR | \
 	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 
-/* An fi_info in which whatever the program left out reads as zero. */
+/* A view of an fi_info with no NULL pointers: attributes that the program left out read as zero. */
 struct zrndv_hints {
 	const struct fi_info *info;
 	const struct fi_tx_attr *tx;
@@ -48,27 +55,31 @@ struct zrndv_hints {
 	const struct fi_domain_attr *domain;
 	const struct fi_fabric_attr *fabric;
 
-	/* Copies, which fi_getinfo fills in from an open domain if the hints name one. */
+	/* As in `info`, unless fi_getinfo overrides them from an open domain in the hints. */
 	const char *domain_name;
 	uint32_t addr_format;
 };
 
-/* Takes NULL too. */
+/* `info` may be NULL. The result points into it. */
 struct zrndv_hints zrndv_hints_of(const struct fi_info *info);
 
-/* If not, the log says which part is refused. */
-bool zrndv_hints_are_met(const struct zrndv_hints *wish);
+/* Whether zrndv offers all that the hints ask for. If not, the log says which field is refused. */
+bool zrndv_hints_are_met(const struct zrndv_hints *hints);
 
-/* The capabilities of an endpoint that meets the wish. */
-uint64_t zrndv_hints_caps(const struct zrndv_hints *wish);
+/* The caps of an endpoint for these hints: those asked for, and those implied or given freely. */
+uint64_t zrndv_hints_caps(const struct zrndv_hints *hints);
 
 /*
- * The direction bits for which fi_enable asks for no CQ. A program that names directions in the
- * caps of one context alone gets the other side too, and may never mean to use it. fi_getinfo
- * marks such a side for fi_endpoint with ZRNDV_OPTIONAL_SIDE in the caps of its context, where
- * that bit has no other effect.
+ * A side is the transmit or the receive half of an endpoint. A program that names directions in
+ * only one of tx_attr->caps and rx_attr->caps gets the other side too, but may never mean to use
+ * it. fi_enable must not demand a CQ for such an optional side.
+ *
+ * The answer of fi_getinfo lists the directions of both sides, so fi_endpoint could not tell which
+ * were asked for. fi_getinfo therefore sets this bit, which has no other effect there, in the caps
+ * of the optional side's context.
  */
 #define ZRNDV_OPTIONAL_SIDE FI_LOCAL_COMM
-uint64_t zrndv_hints_optional(const struct zrndv_hints *wish);
+/* The direction bits (FI_SEND, FI_RECV and so on) of the optional sides. */
+uint64_t zrndv_hints_optional(const struct zrndv_hints *hints);
 
 #endif

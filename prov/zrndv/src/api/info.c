@@ -1,4 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * fi_getinfo: building the one fi_info that answers a program's hints, which api/hints.c checks.
+ *
+ * The second half of this file deals with handles, the `fabric` and `domain` pointers in an
+ * fi_info. In hints, they restrict the answer to that open object. In an answer, they tell the
+ * program of an open object that it could use again.
+ */
 #include "api/info.h"
 
 #include "api/addresses.h"
@@ -6,9 +13,11 @@
 #include "base/log.h"
 #include "cm/greeting.h"
 
-/* No queue has a hard limit. Programs size their own pools by this. */
+/*
+ * The default tx_attr->size and rx_attr->size. It is no limit, but programs size their pools by it.
+ */
 enum { QUEUE_SIZE = 4096 };
-/* 64 fields of one bit each: any mask works. */
+/* A mem_tag_format of 64 fields of one bit each, which says that any ignore mask works. */
 #define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
 
 static uint64_t or_else(uint64_t asked, uint64_t otherwise)
@@ -16,40 +25,43 @@ static uint64_t or_else(uint64_t asked, uint64_t otherwise)
 	return asked ? asked : otherwise;
 }
 
-static void fill_queues(struct fi_info *info, const struct zrndv_hints *wish)
+static void fill_contexts(struct fi_info *info, const struct zrndv_hints *hints)
 {
 	struct fi_tx_attr *tx = info->tx_attr;
 	struct fi_rx_attr *rx = info->rx_attr;
-	uint64_t optional = zrndv_hints_optional(wish);
+	uint64_t optional = zrndv_hints_optional(hints);
 
 	tx->caps = (info->caps & ZRNDV_TX_CAPS) | (optional & FI_SEND ? ZRNDV_OPTIONAL_SIDE : 0);
 	rx->caps = (info->caps & ZRNDV_RX_CAPS) | (optional & FI_RECV ? ZRNDV_OPTIONAL_SIDE : 0);
-	tx->op_flags = wish->tx->op_flags;
-	rx->op_flags = wish->rx->op_flags;
+	tx->op_flags = hints->tx->op_flags;
+	rx->op_flags = hints->rx->op_flags;
 	tx->msg_order = rx->msg_order =
-		ZRNDV_FREE_ORDERS | wish->tx->msg_order | wish->rx->msg_order;
-	tx->size = or_else(wish->tx->size, QUEUE_SIZE);
-	rx->size = or_else(wish->rx->size, QUEUE_SIZE);
+		ZRNDV_FREE_ORDERS | hints->tx->msg_order | hints->rx->msg_order;
+	tx->size = or_else(hints->tx->size, QUEUE_SIZE);
+	rx->size = or_else(hints->rx->size, QUEUE_SIZE);
 	tx->iov_limit = rx->iov_limit = tx->rma_iov_limit = ZRNDV_IOV_MAX;
 	tx->inject_size = ZRNDV_INJECT_MAX;
-	tx->tclass = wish->tx->tclass;
+	tx->tclass = hints->tx->tclass;
 }
 
-static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *wish)
+static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *hints)
 {
 	ep->type = FI_EP_RDM;
 	ep->protocol = FI_PROTO_ZRNDV;
 	ep->protocol_version = ZRNDV_WIRE_VERSION;
 	ep->max_msg_size = ZRNDV_MSG_MAX;
 	/* Order holds at any size, for which a program may write -1. */
-	ep->max_order_raw_size = zrndv_max(wish->ep->max_order_raw_size, ZRNDV_MSG_MAX);
-	ep->max_order_war_size = zrndv_max(wish->ep->max_order_war_size, ZRNDV_MSG_MAX);
-	ep->max_order_waw_size = zrndv_max(wish->ep->max_order_waw_size, ZRNDV_MSG_MAX);
-	ep->mem_tag_format = or_else(wish->ep->mem_tag_format, ANY_TAG_FORMAT);
+	ep->max_order_raw_size = zrndv_max(hints->ep->max_order_raw_size, ZRNDV_MSG_MAX);
+	ep->max_order_war_size = zrndv_max(hints->ep->max_order_war_size, ZRNDV_MSG_MAX);
+	ep->max_order_waw_size = zrndv_max(hints->ep->max_order_waw_size, ZRNDV_MSG_MAX);
+	ep->mem_tag_format = or_else(hints->ep->mem_tag_format, ANY_TAG_FORMAT);
 	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;
 }
 
-/* No bit is required. Only the two old modes are requests, and not offers. */
+/*
+ * The mr_mode to answer with. Its bits say what the program can put up with, and zrndv needs none
+ * of them. But FI_MR_BASIC and FI_MR_SCALABLE, from before API 1.5, are demands, and so are kept.
+ */
 static int mr_mode(int asked)
 {
 	asked &= ~FI_MR_LOCAL;
@@ -92,49 +104,50 @@ static bool copy_key(const uint8_t *key, size_t size, uint8_t **copy, size_t *co
 	return *copy && memcpy(*copy, key, size);
 }
 
-/* An answer that leaves the family open would leave the size of its addresses open too. */
-static uint32_t addr_format(uint32_t asked, const struct zrndv_addresses *place)
+/* Narrows FI_SOCKADDR to one family if it can, so that the program knows an address's size. */
+static uint32_t addr_format(uint32_t asked, const struct zrndv_addresses *addresses)
 {
-	int family = zrndv_name_family(&place->source);
+	int family = zrndv_name_family(&addresses->source);
 
 	if (zrndv_format_plain(asked) != FI_SOCKADDR)
 		return asked;
-	if (place->has_dest && zrndv_name_family(&place->dest) != family)
+	if (addresses->has_dest && zrndv_name_family(&addresses->dest) != family)
 		return FI_SOCKADDR;
 	return family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 }
 
-/* The parts that fi_freeinfo frees. */
-static bool fill_owned(struct fi_info *info, const struct zrndv_hints *wish,
-		       const struct zrndv_addresses *place)
+/* Fills in the strings, addresses and keys, which fi_freeinfo frees. False if memory runs out. */
+static bool fill_allocated(struct fi_info *info, const struct zrndv_hints *hints,
+			   const struct zrndv_addresses *addresses)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 	struct fi_ep_attr *ep = info->ep_attr;
 
 	info->fabric_attr->name = strdup(ZRNDV_FABRIC_NAME);
-	domain->name = strdup(place->iface.name);
+	domain->name = strdup(addresses->iface.name);
 	return info->fabric_attr->name && domain->name &&
-	       copy_name(info->addr_format, &place->source, &info->src_addr, &info->src_addrlen) &&
-	       (!place->has_dest || copy_name(info->addr_format, &place->dest, &info->dest_addr,
-					      &info->dest_addrlen)) &&
-	       copy_key(wish->ep->auth_key, wish->ep->auth_key_size, &ep->auth_key,
+	       copy_name(info->addr_format, &addresses->source, &info->src_addr,
+			 &info->src_addrlen) &&
+	       (!addresses->has_dest || copy_name(info->addr_format, &addresses->dest,
+						  &info->dest_addr, &info->dest_addrlen)) &&
+	       copy_key(hints->ep->auth_key, hints->ep->auth_key_size, &ep->auth_key,
 			&ep->auth_key_size) &&
-	       copy_key(wish->domain->auth_key, wish->domain->auth_key_size, &domain->auth_key,
+	       copy_key(hints->domain->auth_key, hints->domain->auth_key_size, &domain->auth_key,
 			&domain->auth_key_size);
 }
 
 /* The bits of an mr_mode that change what keys and remote addresses mean. */
-static int addressing(int mode)
+static int addressing_bits(int mode)
 {
 	return mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | ZRNDV_MR_BASIC);
 }
 
 /* Whether a program with these hints could use the open domain. Its name is not compared. */
-static bool serves(const struct zrndv_domain_record *domain, const struct zrndv_hints *wish)
+static bool domain_serves(const struct zrndv_domain_record *domain, const struct zrndv_hints *hints)
 {
-	const struct fi_domain_attr *asked = wish->domain;
-	uint32_t format = zrndv_format_plain(wish->addr_format);
-	int modes = addressing(domain->mr_mode);
+	const struct fi_domain_attr *asked = hints->domain;
+	uint32_t format = zrndv_format_plain(hints->addr_format);
+	int modes = addressing_bits(domain->mr_mode);
 
 	if (format && format != zrndv_format_plain(domain->addr_format) &&
 	    !(format == FI_SOCKADDR && domain->addr_format))
@@ -160,47 +173,53 @@ static bool is_hooked(void)
 }
 
 /*
- * Whether a handle that zrndv cannot use is ignored, and not refused. Hints that name our fabric
- * are usually an earlier answer, with handles that the program never chose and may have closed.
+ * Decides whether a handle that zrndv cannot use is ignored (true) or makes fi_getinfo fail, and
+ * logs `reason`. Hints that name our fabric are usually a copy of an earlier answer, with handles
+ * that the program never chose and may have closed since.
  */
-static bool passes_over(const struct zrndv_hints *wish, const char *objection)
+static bool ignores_handle(const struct zrndv_hints *hints, const char *reason)
 {
-	bool passed = wish->fabric->name || is_hooked();
+	bool ignored = hints->fabric->name || is_hooked();
 
-	zrndv_info("%s %s", passed ? "ignored" : "refused", objection);
-	return passed;
+	zrndv_info("%s %s", ignored ? "ignored" : "refused", reason);
+	return ignored;
 }
 
-/* Restricts the wish to the open fabric and domain in the hints, and notes them in `open`. */
-static bool take_handles(struct zrndv_hints *wish, struct zrndv_domain_record *open)
+/*
+ * Looks up the fabric and domain handles in the hints, and records them in `open`. A domain also
+ * fixes the hints' addr_format and domain name. False if fi_getinfo has to fail.
+ */
+static bool read_handles(struct zrndv_hints *hints, struct zrndv_domain_record *open)
 {
-	struct fid_fabric *fabric = wish->fabric->fabric;
+	struct fid_fabric *fabric = hints->fabric->fabric;
 	struct zrndv_domain_record domain;
 
 	*open = (struct zrndv_domain_record){ .fabric = fabric ? zrndv_fabric_find(fabric) : NULL };
 	if (fabric && !open->fabric &&
-	    !passes_over(wish, "fabric_attr->fabric: it is not an open fabric of zrndv"))
+	    !ignores_handle(hints, "fabric_attr->fabric: it is not an open fabric of zrndv"))
 		return false;
-	if (!wish->domain->domain)
+	if (!hints->domain->domain)
 		return true;
-	if (!zrndv_fabric_find_domain(wish->domain->domain, &domain))
-		return passes_over(wish, "domain_attr->domain: it is not an open domain of zrndv");
-	if (!serves(&domain, wish) || (open->fabric && open->fabric != domain.fabric))
-		return passes_over(wish, "domain_attr->domain: it has another fabric, addr_format, "
-					 "threading, progress or mr_mode than the hints");
-	if (*domain.name && wish->domain_name && strcmp(domain.name, wish->domain_name) != 0) {
+	if (!zrndv_fabric_find_domain(hints->domain->domain, &domain))
+		return ignores_handle(hints,
+				      "domain_attr->domain: it is not an open domain of zrndv");
+	if (!domain_serves(&domain, hints) || (open->fabric && open->fabric != domain.fabric))
+		return ignores_handle(hints,
+				      "domain_attr->domain: it has another fabric, addr_format, "
+				      "threading, progress or mr_mode than the hints");
+	if (*domain.name && hints->domain_name && strcmp(domain.name, hints->domain_name) != 0) {
 		zrndv_info("refused domain_attr->name: the domain in the hints is %s", domain.name);
 		return false;
 	}
 	*open = domain;
-	wish->addr_format = domain.addr_format;
+	hints->addr_format = domain.addr_format;
 	if (*open->name)
-		wish->domain_name = open->name;
+		hints->domain_name = open->name;
 	return true;
 }
 
 struct domain_search {
-	const struct zrndv_hints *wish;
+	const struct zrndv_hints *hints;
 	const struct fid_fabric *fabric; /* NULL for any */
 	const struct fi_info *answer;
 };
@@ -213,71 +232,71 @@ static bool fits_answer(const struct zrndv_domain_record *domain, const void *ar
 	return (!search->fabric || search->fabric == domain->fabric) &&
 	       !strcmp(domain->name, answer->domain_attr->name) &&
 	       domain->addr_format == answer->addr_format &&
-	       addressing(domain->mr_mode) == addressing(answer->domain_attr->mr_mode) &&
-	       serves(domain, search->wish);
+	       addressing_bits(domain->mr_mode) == addressing_bits(answer->domain_attr->mr_mode) &&
+	       domain_serves(domain, search->hints);
 }
 
-/* Gives back the handles in the hints, or else those of the first open objects that fit. */
-static void fill_handles(struct fi_info *info, const struct zrndv_hints *wish,
+/* Puts the hints' handles into the answer, or else those of the first open objects that fit it. */
+static void fill_handles(struct fi_info *info, const struct zrndv_hints *hints,
 			 struct zrndv_domain_record *open)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 
 	if (open->fid) {
-		/* What the hints leave open is as that domain has it. */
-		if (!wish->domain->threading && open->threading)
+		/* Attributes that the hints leave unspecified are those of the open domain. */
+		if (!hints->domain->threading && open->threading)
 			domain->threading = open->threading;
-		if (!wish->domain->data_progress && domain->data_progress != FI_PROGRESS_AUTO)
+		if (!hints->domain->data_progress && domain->data_progress != FI_PROGRESS_AUTO)
 			domain->data_progress = or_else(open->progress, FI_PROGRESS_MANUAL);
-		if (addressing(open->mr_mode))
+		if (addressing_bits(open->mr_mode))
 			domain->mr_mode = open->mr_mode;
 	} else {
 		zrndv_fabric_first_domain(
-			fits_answer, &(struct domain_search){ wish, open->fabric, info }, open);
+			fits_answer, &(struct domain_search){ hints, open->fabric, info }, open);
 	}
 	domain->domain = open->fid;
 	info->fabric_attr->fabric = open->fabric ? open->fabric : zrndv_fabric_find(NULL);
 }
 
 int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		  const struct fi_info *hints, struct fi_info **answer)
+		  const struct fi_info *asked, struct fi_info **answer)
 {
-	struct zrndv_hints wish = zrndv_hints_of(hints);
+	struct zrndv_hints hints = zrndv_hints_of(asked);
 	struct zrndv_domain_record open;
 	struct zrndv_params params;
-	struct zrndv_addresses place;
+	struct zrndv_addresses addresses;
 	struct fi_info *info;
 
-	if (!zrndv_hints_are_met(&wish))
+	if (!zrndv_hints_are_met(&hints))
 		return -FI_ENODATA;
-	if (hints && hints->domain_attr && zrndv_asks_newer_features(hints->domain_attr)) {
+	if (asked && asked->domain_attr && zrndv_asks_newer_features(asked->domain_attr)) {
 		zrndv_info("refused domain_attr->max_ep_auth_key or max_group_id: the limit is 0");
 		return -FI_ENODATA;
 	}
-	if (!take_handles(&wish, &open) || zrndv_params_read(&params) ||
-	    zrndv_addresses_resolve(&place, &wish, node, service, flags) ||
-	    zrndv_addresses_settle(&place, &wish, &params))
+	if (!read_handles(&hints, &open) || zrndv_params_read(&params) ||
+	    zrndv_addresses_resolve(&addresses, &hints, node, service, flags) ||
+	    zrndv_addresses_choose_source(&addresses, &hints, &params))
 		return -FI_ENODATA;
-	zrndv_info("chose the interface %s: %s", place.iface.name, place.iface.why);
+	zrndv_info("chose the interface %s: %s", addresses.iface.name, addresses.iface.why);
 
 	info = fi_allocinfo();
 	if (!info)
 		return -FI_ENOMEM;
-	info->caps = zrndv_hints_caps(&wish);
-	info->addr_format = addr_format(wish.addr_format, &place);
-	fill_queues(info, &wish);
-	fill_endpoint(info->ep_attr, &wish);
-	fill_domain(info->domain_attr, wish.domain, &params);
+	info->caps = zrndv_hints_caps(&hints);
+	info->addr_format = addr_format(hints.addr_format, &addresses);
+	fill_contexts(info, &hints);
+	fill_endpoint(info->ep_attr, &hints);
+	fill_domain(info->domain_attr, hints.domain, &params);
 	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
-	if (!fill_owned(info, &wish, &place)) {
+	if (!fill_allocated(info, &hints, &addresses)) {
 		fi_freeinfo(info);
 		return -FI_ENOMEM;
 	}
-	/* Those versions have no value for "no requirement", but this one means the same. */
+	/* Before API 1.5, an mr_mode of 0 is no valid answer. FI_MR_SCALABLE means the same. */
 	if (zrndv_api_before_1_5(version) && !info->domain_attr->mr_mode)
 		info->domain_attr->mr_mode = ZRNDV_MR_SCALABLE;
 	if (!is_hooked())
-		fill_handles(info, &wish, &open);
+		fill_handles(info, &hints, &open);
 	*answer = info;
 	return 0;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_getinfo: one answer, cut to the hints. */
+/* fi_getinfo. zrndv gives at most one answer, for one interface, fitted to the hints. */
 #ifndef ZRNDV_API_INFO_H
 #define ZRNDV_API_INFO_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_msg(3). */
+/*
+ * The calls of fi_msg(3). Each checks its arguments, and then ends in zrndv_send or zrndv_receive
+ * (api/data.h). The vector calls are written in terms of fi_sendmsg and fi_recvmsg.
+ */
 #include "api/data.h"
 
 static ssize_t recv_span(struct zrndv_ep *ep, uint64_t flags, struct zrndv_span in, void **desc,

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Giving an endpoint its name, and its fi_ops_cm: only fi_getname and fi_setname are offered. */
 #include "api/name.h"
 
 #include "api/declined.h"
@@ -11,7 +12,7 @@ int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
 
 	/* An address that fi_getinfo gave needs no second look at the interfaces. */
 	if (!addresses->has_source || zrndv_ip_is_wildcard(&addresses->source.ip))
-		err = zrndv_addresses_settle(addresses, hints, &ep->worker.params);
+		err = zrndv_addresses_choose_source(addresses, hints, &ep->worker.params);
 	else
 		addresses->iface.ip = addresses->source.ip;
 	if (err)
@@ -21,6 +22,7 @@ int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
 			       ep->addr_format == FI_FORMAT_UNSPEC);
 }
 
+/* Moves the listener to another address. If that fails, it tries to return to the old one. */
 static int rename_to(struct zrndv_ep *ep, struct zrndv_addresses *addresses)
 {
 	struct zrndv_hints hints = zrndv_hints_of(NULL);

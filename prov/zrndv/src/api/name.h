@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint's name. It listens from the moment it is opened, so that the name is its own. */
+/*
+ * fi_getname and fi_setname. An endpoint's name is the address of its listener. It listens from the
+ * moment it is opened, so that no other process can take the port that fi_getname has reported.
+ */
 #ifndef ZRNDV_API_NAME_H
 #define ZRNDV_API_NAME_H
 
@@ -8,7 +11,7 @@
 #include "api/addresses.h"
 #include "api/object.h"
 
-/* Settles the addresses, and takes it as the endpoint's name. */
+/* Chooses a source address if `addresses` lacks one, listens there, and so gives `ep` its name. */
 int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
 		    const struct zrndv_hints *hints);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The plug-in's one exported symbol. */
+/* The plug-in's entry point, fi_prov_ini, which is its only exported symbol, and its clean-up. */
 #include "api/compat.h"
 #include "api/fabric.h"
 #include "api/info.h"
@@ -11,20 +11,20 @@
 
 FI_EXT_INI;
 
-/* Runs in exit, where other threads may still be inside zrndv. So it frees nothing in use. */
+/* libfabric calls this at exit, when threads may still be inside zrndv. It frees nothing in use. */
 static void cleanup(void)
 {
 	zrndv_log_close();
 	zrndv_fd_cleanup();
 }
 
-/* The core calls it even if the user has chosen another provider, so it opens nothing. */
+/* libfabric calls this even if the user has chosen another provider, so it opens nothing. */
 FI_EXT_INI
 {
 	if (zrndv_fd_init() || zrndv_gates_init())
 		return NULL;
 	zrndv_prov.version = FI_VERSION(ZRNDV_MAJOR, ZRNDV_MINOR);
-	/* The core passes over a provider that is older than the API asked for. */
+	/* libfabric skips a provider that is older than the API version that a program asks for. */
 	zrndv_prov.fi_version = zrndv_min(fi_version(), ZRNDV_NEWEST_API);
 	zrndv_prov.getinfo = zrndv_getinfo;
 	zrndv_prov.fabric = zrndv_fabric_open;

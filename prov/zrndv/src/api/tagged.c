@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_tagged(3). */
+/*
+ * The calls of fi_tagged(3). Each checks its arguments, and then ends in zrndv_send or
+ * zrndv_receive (api/data.h). The vector calls are written in terms of fi_tsendmsg and fi_trecvmsg.
+ */
 #include "api/data.h"
 
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -18,15 +21,15 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
-	/* A discard has to say which message it means, and a peek that claims cannot discard. */
-	bool senseless =
+	/* FI_DISCARD needs exactly one of FI_PEEK and FI_CLAIM, to say which message it means. */
+	bool bad_discard =
 		(flags & PROBE_FLAGS) == FI_DISCARD || (flags & PROBE_FLAGS) == PROBE_FLAGS;
-	/* A peek or a discard places no data, so its buffers are ignored and may be anything. */
+	/* A peek or a discard stores no data, so its buffers are ignored and may be anything. */
 	size_t count = flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count;
 	struct zrndv_span in;
 	int err = zrndv_span_of(FI_TAGGED | FI_RECV, msg->msg_iov, count, &in);
 
-	if (!err && senseless)
+	if (!err && bad_discard)
 		err = zrndv_refuse(-FI_EBADFLAGS,
 				   "fi_trecvmsg: FI_DISCARD needs either FI_PEEK or FI_CLAIM");
 	err = err ? err : zrndv_rx_flags(ep, FI_TAGGED | FI_RECV, &flags, PROBE_FLAGS);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Handing a text to the program. */
+/* What fi_cq_strerror and fi_eq_strerror share: returning a text to the program. */
 #ifndef ZRNDV_API_TEXT_H
 #define ZRNDV_API_TEXT_H
 
 #include <stdio.h>
 
-/* Returns the program's buffer with as much as fits, or the text itself if there is none. */
+/* Copies as much of `text` as fits and returns `buf`. With no buffer, it returns `text` itself. */
 static inline const char *zrndv_give_text(const char *text, char *buf, size_t len)
 {
 	if (!buf || !len)

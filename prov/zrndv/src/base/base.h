@@ -18,6 +18,7 @@
 #define zrndv_likely(x) __builtin_expect(!!(x), 1)
 #define zrndv_unlikely(x) __builtin_expect(!!(x), 0)
 
+/* The object of `type` whose `field` is at `ptr`. */
 #define zrndv_container(ptr, type, field) ((type *)(void *)((char *)(ptr)-offsetof(type, field)))
 #define ZRNDV_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -26,7 +27,9 @@
 	for (__typeof__(item) next_ = TAILQ_FIRST(head); \
 	     ((item) = next_) && (next_ = TAILQ_NEXT(item, field), true);)
 
+/* The size of a cache line. */
 #define ZRNDV_LINE 64
+
 #define ZRNDV_KIB ((size_t)1 << 10)
 #define ZRNDV_MIB ((size_t)1 << 20)
 

@@ -1,19 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * memcpy waits for each line that another core holds. Where it helps, these loops ask for lines
- * well before they need them, and in the user's memory beyond the end too: the next piece is there.
- * Elsewhere they ask only for the receive buffer, which may be in no cache.
+ * The copy loops behind base/copy.h: AVX2 with prefetching on x86-64, and plain ones elsewhere.
+ *
+ * memcpy stalls on each cache line that another core holds. Where zrndv_prefetch_helps, these loops
+ * prefetch the lines of both buffers well before they need them. In the program's buffer they also
+ * prefetch beyond the end, since the next chunk of the message is there; in the shared buffer they
+ * do not, since another core may be using what follows. On other processors they prefetch only the
+ * program's receive buffer, which may be in no cache at all.
  */
 #include "base/copy.h"
 
-enum { AHEAD = 1024 };
+enum { PREFETCH_AHEAD = 1024 }; /* bytes */
 
-/* ONCE is OUT with no byte stored twice. */
-enum way { IN, STREAM, OUT, ONCE };
+enum direction {
+	COPY_IN,	   /* from the program's memory into a shared buffer */
+	COPY_IN_STREAMING, /* the same with non-temporal stores, which bypass the caches */
+	COPY_OUT,	   /* from a shared buffer into the program's memory */
+	COPY_OUT_ONCE,	   /* the same with no byte stored twice; see zrndv_store_once */
+};
 
 typedef char bytes16 __attribute__((vector_size(16)));
 
-/* Stores one `type` at offset `at` of the caller's buffers, if `condition` holds, and moves on. */
+/* If `condition` holds, copies one `type` from `from + at` to `to + at`, and advances `at`. */
 #define STEP_IF(condition, type) \
 	if (condition) { \
 		ZRNDV_STORE(type, to + at, from + at); \
@@ -47,9 +55,9 @@ void zrndv_store_once(char *to, const char *from, size_t len)
 	store_once(to, from, len);
 }
 
-static void copy_plain(char *to, const char *from, size_t len, enum way way)
+static void copy_plain(char *to, const char *from, size_t len, enum direction direction)
 {
-	if (way == ONCE)
+	if (direction == COPY_OUT_ONCE)
 		zrndv_store_once(to, from, len);
 	else
 		memcpy(to, from, len);
@@ -58,17 +66,17 @@ static void copy_plain(char *to, const char *from, size_t len, enum way way)
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define WIDE __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2")))
 
-WIDE ZRNDV_INLINE void copy_line(char *to, const char *from, enum way way)
+AVX2 ZRNDV_INLINE void copy_line(char *to, const char *from, enum direction direction)
 {
 	__m256i low = _mm256_loadu_si256((const void *)from);
 	__m256i high = _mm256_loadu_si256((const void *)(from + sizeof(low)));
 
-	if (way == STREAM) {
+	if (direction == COPY_IN_STREAMING) {
 		_mm256_stream_si256((void *)to, low);
 		_mm256_stream_si256((void *)(to + sizeof(low)), high);
-	} else if (way == ONCE) {
+	} else if (direction == COPY_OUT_ONCE) {
 		*(volatile __m256i *)(void *)to = low;
 		*(volatile __m256i *)(void *)(to + sizeof(low)) = high;
 	} else {
@@ -77,74 +85,86 @@ WIDE ZRNDV_INLINE void copy_line(char *to, const char *from, enum way way)
 	}
 }
 
-WIDE ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum way way, bool asks)
+/*
+ * Copies at least a cache line. The loop stores whole aligned lines. The bytes before and after
+ * those are copied as an unaligned line that overlaps them, except under COPY_OUT_ONCE.
+ */
+AVX2 ZRNDV_INLINE void copy_lines(char *to, const char *from, size_t len, enum direction direction,
+				  bool prefetches)
 {
 	size_t at = -(uintptr_t)to % ZRNDV_LINE;
-	bool out = way == OUT || way == ONCE;
+	bool out = direction == COPY_OUT || direction == COPY_OUT_ONCE;
 
-	for (size_t i = 0; asks && way != STREAM && i < zrndv_min(len, AHEAD); i += ZRNDV_LINE) {
-		if (way == IN)
+	for (size_t i = 0;
+	     prefetches && direction != COPY_IN_STREAMING && i < zrndv_min(len, PREFETCH_AHEAD);
+	     i += ZRNDV_LINE) {
+		if (direction == COPY_IN)
 			zrndv_prefetch_to_write(to + i);
 		else
 			__builtin_prefetch(from + i, 0);
 	}
-	if (at && way == ONCE)
+	if (at && direction == COPY_OUT_ONCE)
 		store_once(to, from, at);
 	else if (at)
-		copy_line(to, from, OUT);
+		copy_line(to, from, COPY_OUT);
 	for (; at + ZRNDV_LINE <= len; at += ZRNDV_LINE) {
-		if (asks && (out || (way == IN && at + AHEAD < len)))
-			zrndv_prefetch_to_write(to + at + AHEAD);
-		if (asks && (!out || at + AHEAD < len))
-			__builtin_prefetch(from + at + AHEAD, 0);
-		if (!asks && out)
-			_mm_prefetch(to + at + 2 * AHEAD, _MM_HINT_T1);
-		copy_line(to + at, from + at, way);
+		if (prefetches && (out || (direction == COPY_IN && at + PREFETCH_AHEAD < len)))
+			zrndv_prefetch_to_write(to + at + PREFETCH_AHEAD);
+		if (prefetches && (!out || at + PREFETCH_AHEAD < len))
+			__builtin_prefetch(from + at + PREFETCH_AHEAD, 0);
+		if (!prefetches && out)
+			_mm_prefetch(to + at + 2 * PREFETCH_AHEAD, _MM_HINT_T1);
+		copy_line(to + at, from + at, direction);
 	}
-	if (way == STREAM)
+	/* Non-temporal stores are unordered. The reader must see them before it sees the frame. */
+	if (direction == COPY_IN_STREAMING)
 		_mm_sfence();
-	if (at < len && way == ONCE)
+	if (at < len && direction == COPY_OUT_ONCE)
 		store_once(to + at, from + at, len - at);
 	else if (at < len)
-		copy_line(to + len - ZRNDV_LINE, from + len - ZRNDV_LINE, OUT);
+		copy_line(to + len - ZRNDV_LINE, from + len - ZRNDV_LINE, COPY_OUT);
 }
 
-/* Each combination gets a loop of its own, with no test in it. */
-WIDE ZRNDV_INLINE void copy_one_way(char *to, const char *from, size_t len, enum way way)
+/*
+ * This function and the next turn `direction` and `prefetches` into constants, so that each
+ * combination compiles to a loop of its own that tests neither.
+ */
+AVX2 ZRNDV_INLINE void copy_specialised(char *to, const char *from, size_t len,
+					enum direction direction)
 {
 	if (zrndv_prefetch_helps())
-		copy_lines(to, from, len, way, true);
+		copy_lines(to, from, len, direction, true);
 	else
-		copy_lines(to, from, len, way, false);
+		copy_lines(to, from, len, direction, false);
 }
 
-WIDE static void copy_wide(char *to, const char *from, size_t len, enum way way)
+AVX2 static void copy_avx2(char *to, const char *from, size_t len, enum direction direction)
 {
-	if (way == STREAM)
-		copy_one_way(to, from, len, STREAM);
-	else if (way == IN)
-		copy_one_way(to, from, len, IN);
-	else if (way == OUT)
-		copy_one_way(to, from, len, OUT);
+	if (direction == COPY_IN_STREAMING)
+		copy_specialised(to, from, len, COPY_IN_STREAMING);
+	else if (direction == COPY_IN)
+		copy_specialised(to, from, len, COPY_IN);
+	else if (direction == COPY_OUT)
+		copy_specialised(to, from, len, COPY_OUT);
 	else
-		copy_one_way(to, from, len, ONCE);
+		copy_specialised(to, from, len, COPY_OUT_ONCE);
 }
 
-static void copy(char *to, const char *from, size_t len, enum way way)
+static void copy(char *to, const char *from, size_t len, enum direction direction)
 {
 	if (len >= ZRNDV_COPY_LOOP_MIN && __builtin_cpu_supports("avx2"))
-		copy_wide(to, from, len, way);
+		copy_avx2(to, from, len, direction);
 	else
-		copy_plain(to, from, len, way);
+		copy_plain(to, from, len, direction);
 }
 #else
-static void copy(char *to, const char *from, size_t len, enum way way)
+static void copy(char *to, const char *from, size_t len, enum direction direction)
 {
-	copy_plain(to, from, len, way);
+	copy_plain(to, from, len, direction);
 }
 #endif
 
-ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum way way)
+ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum direction direction)
 {
 	struct iovec piece[ZRNDV_IOV_MAX];
 	size_t count = 1;
@@ -154,26 +174,26 @@ ZRNDV_INLINE void copy_span(char *shared, const struct zrndv_span *span, enum wa
 	else
 		count = zrndv_span_slice(*span, piece);
 	for (size_t i = 0; i < count; shared += piece[i++].iov_len) {
-		if (way == OUT || way == ONCE)
-			copy(piece[i].iov_base, shared, piece[i].iov_len, way);
+		if (direction == COPY_OUT || direction == COPY_OUT_ONCE)
+			copy(piece[i].iov_base, shared, piece[i].iov_len, direction);
 		else
-			copy(shared, piece[i].iov_base, piece[i].iov_len, way);
+			copy(shared, piece[i].iov_base, piece[i].iov_len, direction);
 	}
 }
 
 void zrndv_copy_in(char *shared, const struct zrndv_span *from, bool stream)
 {
-	copy_span(shared, from, stream ? STREAM : IN);
+	copy_span(shared, from, stream ? COPY_IN_STREAMING : COPY_IN);
 }
 
 void zrndv_copy_out(const struct zrndv_span *to, const char *shared)
 {
-	copy_span((char *)shared, to, OUT);
+	copy_span((char *)shared, to, COPY_OUT);
 }
 
 void zrndv_copy_out_once(const struct zrndv_span *to, const char *from)
 {
-	copy_span((char *)from, to, ONCE);
+	copy_span((char *)from, to, COPY_OUT_ONCE);
 }
 
 void zrndv_span_copy_once(struct zrndv_span to, struct zrndv_span from)

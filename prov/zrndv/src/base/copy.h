@@ -1,17 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Copies between the user's memory and a buffer that another core reads or has written. */
+/*
+ * Bulk copies between the program's memory and a shared buffer, one that another core is going to
+ * read or has written. "In" and "out" mean into and out of the shared buffer.
+ */
 #ifndef ZRNDV_BASE_COPY_H
 #define ZRNDV_BASE_COPY_H
 
 #include "base/iov.h"
 
-/* With `stream`, the bytes go past the caches, and are visible to all when it returns. */
+/* With `stream`, the stores bypass the caches; every core can see them when the call returns. */
 void zrndv_copy_in(char *shared, const struct zrndv_span *from, bool stream);
 void zrndv_copy_out(const struct zrndv_span *to, const char *shared);
 
+/* Below this many bytes, prefetching gains nothing over a plain copy. */
 enum { ZRNDV_COPY_LOOP_MIN = 256 };
 
-/* zrndv_copy_out, with no call for a few bytes. */
+/* zrndv_copy_out for the hot path: a few bytes are copied inline. */
 ZRNDV_INLINE void zrndv_copy_out_short(struct zrndv_span to, const char *shared)
 {
 	if (zrndv_likely(to.len < ZRNDV_COPY_LOOP_MIN))
@@ -21,9 +25,10 @@ ZRNDV_INLINE void zrndv_copy_out_short(struct zrndv_span to, const char *shared)
 }
 
 /*
- * The copies into memory that a program may be watching, which is any region that a peer writes to.
- * memcpy stores some bytes twice, and so would bring back a flag that the program has just cleared.
- * These store each byte once, in rising order, and an aligned word of 2, 4 or 8 bytes in one piece.
+ * Copies into memory that the program may be polling, which is any region that a peer writes to.
+ * memcpy stores some bytes twice. If the program saw a flag arrive and cleared it, the second store
+ * would set it again. These store each byte once, in rising order, and store an aligned word of 2,
+ * 4 or 8 bytes in one piece.
  */
 void zrndv_store_once(char *to, const char *from, size_t len);
 void zrndv_copy_out_once(const struct zrndv_span *to, const char *from);
@@ -48,7 +53,10 @@ ZRNDV_INLINE void zrndv_copy_out_once_short(const struct zrndv_span *to, const c
 		zrndv_store_once((char *)to->iov->iov_base + to->offset, from, to->len);
 }
 
-/* For plain x86-64 the builtin fetches only for reading, though every such processor takes this. */
+/*
+ * Prefetches a cache line for writing. Compiled for baseline x86-64, __builtin_prefetch would fetch
+ * it only for reading, although every such processor accepts prefetchw.
+ */
 ZRNDV_INLINE void zrndv_prefetch_to_write(const void *line)
 {
 #ifdef __x86_64__
@@ -58,7 +66,10 @@ ZRNDV_INLINE void zrndv_prefetch_to_write(const void *line)
 #endif
 }
 
-/* For shared lines. AMD's cores copy faster without it, and drop one that is for writing. */
+/*
+ * Whether it pays to prefetch lines that another core holds. AMD's cores copy faster without it,
+ * and ignore a prefetch for writing of such a line.
+ */
 ZRNDV_INLINE bool zrndv_prefetch_helps(void)
 {
 #ifdef __x86_64__
@@ -68,7 +79,10 @@ ZRNDV_INLINE bool zrndv_prefetch_helps(void)
 #endif
 }
 
-/* Takes a line from the core that read it last. It may clear this byte. */
+/*
+ * Makes this core the owner of a cache line that another core has read, so that a later store to it
+ * does not stall. It may do so by clearing *byte, whose value must not matter.
+ */
 ZRNDV_INLINE void zrndv_claim_line(char *byte)
 {
 	if (zrndv_prefetch_helps())
@@ -77,7 +91,7 @@ ZRNDV_INLINE void zrndv_claim_line(char *byte)
 		*(volatile char *)byte = 0;
 }
 
-/* The same for a buffer that is about to be filled. */
+/* zrndv_claim_line for each line of a buffer that is about to be filled. */
 static inline void zrndv_copy_claim(char *shared, size_t len)
 {
 	for (size_t i = 0; i < len; i += ZRNDV_LINE)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The record of zrndv's open descriptors, which a forked child closes, and the limit on them. */
 #include "base/fd.h"
 
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 
 #include "base/log.h"
 
-static bool *ours; /* by descriptor */
+static bool *ours; /* whether zrndv has opened it, by descriptor; under zrndv_fd_lock */
 static size_t capacity;
 
 void zrndv_fd_lock(void)

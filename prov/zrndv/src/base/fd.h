@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Our descriptors. A forked child closes them all, so that it can neither
- * read the parent's sockets nor keep them open after the parent has died.
+ * Opening and closing zrndv's file descriptors. Each is recorded, so that a forked child can close
+ * them all: it must neither read the parent's sockets, nor keep them open and so hide the parent's
+ * death from its peers.
  */
 #ifndef ZRNDV_BASE_FD_H
 #define ZRNDV_BASE_FD_H
@@ -31,14 +32,18 @@
  */
 bool zrndv_fd_raise_limit(void);
 
+/* The lock of the record. It is that of base/fork.h, so fork waits until it is released. */
 void zrndv_fd_lock(void);
 void zrndv_fd_unlock(void);
-/* Between the two: records `fd`, or closes it and fails. Turns -1 into -errno. */
+/*
+ * Takes the result of a call that opens a descriptor, with the lock held. Records and returns `fd`.
+ * For -1 it returns -errno, and if there is no memory it closes `fd` and returns -FI_ENOMEM.
+ */
 int zrndv_fd_record(int fd);
-/* Records `fd` likewise, and unlocks. */
+/* zrndv_fd_record, and then zrndv_fd_unlock. */
 int zrndv_fd_unlock_with(int fd);
 
-/* Sets *fd to -1, and does nothing if it is negative already. */
+/* Closes *fd unless it is negative, and sets it to -1. It takes the lock itself. */
 void zrndv_fd_close(int *fd);
 
 /* When the library is loaded and unloaded. */

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The operations on spans that walk several iovecs. */
 #include "base/iov.h"
 
 size_t zrndv_span_slice(struct zrndv_span span, struct iovec *out)
 {
 	size_t count = 0;
 
+	assert(span.count <= ZRNDV_IOV_MAX);
 	for (const struct iovec *iov = span.iov; span.len; iov++) {
 		size_t len;
 

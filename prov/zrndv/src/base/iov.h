@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A span: a run of bytes within an array of iovecs. */
+/*
+ * A span is a run of bytes within an array of iovecs. This file slices, gathers and scatters one.
+ */
 #ifndef ZRNDV_BASE_IOV_H
 #define ZRNDV_BASE_IOV_H
 
@@ -10,7 +12,10 @@
 
 enum { ZRNDV_IOV_MAX = 8 };
 
-/* offset + len never exceeds the sum of the iovecs. */
+/*
+ * `len` bytes, starting `offset` bytes into `count` iovecs, which the span does not own. offset +
+ * len never exceeds the sum of their lengths.
+ */
 struct zrndv_span {
 	const struct iovec *iov;
 	size_t count;
@@ -33,15 +38,16 @@ static inline int zrndv_iov_total(const struct iovec *iov, size_t count, size_t 
 /* Writes the span as at most ZRNDV_IOV_MAX iovecs, none empty, and returns how many. */
 size_t zrndv_span_slice(struct zrndv_span span, struct iovec *out);
 
+/* The out-of-line parts of zrndv_span_gather and zrndv_span_scatter. */
 void zrndv_span_gather_many(void *to, const struct zrndv_span *from);
 void zrndv_span_scatter_many(const struct zrndv_span *to, const void *from);
 
-/* Both spans have the same length. */
+/* Copies the bytes of `from` into `to`, which has the same length. */
 void zrndv_span_copy(struct zrndv_span to, struct zrndv_span from);
 
 /*
- * memcpy without the call for the sizes that fit a cache line. Pointers may be NULL if !len.
- * Like memcpy it stores some bytes twice; base/copy.h has the copies for a target's region.
+ * memcpy, with no call for up to 32 bytes. The pointers may be NULL if `len` is 0. Like memcpy it
+ * stores some bytes twice, so for memory that the program may be polling use base/copy.h.
  */
 ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 {
@@ -49,7 +55,7 @@ ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 	const char *s = from;
 
 	if (len > 32) {
-		/* Knowing a bound, gcc would use a string instruction, which is slow to start. */
+		/* Hide any bound on `len`, or gcc would use rep movs, which is slow to start. */
 		__asm__("" : "+r"(len));
 		memcpy(d, s, len);
 	} else if (len > 16) {
@@ -68,10 +74,14 @@ ZRNDV_INLINE void zrndv_copy(void *to, const void *from, size_t len)
 	}
 }
 
-/* Only this copy has its address taken, so the span itself can stay in registers. */
+/*
+ * A pointer to a temporary copy of `span`, for a slow path. Taking the address of the span itself
+ * would force it out of registers on the fast path too.
+ */
 #define ZRNDV_SPAN_IN_MEMORY(span) \
 	(&(struct zrndv_span){ (span).iov, (span).count, (span).offset, (span).len })
 
+/* Copies a span's bytes into contiguous memory. */
 ZRNDV_INLINE void zrndv_span_gather(void *to, struct zrndv_span from)
 {
 	if (!from.len)
@@ -82,6 +92,7 @@ ZRNDV_INLINE void zrndv_span_gather(void *to, struct zrndv_span from)
 		zrndv_span_gather_many(to, ZRNDV_SPAN_IN_MEMORY(from));
 }
 
+/* Fills a span from contiguous memory. */
 ZRNDV_INLINE void zrndv_span_scatter(struct zrndv_span to, const void *from)
 {
 	if (!to.len)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Formatting log lines and alerts, and keeping threads out of libfabric's log once it is gone. */
 #include "base/log.h"
 
 #include <ctype.h>
@@ -9,14 +10,15 @@
 
 enum { TEXT_MAX = 1024 };
 
-#define CLOSE_PATIENCE ZRNDV_SEC
+/* How long zrndv_log_close waits for the threads that are writing a line. */
+#define CLOSE_TIMEOUT ZRNDV_SEC
 
 struct fi_provider zrndv_prov = { .name = "zrndv" };
 
 static atomic_bool closed;
 static atomic_uint writers; /* the threads that are inside fi_log */
 
-/* Returns a hash of the text. */
+/* Formats a line with each control character replaced by "?", and returns a hash of it. */
 static uint64_t format_line(char text[TEXT_MAX], const char *format, va_list args)
 {
 	uint64_t hash = 1;
@@ -42,6 +44,10 @@ static void write_line(enum fi_log_level level, const char *func, int line, int 
 	int saved_errno = errno;
 
 	format_line(text, format, args);
+	/*
+	 * Count first and test `closed` after: zrndv_log_close does the reverse, so either it waits
+	 * for this thread or this thread sees that the log is closed.
+	 */
 	writers++;
 	if (!closed && err)
 		fi_log(&zrndv_prov, level, FI_LOG_CORE, func, line, "refused %s (%s)\n", text,
@@ -75,7 +81,7 @@ void zrndv_log_refusal(int err, const char *func, int line, const char *format, 
 void zrndv_log_close(void)
 {
 	/* A writer may never finish: a forked child inherits the count, but not the thread. */
-	uint64_t deadline = zrndv_now() + CLOSE_PATIENCE;
+	uint64_t deadline = zrndv_now() + CLOSE_TIMEOUT;
 
 	closed = true;
 	while (writers && zrndv_now() < deadline)

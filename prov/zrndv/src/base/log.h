@@ -29,12 +29,13 @@ void zrndv_log(enum fi_log_level level, const char *func, int line, const char *
 void zrndv_log_refusal(int err, const char *func, int line, const char *format, ...)
 	__attribute__((cold, format(printf, 4, 5)));
 
-/* libfabric is about to free its log. Threads that are still running log nothing more. */
+/* Call this before libfabric frees its log. Threads that still run log nothing from then on. */
 void zrndv_log_close(void);
 
 /*
- * libfabric shows no warning unless FI_LOG_LEVEL asks. An alert is for what
- * only the user can mend: it always goes to stderr, but not twice in a row.
+ * Reports a problem that only the user can fix, such as a bad variable. libfabric shows no warning
+ * unless FI_LOG_LEVEL asks, so an alert goes straight to stderr. One that repeats the last is
+ * dropped.
  */
 void zrndv_alert(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

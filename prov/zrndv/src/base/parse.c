@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Parsing the values of FI_ZRNDV_* variables: words, lists, and numbers with units. */
 #include "base/parse.h"
 
 #include <ctype.h>
 #include <string.h>
 
+/* A table of units ends with a `scale` of 0, and each list of spellings with NULL. */
 struct unit {
 	uint64_t scale;
 	const char *spellings[7];
@@ -67,7 +69,10 @@ bool zrndv_parse_flag(struct zrndv_text text, uint64_t *flag)
 	return true;
 }
 
-/* Not strtod, which follows the program's locale and takes signs, exponents and "nan". */
+/*
+ * Parses a decimal number and one of `units`, and gives their product. It avoids strtod, which
+ * follows the program's locale and accepts signs, exponents and "nan".
+ */
 static bool parse_scaled(struct zrndv_text text, const struct unit *units, uint64_t *value)
 {
 	const char *at = text.at, *end = at + text.len;
@@ -89,6 +94,7 @@ static bool parse_scaled(struct zrndv_text text, const struct unit *units, uint6
 	for (; digits && units->scale; units++) {
 		if (!zrndv_parse_choice(trim(at, end), units->spellings, &index))
 			continue;
+		/* There are no fractions of a byte or of a count. */
 		if (point && units->scale == 1)
 			return false;
 		number = number * units->scale / divisor;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Values as people type them: any letter case, stray spaces, and the usual spellings of units. */
+/*
+ * Parsing values as people type them: in any letter case, with stray spaces, and with the usual
+ * spellings of units. Each parser returns false if the text is not such a value.
+ */
 #ifndef ZRNDV_BASE_PARSE_H
 #define ZRNDV_BASE_PARSE_H
 
@@ -19,9 +22,11 @@ bool zrndv_parse_count(struct zrndv_text text, uint64_t *count);
 bool zrndv_parse_size(struct zrndv_text text, uint64_t *bytes);
 /* A bare number means seconds. */
 bool zrndv_parse_time(struct zrndv_text text, uint64_t *ns);
+/* Gives 1 for 1, yes, on or true, and 0 for their opposites. */
 bool zrndv_parse_flag(struct zrndv_text text, uint64_t *flag);
-/* `choices` ends with NULL. */
+/* Gives the index of the word in `choices`, an array that ends with NULL. */
 bool zrndv_parse_choice(struct zrndv_text text, const char *const *choices, uint64_t *index);
+/* For a list of one or more such words between commas, sets the bit of each one's index. */
 bool zrndv_parse_choices(struct zrndv_text text, const char *const *choices, uint64_t *mask);
 
 #endif

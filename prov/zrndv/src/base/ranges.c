@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Puts `count` new ranges in the place of those from index `first` up to `end`. */
+/* Puts `count` new ranges instead of those from index `first` up to `end`. */
 static bool replace(struct zrndv_ranges *set, size_t first, size_t end,
 		    const struct zrndv_range *with, size_t count)
 {

@@ -6,7 +6,10 @@
 #include <pthread.h>
 #include <signal.h>
 
-/* The thread blocks every signal: the program's signals are for its own threads. */
+/*
+ * Starts a thread with every signal blocked, so that the program's signals go to its own threads.
+ * Returns 0 or a negative error code.
+ */
 static inline int zrndv_spawn(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	sigset_t all, before;

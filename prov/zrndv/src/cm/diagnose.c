@@ -67,7 +67,7 @@ static void tell(const struct zrndv_peer *peer, enum cause cause)
 
 void zrndv_diagnose_unreachable(const struct zrndv_peer *peer, int err)
 {
-	const char *objection = zrndv_route_objection(&peer->named.name);
+	const char *objection = zrndv_route_loops_back(&peer->named.name);
 
 	if (objection)
 		alert_once(peer, OUR_OWN_HOST, objection, "See zrndv_troubleshooting(7)");

@@ -156,7 +156,7 @@ static int dial_tcp(struct zrndv_peer *peer)
  */
 static bool is_misleading(struct zrndv_peer *peer)
 {
-	const char *why = zrndv_route_objection(&peer->named.name);
+	const char *why = zrndv_route_loops_back(&peer->named.name);
 
 	if (why && zrndv_ip_is_loopback(&peer->cm->name.ip) && !peer->cm->wildcard) {
 		zrndv_diagnose_unreachable(peer, -FI_EHOSTUNREACH);

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* uthash, instantiated for names. These two macros must be defined before it is included. */
 #define HASH_KEYCMP(a, b, len) (!zrndv_name_same(a, b))
 #define HASH_FUNCTION(key, len, hash) ((hash) = hash_name(key))
 
 #include "cm/directory.h"
 
+/* Hashes only the IP address and the port, since equal names may differ in the rest. */
 static unsigned int hash_name(const struct zrndv_name *name)
 {
 	struct zrndv_name key = zrndv_name_make(&name->ip, name->port);

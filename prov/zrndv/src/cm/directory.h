@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Finds things by name, where a name with a token and the same without one are equal. */
+/*
+ * A directory is a hash table of objects by endpoint name; the CM keeps its peers in one. Names are
+ * compared by zrndv_name_same, so a name without a token finds the same name with one.
+ */
 #ifndef ZRNDV_CM_DIRECTORY_H
 #define ZRNDV_CM_DIRECTORY_H
 
 #include "base/hash.h"
 #include "cm/name.h"
 
-/* Embed one of these. A directory is a pointer to one, NULL at first. */
+/* Embed one in each object. A directory is a pointer to one of these, and NULL while empty. */
 struct zrndv_named {
 	struct zrndv_name name;
 	UT_hash_handle hh;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Which of this host's addresses an endpoint takes, from the kernel's links and routes. */
+/* Choosing the network interface, and the IP address on it, that an endpoint listens on. */
 #ifndef ZRNDV_CM_IFACE_H
 #define ZRNDV_CM_IFACE_H
 
@@ -14,9 +14,10 @@ struct zrndv_iface {
 	const char *why; /* a static text that says why it was chosen */
 };
 
+/* What the user and the program have said that bears on the choice. */
 struct zrndv_iface_hints {
-	const char *choice;	       /* FI_ZRNDV_IFACE, or "" */
-	const char *name;	       /* the domain that the program named, or NULL */
+	const char *choice;	       /* FI_ZRNDV_IFACE: a name or a CIDR range, or "" */
+	const char *name;	       /* domain_attr->name, which is an interface, or NULL */
 	int family;		       /* AF_INET, AF_INET6 or AF_UNSPEC */
 	bool local_only;	       /* the program will talk within this host alone */
 	const struct in6_addr *source; /* the program's own choice of address, or NULL */
@@ -25,8 +26,8 @@ struct zrndv_iface_hints {
 
 /*
  * -FI_EINVAL, with an alert, if `choice` fits no interface or leads to a link-local IPv6 address;
- * -FI_ENODATA if the rest of the wish cannot be met.
+ * -FI_ENODATA if the rest of the hints cannot be met.
  */
-int zrndv_iface_choose(const struct zrndv_iface_hints *wish, struct zrndv_iface *iface);
+int zrndv_iface_choose(const struct zrndv_iface_hints *hints, struct zrndv_iface *iface);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An IP address of either family. IPv4 is held in its IPv6-mapped form. */
+/* IP addresses of either family, held as a struct in6_addr. IPv4 is mapped: ::ffff:a.b.c.d. */
 #ifndef ZRNDV_CM_IP_H
 #define ZRNDV_CM_IP_H
 
@@ -13,24 +13,25 @@ static inline int zrndv_ip_family(const struct in6_addr *ip)
 	return IN6_IS_ADDR_V4MAPPED(ip) ? AF_INET : AF_INET6;
 }
 
-/* Of an address in its family's own form, as sockets and netlink take it. */
+/* The size of an unmapped address, as sockets and netlink take it: 4 or 16 bytes. */
 static inline size_t zrndv_ip_size(int family)
 {
 	return family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
 }
 
-/* The address in that form. */
+/* The bytes of the unmapped address. */
 static inline const uint8_t *zrndv_ip_bytes(const struct in6_addr *ip)
 {
 	return ip->s6_addr + sizeof(*ip) - zrndv_ip_size(zrndv_ip_family(ip));
 }
 
-/* The bits of a prefix that the mapping takes up. */
+/* What mapping adds to the length of a subnet's prefix: 96 bits for IPv4, and 0 for IPv6. */
 static inline unsigned int zrndv_ip_mapping_bits(int family)
 {
 	return 8 * (sizeof(struct in6_addr) - zrndv_ip_size(family));
 }
 
+/* From the bytes of an unmapped address. */
 static inline struct in6_addr zrndv_ip_make(int family, const void *bytes)
 {
 	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };

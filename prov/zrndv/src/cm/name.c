@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Comparing names, converting them to and from sockaddrs and text, and resolving host names. */
 #include "cm/name.h"
 
 #include <arpa/inet.h>
@@ -59,7 +60,10 @@ static uint32_t boot_id(void)
 	if (known)
 		return known;
 	fd = ZRNDV_FD_OPEN(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-	/* LXC and systemd-nspawn mount an id of their own there, even on the host's network. */
+	/*
+	 * Trust only the kernel's own file. LXC and systemd-nspawn mount another id over it, which
+	 * would make a container that shares the host's network look like another host.
+	 */
 	if (fd >= 0 && !fstatfs(fd, &fs) && fs.f_type == PROC_SUPER_MAGIC &&
 	    read(fd, digits, sizeof(digits) - 1) > 0)
 		known = (uint32_t)strtoul(digits, NULL, 16);
@@ -67,7 +71,10 @@ static uint32_t boot_id(void)
 	return known;
 }
 
-/* 0 if /proc does not say. It is not cached, since a thread may change its namespace. */
+/*
+ * A hash of the boot and the network namespace, or 0 if /proc does not tell. It is not cached,
+ * since a thread may change its namespace.
+ */
 static uint32_t this_host(void)
 {
 	uint32_t boot = boot_id();
@@ -263,7 +270,7 @@ static const char *split_uri(char *text, const char **node, const char **service
 int zrndv_name_resolve(const char *node, const char *service, int family, int flags,
 		       struct zrndv_name *name)
 {
-	const char *host = NULL, *objection;
+	const char *host = NULL, *reason;
 	char *text;
 	int err = -FI_ENODATA;
 
@@ -272,9 +279,9 @@ int zrndv_name_resolve(const char *node, const char *service, int family, int fl
 	text = strdup(node);
 	if (!text)
 		return -FI_ENOMEM;
-	objection = split_uri(text, &host, &service, &family);
-	if (objection)
-		zrndv_info("cannot resolve '%s': %s", node, objection);
+	reason = split_uri(text, &host, &service, &family);
+	if (reason)
+		zrndv_info("cannot resolve '%s': %s", node, reason);
 	else
 		err = resolve(host, service, family, flags, name);
 	free(text);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Opening a netlink socket for one query, and converting libnl's addresses and errors. */
 #include "cm/netlink.h"
 
 #include "base/fd.h"
@@ -15,20 +16,24 @@ static int connect_socket(struct nl_sock *sock)
 	return -1;
 }
 
-int zrndv_netlink_run(int (*talk)(struct nl_sock *sock, void *arg), void *arg)
+int zrndv_netlink_run(int (*query)(struct nl_sock *sock, void *arg), void *arg)
 {
 	struct nl_sock *sock;
 	int err;
 
-	/* This keeps the socket from a child, and guards libnl's own reference counts. */
+	/*
+	 * The lock keeps a forked child from inheriting the socket, and guards libnl's global
+	 * reference counts, which are not atomic.
+	 */
 	zrndv_fd_lock();
 	sock = nl_socket_alloc();
 	if (!sock) {
 		err = -FI_ENOMEM;
 	} else if (connect_socket(sock)) {
+		/* This gives -errno, and alerts the user if descriptors have run out. */
 		err = zrndv_fd_record(-1);
 		zrndv_warn("cannot open a netlink socket: %s", fi_strerror(-err));
-	} else if ((err = talk(sock, arg)) < 0) {
+	} else if ((err = query(sock, arg)) < 0) {
 		zrndv_info("netlink: %s", nl_geterror(err));
 		err = err == -NLE_NOMEM ? -FI_ENOMEM : -FI_ENODATA;
 	}

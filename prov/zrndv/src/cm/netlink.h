@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What interface choice and route look-up share: a short conversation with the kernel. */
+/* What interface discovery and route look-up share: a netlink socket for one query. */
 #ifndef ZRNDV_CM_NETLINK_H
 #define ZRNDV_CM_NETLINK_H
 
@@ -8,14 +8,14 @@
 
 #include "cm/ip.h"
 
-/* The same in every network namespace. */
+/* The interface index of loopback, which is the same in every network namespace. */
 enum { ZRNDV_LOOPBACK_INDEX = 1 };
 
 /*
- * Runs `talk`, which returns a libnl error code, on a routing socket of its own.
- * Conversations take turns, and none spans a fork.
+ * Opens a routing socket, calls `query` with it, and closes it. `query` returns a libnl error code,
+ * which becomes -FI_ENOMEM or -FI_ENODATA. It runs under zrndv_fd_lock, so only one runs at a time.
  */
-int zrndv_netlink_run(int (*talk)(struct nl_sock *sock, void *arg), void *arg);
+int zrndv_netlink_run(int (*query)(struct nl_sock *sock, void *arg), void *arg);
 
 /* False if `addr` is NULL or not an IP address. */
 bool zrndv_netlink_ip(const struct nl_addr *addr, struct in6_addr *ip);

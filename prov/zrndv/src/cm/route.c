@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The RTM_GETROUTE request, and the diagnosis of a peer whose address leads back to this host. */
 #include "cm/route.h"
 
 #include <netlink/msg.h>
@@ -27,8 +28,8 @@ static int read_reply(struct nl_msg *reply, void *arg)
 	return NL_OK;
 }
 
-/* libnl 3.7 has no call for "ip route get". */
-static int ask(struct nl_sock *sock, void *arg)
+/* libnl 3.7 has no call that looks up one route, so this builds the request itself. */
+static int query_kernel(struct nl_sock *sock, void *arg)
 {
 	const struct in6_addr *peer = ((struct query *)arg)->peer;
 	int family = zrndv_ip_family(peer), err;
@@ -53,7 +54,9 @@ int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route)
 {
 	int err;
 
-	/* The kernel has no such route while the interface is down, but the peer is still local. */
+	/*
+	 * The kernel has no route to loopback while that is down, but such a peer is still local.
+	 */
 	if (zrndv_ip_is_loopback(peer)) {
 		*route = (struct zrndv_route){ .index = ZRNDV_LOOPBACK_INDEX,
 					       .source = zrndv_ip_loopback(zrndv_ip_family(peer)),
@@ -61,13 +64,13 @@ int zrndv_route_find(const struct in6_addr *peer, struct zrndv_route *route)
 		return 0;
 	}
 	*route = (struct zrndv_route){ 0 };
-	err = zrndv_netlink_run(ask, &(struct query){ peer, route });
+	err = zrndv_netlink_run(query_kernel, &(struct query){ peer, route });
 	if (err && err != -FI_ENODATA)
 		return err;
 	return route->index ? 0 : -FI_ENETUNREACH;
 }
 
-const char *zrndv_route_objection(const struct zrndv_name *peer)
+const char *zrndv_route_loops_back(const struct zrndv_name *peer)
 {
 	struct zrndv_route route;
 

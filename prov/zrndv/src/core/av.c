@@ -1,43 +1,46 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* An AV's entries: the array by index, the heap of free indexes, and the two trees by name. */
 #include "core/av.h"
 
 #include <search.h>
 
 #include "core/worker.h"
 
-static void push_hole(struct zrndv_av *av, fi_addr_t addr)
+static void push_free_addr(struct zrndv_av *av, fi_addr_t addr)
 {
-	size_t at = av->hole_count++;
+	size_t at = av->free_count++;
 
-	for (; at && av->holes[(at - 1) / 2] > addr; at = (at - 1) / 2)
-		av->holes[at] = av->holes[(at - 1) / 2];
-	av->holes[at] = addr;
+	for (; at && av->free_addrs[(at - 1) / 2] > addr; at = (at - 1) / 2)
+		av->free_addrs[at] = av->free_addrs[(at - 1) / 2];
+	av->free_addrs[at] = addr;
 }
 
-static void pop_hole(struct zrndv_av *av)
+/* Removes the lowest free index, which is `free_addrs[0]`, from the heap. */
+static void pop_free_addr(struct zrndv_av *av)
 {
-	fi_addr_t last = av->holes[--av->hole_count];
+	fi_addr_t last = av->free_addrs[--av->free_count];
 	size_t at = 0;
 
-	for (size_t child = 1; child < av->hole_count; at = child, child = 2 * child + 1) {
-		child += child + 1 < av->hole_count && av->holes[child + 1] < av->holes[child];
-		if (last < av->holes[child])
+	for (size_t child = 1; child < av->free_count; at = child, child = 2 * child + 1) {
+		child += child + 1 < av->free_count &&
+			 av->free_addrs[child + 1] < av->free_addrs[child];
+		if (last < av->free_addrs[child])
 			break;
-		av->holes[at] = av->holes[child];
+		av->free_addrs[at] = av->free_addrs[child];
 	}
-	av->holes[at] = last;
+	av->free_addrs[at] = last;
 }
 
-/* The heap grows with the table, so that a removal cannot fail. */
+/* The heap grows with the table, so that zrndv_av_remove never needs memory. */
 static bool grow(struct zrndv_av *av)
 {
 	size_t capacity = 2 * av->capacity + 1;
-	fi_addr_t *holes = reallocarray(av->holes, capacity, sizeof(*holes));
+	fi_addr_t *free_addrs = reallocarray(av->free_addrs, capacity, sizeof(*free_addrs));
 	struct zrndv_av_entry **entry;
 
-	if (!holes)
+	if (!free_addrs)
 		return false;
-	av->holes = holes;
+	av->free_addrs = free_addrs;
 	entry = reallocarray(av->entry, capacity, sizeof(struct zrndv_av_entry *));
 	if (!entry)
 		return false;
@@ -80,7 +83,7 @@ static void free_entry(struct zrndv_av *av, struct zrndv_av_entry *entry)
 
 int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr)
 {
-	fi_addr_t lowest = av->hole_count ? av->holes[0] : av->count;
+	fi_addr_t lowest = av->free_count ? av->free_addrs[0] : av->count;
 	struct zrndv_av_entry *entry;
 
 	if (lowest == av->capacity && !grow(av))
@@ -94,9 +97,10 @@ int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *
 		free_entry(av, entry);
 		return -FI_ENOMEM;
 	}
+	assert(lowest == av->count || !av->entry[lowest]);
 	av->entry[lowest] = entry;
-	if (av->hole_count)
-		pop_hole(av);
+	if (av->free_count)
+		pop_free_addr(av);
 	else
 		av->count++;
 	av->version++;
@@ -115,20 +119,22 @@ int zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr)
 			zrndv_vc_forget(worker, addr);
 	free_entry(av, av->entry[addr]);
 	av->entry[addr] = NULL;
-	push_hole(av, addr);
+	push_free_addr(av, addr);
 	av->version++;
 	return 0;
 }
 
-static void keep_entry(void *entry)
+static void free_nothing(void *entry)
 {
 }
 
 void zrndv_av_clear(struct zrndv_av *av)
 {
-	tdestroy(av->by_port, keep_entry);
+	assert(!av->users);
+	/* Both trees hold the same entries, so only one of them may free those. */
+	tdestroy(av->by_port, free_nothing);
 	tdestroy(av->by_token, free);
-	free(av->holes);
+	free(av->free_addrs);
 	free(av->entry);
 }
 
@@ -137,22 +143,26 @@ const struct zrndv_name *zrndv_av_name(const struct zrndv_av *av, fi_addr_t addr
 	return addr < av->count && av->entry[addr] ? &av->entry[addr]->name : NULL;
 }
 
-struct descent {
+struct search {
 	const struct zrndv_name *name;
 	bool with_token;
 	fi_addr_t *lowest;
 };
 
-/* tfind has no lower bound. Turning left at every match leads it past the first of them. */
+/*
+ * A comparison for tfind that finds the lowest index among the entries with a name. tfind would
+ * stop at any one of them. So this notes each match and answers "less", which leads the search on
+ * towards the first match, where the index is lowest.
+ */
 static int note_match(const void *key, const void *item)
 {
-	const struct descent *descent = key;
+	const struct search *search = key;
 	const struct zrndv_av_entry *entry = item;
-	int order = compare_names(descent->name, &entry->name, descent->with_token);
+	int order = compare_names(search->name, &entry->name, search->with_token);
 
 	if (order)
 		return order;
-	*descent->lowest = zrndv_min(*descent->lowest, entry->addr);
+	*search->lowest = zrndv_min(*search->lowest, entry->addr);
 	return -1;
 }
 
@@ -161,11 +171,15 @@ fi_addr_t zrndv_av_find(const struct zrndv_av *av, const struct zrndv_name *name
 	struct zrndv_name bare = zrndv_name_make(&name->ip, name->port);
 	fi_addr_t lowest = FI_ADDR_NOTAVAIL;
 
+	/*
+	 * A name with a token equals the entries with that token, and those with none. A name
+	 * without one equals every entry with its IP address and port.
+	 */
 	if (zrndv_name_has_token(name)) {
-		tfind(&(struct descent){ name, true, &lowest }, &av->by_token, note_match);
-		tfind(&(struct descent){ &bare, true, &lowest }, &av->by_token, note_match);
+		tfind(&(struct search){ name, true, &lowest }, &av->by_token, note_match);
+		tfind(&(struct search){ &bare, true, &lowest }, &av->by_token, note_match);
 	} else {
-		tfind(&(struct descent){ name, false, &lowest }, &av->by_port, note_match);
+		tfind(&(struct search){ name, false, &lowest }, &av->by_port, note_match);
 	}
 	return lowest;
 }

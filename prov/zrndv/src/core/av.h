@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An address vector: a table of names, which each endpoint mirrors with its connections. */
+/*
+ * An address vector (AV): the table from an fi_addr_t, which is an index, to an endpoint's name,
+ * and the search from a name back to its index. It holds no connections: each worker that is bound
+ * to it keeps a table of VCs with the same indexes (core/vc.c). api/av.c has libfabric's calls.
+ */
 #ifndef ZRNDV_CORE_AV_H
 #define ZRNDV_CORE_AV_H
 
@@ -15,25 +19,27 @@ struct zrndv_av_entry {
 struct zrndv_av {
 	struct fid_av fid;
 	struct zrndv_domain *domain;
-	struct zrndv_av_entry **entry;
-	size_t count, capacity;
-	fi_addr_t
-		*holes; /* a min-heap of the free indices below `count`, with room for `capacity` */
-	size_t hole_count;
+	struct zrndv_av_entry **entry; /* by fi_addr_t; NULL where an address has been removed */
+	size_t count, capacity;	       /* no index from `count` upward has ever been used */
+	/* A min-heap of the removed indexes, since libfabric reuses the lowest first. */
+	fi_addr_t *free_addrs;
+	size_t free_count;
 	/*
-	 * Two tsearch(3) trees of all entries, ordered by address, port and index, and by address,
-	 * port, token and index. In a hash table, the copies of one name would form a long chain.
+	 * Two tsearch(3) trees of all entries, for zrndv_av_find. One is ordered by IP address,
+	 * port and index; the other by IP address, port, token and index. A program may insert one
+	 * name many times, which in a hash table would make a long chain.
 	 */
 	void *by_port, *by_token;
-	uint64_t version; /* changes with every insertion and removal */
-	size_t users;
-	bool confined; /* see struct zrndv_domain_record */
+	uint64_t version;	      /* grows with every change, so that look-ups can be cached */
+	size_t users;		      /* the endpoints that are bound to it */
+	bool remote_comm_on_loopback; /* see struct zrndv_domain_record */
 };
 
-/* Takes the lowest free index. */
+/* Inserts a name at the lowest free index, which it stores in *addr. 0 or -FI_ENOMEM. */
 int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr);
+/* Also makes each bound worker forget the index. -FI_EINVAL if there is no such entry. */
 int zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr);
-/* Frees all that the AV holds. No endpoint is bound to it any more. */
+/* Frees all that the AV holds. No endpoint may be bound to it any more. */
 void zrndv_av_clear(struct zrndv_av *av);
 
 /* NULL if there is no such entry. */
