@@ -73,13 +73,13 @@ static number pick(enum fi_datatype type, uint64_t *random)
 static bool swaps(enum fi_op op, number compare, number target)
 {
 	long double c = creall(compare), t = creall(target);
-	const bool verdicts[] = {
+	const bool holds[] = {
 		[FI_CSWAP] = (compare == target), [FI_CSWAP_NE] = (compare != target),
 		[FI_CSWAP_LE] = (c <= t),	  [FI_CSWAP_LT] = (c < t),
 		[FI_CSWAP_GE] = (c >= t),	  [FI_CSWAP_GT] = (c > t),
 	};
 
-	return verdicts[op];
+	return holds[op];
 }
 
 /* The definitions in fi_atomic(3). */
@@ -418,10 +418,10 @@ FT_TEST(atomic, remote_data, .on = FT_ANY)
 }
 
 /* Rank 1 takes part through its own endpoint, so two transports meet on one word. */
-FT_TEST(atomic, tickets, .ranks = 4)
+FT_TEST(atomic, counter_values_are_unique, .ranks = 4)
 {
 	struct ft_node *node = ft_start(NULL);
-	uint64_t *counter = memset(window(node), 0, ATOMIC_SIZE), one = 1, ticket;
+	uint64_t *counter = memset(window(node), 0, ATOMIC_SIZE), one = 1, fetched;
 	struct call c = { FETCH,
 			  PLAIN,
 			  FI_UINT64,
@@ -429,15 +429,15 @@ FT_TEST(atomic, tickets, .ranks = 4)
 			  1,
 			  KEY,
 			  .operand = (char *)&one,
-			  .result = (char *)&ticket };
+			  .result = (char *)&fetched };
 	size_t each = ft_scale(500, 50);
 	atomic_bool *drawn = ft_shared();
 
 	ft_barrier();
 	for (size_t i = 0; i < each; i++) {
 		complete(node, &c, 0);
-		FT_CHECK(ticket < each * ft_ranks && !atomic_exchange(&drawn[ticket], true),
-			 "ticket %d was drawn twice", (int)ticket);
+		FT_CHECK(fetched < each * ft_ranks && !atomic_exchange(&drawn[fetched], true),
+			 "the value %d was fetched twice", (int)fetched);
 	}
 	ft_barrier();
 	FT_EQ(*counter, ft_is(1) ? each * ft_ranks : 0);

@@ -203,7 +203,7 @@ FT_TEST(av, map_reuse, .on = FT_ANY)
 
 FT_TEST(av, index_goes_to_another_peer, .ranks = 3)
 {
-	struct ft_node *node = ft_strangers(NULL);
+	struct ft_node *node = ft_start_with_empty_av(NULL);
 
 	for (int to = 1; to <= 2; to++) {
 		struct xfer *send;
@@ -238,7 +238,7 @@ FT_TEST(av, inserted_twice, .on = FT_ANY)
 /* It is served, it has no address until the program gives it one, and then it has that. */
 FT_TEST(av, unknown_sender)
 {
-	struct ft_node *node = ft_strangers(NULL);
+	struct ft_node *node = ft_start_with_empty_av(NULL);
 	struct xfer *send;
 
 	ft_fill(xfer_window(node, LARGE), LARGE, 1);
@@ -266,7 +266,7 @@ FT_TEST(av, unknown_sender)
 /* The error entry is the whole completion, and carries a name good enough to answer to. */
 FT_TEST(av, source_error)
 {
-	struct ft_node *node = ft_strangers(&(struct ft_setup){ .caps = FI_SOURCE_ERR });
+	struct ft_node *node = ft_start_with_empty_av(&(struct ft_setup){ .caps = FI_SOURCE_ERR });
 	struct ft_name name = { 0 };
 
 	meet(node, 0, 1);

@@ -13,7 +13,7 @@ static void set_minimum(struct ft_node *node, size_t minimum)
 	FT_EQ(got, minimum);
 }
 
-static struct xfer *offer(struct ft_node *node, size_t len)
+static struct xfer *post_buffer(struct ft_node *node, size_t len)
 {
 	return RECV(node, .len = len, .flags = FI_MULTI_RECV, .op.many = true);
 }
@@ -67,10 +67,10 @@ FT_TEST(multi_recv, mixed_sizes, .on = FT_ANY)
 		send[i] = numbered(node, xfer_classes[2 - i % 3], i);
 	UNEXPECTED(node, 1, (uint64_t)BUFFERS * EACH);
 	for (size_t i = 0; i < BUFFERS; i++)
-		drain(offer(node, ROOM), send + i * EACH, EACH);
+		drain(post_buffer(node, ROOM), send + i * EACH, EACH);
 
 	for (int i = 0; i < BUFFERS; i++)
-		buffer[i] = offer(node, ROOM);
+		buffer[i] = post_buffer(node, ROOM);
 	for (int i = 0; i < BUFFERS; i++) {
 		ft_barrier();
 		for (int j = 0; j < EACH; j++)
@@ -86,7 +86,7 @@ FT_TEST(multi_recv, released_below_minimum, .on = FT_ANY)
 	struct xfer *send[3], *buffer;
 
 	set_minimum(node, 64);
-	buffer = offer(node, 128);
+	buffer = post_buffer(node, 128);
 	send[0] = numbered(node, 64, 0);
 	send[1] = numbered(node, 1, 1);
 	send[2] = numbered(node, 1, 2);
@@ -101,7 +101,7 @@ FT_TEST(multi_recv, truncated, .on = FT_ANY)
 
 	set_minimum(node, 8);
 	EACH_CLASS(len) {
-		struct xfer *buffer = offer(node, len + len / 2), *send[2];
+		struct xfer *buffer = post_buffer(node, len + len / 2), *send[2];
 
 		for (int i = 0; i < 2; i++)
 			send[i] = numbered(node, len, i);
@@ -117,7 +117,7 @@ FT_TEST(multi_recv, release_is_never_suppressed, .on = FT_ANY)
 	struct ft_op seen;
 
 	set_minimum(node, 8);
-	buffer = offer(node, 3 * (size_t)SMALL);
+	buffer = post_buffer(node, 3 * (size_t)SMALL);
 	for (int i = 0; i < 3; i++)
 		DONE(SEND(node, .len = SMALL, .seed = i + 1));
 	if (buffer->mine) {
@@ -132,7 +132,7 @@ FT_TEST(multi_recv, release_is_never_suppressed, .on = FT_ANY)
 FT_TEST(multi_recv, cancel, .on = FT_ANY)
 {
 	struct ft_node *node = ft_start(NULL);
-	struct xfer *buffer = offer(node, FT_MIB);
+	struct xfer *buffer = post_buffer(node, FT_MIB);
 	struct ft_op seen;
 
 	DONE(SEND(node, .len = SMALL));

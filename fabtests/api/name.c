@@ -72,7 +72,7 @@ static void client_and_server(uint32_t format, const char *host, const char *ser
 		fi_freeinfo(setup.hints);
 		setup.hints = fi_dupinfo(found);
 	}
-	node = ft_strangers(&setup);
+	node = ft_start_with_empty_av(&setup);
 	if (ft_is(0))
 		FT_RET(fi_av_insert(node->av, found->dest_addr, 1, &node->peer[1], 0, NULL), 1);
 	else
@@ -140,7 +140,7 @@ FT_TEST(name, strings, .on = FT_SHM | FT_TCP)
 		ft_case("case %zu", i);
 		ft_barrier();
 		setup.host = cases[i].node[ft_rank];
-		node = ft_strangers(&setup);
+		node = ft_start_with_empty_av(&setup);
 		FT_EQ(ft_port(&node->name[ft_rank]), 4711 + ft_rank);
 		node->peer[!ft_rank] = insert_as_printed(node, node->name[!ft_rank].bytes);
 		USABLE(node);
@@ -163,7 +163,7 @@ FT_TEST(name, mapped_ipv4_stays_in_the_format, .on = FT_SHM)
 		ft_ip("-6 address replace ::1/128 dev lo");
 	ft_barrier_idle();
 	setup.host = "::1";
-	node = ft_strangers(&setup);
+	node = ft_start_with_empty_av(&setup);
 	FT_RET(inet_pton(AF_INET6, "::ffff:127.0.0.1", &mapped.sin6_addr), 1);
 	FT_RET(fi_av_insert(node->av, &mapped, 1, &addr, 0, NULL), 1);
 	FT_OK(fi_av_lookup(node->av, addr, &found, &len));
@@ -248,7 +248,7 @@ FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
 	enter_own_network();
 	for (size_t i = 0; i < 2 * FT_COUNT(hosts); i++) {
 		struct ft_node *node =
-			ft_strangers(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
+			ft_start_with_empty_av(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
 
 		ft_case("case %zu", i);
 		if (ft_is(0))
@@ -341,7 +341,7 @@ FT_TEST(name, loopback_of_another_host, .on = FT_SHM | FT_TCP, .ranks = 3)
 	struct ft_node *node;
 
 	join_hosts_by_link_local_ipv6();
-	node = ft_strangers(&(struct ft_setup){ .caps = FI_LOCAL_COMM | FI_REMOTE_COMM });
+	node = ft_start_with_empty_av(&(struct ft_setup){ .caps = FI_LOCAL_COMM | FI_REMOTE_COMM });
 	for (int rank = 0; rank < ft_ranks; rank++) {
 		bool same_host = (rank == 2) == (ft_rank == 2);
 		int err;

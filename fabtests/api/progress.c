@@ -95,7 +95,7 @@ FT_TEST(progress, late_receive)
 	ft_expect_rendezvous(node);
 }
 
-FT_TEST(progress, backlog_leaves_by_itself)
+FT_TEST(progress, send_queue_drains_by_itself)
 {
 	enum { COUNT = 3000 };
 	struct ft_node *node = ft_start(ft_is(0) ? &automatic : NULL);

@@ -492,7 +492,7 @@ enum { LANDED = 20000 };
 
 static unsigned int cma_calls;
 
-static ssize_t stumble(pid_t pid, struct iovec local, struct iovec remote, bool writes)
+static ssize_t copy_part(pid_t pid, struct iovec local, struct iovec remote, bool writes)
 {
 	static char zeros[LANDED];
 
@@ -508,18 +508,18 @@ static ssize_t stumble(pid_t pid, struct iovec local, struct iovec remote, bool 
 	return LANDED;
 }
 
-static ssize_t stumbling_read(pid_t pid, const struct iovec *local, unsigned long local_count,
+static ssize_t partial_read(pid_t pid, const struct iovec *local, unsigned long local_count,
 			      const struct iovec *remote, unsigned long remote_count,
 			      unsigned long flags)
 {
-	return stumble(pid, *local, *remote, false);
+	return copy_part(pid, *local, *remote, false);
 }
 
-static ssize_t stumbling_write(pid_t pid, const struct iovec *local, unsigned long local_count,
+static ssize_t partial_write(pid_t pid, const struct iovec *local, unsigned long local_count,
 			       const struct iovec *remote, unsigned long remote_count,
 			       unsigned long flags)
 {
-	return stumble(pid, *local, *remote, true);
+	return copy_part(pid, *local, *remote, true);
 }
 
 static void copy_after_half_a_move(const char *mover, const char *call, void *replacement)
@@ -555,10 +555,10 @@ static void copy_after_half_a_move(const char *mover, const char *call, void *re
 
 FT_TEST(rma, copy_skips_what_a_failed_get_stored, .on = FT_SHM)
 {
-	copy_after_half_a_move("get", "process_vm_readv", stumbling_read);
+	copy_after_half_a_move("get", "process_vm_readv", partial_read);
 }
 
 FT_TEST(rma, copy_skips_what_a_failed_put_stored, .on = FT_SHM)
 {
-	copy_after_half_a_move("put", "process_vm_writev", stumbling_write);
+	copy_after_half_a_move("put", "process_vm_writev", partial_write);
 }

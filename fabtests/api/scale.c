@@ -236,8 +236,8 @@ FT_TEST(scale, peers_take_turns, .ranks = 3)
 	ft_expect_rendezvous(node);
 }
 
-/* A head that is longer than the credit must still make the credit grow. */
-FT_TEST(scale, credit_grows_for_long_heads, .on = FT_ANY)
+/* The eager fragment of an RTS may exceed the credit, which must then grow all the same. */
+FT_TEST(scale, credit_grows_for_large_eager_fragments, .on = FT_ANY)
 {
 	enum { COUNT = 12 };
 	struct ft_node *node = ft_start(NULL);

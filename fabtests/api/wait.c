@@ -11,7 +11,7 @@
 
 static const double time_to_doze = 0.01;
 
-static const struct ft_setup ways[] = {
+static const struct ft_setup wait_modes[] = {
 	{ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD },
 	{ .wait = FI_WAIT_FD, .waiting = FT_IN_POLL },
 	{ .wait = FI_WAIT_FD, .waiting = FT_IN_SREAD, .threading = FI_THREAD_SAFE },
@@ -20,15 +20,15 @@ static const struct ft_setup ways[] = {
 	{ .wait = FI_WAIT_YIELD, .waiting = FT_IN_SREAD },
 };
 
-static void in_every_way(void (*body)(struct ft_node *), bool counters)
+static void with_each_wait_mode(void (*body)(struct ft_node *), bool counters)
 {
 	/* The timer that looks for silent hosts would make up for a lost wake-up. */
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "600min", true);
-	for (size_t i = 0; i < FT_COUNT(ways); i++) {
-		struct ft_setup setup = ways[i];
+	for (size_t i = 0; i < FT_COUNT(wait_modes); i++) {
+		struct ft_setup setup = wait_modes[i];
 		struct ft_node *node;
 
-		ft_case("way %zu", i);
+		ft_case("wait mode %zu", i);
 		setup.counters = counters;
 		setup.caps = counters ? FI_RMA_EVENT : 0;
 		node = ft_start(&setup);
@@ -63,7 +63,7 @@ static void messages(struct ft_node *node)
 
 FT_TEST(wait, for_messages)
 {
-	in_every_way(messages, false);
+	with_each_wait_mode(messages, false);
 }
 
 /* The target has no completion to wake for until the very end. */
@@ -85,11 +85,11 @@ static void serve(struct ft_node *node)
 
 FT_TEST(wait, serves_remote_access)
 {
-	in_every_way(serve, false);
+	with_each_wait_mode(serve, false);
 }
 
 /* More than a ring or a socket holds: the sender sleeps until the receiver makes room. */
-static void backlog(struct ft_node *node)
+static void full_link(struct ft_node *node)
 {
 	enum { COUNT = 1500 };
 	size_t count = ft_scale(COUNT, COUNT / 3);
@@ -107,11 +107,11 @@ static void backlog(struct ft_node *node)
 
 FT_TEST(wait, for_room)
 {
-	in_every_way(backlog, false);
+	with_each_wait_mode(full_link, false);
 }
 
 /* Each answer comes after a random delay, so that some meet the peer as it falls asleep. */
-static void rally(struct ft_node *node)
+static void ping_pong(struct ft_node *node)
 {
 	uint64_t random = ft_opt.seed + ft_rank;
 
@@ -128,13 +128,13 @@ static void rally(struct ft_node *node)
 
 FT_TEST(wait, loses_no_wake_up)
 {
-	in_every_way(rally, false);
+	with_each_wait_mode(ping_pong, false);
 }
 
 /* More peers than are polled directly, each quiet for long enough to be left to the doorbell. */
 FT_TEST(wait, for_any_of_many, .ranks = 8)
 {
-	struct ft_node *node = ft_start(&ways[0]);
+	struct ft_node *node = ft_start(&wait_modes[0]);
 
 	for (int i = 0; i < 4 * (ft_ranks - 1); i++) {
 		int peer = 1 + i % (ft_ranks - 1);
@@ -209,7 +209,7 @@ static void counted(struct ft_node *node)
 
 FT_TEST(wait, on_counters)
 {
-	in_every_way(counted, true);
+	with_each_wait_mode(counted, true);
 }
 
 static void time_out(struct ft_node *node)
@@ -227,7 +227,7 @@ static void time_out(struct ft_node *node)
 
 FT_TEST(wait, timeouts, .on = FT_SELF)
 {
-	in_every_way(time_out, true);
+	with_each_wait_mode(time_out, true);
 }
 
 FT_TEST(wait, trywait, .on = FT_ANY)
@@ -341,10 +341,10 @@ static void interrupted(struct ft_node *node)
 	ft_expect_path(node, "eager");
 }
 
-/* The ways include one that never sleeps. */
+/* The wait_modes include one that never sleeps. */
 FT_TEST(wait, ends_on_a_signal, .on = FT_ANY, .seconds = 20)
 {
-	in_every_way(interrupted, true);
+	with_each_wait_mode(interrupted, true);
 }
 
 /* A wait admits no signal that the program has blocked. */
@@ -356,7 +356,7 @@ FT_TEST(wait, keeps_a_blocked_signal_pending, .on = FT_SELF)
 	sigaddset(&one, SIGUSR1);
 	FT_OK(pthread_sigmask(SIG_BLOCK, &one, NULL));
 	FT_OK(raise(SIGUSR1));
-	in_every_way(time_out, true);
+	with_each_wait_mode(time_out, true);
 	FT_EQ(sigwaitinfo(&one, NULL), SIGUSR1);
 }
 
@@ -371,24 +371,24 @@ FT_TEST(wait, on_an_event_queue, .on = FT_SELF)
 {
 	struct ft_node *node = ft_open(NULL);
 
-	for (size_t i = 0; i < FT_COUNT(ways); i++) {
-		struct fi_eq_attr attr = { .flags = FI_WRITE, .wait_obj = ways[i].wait };
+	for (size_t i = 0; i < FT_COUNT(wait_modes); i++) {
+		struct fi_eq_attr attr = { .flags = FI_WRITE, .wait_obj = wait_modes[i].wait };
 		struct pollfd fd = { .events = POLLIN };
 		struct fid_eq *eq;
 		pthread_t writer;
 		uint32_t event;
 		char text[8];
 
-		ft_case("way %zu", i);
+		ft_case("wait mode %zu", i);
 		FT_OK(fi_eq_open(node->fabric, &attr, &eq, NULL));
 		FT_RET(fi_eq_sread(eq, &event, text, sizeof(text), 5, 0), -FI_EAGAIN);
-		if (ways[i].waiting == FT_IN_POLL) {
+		if (wait_modes[i].waiting == FT_IN_POLL) {
 			FT_OK(fi_control(&eq->fid, FI_GETWAIT, &fd.fd));
 			FT_OK(fi_trywait(node->fabric, &(struct fid *){ &eq->fid }, 1));
 			FT_RET(poll(&fd, 1, 0), 0);
 		}
 		FT_OK(pthread_create(&writer, NULL, write_event, eq));
-		if (ways[i].waiting == FT_IN_POLL) {
+		if (wait_modes[i].waiting == FT_IN_POLL) {
 			FT_RET(poll(&fd, 1, -1), 1);
 			FT_RET(fi_trywait(node->fabric, &(struct fid *){ &eq->fid }, 1),
 			       -FI_EAGAIN);

@@ -161,7 +161,7 @@ FT_TEST(multi_recv, is_released_once_when_a_sender_dies)
 	struct ft_op op = { 0 };
 	unsigned int releases = 0, errors = 0;
 
-	fault_greet(inbox.node, inbox.node->peer[!ft_rank]);
+	fault_connect(inbox.node, inbox.node->peer[!ft_rank]);
 	if (ft_rank == 0)
 		post(&inbox, FI_MULTI_RECV);
 	ft_barrier();

@@ -48,7 +48,7 @@ FT_TEST(close, with_input_unread)
 {
 	struct ft_node *node = fault_start(NULL);
 
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	ft_barrier_idle();
 	if (ft_rank == 0)
@@ -67,7 +67,7 @@ FT_TEST(close, with_input_unread)
 }
 
 /* More than a ring or a socket holds, or as many as the provider takes. */
-static void inject_a_backlog(struct ft_node *node)
+static void inject_past_the_link(struct ft_node *node)
 {
 	atomic_uint *sent = (atomic_uint *)fault_board->rest;
 	char buf[FAULT_SMALL];
@@ -80,7 +80,7 @@ static void inject_a_backlog(struct ft_node *node)
 	ft_expect_path(node, "eager");
 }
 
-FT_TEST(close, lingers_for_a_backlog)
+FT_TEST(close, lingers_for_queued_sends)
 {
 	atomic_uint *sent = (atomic_uint *)fault_board->rest;
 	struct ft_node *node;
@@ -89,7 +89,7 @@ FT_TEST(close, lingers_for_a_backlog)
 	node = fault_start(NULL);
 	ft_barrier_idle();
 	if (ft_rank == 1) {
-		inject_a_backlog(node);
+		inject_past_the_link(node);
 		fault_step(CLOSED);
 		close_and_exit(node);
 	}
@@ -108,7 +108,7 @@ FT_TEST(close, warns_when_it_gives_up)
 	node = fault_start(NULL);
 	ft_barrier_idle();
 	if (ft_rank == 1) {
-		inject_a_backlog(node);
+		inject_past_the_link(node);
 		close_and_exit(node);
 	}
 	ft_await_gone(1);
@@ -137,7 +137,7 @@ FT_TEST(close, leaves_posted_receives_alone)
 	struct ft_op recv = { 0 }, read = { 0 };
 	char word[8];
 
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	if (ft_rank == 0)
 		FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 0, 0, &recv));
 	ft_barrier();
@@ -160,37 +160,37 @@ static void close_in_mid_transfer(unsigned int turns)
 {
 	const size_t len = 4 * FT_MIB;
 	struct ft_node *node = fault_start(NULL);
-	char *source = ft_pattern(len, ft_rank), *sink = ft_alloc(len);
+	char *send_buf = ft_pattern(len, ft_rank), *recv_buf = ft_alloc(len);
 	struct ft_op send = { 0 }, recv = { 0 };
 	fi_addr_t peer = node->peer[!ft_rank];
 
 	fault_exchange(node, peer, 0);
 	fault_expect_paths(node);
-	FT_POST(fi_trecv(node->ep, sink, len, NULL, FI_ADDR_UNSPEC, 1, 0, &recv));
+	FT_POST(fi_trecv(node->ep, recv_buf, len, NULL, FI_ADDR_UNSPEC, 1, 0, &recv));
 	ft_barrier();
-	FT_POST(fi_tsend(node->ep, source, len, NULL, peer, 1, &send));
+	FT_POST(fi_tsend(node->ep, send_buf, len, NULL, peer, 1, &send));
 	if (ft_rank == 1) {
 		while (turns-- && !(send.done && recv.done)) {
 			ft_progress();
 			ft_sleep(0.0001);
 		}
 		ft_close(node);
-		memset(sink, FT_BLANK, len);
-		memset(source, 0, len);
+		memset(recv_buf, FT_BLANK, len);
+		memset(send_buf, 0, len);
 		ft_barrier_idle();
 		ft_barrier_idle();
-		ft_verify_blank(sink, len);
+		ft_verify_blank(recv_buf, len);
 	} else {
 		ft_barrier();
 		ft_wait(&send);
 		fi_cancel(&node->ep->fid, &recv);
 		if (!ft_wait(&recv))
-			ft_verify(sink, len, 1);
+			ft_verify(recv_buf, len, 1);
 		ft_barrier();
 		ft_close(node);
 	}
-	ft_free(source);
-	ft_free(sink);
+	ft_free(send_buf);
+	ft_free(recv_buf);
 }
 
 FT_TEST(close, takes_its_buffers_back)
@@ -204,7 +204,7 @@ FT_TEST(close, takes_its_buffers_back)
 enum { READING = 1, OWNER_CLOSED };
 #define STALLED_LEN FT_MIB
 
-static char *stalled_sink;
+static char *stalled_buf;
 
 /* Holds the copy at its first byte, for as long as the owner would take to close. */
 static void stall(int signal)
@@ -215,7 +215,7 @@ static void stall(int signal)
 	fault_step(READING);
 	while (fault_board->step < OWNER_CLOSED && ft_now() < until)
 		ft_sleep(0.001);
-	mprotect(stalled_sink, STALLED_LEN, PROT_READ | PROT_WRITE);
+	mprotect(stalled_buf, STALLED_LEN, PROT_READ | PROT_WRITE);
 	/* NOLINTEND(bugprone-signal-handler) */
 }
 
@@ -238,10 +238,10 @@ FT_TEST(close, while_a_peer_reads_its_memory, .on = FT_SHM)
 		fault_step(OWNER_CLOSED);
 		return;
 	}
-	stalled_sink = mmap(NULL, STALLED_LEN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	FT_TRUE(stalled_sink != MAP_FAILED && signal(SIGSEGV, stall) != SIG_ERR);
-	FT_POST(fi_trecv(node->ep, stalled_sink, STALLED_LEN, NULL, node->peer[1], 1, 0, &op));
+	stalled_buf = mmap(NULL, STALLED_LEN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	FT_TRUE(stalled_buf != MAP_FAILED && signal(SIGSEGV, stall) != SIG_ERR);
+	FT_POST(fi_trecv(node->ep, stalled_buf, STALLED_LEN, NULL, node->peer[1], 1, 0, &op));
 	if (!ft_wait(&op))
-		ft_verify(stalled_sink, STALLED_LEN, 1);
+		ft_verify(stalled_buf, STALLED_LEN, 1);
 	FT_TRUE(fault_board->step >= READING);
 }

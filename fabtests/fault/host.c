@@ -191,7 +191,7 @@ static void open_own_endpoint(unsigned int unused)
 {
 	struct ft_node *node;
 
-	ft_set_aside(parents_node);
+	ft_detach(parents_node);
 	node = fault_serve(CHILD, NULL);
 	fault_step(1);
 	fault_exchange(node, ft_insert(node, &parents_node->name[0]), 1);
@@ -384,12 +384,12 @@ static void *reopen_until_told(void *unused)
 
 FT_TEST(host, has_fork_handlers_that_open_endpoints, .ranks = 1, .seconds = 20)
 {
-	struct ft_node *node = parents_node = ft_open(NULL), *caller;
+	struct ft_node *node = parents_node = ft_open(NULL), *client;
 	struct ft_op send = { 0 };
 	struct fi_msg msg = { .context = &send };
 	pid_t child;
 
-	ft_set_aside(node);
+	ft_detach(node);
 	FT_OK(pthread_atfork(handle_in_parent, handle_in_parent, handle_in_child));
 	handlers_act = true;
 	child = fault_spawn(receive_from_parent, 0);
@@ -397,11 +397,11 @@ FT_TEST(host, has_fork_handlers_that_open_endpoints, .ranks = 1, .seconds = 20)
 	FT_EQ(handled, 4);
 
 	fault_await(1);
-	caller = ft_open(NULL);
-	msg.addr = fault_meet(caller, CHILD);
-	FT_POST(fi_sendmsg(caller->ep, &msg, FI_DELIVERY_COMPLETE));
+	client = ft_open(NULL);
+	msg.addr = fault_meet(client, CHILD);
+	FT_POST(fi_sendmsg(client->ep, &msg, FI_DELIVERY_COMPLETE));
 	ft_done(&send);
-	ft_expect_path(caller, "eager");
+	ft_expect_path(client, "eager");
 	fault_step(2);
 	fault_join(child);
 	ft_close(node);
@@ -413,7 +413,7 @@ FT_TEST(host, has_fork_handlers_beside_a_busy_thread, .ranks = 1, .seconds = 20)
 	pthread_t thread;
 
 	parents_node = ft_open(NULL);
-	ft_set_aside(parents_node);
+	ft_detach(parents_node);
 	handlers_act = true;
 	FT_OK(pthread_create(&thread, NULL, reopen_until_told, NULL));
 	for (int i = 0; i < FORKS; i++) {

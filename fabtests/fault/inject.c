@@ -2,7 +2,7 @@
 /*
  * Each allocation and system call of the plug-in fails in turn. A test repeats one life of
  * an endpoint, and in each life fails one call that it has not failed before: the first
- * from some place in the code, then the second from there, and so on.
+ * from some site in the code, then the second from there, and so on.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -67,32 +67,32 @@
 	X(process_vm_readv, -1, ENOMEM) \
 	X(process_vm_writev, -1, ENOMEM)
 
-enum { PLACES_MAX = 512 };
+enum { SITES_MAX = 512 };
 
-static struct place {
+static struct site {
 	const void *code;
 	unsigned int calls, failed; /* in this life; in all */
-} places[PLACES_MAX];
+} sites[SITES_MAX];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool armed;
 static const char *struck;
-static unsigned int depth; /* how many calls to fail from each place */
+static unsigned int depth; /* how many calls to fail from each site */
 
 static bool strikes(const char *name, const void *code)
 {
-	struct place *place = places;
+	struct site *site = sites;
 	Dl_info plugin;
 	bool now;
 
 	pthread_mutex_lock(&lock);
-	while (place->code && place->code != code && place < places + PLACES_MAX - 1)
-		place++;
-	place->code = code;
-	now = armed && place->calls++ == place->failed && place->failed < depth;
+	while (site->code && site->code != code && site < sites + SITES_MAX - 1)
+		site++;
+	site->code = code;
+	now = armed && site->calls++ == site->failed && site->failed < depth;
 	if (now) {
 		dladdr(code, &plugin);
-		ft_case("call %u of %s from offset %#tx", ++place->failed, name,
+		ft_case("call %u of %s from offset %#tx", ++site->failed, name,
 			(const char *)code - (const char *)plugin.dli_fbase);
 		struck = name;
 		armed = false;
@@ -138,8 +138,8 @@ static void hook_all(void)
 
 static void arm(void)
 {
-	for (size_t i = 0; i < PLACES_MAX; i++)
-		places[i].calls = 0;
+	for (size_t i = 0; i < SITES_MAX; i++)
+		sites[i].calls = 0;
 	struck = NULL;
 	armed = true;
 }
@@ -150,14 +150,14 @@ static void expect_no_leak(struct ft_usage before)
 	FT_EQ(ft_segments(NULL), 0);
 }
 
-static void report(unsigned int lives, size_t fewest_places)
+static void report(unsigned int lives, size_t fewest_sites)
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < PLACES_MAX; i++)
-		count += !!places[i].failed;
-	printf("failed %u calls from %zu places\n", lives, count);
-	FT_TRUE(count >= fewest_places);
+	for (size_t i = 0; i < SITES_MAX; i++)
+		count += !!sites[i].failed;
+	printf("failed %u calls from %zu sites\n", lives, count);
+	FT_TRUE(count >= fewest_sites);
 }
 
 /* A call may fail only by the fault, and must then work when it is repeated. */
@@ -360,7 +360,7 @@ FT_TEST(inject, between_sleepers)
 		struct ft_node *node = fault_start(&sleeper);
 		bool played;
 
-		fault_greet(node, node->peer[!ft_rank]);
+		fault_connect(node, node->peer[!ft_rank]);
 		played = play_ping_pong(node, ++life);
 		armed = false;
 		if (played)

@@ -72,35 +72,35 @@ static double outlive(struct ft_node *node, unsigned int life)
 
 FT_TEST(kill, at_any_moment, .ranks = 3)
 {
-	struct fault_round aside = { 0 };
+	struct fault_round bystander = { 0 };
 	double longest = 0, sum = 0;
 
 	/* Longer than the watchdog: a later operation must not wait for it. */
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "30min", true);
 	if (ft_rank != VICTIM)
-		aside.node = fault_serve(ft_rank, &(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
+		bystander.node = fault_serve(ft_rank, &(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 	ft_barrier();
 	if (ft_rank == VICTIM) {
 		breed_victims();
 		return;
 	}
-	aside.peer = fault_meet(aside.node, !ft_rank);
+	bystander.peer = fault_meet(bystander.node, !ft_rank);
 	for (unsigned int life = 0; life < kills(); life++) {
 		ft_case("kill %u", life);
 		fault_await(life * STEPS + 1);
-		aside.number = life;
-		fault_round_post(&aside);
+		bystander.number = life;
+		fault_round_post(&bystander);
 		if (ft_rank == SURVIVOR) {
-			double delay = outlive(aside.node, life);
+			double delay = outlive(bystander.node, life);
 
 			longest = MAX(longest, delay);
 			sum += delay;
 			fault_step(life * STEPS + 3);
 		}
-		FT_CHECK(!fault_round_finish(&aside), "a bystander's operation: %s", aside.error);
+		FT_CHECK(!fault_round_finish(&bystander), "a bystander's operation: %s", bystander.error);
 	}
 	if (ft_rank == BYSTANDER)
-		fault_expect_paths(aside.node);
+		fault_expect_paths(bystander.node);
 	else
 		printf("from kill to the last error: mean %.1f ms, longest %.1f ms, in %u kills\n",
 		       sum / kills() * 1e3, longest * 1e3, kills());
@@ -151,7 +151,7 @@ static void deliver_and_die(bool receiver_polls)
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op late = { 0 }, large = { 0 };
 
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	if (ft_rank == 1) {
 		for (uint64_t tag = 0; tag < MESSAGES; tag++)
@@ -220,7 +220,7 @@ FT_TEST(kill, wakes_a_sleeper)
 	struct fi_cq_tagged_entry entry;
 	double woken;
 
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, node->peer[1], 1, 0, &directed));
 	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, &any));
 	ft_barrier();
@@ -241,7 +241,7 @@ FT_TEST(kill, wakes_a_sleeper)
 }
 
 /* The peer reads nothing, so the queue to it is as long as it can be. */
-FT_TEST(kill, ends_a_backlog)
+FT_TEST(kill, fails_queued_sends)
 {
 	enum { SENDS = 5000 };
 	struct ft_node *node = fault_start(NULL);
@@ -249,7 +249,7 @@ FT_TEST(kill, ends_a_backlog)
 	char *buf = ft_alloc(20000);
 	size_t posted = 0, failed = 0;
 
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	if (ft_rank == 1) {
 		fault_step(1);

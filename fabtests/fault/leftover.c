@@ -32,9 +32,9 @@ static void talker(unsigned int slot)
 	}
 }
 
-static int no_file(const char *path, const struct stat *stat, int type, struct FTW *place)
+static int no_file(const char *path, const struct stat *stat, int type, struct FTW *walk)
 {
-	FT_CHECK(!place->level, "%s was left behind", path);
+	FT_CHECK(!walk->level, "%s was left behind", path);
 	return 0;
 }
 

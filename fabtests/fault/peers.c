@@ -58,7 +58,7 @@ static void be_a_crowd(struct ft_name *names)
 		node->peer[HUB] = fault_meet(node, HUB);
 		send_a_lap(node, node->peer[HUB], member(i));
 		receive_a_lap(node, node->peer[HUB], member(i));
-		ft_set_aside(node);
+		ft_detach(node);
 	}
 	ft_barrier_idle();
 	for (size_t i = 0; i < PER_CROWD; i++) {
@@ -164,7 +164,7 @@ FT_TEST(peers, by_tcp_are_heard_beside_local_ones, .ranks = 3, .on = FT_TCP, .se
 	node = fault_start(&(struct ft_setup){ .any_path = true });
 	for (int rank = LOCAL; rank <= REMOTE; rank++)
 		if (ft_rank == HUB || ft_rank == rank)
-			fault_greet(node, node->peer[ft_rank ? HUB : rank]);
+			fault_connect(node, node->peer[ft_rank ? HUB : rank]);
 	for (int i = 0; i < 40; i++) {
 		ft_sleep(0.005);
 		ft_progress();

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer comes back under its old name, or a stranger gets its process id. */
+/* A peer comes back under its old name, or an unrelated process gets its process id. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,21 +109,21 @@ FT_TEST(restart, while_the_client_computes)
 	restart(false);
 }
 
-/* The name had a token, so the new owner of the port is a stranger, and no send may succeed. */
-FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
+/* The name had a token, so the new owner of the port is another peer, and no send may succeed. */
+FT_TEST(restart, is_not_another_endpoint_on_the_same_port, .ranks = 3)
 {
-	enum { STRANGER = 2 };
+	enum { NEW_OWNER = 2 };
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op op = { 0 };
 	char port[8];
 
-	if (ft_rank != STRANGER)
-		fault_greet(node, node->peer[!ft_rank]);
+	if (ft_rank != NEW_OWNER)
+		fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	if (ft_rank == SERVER)
 		ft_kill(SERVER);
-	FT_UNTIL(ft_gone(SERVER) && (ft_rank == STRANGER || ft_event(node, "peer_lost")));
-	if (ft_rank == STRANGER) {
+	FT_UNTIL(ft_gone(SERVER) && (ft_rank == NEW_OWNER || ft_event(node, "peer_lost")));
+	if (ft_rank == NEW_OWNER) {
 		snprintf(port, sizeof(port), "%u", ft_port(&node->name[SERVER]));
 		ft_open(&(struct ft_setup){ .host = ft_host(SERVER), .service = port });
 	}
@@ -140,7 +140,7 @@ FT_TEST(restart, is_not_a_stranger_on_the_same_port, .ranks = 3)
 }
 
 /* At one address in all three processes. */
-static char source[FAULT_LARGE], sink[FAULT_LARGE];
+static char send_buf[FAULT_LARGE], recv_buf[FAULT_LARGE];
 
 enum { OPENED = 1, MET, ANNOUNCED, MATCHED, REPLACED, TRIED };
 enum { TO_CLIENT = 1, TO_SERVER, DECOY };
@@ -154,9 +154,9 @@ static void first_owner(unsigned int unused)
 	fault_step(MET);
 	fault_exchange(node, client, 0);
 	fault_await(ANNOUNCED);
-	ft_fill(source, sizeof(source), TO_CLIENT);
-	FT_POST(fi_tsend(node->ep, source, sizeof(source), NULL, client, TO_CLIENT, &send));
-	FT_POST(fi_trecv(node->ep, sink, sizeof(sink), NULL, client, TO_SERVER, 0, &recv));
+	ft_fill(send_buf, sizeof(send_buf), TO_CLIENT);
+	FT_POST(fi_tsend(node->ep, send_buf, sizeof(send_buf), NULL, client, TO_CLIENT, &send));
+	FT_POST(fi_trecv(node->ep, recv_buf, sizeof(recv_buf), NULL, client, TO_SERVER, 0, &recv));
 	ft_drive_for(0.02);
 	fault_step(MATCHED);
 	fault_wait_for_death();
@@ -164,11 +164,11 @@ static void first_owner(unsigned int unused)
 
 static void second_owner(unsigned int unused)
 {
-	ft_fill(source, sizeof(source), DECOY);
-	memset(sink, FT_BLANK, sizeof(sink));
+	ft_fill(send_buf, sizeof(send_buf), DECOY);
+	memset(recv_buf, FT_BLANK, sizeof(recv_buf));
 	fault_step(REPLACED);
 	fault_await_idle(TRIED);
-	ft_verify_blank(sink, sizeof(sink));
+	ft_verify_blank(recv_buf, sizeof(recv_buf));
 }
 
 static void bereaved(unsigned int unused)
@@ -193,7 +193,7 @@ static void bereaved(unsigned int unused)
 	ft_failed(&recv, FI_ECONNRESET);
 	ft_wait(&send);
 	for (size_t at = 0; at + 64 <= FAULT_LARGE; at += 64)
-		FT_CHECK(memcmp(got + at, decoy + at, 64), "byte %zu came from a stranger", at);
+		FT_CHECK(memcmp(got + at, decoy + at, 64), "byte %zu came from another process", at);
 	fault_step(TRIED);
 	ft_close(node);
 }

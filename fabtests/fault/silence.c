@@ -67,7 +67,7 @@ FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
 
 	make_two_hosts();
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_drive_for(0.1);
 	ft_barrier();
 	fall_silent();
@@ -78,7 +78,7 @@ FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
 }
 
 /* With its window shut, the kernel sends no keepalive, and probes less and less often. */
-FT_TEST(silence, fails_a_backlog, .on = FT_TCP)
+FT_TEST(silence, fails_queued_sends, .on = FT_TCP)
 {
 	const size_t len = 64 * FT_MIB;
 	struct ft_op op = { 0 };
@@ -87,7 +87,7 @@ FT_TEST(silence, fails_a_backlog, .on = FT_TCP)
 	make_two_hosts();
 	setenv("FI_ZRNDV_RNDV_THRESHOLD", "1G", true);
 	node = ft_start(NULL);
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	ft_barrier_idle();
 	if (ft_rank == 0) {
@@ -125,7 +125,7 @@ FT_TEST(silence, shorter_than_the_timeout_spares_an_idle_connection, .on = FT_TC
 	fault_make_two_hosts();
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "3s", true);
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	ft_sleep(0.75);
 	fault_drop_packets(true);
@@ -146,7 +146,7 @@ FT_TEST(silence, makes_close_give_up_and_warn, .on = FT_TCP)
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
 	setenv("FI_ZRNDV_LINGER", "200ms", true);
 	node = fault_start(NULL);
-	fault_greet(node, node->peer[!ft_rank]);
+	fault_connect(node, node->peer[!ft_rank]);
 	fall_silent();
 	fault_send(node, node->peer[1], 8, 0);
 	ft_expect_path(node, "eager");
@@ -168,7 +168,7 @@ FT_TEST(silence, of_a_computing_peer_is_no_death, .ranks = 3)
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", DEADLINE, true);
 	node = fault_start(NULL);
 	if (ft_rank < 2)
-		fault_greet(node, node->peer[!ft_rank]);
+		fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
 	ft_barrier_idle();
 	if (ft_rank) {

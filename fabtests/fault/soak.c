@@ -21,18 +21,18 @@ static void nap(void)
 	ft_sleep(0.001);
 }
 
-static void hire(unsigned int seat)
+static void hire(unsigned int slot)
 {
-	workers[seat] = fault_spawn(soak_worker, ++lives * SOAK_WORKERS + seat);
-	while (soak->seat[seat].life != lives)
+	workers[slot] = fault_spawn(soak_worker, ++lives * SOAK_WORKERS + slot);
+	while (soak->slot[slot].life != lives)
 		nap();
 }
 
-static void replace(unsigned int seat)
+static void replace(unsigned int slot)
 {
-	soak->doomed[soak->seat[seat].life] = true;
-	fault_kill(workers[seat]);
-	hire(seat);
+	soak->doomed[soak->slot[slot].life] = true;
+	fault_kill(workers[slot]);
+	hire(slot);
 }
 
 static void run_epoch(uint64_t *random)
@@ -44,8 +44,8 @@ static void run_epoch(uint64_t *random)
 		ft_sleep((double)ft_below(random, 50) / 1e3);
 	}
 	soak->epoch++;
-	for (int seat = 0; seat < SOAK_WORKERS; seat++)
-		while (soak->seat[seat].settled != soak->epoch)
+	for (int slot = 0; slot < SOAK_WORKERS; slot++)
+		while (soak->slot[slot].settled != soak->epoch)
 			nap();
 }
 
@@ -54,13 +54,13 @@ static void soak_for(double seconds)
 	uint64_t random = ft_opt.seed;
 	double end = ft_now() + seconds;
 
-	for (int seat = 0; seat < SOAK_WORKERS; seat++)
-		hire(seat);
+	for (int slot = 0; slot < SOAK_WORKERS; slot++)
+		hire(slot);
 	while ((ft_now() < end || lives < SOAK_WORKERS + 3) && lives + 2 < SOAK_LIVES_MAX)
 		run_epoch(&random);
 	soak->over = true;
-	for (int seat = 0; seat < SOAK_WORKERS; seat++)
-		fault_join(workers[seat]);
+	for (int slot = 0; slot < SOAK_WORKERS; slot++)
+		fault_join(workers[slot]);
 	printf("%" PRIu64 " operations checked (%" PRIu64 " MiB), %" PRIu64
 	       " more ended by %u kills\n",
 	       soak->checked, soak->bytes / FT_MIB, soak->failed, lives - SOAK_WORKERS);

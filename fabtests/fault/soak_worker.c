@@ -39,7 +39,7 @@ static struct channel {
 } channels[SOAK_WORKERS];
 
 static struct ft_node *node;
-static unsigned int my_seat, my_life;
+static unsigned int my_slot, my_life;
 static size_t my_area; /* not the last lives', whose writes may yet land */
 static uint64_t dice;
 
@@ -115,7 +115,7 @@ static void start_send(struct channel *to)
 		option = 0;
 	to->sent +=
 		accepted(task, post_message(to, task, FI_COMPLETION | FI_REMOTE_CQ_DATA | option));
-	soak->seat[my_seat].sent[to - channels] = SOAK_SENT(to->life, to->sent);
+	soak->slot[my_slot].sent[to - channels] = SOAK_SENT(to->life, to->sent);
 }
 
 static void start_receive(struct channel *from)
@@ -226,10 +226,10 @@ static void retire(struct channel *channel)
 	channel->life = 0;
 }
 
-static void meet(struct channel *channel, unsigned int seat)
+static void meet(struct channel *channel, unsigned int slot)
 {
-	unsigned int life = soak->seat[seat].life;
-	struct ft_name name = fault_board->name[seat];
+	unsigned int life = soak->slot[slot].life;
+	struct ft_name name = fault_board->name[slot];
 
 	/* The name is whole if its owner was still alive after we copied it. */
 	atomic_thread_fence(memory_order_seq_cst);
@@ -241,14 +241,14 @@ static void meet(struct channel *channel, unsigned int seat)
 }
 
 /* Returns whether all that was posted to and by this peer has ended. */
-static bool tend(unsigned int seat, bool running)
+static bool tend(unsigned int slot, bool running)
 {
-	struct channel *channel = &channels[seat];
-	uint64_t posted = soak->seat[seat].sent[my_seat];
+	struct channel *channel = &channels[slot];
+	uint64_t posted = soak->slot[slot].sent[my_slot];
 	bool busy;
 
 	if (!channel->life)
-		meet(channel, seat);
+		meet(channel, slot);
 	if (channel->life && soak->doomed[channel->life])
 		retire(channel);
 	if (!channel->life || soak->doomed[channel->life])
@@ -285,8 +285,8 @@ static void choose_settings(struct ft_setup *setup)
 
 static bool all_paused(unsigned int epoch)
 {
-	for (int seat = 0; seat < SOAK_WORKERS; seat++)
-		if (soak->seat[seat].paused != epoch)
+	for (int slot = 0; slot < SOAK_WORKERS; slot++)
+		if (soak->slot[slot].paused != epoch)
 			return false;
 	return true;
 }
@@ -301,19 +301,19 @@ static bool moved_by_rendezvous(void)
 
 void soak_worker(unsigned int who)
 {
-	struct soak_seat *mine = &soak->seat[who % SOAK_WORKERS];
+	struct soak_slot *mine = &soak->slot[who % SOAK_WORKERS];
 	struct ft_setup setup = { 0 };
 
-	my_seat = who % SOAK_WORKERS;
+	my_slot = who % SOAK_WORKERS;
 	my_life = who / SOAK_WORKERS;
-	my_area = (mine->successions++ * SOAK_WORKERS + my_seat) % AREAS;
+	my_area = (mine->successions++ * SOAK_WORKERS + my_slot) % AREAS;
 	dice = message_seed(my_life, 0, 0);
 	choose_settings(&setup);
-	node = fault_open((int)my_seat, &setup);
+	node = fault_open((int)my_slot, &setup);
 	ft_expose(node, ft_alloc((size_t)AREAS * AREA), (size_t)AREAS * AREA,
 		  FI_REMOTE_READ | FI_REMOTE_WRITE, KEY);
-	for (int seat = 0; seat < SOAK_WORKERS; seat++)
-		mine->sent[seat] = 0;
+	for (int slot = 0; slot < SOAK_WORKERS; slot++)
+		mine->sent[slot] = 0;
 	mine->life = my_life;
 
 	while (!soak->over) {
@@ -322,8 +322,8 @@ void soak_worker(unsigned int who)
 
 		mine->paused = epoch;
 		quiet = epoch % 2 == 0 && all_paused(epoch);
-		for (unsigned int seat = 0; seat < SOAK_WORKERS; seat++)
-			quiet &= tend(seat, epoch % 2);
+		for (unsigned int slot = 0; slot < SOAK_WORKERS; slot++)
+			quiet &= tend(slot, epoch % 2);
 		if (quiet && mine->settled != epoch) {
 			soak->by_rendezvous += moved_by_rendezvous();
 			mine->settled = epoch;

@@ -7,7 +7,7 @@
 enum kind { RECEIVE, SEND, READ, FETCH, WRITE, READ_BACK };
 
 /* The window is a constant pattern, and then an area for each of the first ranks to write. */
-enum { KEY = 0x5eed, WRITERS = 3, GUARD = 64, GREETING = 0x7fffffff };
+enum { KEY = 0x5eed, WRITERS = 3, GUARD = 64, TAG_CONNECT = 0x7fffffff };
 
 static const struct {
 	enum kind kind;
@@ -213,8 +213,8 @@ void fault_receive(struct ft_node *node, fi_addr_t peer, size_t len, uint64_t ta
 	ft_free(buf);
 }
 
-void fault_greet(struct ft_node *node, fi_addr_t peer)
+void fault_connect(struct ft_node *node, fi_addr_t peer)
 {
-	fault_send(node, peer, 8, GREETING);
-	fault_receive(node, peer, 8, GREETING);
+	fault_send(node, peer, 8, TAG_CONNECT);
+	fault_receive(node, peer, 8, TAG_CONNECT);
 }

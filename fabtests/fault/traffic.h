@@ -52,6 +52,9 @@ void fault_expect_paths(struct ft_node *node);
 void fault_send(struct ft_node *node, fi_addr_t peer, size_t len, uint64_t tag);
 void fault_receive(struct ft_node *node, fi_addr_t peer, size_t len, uint64_t tag);
 /* Each side sends the other a short message, so that they are connected. */
-void fault_greet(struct ft_node *node, fi_addr_t peer);
+void fault_connect(struct ft_node *node, fi_addr_t peer);
+
+/* Former names, until their last users have changed. */
+#define fault_greet fault_connect
 
 #endif

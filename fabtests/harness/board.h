@@ -13,12 +13,12 @@
 
 enum { FT_TEXT_MAX = 512 };
 
-enum ft_verdict { FT_PASSED, FT_FAILED, FT_SKIPPED, FT_VERDICTS };
+enum ft_result { FT_PASSED, FT_FAILED, FT_SKIPPED, FT_RESULTS };
 
-struct ft_seat {
+struct ft_rank_state {
 	_Atomic pid_t pid;
 	atomic_uint barriers; /* how many it has reached */
-	atomic_bool doomed;   /* its death is part of the test */
+	atomic_bool killed_by_test;   /* its death is part of the test */
 	atomic_bool finished; /* it ran the body to its end */
 	atomic_bool gone;
 
@@ -31,16 +31,16 @@ struct ft_seat {
 };
 
 struct ft_board {
-	_Atomic enum ft_verdict verdict;
+	_Atomic enum ft_result result;
 	char reason[2 * FT_TEXT_MAX];
-	struct ft_seat seat[FT_RANKS_MAX];
+	struct ft_rank_state ranks[FT_RANKS_MAX];
 	_Alignas(64) char shared[FT_SHARED_SIZE];
 };
 
 extern struct ft_board *ft_board;
 
 /* In the runner: forks the ranks, waits for them, and prints the result. */
-enum ft_verdict ft_job_run(const struct ft_test *test);
+enum ft_result ft_job_run(const struct ft_test *test);
 /* In a rank: the whole of its life. */
 _Noreturn void ft_rank_main(const struct ft_test *test);
 

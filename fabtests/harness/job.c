@@ -21,7 +21,7 @@ struct ft_board *ft_board;
 static void start_ranks(const struct ft_test *test, int output)
 {
 	for (ft_rank = 0; ft_rank < ft_ranks; ft_rank++) {
-		pid_t group = ft_board->seat[0].pid;
+		pid_t group = ft_board->ranks[0].pid;
 		pid_t pid = fork();
 
 		if (pid < 0)
@@ -34,22 +34,22 @@ static void start_ranks(const struct ft_test *test, int output)
 			close(output);
 			ft_rank_main(test);
 		}
-		ft_board->seat[ft_rank].pid = pid;
+		ft_board->ranks[ft_rank].pid = pid;
 	}
 }
 
 /* Returns false if the rank's end is also the test's. */
 static bool note_end(int rank, int status)
 {
-	struct ft_seat *seat = &ft_board->seat[rank];
+	struct ft_rank_state *state = &ft_board->ranks[rank];
 	bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-	enum ft_verdict open = FT_PASSED;
+	enum ft_result open = FT_PASSED;
 
-	if ((seat->finished && !status) || (seat->doomed && killed)) {
-		seat->gone = true;
+	if ((state->finished && !status) || (state->killed_by_test && killed)) {
+		state->gone = true;
 		return true;
 	}
-	if (!atomic_compare_exchange_strong(&ft_board->verdict, &open, FT_FAILED))
+	if (!atomic_compare_exchange_strong(&ft_board->result, &open, FT_FAILED))
 		return false;
 	if (WIFSIGNALED(status))
 		snprintf(ft_board->reason, sizeof(ft_board->reason), "rank %d died: %s", rank,
@@ -73,14 +73,14 @@ static void watch_ranks(double seconds)
 		pid_t pid = waitpid(-1, &status, WNOHANG);
 
 		for (int rank = 0; rank < ft_ranks; rank++) {
-			if (pid != ft_board->seat[rank].pid)
+			if (pid != ft_board->ranks[rank].pid)
 				continue;
 			left = note_end(rank, status) ? left - 1 : 0;
 		}
 		if (pid > 0)
 			continue;
 		if (ft_now() > deadline) {
-			ft_board->verdict = FT_FAILED;
+			ft_board->result = FT_FAILED;
 			snprintf(ft_board->reason, sizeof(ft_board->reason),
 				 "still running after %.0f s", seconds);
 			break;
@@ -93,11 +93,11 @@ static void watch_ranks(double seconds)
 static void print_places(void)
 {
 	for (int rank = 0; rank < ft_ranks; rank++) {
-		const struct ft_seat *seat = &ft_board->seat[rank];
+		const struct ft_rank_state *state = &ft_board->ranks[rank];
 
-		if (seat->file && !seat->gone)
-			printf("     rank %d was at %s:%d %s\n", rank, seat->file, seat->line,
-			       seat->note);
+		if (state->file && !state->gone)
+			printf("     rank %d was at %s:%d %s\n", rank, state->file, state->line,
+			       state->note);
 	}
 }
 
@@ -113,12 +113,12 @@ static void print_output(int output)
 	fflush(stdout);
 }
 
-enum ft_verdict ft_job_run(const struct ft_test *test)
+enum ft_result ft_job_run(const struct ft_test *test)
 {
 	static const char *const words[] = { "ok  ", "FAIL", "skip" };
 	int output = memfd_create("output", 0);
 	double start = ft_now();
-	enum ft_verdict verdict;
+	enum ft_result result;
 
 	ft_board = mmap(NULL, sizeof(*ft_board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 			-1, 0);
@@ -131,18 +131,18 @@ enum ft_verdict ft_job_run(const struct ft_test *test)
 	start_ranks(test, output);
 	watch_ranks((double)ft_scale(1, SLOW_FACTOR) *
 		    (test->seconds ? test->seconds : DEFAULT_SECONDS));
-	kill(-ft_board->seat[0].pid, SIGKILL);
+	kill(-ft_board->ranks[0].pid, SIGKILL);
 	while (wait(NULL) > 0)
 		;
 
-	verdict = ft_board->verdict;
-	printf("%s %s (%.2f s)%s%s\n", words[verdict], test->name, ft_now() - start,
-	       verdict == FT_PASSED ? "" : ": ", ft_board->reason);
-	if (verdict == FT_FAILED)
+	result = ft_board->result;
+	printf("%s %s (%.2f s)%s%s\n", words[result], test->name, ft_now() - start,
+	       result == FT_PASSED ? "" : ": ", ft_board->reason);
+	if (result == FT_FAILED)
 		print_places();
-	if (verdict == FT_FAILED || ft_opt.verbose)
+	if (result == FT_FAILED || ft_opt.verbose)
 		print_output(output);
 	close(output);
 	munmap(ft_board, sizeof(*ft_board));
-	return verdict;
+	return result;
 }

@@ -189,7 +189,7 @@ static void check_globs(char *const *globs)
 int main(int argc, char **argv)
 {
 	static char *const all[] = { "*", NULL };
-	unsigned int count[FT_VERDICTS] = { 0 };
+	unsigned int count[FT_RESULTS] = { 0 };
 	char *const *globs;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);

@@ -106,7 +106,7 @@ struct ft_node *ft_open(const struct ft_setup *setup)
 		node->setup.wait = FI_WAIT_FD;
 		node->setup.waiting = FT_IN_POLL;
 	}
-	STAILQ_INIT(&node->loose);
+	STAILQ_INIT(&node->unclaimed);
 	open_domain(node);
 	MUST(fi_endpoint(node->domain, node->info, &node->ep, NULL));
 	bind_av(node);
@@ -176,7 +176,7 @@ struct ft_node *ft_start(const struct ft_setup *setup)
 	return node;
 }
 
-struct ft_node *ft_strangers(const struct ft_setup *setup)
+struct ft_node *ft_start_with_empty_av(const struct ft_setup *setup)
 {
 	struct ft_node *node = ft_open(setup);
 
@@ -222,7 +222,7 @@ void ft_close(struct ft_node *node)
 	free(node);
 }
 
-void ft_set_aside(struct ft_node *node)
+void ft_detach(struct ft_node *node)
 {
 	LIST_REMOVE(node, link);
 	node->link.le_next = NULL;

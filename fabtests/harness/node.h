@@ -90,7 +90,7 @@ struct ft_node {
 	struct ft_name name[FT_RANKS_MAX];
 	fi_addr_t peer[FT_RANKS_MAX];
 
-	STAILQ_HEAD(, ft_op) loose; /* for ft_next */
+	STAILQ_HEAD(, ft_op) unclaimed; /* for ft_next */
 	LIST_HEAD(, ft_region) regions;
 	LIST_ENTRY(ft_node) link;
 };
@@ -111,9 +111,9 @@ void ft_connect(struct ft_node *node);
 /* ft_open and ft_connect. */
 struct ft_node *ft_start(const struct ft_setup *setup);
 /* Collective: like ft_start, but no address has been inserted. */
-struct ft_node *ft_strangers(const struct ft_setup *setup);
+struct ft_node *ft_start_with_empty_av(const struct ft_setup *setup);
 /* From now on the harness neither drives nor closes the node. */
-void ft_set_aside(struct ft_node *node);
+void ft_detach(struct ft_node *node);
 /* Closes whatever the test has not closed and set to NULL. Siblings go first. */
 void ft_close(struct ft_node *node);
 
@@ -178,5 +178,8 @@ void ft_check_transports(struct ft_node *node);
 #define ft_expect_path(node, protocol) FT_AT(ft_check_path(node, protocol))
 /* It carried a rendezvous, and by no mover but those that the settings lead to. */
 #define ft_expect_rendezvous(node) FT_AT(ft_check_rendezvous(node))
+
+/* Former names, until their last users have changed. */
+#define ft_strangers ft_start_with_empty_av
 
 #endif

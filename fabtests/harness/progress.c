@@ -28,7 +28,7 @@ static void record(struct ft_node *node, const struct fi_cq_err_entry *entry, fi
 
 	if (!op || op->many) {
 		op = ft_zeroed(sizeof(*op));
-		STAILQ_INSERT_TAIL(&node->loose, op, link);
+		STAILQ_INSERT_TAIL(&node->unclaimed, op, link);
 	}
 	if (op->done)
 		ft_fail("an operation completed twice, now with error %d", entry->err);
@@ -153,9 +153,9 @@ void ft_op_next(struct ft_node *node, struct ft_op *op)
 {
 	struct ft_op *first;
 
-	while (!(first = STAILQ_FIRST(&node->loose)))
+	while (!(first = STAILQ_FIRST(&node->unclaimed)))
 		await_completion();
-	STAILQ_REMOVE_HEAD(&node->loose, link);
+	STAILQ_REMOVE_HEAD(&node->unclaimed, link);
 	memcpy(op, first, sizeof(*op));
 	ft_free(first);
 }

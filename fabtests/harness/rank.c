@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A rank's side of one test: its verdict, and what it shares with the others. */
+/* A rank's side of one test: its result, and what it shares with the others. */
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -28,21 +28,21 @@ static void nap(void)
 	ft_sleep(ft_opt.transport & (FT_RC | FT_UD) ? 0.01 : 0.0002);
 }
 
-static struct ft_seat *my_seat(void)
+static struct ft_rank_state *my_state(void)
 {
-	return &ft_board->seat[ft_rank];
+	return &ft_board->ranks[ft_rank];
 }
 
 void ft_rank_main(const struct ft_test *test)
 {
 	setenv("FI_ZRNDV_IFACE", ft_iface(ft_rank), true);
-	my_seat()->pid = getpid();
+	my_state()->pid = getpid();
 	test->body();
 	ft_case("(past the end of the test)");
 	ft_barrier_wait(true);
 	ft_nodes_close();
 	ft_buffers_free();
-	my_seat()->finished = true;
+	my_state()->finished = true;
 	/* Not _exit: the provider's clean-up and the leak check run now. */
 	exit(EXIT_SUCCESS);
 }
@@ -50,8 +50,8 @@ void ft_rank_main(const struct ft_test *test)
 /* Relaxed, so that the checks give ThreadSanitizer no ordering that would hide a race. */
 void ft_here(const char *file, int line)
 {
-	atomic_store_explicit(&my_seat()->file, file, memory_order_relaxed);
-	atomic_store_explicit(&my_seat()->line, line, memory_order_relaxed);
+	atomic_store_explicit(&my_state()->file, file, memory_order_relaxed);
+	atomic_store_explicit(&my_state()->line, line, memory_order_relaxed);
 }
 
 void ft_case(const char *format, ...)
@@ -59,25 +59,25 @@ void ft_case(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	vsnprintf(my_seat()->note, FT_TEXT_MAX, format, args);
+	vsnprintf(my_state()->note, FT_TEXT_MAX, format, args);
 	va_end(args);
 }
 
-static _Noreturn void conclude(enum ft_verdict verdict, const char *format, va_list args)
+static _Noreturn void conclude(enum ft_result result, const char *format, va_list args)
 {
-	enum ft_verdict open = FT_PASSED;
+	enum ft_result open = FT_PASSED;
 	int used = 0;
 
-	/* The first verdict counts, and the runner ends the rest once it has been written. */
-	if (!atomic_compare_exchange_strong(&ft_board->verdict, &open, verdict))
+	/* The first result counts, and the runner ends the rest once it has been written. */
+	if (!atomic_compare_exchange_strong(&ft_board->result, &open, result))
 		for (;;)
 			pause();
-	if (verdict == FT_FAILED)
+	if (result == FT_FAILED)
 		used = sprintf(ft_board->reason, "rank %d: ", ft_rank);
 	vsnprintf(ft_board->reason + used, sizeof(ft_board->reason) - used, format, args);
 	fflush(stdout);
 	/* In a rank's child, the runner would not notice our end. */
-	if (getpid() != my_seat()->pid)
+	if (getpid() != my_state()->pid)
 		kill(0, SIGKILL);
 	_exit(EXIT_FAILURE);
 }
@@ -130,10 +130,10 @@ size_t ft_output_count(const char *text)
 
 void ft_barrier_wait(bool drive)
 {
-	unsigned int reached = ++my_seat()->barriers;
+	unsigned int reached = ++my_state()->barriers;
 
 	for (int rank = 0; rank < ft_ranks; rank++) {
-		while (ft_board->seat[rank].barriers < reached && !ft_gone(rank)) {
+		while (ft_board->ranks[rank].barriers < reached && !ft_gone(rank)) {
 			if (drive)
 				ft_drive();
 			else
@@ -146,10 +146,10 @@ void ft_allgather(const void *mine, size_t len, void *all)
 {
 	if (len > FT_SHARE_MAX)
 		ft_fail("cannot share %zu bytes", len);
-	memcpy(my_seat()->share, mine, len);
+	memcpy(my_state()->share, mine, len);
 	ft_barrier_wait(true);
 	for (int rank = 0; rank < ft_ranks; rank++)
-		memcpy((char *)all + rank * len, ft_board->seat[rank].share, len);
+		memcpy((char *)all + rank * len, ft_board->ranks[rank].share, len);
 	ft_barrier_wait(true);
 }
 
@@ -160,14 +160,14 @@ void *ft_shared(void)
 
 pid_t ft_pid(int rank)
 {
-	while (!ft_board->seat[rank].pid)
+	while (!ft_board->ranks[rank].pid)
 		nap();
-	return ft_board->seat[rank].pid;
+	return ft_board->ranks[rank].pid;
 }
 
 void ft_kill(int rank)
 {
-	ft_board->seat[rank].doomed = true;
+	ft_board->ranks[rank].killed_by_test = true;
 	if (!ft_gone(rank))
 		kill(rank == ft_rank ? getpid() : ft_pid(rank), SIGKILL);
 	ft_await_gone(rank);
@@ -181,5 +181,5 @@ void ft_await_gone(int rank)
 
 bool ft_gone(int rank)
 {
-	return ft_board->seat[rank].gone;
+	return ft_board->ranks[rank].gone;
 }

@@ -22,12 +22,12 @@ void port_check(ssize_t result, const char *call)
 }
 
 /* NULL if the provider has no endpoint with these capabilities. */
-static struct fi_info *find(const struct port_wish *wish, uint64_t caps)
+static struct fi_info *find(const struct port_options *options, uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo(), *list = NULL, *best;
 	int err;
 
-	if (!hints || !(hints->fabric_attr->prov_name = strdup(wish->provider)))
+	if (!hints || !(hints->fabric_attr->prov_name = strdup(options->provider)))
 		quit(OUTCOME_FAILED, "out of memory");
 	hints->caps = caps;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
@@ -42,7 +42,7 @@ static struct fi_info *find(const struct port_wish *wish, uint64_t caps)
 		return NULL;
 	port_check(err, "fi_getinfo");
 	/* On one host, nothing need listen where others can reach it. */
-	for (best = list; !wish->remote && best; best = best->next)
+	for (best = list; !options->remote && best; best = best->next)
 		if (best->domain_attr->name && !strcmp(best->domain_attr->name, "lo"))
 			break;
 	best = fi_dupinfo(best ? best : list);
@@ -73,32 +73,32 @@ static void add_buffer(struct port *port, uint64_t caps, size_t size)
 		CHECK(fi_mr_enable(port->mr));
 	}
 	port->desc = fi_mr_desc(port->mr);
-	port->card.key = fi_mr_key(port->mr);
-	port->card.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)port->data : PAGE;
+	port->address.key = fi_mr_key(port->mr);
+	port->address.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)port->data : PAGE;
 }
 
-const char *port_open(struct port *port, const struct port_wish *wish, uint64_t caps, size_t size)
+const char *port_open(struct port *port, const struct port_options *options, uint64_t caps, size_t size)
 {
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
-	size_t name_len = sizeof(port->card.name);
+	size_t name_len = sizeof(port->address.name);
 	struct fi_info *info;
 
-	info = find(wish, caps | FI_TAGGED | (wish->remote ? FI_REMOTE_COMM : FI_LOCAL_COMM));
+	info = find(options, caps | FI_TAGGED | (options->remote ? FI_REMOTE_COMM : FI_LOCAL_COMM));
 	/* The shm of libfabric 1.17 does not claim FI_LOCAL_COMM. */
-	if (!info && !wish->remote)
-		info = find(wish, caps | FI_TAGGED);
-	if (!info && !find(wish, 0))
+	if (!info && !options->remote)
+		info = find(options, caps | FI_TAGGED);
+	if (!info && !find(options, 0))
 		quit(OUTCOME_FAILED, "libfabric offers no RDM endpoint of this provider; try "
 				     "fi_info or zrndv_info");
 	if (!info)
-		return wish->remote ? "the capabilities for this test between hosts" :
+		return options->remote ? "the capabilities for this test between hosts" :
 				      "the capabilities for this test";
 	if (size > info->ep_attr->max_msg_size) {
 		fi_freeinfo(info);
 		return "messages of this size";
 	}
-	*port = (struct port){ .wish = *wish, .info = info };
+	*port = (struct port){ .options = *options, .info = info };
 	port->inject = zrndv_min(info->tx_attr->inject_size, INJECT_MAX);
 	CHECK(fi_fabric(info->fabric_attr, &port->fabric, NULL));
 	CHECK(fi_domain(port->fabric, info, &port->domain, NULL));
@@ -108,7 +108,7 @@ const char *port_open(struct port *port, const struct port_wish *wish, uint64_t 
 	CHECK(fi_ep_bind(port->ep, &port->av->fid, 0));
 	CHECK(fi_ep_bind(port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV));
 	CHECK(fi_enable(port->ep));
-	CHECK(fi_getname(&port->ep->fid, port->card.name, &name_len));
+	CHECK(fi_getname(&port->ep->fid, port->address.name, &name_len));
 	add_buffer(port, caps, size);
 	return NULL;
 }
@@ -127,9 +127,9 @@ void port_close(struct port *port)
 	free(port->note);
 }
 
-fi_addr_t port_insert(struct port *port, const struct port_card *card)
+fi_addr_t port_insert(struct port *port, const struct port_address *remote)
 {
-	struct port_card safe = *card;
+	struct port_address safe = *remote;
 	fi_addr_t address;
 
 	/* Some providers' names are strings. */
@@ -179,18 +179,18 @@ void port_poll(struct port *port)
 	ssize_t count = fi_cq_read(port->cq, entries, ZRNDV_COUNT(entries));
 
 	if (count == -FI_EAGAIN) {
-		if (port->wish.yield)
+		if (port->options.yield)
 			sched_yield();
 		if (++port->empty % POLLS_PER_LOOK == 0 &&
-		    poll(&(struct pollfd){ port->wish.control, POLLRDHUP, 0 }, 1, 0) > 0)
-			quit(OUTCOME_DESERTED, NULL);
+		    poll(&(struct pollfd){ port->options.control, POLLRDHUP, 0 }, 1, 0) > 0)
+			quit(OUTCOME_PEER_LEFT, NULL);
 		return;
 	}
 	if (count < 0)
 		report_error(port, count);
 	for (ssize_t i = 0; i < count; i++) {
-		if (entries[i].op_context == &port->aside)
-			port->aside_done = true;
+		if (entries[i].op_context == &port->background)
+			port->background_done = true;
 		else
 			port->pending--;
 	}

@@ -15,7 +15,7 @@ enum { PORT_WINDOW = 64, PORT_CONTEXTS = 4 * PORT_WINDOW };
 /* MPI libraries always mask some bits of a tag. */
 #define PORT_IGNORE (UINT64_C(1) << 62)
 
-struct port_wish {
+struct port_options {
 	const char *provider;
 	bool remote; /* the peer is on another host */
 	bool yield;  /* the peer needs our core */
@@ -23,7 +23,7 @@ struct port_wish {
 };
 
 /* What a peer needs in order to reach a port. */
-struct port_card {
+struct port_address {
 	char name[256];
 	uint64_t key, base;
 };
@@ -36,25 +36,25 @@ struct port {
 	uint64_t *note; /* two more registered words, for short messages */
 	size_t inject;	/* messages up to this size are injected */
 	fi_addr_t peer;
-	size_t pending; /* completions to come, apart from those of `aside` */
-	bool aside_done;
+	size_t pending; /* completions to come, apart from those of `background` */
+	bool background_done;
 	unsigned int turn, empty;
-	struct port_wish wish;
+	struct port_options options;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_mr *mr;
-	struct port_card card, peer_card;
+	struct port_address address, peer_address;
 	struct fi_context2 *kept; /* of receives that never complete; freed with the port */
-	struct fi_context2 aside; /* for one operation that outlasts many others */
+	struct fi_context2 background; /* for one operation that outlasts many others */
 	struct fi_context2 contexts[PORT_CONTEXTS];
 };
 
 /* Quits if it fails. Returns what the provider lacks for `caps` and `size`, or NULL once open. */
-const char *port_open(struct port *port, const struct port_wish *wish, uint64_t caps, size_t size);
+const char *port_open(struct port *port, const struct port_options *options, uint64_t caps, size_t size);
 void port_close(struct port *port);
-fi_addr_t port_insert(struct port *port, const struct port_card *card);
+fi_addr_t port_insert(struct port *port, const struct port_address *remote);
 
 /* These two are for zrndv alone. */
 const struct fi_zrndv_ops_stats *port_stats(struct port *port);

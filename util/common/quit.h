@@ -6,7 +6,7 @@
 enum outcome {
 	OUTCOME_DONE,
 	OUTCOME_FAILED,
-	OUTCOME_DESERTED = 76, /* the other process left, and has said why */
+	OUTCOME_PEER_LEFT = 76, /* the other process left, and has said why */
 	OUTCOME_UNSUPPORTED,
 };
 

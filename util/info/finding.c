@@ -11,11 +11,11 @@
 #include <string.h>
 #include <wchar.h>
 
-static const char *const verdicts[] = { "ok", "off", "absent", "note", "warning", "failed" };
+static const char *const status_names[] = { "ok", "off", "absent", "note", "warning", "failed" };
 
 static bool as_json;
 static size_t findings, settings;
-static enum verdict worst;
+static enum finding_status worst;
 
 /* The environment may hold anything, so what is not printable UTF-8 becomes '?'. */
 static void print_text(const char *text)
@@ -51,7 +51,7 @@ void findings_begin(bool json)
 		printf("{\n  \"version\": \"" PACKAGE_VERSION "\",\n  \"checks\": [");
 }
 
-void finding(const char *name, enum verdict verdict, const char *cure, const char *format, ...)
+void finding(const char *name, enum finding_status status, const char *cure, const char *format, ...)
 {
 	char detail[2048];
 	va_list args;
@@ -59,16 +59,16 @@ void finding(const char *name, enum verdict verdict, const char *cure, const cha
 	va_start(args, format);
 	vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
-	worst = zrndv_max(worst, verdict);
+	worst = zrndv_max(worst, status);
 	if (as_json) {
 		print_member(findings++ ? ",\n    { " : "\n    { ", "name", name);
-		print_member(", ", "status", verdicts[verdict]);
+		print_member(", ", "status", status_names[status]);
 		print_member(", ", "detail", detail);
 		if (cure)
 			print_member(", ", "cure", cure);
 		fputs(" }", stdout);
 	} else {
-		printf("%-10s %-8s ", name, verdicts[verdict]);
+		printf("%-10s %-8s ", name, status_names[status]);
 		print_text(detail);
 		if (cure) {
 			printf("\n%20s", "cure: ");
@@ -95,14 +95,14 @@ void finding_setting(const char *name, const char *value, bool set)
 
 int findings_end(void)
 {
-	int status = worst == VERDICT_FAILED  ? EXIT_UNUSABLE :
-		     worst == VERDICT_WARNING ? EXIT_DEGRADED :
+	int status = worst == FINDING_FAILED  ? EXIT_UNUSABLE :
+		     worst == FINDING_WARNING ? EXIT_DEGRADED :
 						0;
 
 	if (as_json)
-		printf("\n  ],\n  \"status\": \"%s\"\n}\n", verdicts[status ? worst : VERDICT_OK]);
+		printf("\n  ],\n  \"status\": \"%s\"\n}\n", status_names[status ? worst : FINDING_OK]);
 	else if (status)
-		puts(worst == VERDICT_FAILED ? "\nzrndv cannot be used: see the failures above." :
+		puts(worst == FINDING_FAILED ? "\nzrndv cannot be used: see the failures above." :
 					       "\nzrndv works, but see the warnings above.");
 	else
 		puts("\nzrndv works.");

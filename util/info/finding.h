@@ -7,23 +7,31 @@
 
 enum { EXIT_DEGRADED = 1, EXIT_USAGE, EXIT_UNUSABLE };
 
-/* From VERDICT_WARNING on, they decide the exit status. */
-enum verdict {
-	VERDICT_OK,
-	VERDICT_OFF,	/* the settings leave it out */
-	VERDICT_ABSENT, /* it is optional, and this host does not have it */
-	VERDICT_NOTE,
-	VERDICT_WARNING, /* zrndv works, but not as well as it could */
-	VERDICT_FAILED,	 /* zrndv cannot be used */
+/* From FINDING_WARNING on, they decide the exit status. */
+enum finding_status {
+	FINDING_OK,
+	FINDING_OFF,	/* the settings leave it out */
+	FINDING_ABSENT, /* it is optional, and this host does not have it */
+	FINDING_NOTE,
+	FINDING_WARNING, /* zrndv works, but not as well as it could */
+	FINDING_FAILED,	 /* zrndv cannot be used */
 };
 
 void findings_begin(bool json);
 /* `cure` may be NULL. */
-void finding(const char *name, enum verdict verdict, const char *cure, const char *format, ...)
+void finding(const char *name, enum finding_status status, const char *cure, const char *format, ...)
 	__attribute__((format(printf, 4, 5)));
 /* Settings come after the findings. */
 void finding_setting(const char *name, const char *value, bool set);
 /* Returns the exit status. */
 int findings_end(void);
+
+/* Former names, until their last users have changed. */
+#define VERDICT_OK FINDING_OK
+#define VERDICT_OFF FINDING_OFF
+#define VERDICT_ABSENT FINDING_ABSENT
+#define VERDICT_NOTE FINDING_NOTE
+#define VERDICT_WARNING FINDING_WARNING
+#define VERDICT_FAILED FINDING_FAILED
 
 #endif

@@ -112,10 +112,10 @@ void check_kernel(const struct zrndv_params *params)
 		complete = false;
 		snprintf(cure, sizeof(cure), "Linux %s or later, and no seccomp filter against it",
 			 feature->since);
-		finding(feature->finding, VERDICT_NOTE, cure, "without %s (%s), %s", feature->name,
+		finding(feature->finding, FINDING_NOTE, cure, "without %s (%s), %s", feature->name,
 			why, feature->loss);
 	}
 	if (complete && !uname(&system))
-		finding("kernel", VERDICT_OK, NULL, "Linux %s has all that these transports use",
+		finding("kernel", FINDING_OK, NULL, "Linux %s has all that these transports use",
 			system.release);
 }

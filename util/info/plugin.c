@@ -66,7 +66,7 @@ static bool explain_broken(const char *folders)
 		snprintf(path, sizeof(path), "%s/" PLUGIN, folder);
 		if (access(path, F_OK) || dlopen(path, RTLD_NOW))
 			continue;
-		finding("plug-in", VERDICT_FAILED,
+		finding("plug-in", FINDING_FAILED,
 			"install what it lacks, or build zrndv again on this host",
 			"it does not load: %s", dlerror());
 		return true;
@@ -91,7 +91,7 @@ static bool is_found(void)
 static bool explain_missing(char *libfabric)
 {
 	const char *folders = getenv("FI_PROVIDER_PATH");
-	const char *place = folders ? "FI_PROVIDER_PATH" : "its own folder";
+	const char *searched = folders ? "FI_PROVIDER_PATH" : "its own folder";
 	char own[PATH_MAX];
 
 	snprintf(own, sizeof(own), "%s/libfabric", dirname(libfabric));
@@ -99,16 +99,16 @@ static bool explain_missing(char *libfabric)
 	if (explain_broken(folders))
 		return false;
 	if (access(PLUGIN_DIR "/" PLUGIN, F_OK)) {
-		finding("plug-in", VERDICT_FAILED,
+		finding("plug-in", FINDING_FAILED,
 			"install zrndv, or add the folder of " PLUGIN " to FI_PROVIDER_PATH",
-			"libfabric finds no usable " PLUGIN " in %s (%s)", place, folders);
+			"libfabric finds no usable " PLUGIN " in %s (%s)", searched, folders);
 		return false;
 	}
 	if (explain_broken(PLUGIN_DIR))
 		return false;
-	finding("search", VERDICT_WARNING,
+	finding("search", FINDING_WARNING,
 		"add " PLUGIN_DIR " to FI_PROVIDER_PATH, as zrndv_run and zrndv's module do",
-		"libfabric finds no usable " PLUGIN " in %s (%s)", place, folders);
+		"libfabric finds no usable " PLUGIN " in %s (%s)", searched, folders);
 	return !setenv("FI_PROVIDER_PATH", PLUGIN_DIR, 1);
 }
 
@@ -132,16 +132,16 @@ static void check_selection(const char *filter)
 	static const char cure[] = "set FI_PROVIDER=zrndv, or start MPI jobs with zrndv_run";
 
 	if (!filter)
-		finding("selection", VERDICT_NOTE, cure,
+		finding("selection", FINDING_NOTE, cure,
 			"FI_PROVIDER is not set, so programs try other providers first");
 	else if (!filter_allows(filter))
-		finding("selection", VERDICT_FAILED, cure, "FI_PROVIDER=\"%s\" shuts zrndv out",
+		finding("selection", FINDING_FAILED, cure, "FI_PROVIDER=\"%s\" shuts zrndv out",
 			filter);
 	else if (strcasecmp(filter, "zrndv"))
-		finding("selection", VERDICT_NOTE, cure,
+		finding("selection", FINDING_NOTE, cure,
 			"FI_PROVIDER=\"%s\" lets programs try other providers first", filter);
 	else
-		finding("selection", VERDICT_OK, NULL, "FI_PROVIDER=%s", filter);
+		finding("selection", FINDING_OK, NULL, "FI_PROVIDER=%s", filter);
 }
 
 static bool load(void)
@@ -152,11 +152,11 @@ static bool load(void)
 	bool same = !strncmp(theirs, PACKAGE_VERSION, len);
 
 	if (!version || !find_loaded(PLUGIN, path)) {
-		finding("plug-in", VERDICT_FAILED, "FI_LOG_LEVEL=info shows why",
+		finding("plug-in", FINDING_FAILED, "FI_LOG_LEVEL=info shows why",
 			"libfabric does not accept it");
 		return false;
 	}
-	finding("plug-in", same ? VERDICT_OK : VERDICT_WARNING,
+	finding("plug-in", same ? FINDING_OK : FINDING_WARNING,
 		same ? NULL :
 		       "zrndv_info is " PACKAGE_VERSION "; remove the copy that you do not want",
 		"%.*s, %s", len - 1, theirs, path);
@@ -172,7 +172,7 @@ bool check_plugin(void)
 	bool loaded;
 
 	find_loaded("libfabric.so", libfabric);
-	finding("libfabric", VERDICT_OK, NULL, "%u.%u, %s (zrndv was built on %d.%d)",
+	finding("libfabric", FINDING_OK, NULL, "%u.%u, %s (zrndv was built on %d.%d)",
 		FI_MAJOR(version), FI_MINOR(version), libfabric, FI_MAJOR_VERSION,
 		FI_MINOR_VERSION);
 	/* The rest is tried as it would be once the filter is right. */

@@ -41,17 +41,17 @@ bool check_settings(struct zrndv_params *params)
 	valid = !zrndv_params_read(params);
 	alert = capture_end();
 	if (!valid)
-		finding("settings", VERDICT_FAILED, "correct it or unset it", "%s", alert);
+		finding("settings", FINDING_FAILED, "correct it or unset it", "%s", alert);
 	for (char **entry = environ; *entry; entry++) {
 		if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) || find(*entry))
 			continue;
-		finding("settings", VERDICT_WARNING, "spell it as in the list below, in capitals",
+		finding("settings", FINDING_WARNING, "spell it as in the list below, in capitals",
 			"%.*s is not a setting, and has no effect", (int)strcspn(*entry, "="),
 			*entry);
 		known = false;
 	}
 	if (valid && known)
-		finding("settings", VERDICT_OK, NULL, "all valid");
+		finding("settings", FINDING_OK, NULL, "all valid");
 	return valid;
 }
 

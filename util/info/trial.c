@@ -66,7 +66,7 @@ static bool took_back_end(struct trial *trial)
 	return trial->back_end == ZRNDV_SINGLE_NONE;
 }
 
-/* Each side sends a large message and a wish to go on, and returns whether either has that wish. */
+/* Each side sends a large message and a flag that asks for another round. True if either set it. */
 static bool exchange(struct port *port, uint64_t seed, bool more)
 {
 	port->note[0] = more;
@@ -86,16 +86,16 @@ static void swap(struct port *port, const void *mine, void *theirs, size_t len)
 {
 	ssize_t got;
 
-	send(port->wish.control, mine, len, MSG_NOSIGNAL);
-	while ((got = recv(port->wish.control, theirs, len, MSG_DONTWAIT)) < 0 && errno == EAGAIN)
+	send(port->options.control, mine, len, MSG_NOSIGNAL);
+	while ((got = recv(port->options.control, theirs, len, MSG_DONTWAIT)) < 0 && errno == EAGAIN)
 		port_poll(port);
 	if (got <= 0)
-		quit(OUTCOME_DESERTED, NULL);
+		quit(OUTCOME_PEER_LEFT, NULL);
 }
 
 static _Noreturn void take_part(struct trial *trial, int control)
 {
-	struct port_wish wish = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
+	struct port_options options = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
 	struct port *port = &trial->port;
 	uint64_t deadline = zrndv_now() + PATIENCE, seed = 0;
 	const char *lack;
@@ -105,12 +105,12 @@ static _Noreturn void take_part(struct trial *trial, int control)
 	alarm(LIMIT_SECONDS);
 	snprintf(quit_subject, QUIT_SUBJECT_MAX, "the trial failed");
 	choose_path(trial);
-	lack = port_open(port, &wish, 0, 2 * LARGE);
+	lack = port_open(port, &options, 0, 2 * LARGE);
 	if (lack)
 		quit(OUTCOME_FAILED, "zrndv lacks %s", lack);
-	swap(port, &port->card, &port->peer_card, sizeof(port->card));
+	swap(port, &port->address, &port->peer_address, sizeof(port->address));
 	port->peer =
-		port_insert(port, trial->transport == ZRNDV_SELF ? &port->card : &port->peer_card);
+		port_insert(port, trial->transport == ZRNDV_SELF ? &port->address : &port->peer_address);
 	/* The first exchange may be under way before the two have let each other in. */
 	while (exchange(port, seed,
 			!seed || (is_verbs(trial->transport) && !took_transport(trial) &&

@@ -13,13 +13,13 @@ static inline int quantile_order(const void *a, const void *b)
 /* Sorts the values, of which there is at least one, and interpolates between the nearest two. */
 static inline double quantile(double *values, size_t count, double share)
 {
-	double place = share * (double)(count - 1);
-	size_t below = (size_t)place;
+	double position = share * (double)(count - 1);
+	size_t below = (size_t)position;
 
 	qsort(values, count, sizeof(*values), quantile_order);
 	if (below + 1 == count)
 		return values[below];
-	return values[below] + (place - (double)below) * (values[below + 1] - values[below]);
+	return values[below] + (position - (double)below) * (values[below + 1] - values[below]);
 }
 
 #endif

@@ -9,7 +9,7 @@
 void rank_tell(struct rank *rank, const void *mine, size_t len)
 {
 	if (send(rank->control, mine, len, MSG_NOSIGNAL) != (ssize_t)len)
-		quit(OUTCOME_DESERTED, NULL);
+		quit(OUTCOME_PEER_LEFT, NULL);
 }
 
 void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len)
@@ -21,7 +21,7 @@ void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len)
 		if (got > 0)
 			have += got;
 		else if (!got || (errno != EAGAIN && errno != EINTR))
-			quit(OUTCOME_DESERTED, NULL);
+			quit(OUTCOME_PEER_LEFT, NULL);
 		else if (port)
 			port_poll(port);
 	}
@@ -39,13 +39,13 @@ uint64_t rank_agree(struct rank *rank, uint64_t value)
 void rank_open(struct rank *rank, uint64_t caps, size_t size)
 {
 	struct port *port = &rank->port;
-	const char *lack = port_open(port, &rank->wish, caps, size);
+	const char *lack = port_open(port, &rank->options, caps, size);
 
 	if (lack)
 		rank_unsupported(rank, lack);
-	rank_tell(rank, &port->card, sizeof(port->card));
-	rank_hear(rank, NULL, &port->peer_card, sizeof(port->peer_card));
-	port->peer = port_insert(port, &port->peer_card);
+	rank_tell(rank, &port->address, sizeof(port->address));
+	rank_hear(rank, NULL, &port->peer_address, sizeof(port->peer_address));
+	port->peer = port_insert(port, &port->peer_address);
 	rank_agree(rank, 0);
 }
 
@@ -53,7 +53,7 @@ void rank_unsupported(struct rank *rank, const char *lack)
 {
 	if (rank->port.ep)
 		port_close(&rank->port);
-	if (rank->id && !rank->wish.remote)
+	if (rank->id && !rank->options.remote)
 		quit(OUTCOME_UNSUPPORTED, NULL);
 	quit(OUTCOME_UNSUPPORTED, "left out, as the provider lacks %s", lack);
 }

@@ -13,13 +13,13 @@
 
 #include "base/parse.h"
 
-#define GREETING "zrndv_perf " PACKAGE_VERSION
+#define BANNER "zrndv_perf " PACKAGE_VERSION
 
 enum { REQUEST_SECONDS = 5, RETRY_US = 100000 };
 
 /* Numbers are little-endian, like zrndv itself. */
 struct request {
-	char greeting[32];
+	char banner[32];
 	char test[16]; /* empty once the run is over */
 	char spec[SPEC_MAX];
 	uint64_t n;
@@ -79,7 +79,7 @@ static enum answer judge(const struct plan *plan, struct request *request,
 			 const struct contender **contender, struct test_case *test_case)
 {
 	request->test[sizeof(request->test) - 1] = request->spec[SPEC_MAX - 1] = '\0';
-	if (memcmp(request->greeting, GREETING, sizeof(GREETING)))
+	if (memcmp(request->banner, BANNER, sizeof(BANNER)))
 		return OTHER_VERSION;
 	*test_case = (struct test_case){ test_named(request->test), request->n };
 	if (!*request->test)
@@ -169,7 +169,7 @@ static int ask(const struct plan *plan, const struct request *request)
 	if (answer == ACCEPTED)
 		return sock;
 	if (answer != OTHER_PROVIDER)
-		errx(EXIT_FAILURE, "%s does not answer as " GREETING " would", plan->connect);
+		errx(EXIT_FAILURE, "%s does not answer as " BANNER " would", plan->connect);
 	warnx("the listener at %s needs --provider '%s' too", plan->connect, request->spec);
 	close(sock);
 	return -1;
@@ -178,7 +178,7 @@ static int ask(const struct plan *plan, const struct request *request)
 enum outcome remote_sample(const struct plan *plan, const struct contender *contender,
 			   struct test_case test_case, struct sample *sample)
 {
-	struct request request = { .greeting = GREETING, .n = test_case.n };
+	struct request request = { .banner = BANNER, .n = test_case.n };
 	int sock;
 
 	snprintf(request.test, sizeof(request.test), "%s", test_case.test->name);
@@ -190,5 +190,5 @@ enum outcome remote_sample(const struct plan *plan, const struct contender *cont
 
 void remote_finish(const struct plan *plan)
 {
-	close(ask(plan, &(struct request){ .greeting = GREETING }));
+	close(ask(plan, &(struct request){ .banner = BANNER }));
 }

@@ -72,7 +72,7 @@ static _Noreturn void run_rank(const struct job *job, int id, int control)
 		.probe = job->remote || crowded ? NULL : &job->shared->probe,
 		.n = job->test_case.n,
 		.time = plan->time,
-		.wish = { apply_settings(job->contender->spec), job->remote, crowded, control },
+		.options = { apply_settings(job->contender->spec), job->remote, crowded, control },
 	};
 	rank.sample.value = job->test_case.test->run(&rank);
 	rank_agree(&rank, 0);
@@ -107,7 +107,7 @@ static enum outcome outcome_of(int status)
 {
 	if (WIFEXITED(status)) {
 		status = WEXITSTATUS(status);
-		if (!status || status == OUTCOME_DESERTED || status == OUTCOME_UNSUPPORTED)
+		if (!status || status == OUTCOME_PEER_LEFT || status == OUTCOME_UNSUPPORTED)
 			return status;
 	} else if (WTERMSIG(status) == SIGALRM) {
 		warnx("%s: not done within --timeout", quit_subject);
@@ -139,12 +139,12 @@ static enum outcome finish(struct job *job, const pid_t *pids, int count, struct
 			err(EXIT_FAILURE, "cannot wait for a process");
 		next = outcome_of(status);
 		if (outcome != OUTCOME_FAILED && next != OUTCOME_DONE &&
-		    (next != OUTCOME_DESERTED || outcome == OUTCOME_DONE))
+		    (next != OUTCOME_PEER_LEFT || outcome == OUTCOME_DONE))
 			outcome = next;
 	}
 	*sample = job->shared->sample;
 	munmap(job->shared, sizeof(*job->shared));
-	if (outcome != OUTCOME_DESERTED)
+	if (outcome != OUTCOME_PEER_LEFT)
 		return outcome;
 	warnx("%s: the other process gave up; see its messages", quit_subject);
 	return OUTCOME_FAILED;

@@ -104,7 +104,7 @@ static void send_window(struct rank *rank, struct stream *stream, uint64_t count
 static void write_window(struct rank *rank, struct stream *stream, uint64_t count)
 {
 	struct port *port = &rank->port;
-	const struct port_card *card = &port->peer_card;
+	const struct port_address *remote = &port->peer_address;
 	size_t size = stream->size;
 
 	while (count--) {
@@ -112,7 +112,7 @@ static void write_window(struct rank *rank, struct stream *stream, uint64_t coun
 			void *context = port_context(port);
 
 			PORT_POST(port, fi_write(port->ep, port->data + at, size, port->desc,
-						 port->peer, card->base + at, card->key, context));
+						 port->peer, remote->base + at, remote->key, context));
 		}
 		signal_from(rank, 0);
 		signal_from(rank, 1);
@@ -122,7 +122,7 @@ static void write_window(struct rank *rank, struct stream *stream, uint64_t coun
 static void read_window(struct rank *rank, struct stream *stream, uint64_t count)
 {
 	struct port *port = &rank->port;
-	const struct port_card *card = &port->peer_card;
+	const struct port_address *remote = &port->peer_address;
 	size_t size = stream->size;
 
 	/* A read may need nothing of rank 0, whose clock must be running by then. */
@@ -132,7 +132,7 @@ static void read_window(struct rank *rank, struct stream *stream, uint64_t count
 			void *context = port_context(port);
 
 			PORT_POST(port, fi_read(port->ep, port->data + at, size, port->desc,
-						port->peer, card->base + at, card->key, context));
+						port->peer, remote->base + at, remote->key, context));
 		}
 		port_wait(port);
 	}
@@ -149,8 +149,8 @@ static void fetch_add(struct rank *rank, struct stream *stream, uint64_t count)
 
 		*one = 1;
 		PORT_POST(port, fi_fetch_atomic(port->ep, one, 1, port->desc, old, port->desc,
-						port->peer, port->peer_card.base,
-						port->peer_card.key, FI_UINT64, FI_SUM, context));
+						port->peer, port->peer_address.base,
+						port->peer_address.key, FI_UINT64, FI_SUM, context));
 		port_wait(port);
 		if (*old != stream->sum)
 			quit(OUTCOME_FAILED, "wrong data: fetched %" PRIu64 ", not %" PRIu64, *old,

@@ -22,7 +22,7 @@ struct rank {
 	int control;		/* a socket to the other rank */
 	struct distance *probe; /* NULL unless the two have a core each on one host */
 	uint64_t n, time;
-	struct port_wish wish;
+	struct port_options options;
 	struct port port;
 	struct sample sample;
 };
@@ -65,7 +65,7 @@ double run_fetch_add(struct rank *rank);
 /* One way, in nanoseconds, on a port that is open already. */
 double measure_latency(struct rank *rank, size_t size);
 
-/* scene.c: a transfer with something else going on. */
+/* contention.c: a transfer with something else going on. */
 double run_match(struct rank *rank);
 double run_idle(struct rank *rank);
 double run_tcp_idle(struct rank *rank);

@@ -10,7 +10,7 @@ static struct zrndv_arbiter arbiter = { .scheduled = TAILQ_HEAD_INITIALIZER(arbi
 static struct zrndv_vc vcs[VCS];
 static struct {
 	ssize_t moves;
-	enum zrndv_status verdict;
+	enum zrndv_status status;
 	struct zrndv_vc *wakes;
 } acts[VCS];
 static char turns[32];
@@ -21,12 +21,12 @@ static enum zrndv_status serve(struct zrndv_vc *vc, ssize_t *quota)
 	*quota -= acts[vc - vcs].moves;
 	if (acts[vc - vcs].wakes)
 		zrndv_arbiter_add(&arbiter, acts[vc - vcs].wakes);
-	return acts[vc - vcs].verdict;
+	return acts[vc - vcs].status;
 }
 
-static void add(size_t i, enum zrndv_status verdict, ssize_t moves)
+static void add(size_t i, enum zrndv_status status, ssize_t moves)
 {
-	acts[i].verdict = verdict;
+	acts[i].status = status;
 	acts[i].moves = moves;
 	zrndv_arbiter_add(&arbiter, &vcs[i]);
 }
@@ -75,7 +75,7 @@ Test(arbiter, sleep_is_allowed_only_when_all_are_blocked)
 	cr_assert_not(run("10"));
 	cr_assert_not(arbiter.has_runnable);
 
-	acts[1].verdict = ZRNDV_RUNNABLE;
+	acts[1].status = ZRNDV_RUNNABLE;
 	run("10");
 	cr_assert(arbiter.has_runnable);
 	zrndv_arbiter_remove(&arbiter, &vcs[0]);

@@ -104,7 +104,7 @@ Test(flow, frame_that_finds_no_memory_fails_the_connection_in_the_end)
 	START(JOB_SEND, SHORT);
 	behind = START(JOB_SEND, SHORT);
 	job_receive(behind);
-	hitch_plan(HITCH_MEMORY, 0, HITCH_FOREVER);
+	fault_plan(FAULT_MEMORY, 0, FAULT_FOREVER);
 	/* A long time between two polls is no sign that the program waits. */
 	for (int i = 0; i < 10; i++) {
 		clock_skip(60 * ZRNDV_SEC);
@@ -179,7 +179,7 @@ Test(flow, refusal_is_not_overtaken_on_a_full_link)
 		pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
 		refused = START(JOB_WRITE, SHORT, .wrong_key = true);
 		START(JOB_WRITE, SHORT);
-		hitch_plan(HITCH_FULL, 0, full);
+		fault_plan(FAULT_FULL, 0, full);
 		jobs_poll(far);
 		START_BACK(JOB_SEND, SHORT);
 		START_BACK(JOB_SEND, EAGER);

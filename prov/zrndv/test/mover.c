@@ -60,7 +60,7 @@ Test(mover, refusal_at_either_end_leads_to_copy)
 	for (enum zrndv_mover mover = ZRNDV_MOVER_GET; mover <= ZRNDV_MOVER_PUT; mover++) {
 		for (unsigned int end = 0; end < 2; end++) {
 			pair_open(FAKE_RDMA, (struct node_plan){ .mover = mover });
-			hitch_plan(HITCH_REFUSE, end, 1);
+			fault_plan(FAULT_REFUSE, end, 1);
 			START(JOB_SEND, LONG);
 			pair_settle();
 			expect_bytes(ZRNDV_COPY, LONG);
@@ -74,7 +74,7 @@ Test(mover, copy_moves_only_what_a_failure_left)
 {
 	for (enum zrndv_mover mover = ZRNDV_MOVER_GET; mover <= ZRNDV_MOVER_PUT; mover++) {
 		pair_open(FAKE_RDMA, (struct node_plan){ .mover = mover });
-		hitch_plan(HITCH_FAIL, 2, 1);
+		fault_plan(FAULT_FAIL, 2, 1);
 		START(JOB_SEND, LONG);
 		pair_settle();
 		expect_bytes(mover == ZRNDV_MOVER_GET ? ZRNDV_GET : ZRNDV_PUT, 2 * FAKE_SEGMENT);
@@ -127,11 +127,11 @@ Test(mover, lent_buffer_completes_only_when_it_is_back)
 	struct job *job;
 
 	pair_open(FAKE_STREAM, (struct node_plan){ 0 });
-	hitch_plan(HITCH_DELAY, 0, HITCH_FOREVER);
+	fault_plan(FAULT_DELAY, 0, FAULT_FOREVER);
 	job = START(JOB_SEND, FAKE_SEGMENT);
 	pair_run(10);
 	cr_assert_eq(job->near.state, SIDE_POSTED);
-	hitches_clear();
+	faults_clear();
 	pair_settle();
 	expect_bytes(ZRNDV_EAGER, FAKE_SEGMENT);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Random scripts over the fake NIC: many jobs at once, in both directions, with hitches. */
+/* Random scripts over the fake NIC: many jobs at once, in both directions, with faults. */
 #include "pair.h"
 
 enum { SCRIPTS = 240, COMMANDS = 100 };
@@ -8,7 +8,7 @@ TestSuite(random, .init = rig_watchdog);
 
 static const struct medium fake = { .plan = script_plan_fake, .join = script_join_fake };
 
-static void play(uint64_t first_seed, enum hitch hitches)
+static void play(uint64_t first_seed, enum fault faults)
 {
 	for (uint64_t seed = first_seed; seed < first_seed + SCRIPTS; seed++) {
 		uint64_t words[1 + COMMANDS], state = seed;
@@ -21,8 +21,8 @@ static void play(uint64_t first_seed, enum hitch hitches)
 			words[i] = rig_random(&state);
 			memcpy(&command, &words[i], sizeof(command));
 			command.verb = command.verb < 64 ? VERB_START : command.verb % VERB_MEDIUM;
-			if (command.verb == VERB_HITCH)
-				command.a %= hitches;
+			if (command.verb == VERB_FAULT)
+				command.a %= faults;
 			else if (command.verb != VERB_START)
 				command.a %= 4;
 			memcpy(&words[i], &command, sizeof(command));
@@ -31,14 +31,14 @@ static void play(uint64_t first_seed, enum hitch hitches)
 	}
 }
 
-Test(random, all_succeeds_despite_hitches)
+Test(random, all_succeeds_despite_passing_faults)
 {
-	play(0, HITCH_BREAK);
+	play(0, FAULT_BREAK);
 }
 
 Test(random, all_ends_despite_faults)
 {
-	play(SCRIPTS, HITCHES);
+	play(SCRIPTS, FAULT_KINDS);
 }
 
 /* With no frame on its way, nothing would ever wake the two. */
@@ -50,7 +50,7 @@ Test(random, never_do_both_sleep_with_work_left)
 		rig_case("seed %zu", (size_t)seed);
 		pair_open(seed % FAKE_STYLES,
 			  (struct node_plan){ .mover = seed % 5, .sleeps = true });
-		hitch_plan(seed / 15 % HITCH_BREAK, seed / 60 * 2, 3);
+		fault_plan(seed / 15 % FAULT_BREAK, seed / 60 * 2, 3);
 		for (int i = 0; i < 6; i++) {
 			uint64_t dice = rig_random(&state);
 			struct job_plan plan = { .kind = dice % JOB_KINDS,

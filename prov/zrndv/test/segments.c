@@ -64,7 +64,7 @@ Test(segments, both_rails_carry_a_share)
 
 /* Late polls put the segments out of order, and a failure leaves a hole among those that succeed.
  */
-static void sweep_on_two_rails(enum hitch kind, unsigned int times)
+static void sweep_on_two_rails(enum fault kind, unsigned int times)
 {
 	unsigned int met = 0;
 
@@ -76,10 +76,10 @@ static void sweep_on_two_rails(enum hitch kind, unsigned int times)
 		pair_open(style, (struct node_plan){ .mover = movers[i % ZRNDV_COUNT(movers)] });
 		fake_add_rail(near, far, style)->link.extra_in_flight = 1;
 		allow_in_flight(2);
-		hitch_plan(kind, i / ZRNDV_COUNT(movers) / FAKE_STYLES / JOB_SWAP, times);
-		START(job, job == JOB_POOLED ? LONG : MANY, .extra_iovs = 2, .extra_far_iovs = 3);
+		fault_plan(kind, i / ZRNDV_COUNT(movers) / FAKE_STYLES / JOB_SWAP, times);
+		START(job, job == JOB_MULTI_RECV ? LONG : MANY, .extra_iovs = 2, .extra_far_iovs = 3);
 		pair_settle();
-		met += hitch_count(kind) > 0;
+		met += fault_count(kind) > 0;
 		pair_close();
 	}
 	cr_assert_gt(met, 50);
@@ -87,20 +87,20 @@ static void sweep_on_two_rails(enum hitch kind, unsigned int times)
 
 Test(segments, arrive_out_of_order)
 {
-	sweep_on_two_rails(HITCH_DELAY, 7);
+	sweep_on_two_rails(FAULT_DELAY, 7);
 }
 
 Test(segments, find_a_link_full)
 {
-	sweep_on_two_rails(HITCH_FULL, 5);
+	sweep_on_two_rails(FAULT_FULL, 5);
 }
 
 Test(segments, one_fails_among_others)
 {
-	sweep_on_two_rails(HITCH_FAIL, 1);
+	sweep_on_two_rails(FAULT_FAIL, 1);
 }
 
 Test(segments, one_rail_refuses_a_registration)
 {
-	sweep_on_two_rails(HITCH_REFUSE, 2);
+	sweep_on_two_rails(FAULT_REFUSE, 2);
 }

@@ -5,11 +5,11 @@
  */
 #include "pair.h"
 
-static const struct scene {
+static const struct scenario {
 	const char *name;
 	struct job_plan plan;
 	bool unexpected;
-} scenes[] = {
+} scenarios[] = {
 	{ "short send", { JOB_SEND, SHORT, .flags = FI_INJECT | FI_DELIVERY_COMPLETE }, true },
 	{ "eager send", { JOB_SEND, EAGER, .flags = FI_MATCH_COMPLETE }, true },
 	{ "eager write", { .kind = JOB_WRITE, .len = EAGER }, false },
@@ -18,23 +18,23 @@ static const struct scene {
 	{ "long send", { JOB_SEND, LONG, .spare = 9, .directed = true }, false },
 	{ "late receive", { .kind = JOB_SEND, .len = LONG }, true },
 	{ "short receive", { JOB_SEND, LONG, .spare = -FAKE_SEGMENT }, false },
-	{ "multi-receive", { .kind = JOB_POOLED, .len = LONG }, true },
+	{ "multi-receive", { .kind = JOB_MULTI_RECV, .len = LONG }, true },
 	{ "long write", { .kind = JOB_WRITE, .len = LONG }, false },
 	{ "long read", { .kind = JOB_READ, .len = LONG }, false },
 };
 
-/* The trouble comes at this step. Says if the scene had so many. */
-typedef bool trial_fn(const struct scene *scene, unsigned int step);
+/* The trouble comes at this step. Says if the scenario had so many. */
+typedef bool trial_fn(const struct scenario *scenario, unsigned int step);
 
-static struct job *begin(const struct scene *scene)
+static struct job *begin(const struct scenario *scenario)
 {
-	struct job_plan plan = scene->plan;
+	struct job_plan plan = scenario->plan;
 	struct job *job;
 
 	plan.extra_iovs = 2;
 	plan.extra_far_iovs = 3;
 	job = job_new(near, far, plan);
-	if (!scene->unexpected)
+	if (!scenario->unexpected)
 		job_receive(job);
 	job_start(job);
 	return job;
@@ -44,32 +44,32 @@ static void sweep(trial_fn *trial, enum trust trust)
 {
 	unsigned int trials = 0;
 
-	for (size_t i = 0; i < ZRNDV_COUNT(scenes) * FAKE_STYLES * (ZRNDV_MOVER_COPY + 1); i++) {
-		const struct scene *scene = &scenes[i % ZRNDV_COUNT(scenes)];
-		enum fake_style style = i / ZRNDV_COUNT(scenes) % FAKE_STYLES;
-		enum zrndv_mover mover = i / ZRNDV_COUNT(scenes) / FAKE_STYLES;
-		bool more = !mover || (scene->plan.len == LONG && style != FAKE_STREAM);
+	for (size_t i = 0; i < ZRNDV_COUNT(scenarios) * FAKE_STYLES * (ZRNDV_MOVER_COPY + 1); i++) {
+		const struct scenario *scenario = &scenarios[i % ZRNDV_COUNT(scenarios)];
+		enum fake_style style = i / ZRNDV_COUNT(scenarios) % FAKE_STYLES;
+		enum zrndv_mover mover = i / ZRNDV_COUNT(scenarios) / FAKE_STYLES;
+		bool more = !mover || (scenario->plan.len == LONG && style != FAKE_STREAM);
 
 		for (unsigned int step = 0; more; step++, trials += more) {
-			rig_case("%s, style %d, mover %d, step %u", scene->name, style, mover,
+			rig_case("%s, style %d, mover %d, step %u", scenario->name, style, mover,
 				 step);
 			pair_open(style, (struct node_plan){ .mover = mover });
 			job_trust = trust;
-			more = trial(scene, step);
+			more = trial(scenario, step);
 			pair_close();
 		}
 	}
 	cr_assert_geq(trials, 50, "the trouble came only %u times", trials);
 }
 
-static enum hitch kind;
+static enum fault kind;
 static unsigned int times;
 
 /* Operations in both directions share the link, and are caught in the same trouble. */
-static bool meet_hitch(const struct scene *scene, unsigned int step)
+static bool meet_fault(const struct scenario *scenario, unsigned int step)
 {
-	hitch_plan(kind, step, times);
-	begin(scene);
+	fault_plan(kind, step, times);
+	begin(scenario);
 	START(JOB_WRITE, SHORT);
 	START_BACK(JOB_READ, SHORT);
 	pair_run(3);
@@ -81,63 +81,63 @@ static bool meet_hitch(const struct scene *scene, unsigned int step)
 			jobs_cancel(far);
 	}
 	script_settle(near, far);
-	return hitch_count(kind);
+	return fault_count(kind);
 }
 
-static void sweep_hitch(enum hitch chosen, unsigned int lasting, enum trust trust)
+static void sweep_fault(enum fault chosen, unsigned int lasting, enum trust trust)
 {
 	kind = chosen;
 	times = lasting;
-	sweep(meet_hitch, trust);
+	sweep(meet_fault, trust);
 }
 
 TestSuite(sweep, .init = rig_watchdog);
 
 Test(sweep, link_is_full)
 {
-	sweep_hitch(HITCH_FULL, 5, TRUST_SOUND);
+	sweep_fault(FAULT_FULL, 5, TRUST_SOUND);
 }
 
 Test(sweep, link_is_slow)
 {
-	sweep_hitch(HITCH_DELAY, 9, TRUST_SOUND);
+	sweep_fault(FAULT_DELAY, 9, TRUST_SOUND);
 }
 
 Test(sweep, one_registration_is_refused)
 {
-	sweep_hitch(HITCH_REFUSE, 1, TRUST_SOUND);
+	sweep_fault(FAULT_REFUSE, 1, TRUST_SOUND);
 }
 
 Test(sweep, registrations_are_refused_from_now_on)
 {
-	sweep_hitch(HITCH_REFUSE, HITCH_FOREVER, TRUST_SOUND);
+	sweep_fault(FAULT_REFUSE, FAULT_FOREVER, TRUST_SOUND);
 }
 
 Test(sweep, one_move_fails)
 {
-	sweep_hitch(HITCH_FAIL, 1, TRUST_SOUND);
+	sweep_fault(FAULT_FAIL, 1, TRUST_SOUND);
 }
 
 Test(sweep, moves_fail_from_now_on)
 {
-	sweep_hitch(HITCH_FAIL, HITCH_FOREVER, TRUST_SOUND);
+	sweep_fault(FAULT_FAIL, FAULT_FOREVER, TRUST_SOUND);
 }
 
 Test(sweep, link_breaks)
 {
-	sweep_hitch(HITCH_BREAK, 1, TRUST_FAULTY);
+	sweep_fault(FAULT_BREAK, 1, TRUST_FAULTY);
 }
 
 /* Only a link that is full makes replies need memory. */
-static bool meet_shortage(const struct scene *scene, unsigned int step)
+static bool meet_shortage(const struct scenario *scenario, unsigned int step)
 {
 	fake_link(near, far)->room = fake_link(far, near)->room = 1;
-	return meet_hitch(scene, step);
+	return meet_fault(scenario, step);
 }
 
 Test(sweep, memory_is_short)
 {
-	kind = HITCH_MEMORY;
+	kind = FAULT_MEMORY;
 	times = 1;
 	sweep(meet_shortage, TRUST_FAULTY);
 }
@@ -153,9 +153,9 @@ static bool advance(struct job *job, unsigned int steps)
 	return steps <= 4 || !jobs_ended(near) || !jobs_ended(far);
 }
 
-static bool close_one(struct node **node, const struct scene *scene, unsigned int step)
+static bool close_one(struct node **node, const struct scenario *scenario, unsigned int step)
 {
-	struct job *job = begin(scene);
+	struct job *job = begin(scenario);
 	bool more = advance(job, step);
 	struct node *other = *node == near ? far : near;
 
@@ -169,14 +169,14 @@ static bool close_one(struct node **node, const struct scene *scene, unsigned in
 	return more;
 }
 
-static bool close_near(const struct scene *scene, unsigned int step)
+static bool close_near(const struct scenario *scenario, unsigned int step)
 {
-	return close_one(&near, scene, step);
+	return close_one(&near, scenario, step);
 }
 
-static bool close_far(const struct scene *scene, unsigned int step)
+static bool close_far(const struct scenario *scenario, unsigned int step)
 {
-	return close_one(&far, scene, step);
+	return close_one(&far, scenario, step);
 }
 
 Test(sweep, initiator_closes)
@@ -189,15 +189,15 @@ Test(sweep, target_closes)
 	sweep(close_far, TRUST_FAULTY);
 }
 
-static bool close_regions(const struct scene *scene, unsigned int step)
+static bool close_regions(const struct scenario *scenario, unsigned int step)
 {
-	struct job *job = begin(scene);
+	struct job *job = begin(scenario);
 	bool more = advance(job, step);
 
 	job_revoke(job);
 	START(JOB_WRITE, EAGER);
 	pair_settle();
-	return more && scene->plan.kind >= JOB_WRITE;
+	return more && scenario->plan.kind >= JOB_WRITE;
 }
 
 Test(sweep, region_closes)
@@ -205,14 +205,14 @@ Test(sweep, region_closes)
 	sweep(close_regions, TRUST_SOUND);
 }
 
-static bool cancel(const struct scene *scene, unsigned int step)
+static bool cancel(const struct scenario *scenario, unsigned int step)
 {
 	struct job *job;
 	bool more;
 
 	/* So that a head is caught half sent. */
 	fake_link(near, far)->room = 1;
-	job = begin(scene);
+	job = begin(scenario);
 	more = advance(job, step);
 	job_cancel(job);
 	START(JOB_WRITE, EAGER);

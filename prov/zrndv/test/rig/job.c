@@ -22,7 +22,7 @@ static uint64_t found(const struct job *job)
 
 static bool is_message(const struct job *job)
 {
-	return job->plan.kind <= JOB_POOLED;
+	return job->plan.kind <= JOB_MULTI_RECV;
 }
 
 static uint64_t key_of(const struct job *job, size_t i)
@@ -39,7 +39,7 @@ static void open_regions(struct job *job)
 		while (fi_mr_reg(job->far.node->domain, buffer->iov[i].iov_base,
 				 buffer->iov[i].iov_len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 				 key_of(job, i), 0, &job->region[i], NULL))
-			CHECK(hitch_count(HITCH_MEMORY), "cannot register");
+			CHECK(fault_count(FAULT_MEMORY), "cannot register");
 }
 
 struct job *job_new(struct node *from, struct node *to, struct job_plan plan)
@@ -122,7 +122,7 @@ static ssize_t post(struct job *job)
 /* Says if a call has to be made again. */
 static bool was_denied(ssize_t err)
 {
-	CHECK(!err || (err == -FI_ENOMEM && hitch_count(HITCH_MEMORY)), "cannot post: %s",
+	CHECK(!err || (err == -FI_ENOMEM && fault_count(FAULT_MEMORY)), "cannot post: %s",
 	      fi_strerror((int)-err));
 	return err;
 }
@@ -212,7 +212,7 @@ void job_cancel(struct job *job)
 	job->cancelled = true;
 	MUST(fi_cancel(&job->near.node->ep->fid, &job->near));
 	jobs_poll(job->near.node);
-	CHECK(job->near.state == SIDE_ENDED || hitch_count(HITCH_MEMORY),
+	CHECK(job->near.state == SIDE_ENDED || fault_count(FAULT_MEMORY),
 	      "job %zu is not cancelled", (size_t)job->id);
 }
 
@@ -282,7 +282,7 @@ static void end_receive(struct job *job, const struct fi_cq_err_entry *entry)
 static bool pool_is_wanted(const struct node *node)
 {
 	for (const struct job *job = jobs; job < jobs + job_count; job++)
-		if (job->plan.kind == JOB_POOLED && job->far.node == node &&
+		if (job->plan.kind == JOB_MULTI_RECV && job->far.node == node &&
 		    job->far.state == SIDE_POSTED)
 			return true;
 	return false;
@@ -342,7 +342,7 @@ void jobs_cancel(struct node *node)
 	for (struct job *job = jobs; job < jobs + job_count; job++) {
 		if (job->far.node != node || job->far.state != SIDE_POSTED)
 			continue;
-		if (job->plan.kind == JOB_POOLED)
+		if (job->plan.kind == JOB_MULTI_RECV)
 			job->far.state = SIDE_IDLE;
 		else
 			MUST(fi_cancel(&node->ep->fid, &job->far));
@@ -377,5 +377,5 @@ void jobs_forget(void)
 {
 	job_count = 0;
 	job_trust = TRUST_SOUND;
-	hitches_clear();
+	faults_clear();
 }

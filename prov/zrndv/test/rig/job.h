@@ -11,7 +11,7 @@
 
 enum job_kind {
 	JOB_SEND,
-	JOB_POOLED, /* a send into a multi-receive buffer */
+	JOB_MULTI_RECV, /* a send into a multi-receive buffer */
 	JOB_WRITE,
 	JOB_READ,
 	JOB_SWAP, /* a fetching atomic */

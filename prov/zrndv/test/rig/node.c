@@ -83,7 +83,7 @@ fi_addr_t node_address(struct node *node, const struct node *other)
 	const struct zrndv_name *name = &other->inner->cm.name;
 	fi_addr_t addr = zrndv_av_find(node->inner->av, name);
 
-	/* A hitch may deny it memory for a while. */
+	/* A fault may deny it memory for a while. */
 	while (addr == FI_ADDR_NOTAVAIL)
 		fi_av_insert(node->av, name, 1, &addr, 0, NULL);
 	return addr;

@@ -18,7 +18,7 @@ int __real_clock_gettime(clockid_t clock, struct timespec *time);
 
 static struct {
 	unsigned int after, times, count;
-} plans[HITCHES];
+} plans[FAULT_KINDS];
 
 static char case_name[256];
 static uint64_t now = ZRNDV_SEC;
@@ -103,13 +103,13 @@ int __wrap_sched_yield(void)
 	return 0;
 }
 
-void hitch_plan(enum hitch kind, unsigned int after, unsigned int times)
+void fault_plan(enum fault kind, unsigned int after, unsigned int times)
 {
 	plans[kind].after = after;
 	plans[kind].times = times;
 }
 
-bool hitch(enum hitch kind)
+bool fault_strikes(enum fault kind)
 {
 	if (!plans[kind].times)
 		return false;
@@ -122,19 +122,19 @@ bool hitch(enum hitch kind)
 	return true;
 }
 
-unsigned int hitch_count(enum hitch kind)
+unsigned int fault_count(enum fault kind)
 {
 	return plans[kind].count;
 }
 
-void hitches_clear(void)
+void faults_clear(void)
 {
 	memset(plans, 0, sizeof(plans));
 }
 
 static bool denied(void)
 {
-	if (!hitch(HITCH_MEMORY))
+	if (!fault_strikes(FAULT_MEMORY))
 		return false;
 	errno = ENOMEM;
 	return true;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What the protocol tests and the fuzzers stand on: checks, a clock that only they move,
- * and hitches, which are faults at a chosen step. The linker's --wrap puts the clock and
+ * and faults, which are faults at a chosen step. The linker's --wrap puts the clock and
  * the allocator in place.
  */
 #ifndef ZRNDV_TEST_RIG_RIG_H
@@ -25,7 +25,7 @@ void rig_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Ends a test that hangs. Criterion's own timeout leaks, which a sanitizer reports. */
 void rig_watchdog(void);
 
-/* Zeroed memory that no hitch can deny. */
+/* Zeroed memory that no fault can deny. */
 void *rig_alloc(size_t size);
 uint64_t rig_random(uint64_t *state);
 
@@ -35,23 +35,36 @@ uint64_t clock_real(void);
 /* If set, it runs in place of sched_yield. */
 extern void (*rig_on_yield)(void);
 
-enum hitch {
-	HITCH_FULL,   /* the NIC has no room for a frame, a get or a put */
-	HITCH_DELAY,  /* a poll brings nothing */
-	HITCH_REFUSE, /* a registration is refused */
-	HITCH_FAIL,   /* a get or a put fails, and leaves rubbish */
-	HITCH_BREAK,  /* the link fails, and loses what is on it */
-	HITCH_MEMORY, /* an allocation fails */
-	HITCHES
+enum fault {
+	FAULT_FULL,   /* the NIC has no room for a frame, a get or a put */
+	FAULT_DELAY,  /* a poll brings nothing */
+	FAULT_REFUSE, /* a registration is refused */
+	FAULT_FAIL,   /* a get or a put fails, and leaves rubbish */
+	FAULT_BREAK,  /* the link fails, and loses what is on it */
+	FAULT_MEMORY, /* an allocation fails */
+	FAULT_KINDS
 };
 
-enum { HITCH_FOREVER = INT_MAX };
+enum { FAULT_FOREVER = INT_MAX };
 
 /* Lets `after` chances of this kind pass, and spoils the `times` that follow. */
-void hitch_plan(enum hitch kind, unsigned int after, unsigned int times);
+void fault_plan(enum fault kind, unsigned int after, unsigned int times);
 /* One such chance: says if it is spoilt. */
-bool hitch(enum hitch kind);
-unsigned int hitch_count(enum hitch kind);
-void hitches_clear(void);
+bool fault_strikes(enum fault kind);
+unsigned int fault_count(enum fault kind);
+void faults_clear(void);
+
+/* Former names, until their last users have changed. */
+#define HITCH_FULL FAULT_FULL
+#define HITCH_DELAY FAULT_DELAY
+#define HITCH_REFUSE FAULT_REFUSE
+#define HITCH_FAIL FAULT_FAIL
+#define HITCH_BREAK FAULT_BREAK
+#define HITCH_MEMORY FAULT_MEMORY
+#define HITCH_FOREVER FAULT_FOREVER
+#define hitch(kind) fault_strikes(kind)
+#define hitch_plan fault_plan
+#define hitch_count fault_count
+#define hitches_clear faults_clear
 
 #endif

@@ -16,7 +16,7 @@ static size_t size_of(uint32_t value)
 	return value & (value >> 26 == 63 ? 0x7ffff : masks[value >> 29]);
 }
 
-static void start(struct stage *stage, struct command command)
+static void start(struct testbed *testbed, struct command command)
 {
 	static const struct {
 		enum start_option option;
@@ -39,39 +39,39 @@ static void start(struct stage *stage, struct command command)
 		plan.spare = -1 - (ssize_t)plan.len * plan.spare / 50;
 	for (size_t i = 0; i < ZRNDV_COUNT(flags); i++)
 		plan.flags |= command.b & flags[i].option ? flags[i].flag : 0;
-	job = job_new(stage->node[command.node], stage->node[!command.node], plan);
+	job = job_new(testbed->node[command.node], testbed->node[!command.node], plan);
 	if (command.b & START_EARLY)
 		job_receive(job);
 	job_start(job);
 }
 
-static void run(struct stage *stage, unsigned int rounds)
+static void run(struct testbed *testbed, unsigned int rounds)
 {
 	while (rounds--) {
-		jobs_poll(stage->node[0]);
-		jobs_poll(stage->node[1]);
+		jobs_poll(testbed->node[0]);
+		jobs_poll(testbed->node[1]);
 	}
 }
 
-static void plan_hitch(struct command command)
+static void plan_fault(struct command command)
 {
-	enum hitch kind = command.a % HITCHES;
+	enum fault kind = command.a % FAULT_KINDS;
 
-	hitch_plan(kind, command.b % 32, 1 + command.value % 8);
-	if (kind >= HITCH_BREAK && job_trust == TRUST_SOUND)
+	fault_plan(kind, command.b % 32, 1 + command.value % 8);
+	if (kind >= FAULT_BREAK && job_trust == TRUST_SOUND)
 		job_trust = TRUST_FAULTY;
 }
 
-static void obey(const struct medium *medium, struct stage *stage, struct command command)
+static void obey(const struct medium *medium, struct testbed *testbed, struct command command)
 {
 	struct job *job = job_count ? &jobs[job_count - 1 - command.a % job_count] : NULL;
-	struct node *node = stage->node[command.node];
+	struct node *node = testbed->node[command.node];
 
 	if (command.verb >= VERB_MEDIUM && medium->command) {
 		command.verb -= VERB_MEDIUM;
-		medium->command(stage, command);
+		medium->command(testbed, command);
 	} else if (command.verb == VERB_START && job_count < JOBS_MAX - 2) {
-		start(stage, command);
+		start(testbed, command);
 	} else if (command.verb == VERB_RECEIVE && job) {
 		job_receive(job);
 	} else if (command.verb == VERB_PEEK && job) {
@@ -82,13 +82,13 @@ static void obey(const struct medium *medium, struct stage *stage, struct comman
 		for (int i = 0; i <= command.a % 8; i++)
 			jobs_poll(node);
 	} else if (command.verb == VERB_RUN) {
-		run(stage, 1 + command.a % 16);
+		run(testbed, 1 + command.a % 16);
 	} else if (command.verb == VERB_SLEEP) {
 		node_may_sleep(node);
 	} else if (command.verb == VERB_WAIT) {
 		clock_skip(command.value % 16384 * ZRNDV_MS);
-	} else if (command.verb == VERB_HITCH) {
-		plan_hitch(command);
+	} else if (command.verb == VERB_FAULT) {
+		plan_fault(command);
 	}
 }
 
@@ -139,65 +139,65 @@ static void outlive(struct node *node)
 	}
 }
 
-static struct node *open_node(const struct medium *medium, const struct cast *cast, int node)
+static struct node *open_node(const struct medium *medium, const struct setup *setup, int node)
 {
-	struct node_plan plan = { .mover = cast->mover[node] % (ZRNDV_MOVER_COPY + 1),
-				  .orders_rma = cast->options[node] & 1,
-				  .sleeps = cast->options[node] & 2,
-				  .locks = cast->options[node] & 4,
-				  .reports_source = cast->options[node] & 8 };
+	struct node_plan plan = { .mover = setup->mover[node] % (ZRNDV_MOVER_COPY + 1),
+				  .orders_rma = setup->options[node] & 1,
+				  .sleeps = setup->options[node] & 2,
+				  .locks = setup->options[node] & 4,
+				  .reports_source = setup->options[node] & 8 };
 
-	medium->plan(cast, node, &plan);
+	medium->plan(setup, node, &plan);
 	return node_open(plan);
 }
 
 void script_play(const struct medium *medium, const void *bytes, size_t len)
 {
-	struct stage stage;
+	struct testbed testbed;
 	struct command command;
 	int survivor;
 
-	if (len < sizeof(stage.cast))
+	if (len < sizeof(testbed.setup))
 		return;
-	memcpy(&stage.cast, bytes, sizeof(stage.cast));
+	memcpy(&testbed.setup, bytes, sizeof(testbed.setup));
 	for (int i = 0; i < 2; i++)
-		stage.node[i] = open_node(medium, &stage.cast, i);
-	medium->join(&stage);
-	for (size_t at = sizeof(stage.cast); at + sizeof(command) <= len; at += sizeof(command)) {
+		testbed.node[i] = open_node(medium, &testbed.setup, i);
+	medium->join(&testbed);
+	for (size_t at = sizeof(testbed.setup); at + sizeof(command) <= len; at += sizeof(command)) {
 		memcpy(&command, (const char *)bytes + at, sizeof(command));
 		command.verb %= VERBS;
 		command.node %= 2;
-		obey(medium, &stage, command);
+		obey(medium, &testbed, command);
 	}
 
 	/* One time in two, a node closes in the midst of it all. */
-	if (!(stage.cast.closes_first & 2)) {
+	if (!(testbed.setup.closes_first & 2)) {
 		jobs_receive();
 		if (job_trust == TRUST_SOUND)
-			script_settle(stage.node[0], stage.node[1]);
+			script_settle(testbed.node[0], testbed.node[1]);
 		else
-			run(&stage, ROUNDS_IN_DOUBT);
+			run(&testbed, ROUNDS_IN_DOUBT);
 	}
 	job_trust = zrndv_max(job_trust, TRUST_FAULTY);
-	survivor = !(stage.cast.closes_first % 2);
-	jobs_close(stage.node[!survivor]);
-	stage.node[!survivor] = NULL;
-	if (medium->desert)
-		medium->desert(&stage);
-	outlive(stage.node[survivor]);
-	hitches_clear();
-	if (medium->survive)
-		medium->survive(&stage, survivor);
-	jobs_close(stage.node[survivor]);
+	survivor = !(testbed.setup.closes_first % 2);
+	jobs_close(testbed.node[!survivor]);
+	testbed.node[!survivor] = NULL;
+	if (medium->after_close)
+		medium->after_close(&testbed);
+	outlive(testbed.node[survivor]);
+	faults_clear();
+	if (medium->after_drain)
+		medium->after_drain(&testbed, survivor);
+	jobs_close(testbed.node[survivor]);
 	jobs_forget();
 }
 
-void script_plan_fake(const struct cast *cast, int node, struct node_plan *plan)
+void script_plan_fake(const struct setup *setup, int node, struct node_plan *plan)
 {
 	plan->transports = FAKE_ONLY;
 }
 
-void script_join_fake(struct stage *stage)
+void script_join_fake(struct testbed *testbed)
 {
-	fake_join(stage->node[0], stage->node[1], stage->cast.medium[0] % FAKE_STYLES);
+	fake_join(testbed->node[0], testbed->node[1], testbed->setup.medium[0] % FAKE_STYLES);
 }

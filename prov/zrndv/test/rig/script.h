@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Any bytes are a script: a cast, which says how two nodes are set up, and then commands for
+ * Any bytes are a script: a setup, which says how two nodes are set up, and then commands for
  * them. A medium joins the nodes, and gives the commands that damage what passes between them.
  */
 #ifndef ZRNDV_TEST_RIG_SCRIPT_H
@@ -17,7 +17,7 @@ enum verb {
 	VERB_RUN,    /* both in turn, 1 + `a` % 16 times */
 	VERB_SLEEP,
 	VERB_WAIT,  /* `value` % 16384 milliseconds pass */
-	VERB_HITCH, /* of kind `a`, after `b` chances, 1 + `value` % 8 times */
+	VERB_FAULT, /* of kind `a`, after `b` chances, 1 + `value` % 8 times */
 	VERB_MEDIUM,
 	VERBS = 16 /* those from VERB_MEDIUM are the medium's */
 };
@@ -38,28 +38,28 @@ struct command {
 	uint32_t value;
 };
 
-struct cast {
+struct setup {
 	uint8_t mover[2];
 	uint8_t options[2]; /* a bit for each switch of a node_plan */
 	uint8_t medium[2];  /* the medium's to read */
 	uint8_t closes_first, unused;
 };
 
-struct stage {
-	struct cast cast;
+struct testbed {
+	struct setup setup;
 	struct node *node[2];
 };
 
 struct medium {
 	/* Completes the plan of one node. */
-	void (*plan)(const struct cast *cast, int node, struct node_plan *plan);
-	void (*join)(struct stage *stage);
+	void (*plan)(const struct setup *setup, int node, struct node_plan *plan);
+	void (*join)(struct testbed *testbed);
 	/* Optional. Its verb counts from 0. It lowers job_trust once it has done damage. */
-	void (*command)(struct stage *stage, struct command command);
+	void (*command)(struct testbed *testbed, struct command command);
 	/* Optional. One node has closed, and is NULL: nothing else may go on in its name. */
-	void (*desert)(struct stage *stage);
+	void (*after_close)(struct testbed *testbed);
 	/* Optional. The other's jobs have ended since. */
-	void (*survive)(struct stage *stage, int survivor);
+	void (*after_drain)(struct testbed *testbed, int survivor);
 };
 
 /* Plays the script, and checks that every job ends: rightly, as far as job_trust allows. */
@@ -69,7 +69,11 @@ void script_play(const struct medium *medium, const void *bytes, size_t len);
 void script_settle(struct node *a, struct node *b);
 
 /* The fake NIC, with no commands. */
-void script_plan_fake(const struct cast *cast, int node, struct node_plan *plan);
-void script_join_fake(struct stage *stage);
+void script_plan_fake(const struct setup *setup, int node, struct node_plan *plan);
+void script_join_fake(struct testbed *testbed);
+
+/* Former names, until their last users have changed. */
+#define cast setup
+#define stage testbed
 
 #endif

@@ -10,7 +10,7 @@
 #include "perf/quantile.h"
 #include "perf/test.h"
 
-enum { TAG_GREETING = 10, TAG_BULK, TAG_PING, TAG_IDLE = 1000, SHORT = 8, TRIPS_MAX = 1 << 22 };
+enum { TAG_CONNECT = 10, TAG_BULK, TAG_PING, TAG_IDLE = 1000, SHORT = 8, TRIPS_MAX = 1 << 22 };
 #define AWAY (500 * ZRNDV_MS)
 
 static void *allocate(size_t count, size_t size)
@@ -42,11 +42,11 @@ double run_match(struct rank *rank)
 /* Opens a further port, whose peer is the other rank's first. */
 static void open_further(struct rank *rank, struct port *port, size_t size)
 {
-	const char *lack = port_open(port, &rank->wish, 0, size);
+	const char *lack = port_open(port, &rank->options, 0, size);
 
 	if (lack)
 		quit(OUTCOME_FAILED, "a further endpoint lacks %s", lack);
-	port->peer = port_insert(port, &rank->port.peer_card);
+	port->peer = port_insert(port, &rank->port.peer_address);
 }
 
 /* Returns once both ranks have called it and nothing is pending on either port. */
@@ -68,12 +68,12 @@ static void settle(struct rank *rank, struct port *further)
 }
 
 /* A post may have to wait for the peer's other port, and so for ours. */
-static void greet(struct port *from, fi_addr_t to, struct port *other)
+static void send_first(struct port *from, fi_addr_t to, struct port *other)
 {
 	void *context = port_context(from);
 	ssize_t result;
 
-	while ((result = fi_tsend(from->ep, from->note, SHORT, from->desc, to, TAG_GREETING,
+	while ((result = fi_tsend(from->ep, from->note, SHORT, from->desc, to, TAG_CONNECT,
 				  context)) == -FI_EAGAIN) {
 		port_poll(from);
 		port_poll(other);
@@ -85,18 +85,18 @@ static void greet(struct port *from, fi_addr_t to, struct port *other)
 static fi_addr_t connect_further(struct rank *rank, struct port *further)
 {
 	struct port *port = &rank->port;
-	struct port_card card;
+	struct port_address remote;
 	fi_addr_t address;
 
-	rank_tell(rank, &further->card, sizeof(card));
-	rank_hear(rank, port, &card, sizeof(card));
-	address = port_insert(port, &card);
+	rank_tell(rank, &further->address, sizeof(remote));
+	rank_hear(rank, port, &remote, sizeof(remote));
+	address = port_insert(port, &remote);
 	rank_agree(rank, 0);
-	port_receive(port, port->note + 1, SHORT, TAG_GREETING);
-	greet(further, further->peer, port);
+	port_receive(port, port->note + 1, SHORT, TAG_CONNECT);
+	send_first(further, further->peer, port);
 	settle(rank, further);
-	port_receive(further, further->note + 1, SHORT, TAG_GREETING);
-	greet(port, address, further);
+	port_receive(further, further->note + 1, SHORT, TAG_CONNECT);
+	send_first(port, address, further);
 	settle(rank, further);
 	return address;
 }
@@ -129,7 +129,7 @@ double run_tcp_idle(struct rank *rank)
 	double latency;
 
 	rank_open(rank, 0, SHORT);
-	if (strcmp(port->info->fabric_attr->prov_name, "zrndv") || rank->wish.remote)
+	if (strcmp(port->info->fabric_attr->prov_name, "zrndv") || rank->options.remote)
 		rank_unsupported(rank, "shared memory beside TCP here");
 	/* zrndv reads its settings for each endpoint. */
 	setenv("FI_ZRNDV_TRANSPORTS", "tcp", 1);
@@ -141,17 +141,17 @@ double run_tcp_idle(struct rank *rank)
 
 static void post_bulk(struct port *port, bool sends, fi_addr_t to, size_t size)
 {
-	port->aside_done = false;
+	port->background_done = false;
 	if (sends)
 		PORT_POST(port, fi_tsend(port->ep, port->data, size, port->desc, to, TAG_BULK,
-					 &port->aside));
+					 &port->background));
 	else
-		port_receive_as(port, port->data, size, TAG_BULK, &port->aside);
+		port_receive_as(port, port->data, size, TAG_BULK, &port->background);
 }
 
 static void finish_bulk(struct port *port)
 {
-	while (!port->aside_done)
+	while (!port->background_done)
 		port_poll(port);
 }
 
@@ -173,7 +173,7 @@ double run_overlap(struct rank *rank)
 		start = zrndv_now();
 		post_bulk(port, rank->id, port->peer, rank->n);
 		while (rank->id && seed == 2 && zrndv_now() - start < AWAY &&
-		       !poll(&report, 1, rank->wish.yield ? 1 : 0))
+		       !poll(&report, 1, rank->options.yield ? 1 : 0))
 			;
 		finish_bulk(port);
 		took = zrndv_now() - start;
@@ -189,7 +189,7 @@ static void ping_beside(struct port *port, struct port *bulk, double *trips, siz
 	do {
 		uint64_t start = zrndv_now();
 
-		port->note[0] = bulk->aside_done ? 0 : start;
+		port->note[0] = bulk->background_done ? 0 : start;
 		port_receive(port, port->note + 1, SHORT, TAG_PING);
 		port_send(port, port->note, SHORT, TAG_PING);
 		do {

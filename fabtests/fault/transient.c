@@ -7,27 +7,27 @@
 #include "fault/traffic.h"
 #include "harness/hook.h"
 
-static uint64_t luck;
-static unsigned int mishaps;
+static uint64_t random_state;
+static unsigned int interruptions;
 
 /* Interrupts a call, or lets it move only part of a stream's bytes. */
-static ssize_t stumble(int sock, struct msghdr *msg, int flags, bool sending)
+static ssize_t disturb(int sock, struct msghdr *msg, int flags, bool sending)
 {
 	struct iovec *whole = msg->msg_iov, part = *whole;
 	size_t count = msg->msg_iovlen;
 	int domain = 0;
 	ssize_t done;
 
-	if (!ft_below(&luck, 4)) {
-		mishaps++;
+	if (!ft_below(&random_state, 4)) {
+		interruptions++;
 		errno = EINTR;
 		return -1;
 	}
 	getsockopt(sock, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) });
-	if (domain != AF_UNIX && part.iov_len && ft_below(&luck, 2)) {
-		size_t most = (size_t)1 << ft_below(&luck, 16);
+	if (domain != AF_UNIX && part.iov_len && ft_below(&random_state, 2)) {
+		size_t most = (size_t)1 << ft_below(&random_state, 16);
 
-		part.iov_len = 1 + ft_below(&luck, MIN(part.iov_len, most));
+		part.iov_len = 1 + ft_below(&random_state, MIN(part.iov_len, most));
 		msg->msg_iov = &part;
 		msg->msg_iovlen = 1;
 	}
@@ -37,37 +37,37 @@ static ssize_t stumble(int sock, struct msghdr *msg, int flags, bool sending)
 	return done;
 }
 
-static ssize_t stumbling_sendmsg(int sock, struct msghdr *msg, int flags)
+static ssize_t disturbed_sendmsg(int sock, struct msghdr *msg, int flags)
 {
-	return stumble(sock, msg, flags, true);
+	return disturb(sock, msg, flags, true);
 }
 
-static ssize_t stumbling_recvmsg(int sock, struct msghdr *msg, int flags)
+static ssize_t disturbed_recvmsg(int sock, struct msghdr *msg, int flags)
 {
-	return stumble(sock, msg, flags, false);
+	return disturb(sock, msg, flags, false);
 }
 
-static ssize_t stumbling_send(int sock, void *buf, size_t len, int flags)
+static ssize_t disturbed_send(int sock, void *buf, size_t len, int flags)
 {
 	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
 
-	return stumble(sock, &msg, flags, true);
+	return disturb(sock, &msg, flags, true);
 }
 
-static ssize_t stumbling_recv(int sock, void *buf, size_t len, int flags)
+static ssize_t disturbed_recv(int sock, void *buf, size_t len, int flags)
 {
 	struct msghdr msg = { .msg_iov = &(struct iovec){ buf, len }, .msg_iovlen = 1 };
 
-	return stumble(sock, &msg, flags, false);
+	return disturb(sock, &msg, flags, false);
 }
 
 FT_TEST(inject, interrupted_and_partial_transfers)
 {
-	luck = ft_opt.seed + ft_rank;
-	ft_hook("sendmsg", stumbling_sendmsg);
-	ft_hook("recvmsg", stumbling_recvmsg);
-	ft_hook("send", stumbling_send);
-	ft_hook("recv", stumbling_recv);
+	random_state = ft_opt.seed + ft_rank;
+	ft_hook("sendmsg", disturbed_sendmsg);
+	ft_hook("recvmsg", disturbed_recvmsg);
+	ft_hook("send", disturbed_send);
+	ft_hook("recv", disturbed_recv);
 	for (uint64_t number = 0; number < 20; number++) {
 		struct ft_node *node = fault_start(NULL);
 
@@ -76,14 +76,14 @@ FT_TEST(inject, interrupted_and_partial_transfers)
 		ft_barrier();
 		ft_close(node);
 	}
-	FT_TRUE(mishaps);
+	FT_TRUE(interruptions);
 }
 
-static double plenty_at;
+static double memory_returns_at;
 
-static void *stingy_malloc(size_t size)
+static void *failing_malloc(size_t size)
 {
-	return size >= 32 * FT_KIB && ft_now() < plenty_at ? NULL : malloc(size);
+	return size >= 32 * FT_KIB && ft_now() < memory_returns_at ? NULL : malloc(size);
 }
 
 /* No event tells a sleeper that there is memory again. */
@@ -94,8 +94,8 @@ FT_TEST(inject, no_memory_for_a_while)
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD });
 	if (ft_rank == 0) {
-		FT_TRUE(ft_hook("malloc", stingy_malloc));
-		plenty_at = ft_now() + 0.3;
+		FT_TRUE(ft_hook("malloc", failing_malloc));
+		memory_returns_at = ft_now() + 0.3;
 	}
 	(ft_rank ? fault_receive : fault_send)(node, node->peer[!ft_rank], 8, 1);
 	ft_expect_path(node, "eager");

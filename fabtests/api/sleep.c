@@ -82,7 +82,7 @@ static struct ft_node *start_connected(enum fi_progress progress)
 	return node;
 }
 
-FT_TEST(rest, when_idle)
+FT_TEST(sleep, when_idle)
 {
 	block_in_each(start_connected(FI_PROGRESS_MANUAL));
 }
@@ -113,12 +113,12 @@ static void with_work_stalled(enum fi_progress progress)
 	ft_expect_rendezvous(node);
 }
 
-FT_TEST(rest, with_work_stalled)
+FT_TEST(sleep, with_work_stalled)
 {
 	with_work_stalled(FI_PROGRESS_MANUAL);
 }
 
-FT_TEST(rest, beside_a_progress_thread)
+FT_TEST(sleep, beside_a_progress_thread)
 {
 	with_work_stalled(FI_PROGRESS_AUTO);
 }
