@@ -46,7 +46,7 @@ namespaces=(--net --mount --pid --fork --mount-proc --kill-child)
 ((EUID == 0)) || namespaces+=(--map-root-user)
 
 can_make_namespaces() {
-	unshare "${namespaces[@]}" ip link set lo up 2>/dev/null
+	unshare "${namespaces[@]}" true 2>/dev/null
 }
 
 # isolated COMMAND...: under a watchdog and, for a user who may make namespaces, on a network of

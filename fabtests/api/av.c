@@ -235,7 +235,10 @@ FT_TEST(av, inserted_twice, .on = FT_ANY)
 	USABLE(node);
 }
 
-/* It is served, it has no address until the program gives it one, and then it has that. */
+/*
+ * A sender that is not in the AV is served. Its messages have no source address until the program
+ * inserts its name.
+ */
 FT_TEST(av, unknown_sender)
 {
 	struct ft_node *node = ft_start_with_empty_av(NULL);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The system calls that the data path makes, counted by redirecting the plug-in's own. */
+/* Counts the system calls that the data path makes, by redirecting the plug-in's calls to libc. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>

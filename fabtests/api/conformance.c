@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The faults that outside suites have found, in their smallest form. See zrndv_conformance(7). */
+/*
+ * Behaviour that MPI libraries and libfabric's fabtests depend on, though no man page demands it.
+ * Each test names the program that needs it.
+ */
 #include <string.h>
 
 #include "harness/hook.h"
 #include "harness/xfer.h"
 
-/* They fit in a ring that nobody empties, and span ten of the provider's looks at the clock. */
+/*
+ * The sends fit in a ring that nobody empties. The provider reads the clock only once in many empty
+ * polls to decide whether to yield, and the polls are enough for ten such decisions.
+ */
 enum { SENDS = 160, POLLS_PER_SEND = 4 };
 
 static size_t yields;
@@ -54,7 +60,7 @@ static void keeps_the_core(struct ft_node *node, struct ft_node *polled)
 	if (ft_is(0))
 		count = yields_while_sending(node, polled);
 	ft_barrier_idle();
-	/* Two endpoints do not look at the clock in step, so the idle one may miss a look. */
+	/* The endpoints decide at different polls, so the idle one may miss some activity. */
 	FT_CHECK(count <= (polled == node ? 0 : 4), "it yielded %zu times", count);
 	FT_UNTIL(ft_path_ops(node, ft_opt.transport_name, "eager") >= SENDS);
 }

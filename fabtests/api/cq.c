@@ -33,7 +33,10 @@ static void format(enum fi_cq_format format, size_t size)
 	FT_RET(fi_cq_read(node->cq, entries + 2 * size, COUNT), COUNT - 2);
 	ft_verify_blank(entries + COUNT * size, size);
 	for (int i = 0; i < COUNT; i++) {
-		/* Each format starts the next. The buffer matters only to FI_MULTI_RECV. */
+		/*
+		 * Each entry format is a prefix of the next. The `buf` field matters only to
+		 * FI_MULTI_RECV.
+		 */
 		struct fi_cq_tagged_entry want = { &recv[i]->op,
 						   FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA,
 						   i + 1,
@@ -57,7 +60,10 @@ FT_TEST(cq, formats, .on = FT_ANY)
 	format(FI_CQ_FORMAT_TAGGED, sizeof(struct fi_cq_tagged_entry));
 }
 
-/* An error waits its turn, stops the entries behind it, and is read as far as 1.17 knows it. */
+/*
+ * An error entry keeps its position in the CQ and blocks those behind it. Reading it writes only
+ * the fields that API 1.17 has.
+ */
 FT_TEST(cq, error_in_line, .on = FT_ANY)
 {
 	struct ft_node *node = ft_start(&(struct ft_setup){ .counters = true });

@@ -36,7 +36,7 @@ static void no_trace(struct ft_node *node)
 {
 	USABLE(node);
 	FAILED(TRECV(node, .ignore = UINT64_MAX, .flags = FI_PEEK), FI_ENOMSG);
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 }
 
 FT_TEST(endpoint, bad_vectors, .on = FT_ANY)
@@ -98,7 +98,7 @@ FT_TEST(endpoint, inject_too_large, .on = FT_ANY)
 	ft_barrier();
 	FAILED(TRECV(node, .ignore = UINT64_MAX, .flags = FI_PEEK), FI_ENOMSG);
 	FAILED(WRITE(node, .len = INJECT_SIZE, .flags = FI_INJECT), FI_EKEYREJECTED);
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 }
 
 FT_TEST(endpoint, unknown_flags, .on = FT_SELF)
@@ -233,7 +233,10 @@ FT_TEST(endpoint, close_drops_work, .on = FT_ANY)
 	FT_RET(fi_cq_read(node->cq, &entry, 1), -FI_EAGAIN);
 }
 
-/* Every slot of every table answers: libfabric calls them blind. */
+/*
+ * libfabric calls through the tables of operations without checking for NULL, so every slot must
+ * hold a function.
+ */
 FT_TEST(endpoint, declined, .on = FT_SELF)
 {
 	struct ft_node *node = ft_start(NULL);

@@ -63,7 +63,7 @@ FT_TEST(info, limits, .on = FT_SELF)
 	FT_TRUE(info->ep_attr->max_msg_size > UINT32_MAX);
 	FT_TRUE(info->ep_attr->mem_tag_format >> 63);
 	FT_TRUE(info->src_addr && info->src_addrlen <= FT_NAME_MAX);
-	/* An answer is itself a set of hints that is met. */
+	/* An fi_info that fi_getinfo returned must be accepted as hints. */
 	FT_OK(ask(fi_dupinfo(info)));
 }
 

@@ -63,7 +63,7 @@ static void sweep(bool tagged, bool expected)
 				pass(node, out, in, expected);
 		}
 	}
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	ft_expect_path(node, "eager");
 	ft_expect_rendezvous(node);
 }

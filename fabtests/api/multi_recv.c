@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One buffer that takes many messages. */
+/* FI_MULTI_RECV: one posted buffer that takes many messages, and when it is released. */
 #include <sys/param.h>
 
 #include "harness/xfer.h"

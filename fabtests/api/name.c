@@ -247,8 +247,8 @@ FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
 
 	enter_own_network();
 	for (size_t i = 0; i < 2 * FT_COUNT(hosts); i++) {
-		struct ft_node *node =
-			ft_start_with_empty_av(&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
+		struct ft_node *node = ft_start_with_empty_av(
+			&(struct ft_setup){ .service = ft_is(1) ? "4711" : NULL });
 
 		ft_case("case %zu", i);
 		if (ft_is(0))
@@ -256,7 +256,9 @@ FT_TEST(name, wildcard, .on = FT_SHM | FT_TCP)
 		else
 			node->peer[0] = ft_insert(node, &node->name[0]);
 		ft_barrier();
-		/* In the later rounds the server calls first, under the one name that it knows. */
+		/*
+		 * In the later rounds the server connects first, under the one name that it knows.
+		 */
 		if (i == FT_COUNT(hosts)) {
 			struct xfer *send = SEND(node, .from = 1, .len = SMALL);
 

@@ -230,7 +230,7 @@ FT_TEST(random, matching, .on = FT_ANY, .ranks = 1 + SENDERS)
 	}
 	while (m.posted.count)
 		cancel(&m);
-	FT_TRUE(STAILQ_EMPTY(&m.node->loose));
+	FT_TRUE(STAILQ_EMPTY(&m.node->unclaimed));
 	ft_expect_path(m.node, NULL);
 }
 

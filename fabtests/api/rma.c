@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reads and writes of rank 1's memory. */
+/* fi_read and fi_write, with rank 1 as the target: forms, refusals, order, and how bytes land. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +51,7 @@ FT_TEST(rma, write, .on = FT_ANY)
 			ft_barrier();
 		}
 	}
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	ft_expect_rendezvous(node);
 }
 
@@ -178,7 +178,7 @@ FT_TEST(rma, refused, .on = FT_ANY)
 	}
 	ft_barrier();
 	ft_progress();
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	ft_verify_blank(buf, 2 * (size_t)LARGE);
 	USABLE(node);
 }
@@ -509,15 +509,15 @@ static ssize_t copy_part(pid_t pid, struct iovec local, struct iovec remote, boo
 }
 
 static ssize_t partial_read(pid_t pid, const struct iovec *local, unsigned long local_count,
-			      const struct iovec *remote, unsigned long remote_count,
-			      unsigned long flags)
+			    const struct iovec *remote, unsigned long remote_count,
+			    unsigned long flags)
 {
 	return copy_part(pid, *local, *remote, false);
 }
 
 static ssize_t partial_write(pid_t pid, const struct iovec *local, unsigned long local_count,
-			       const struct iovec *remote, unsigned long remote_count,
-			       unsigned long flags)
+			     const struct iovec *remote, unsigned long remote_count,
+			     unsigned long flags)
 {
 	return copy_part(pid, *local, *remote, true);
 }

@@ -1,24 +1,32 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A blocked process uses under 2% of a core, whatever it blocks in. --verbose shows the figures. */
+/*
+ * Tests that a blocked process sleeps instead of polling, whichever call it blocks in. They count
+ * context switches and the plug-in's reads of the clock; --verbose shows the counts.
+ */
 #include <poll.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <time.h>
 
+#include "harness/hook.h"
 #include "harness/xfer.h"
 
-enum { SPELL_MS = 100, SPELLS_MAX = 20 };
+enum { PERIOD_MS = 100, PERIODS_MAX = 20 };
+/* For one period. A wait polls for 20 us after each wake-up; spinning takes a million reads. */
+enum { WAKE_UPS_MAX = 40, CLOCK_READS_MAX = 10000 };
 
 static void in_sread(struct ft_node *node)
 {
 	struct fi_cq_tagged_entry entry;
 
 	/* It takes no entry, so those that come are left for the harness. */
-	fi_cq_sread(node->cq, &entry, 0, NULL, SPELL_MS);
+	fi_cq_sread(node->cq, &entry, 0, NULL, PERIOD_MS);
 	ft_poll(node);
 }
 
 static void in_cntr_wait(struct ft_node *node)
 {
-	FT_RET(fi_cntr_wait(node->cntr[FT_READ], 1, SPELL_MS), -FI_ETIMEDOUT);
+	FT_RET(fi_cntr_wait(node->cntr[FT_READ], 1, PERIOD_MS), -FI_ETIMEDOUT);
 }
 
 static void in_poll(struct ft_node *node)
@@ -27,7 +35,7 @@ static void in_poll(struct ft_node *node)
 
 	FT_OK(fi_control(&node->cq->fid, FI_GETWAIT, &fd.fd));
 	if (!fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1))
-		poll(&fd, 1, SPELL_MS);
+		poll(&fd, 1, PERIOD_MS);
 	ft_poll(node);
 }
 
@@ -39,24 +47,51 @@ static void in_eq_sread(struct ft_node *node)
 	uint32_t event;
 
 	FT_OK(fi_eq_open(node->fabric, &attr, &eq, NULL));
-	FT_RET(fi_eq_sread(eq, &event, &entry, sizeof(entry), SPELL_MS, 0), -FI_EAGAIN);
+	FT_RET(fi_eq_sread(eq, &event, &entry, sizeof(entry), PERIOD_MS, 0), -FI_EAGAIN);
 	FT_OK(fi_close(&eq->fid));
 }
 
-/* The first spells may hold real work. A wait that spins fails them all. */
-static void expect_rest(struct ft_node *node, const char *name, void (*block)(struct ft_node *))
+/* A thread that polls reads the clock at every turn, to know when to stop. */
+static atomic_long clock_reads;
+
+static int counted_clock_gettime(clockid_t clock, struct timespec *now)
 {
-	double share = 1, limit = (double)ft_scale(2, 20) / 100;
+	clock_reads++;
+	return clock_gettime(clock, now);
+}
 
-	for (int spell = 0; spell < SPELLS_MAX && share >= limit; spell++) {
-		double start = ft_now(), before = ft_cpu_time();
+/* Voluntary context switches: a thread makes one each time that it goes to sleep. */
+static long sleeps_of(int who)
+{
+	struct rusage usage;
 
-		while (ft_now() - start < SPELL_MS / 1e3)
+	FT_SYS(getrusage(who, &usage));
+	return usage.ru_nvcsw;
+}
+
+/*
+ * Calls `block` for a period, in which this thread must sleep, and the whole process must neither
+ * wake nor poll often. The first periods may hold real work, so it tries several. A wait that
+ * spins fails in all of them.
+ */
+static void expect_sleep(struct ft_node *node, const char *name, void (*block)(struct ft_node *))
+{
+	for (int period = 0; period < PERIODS_MAX; period++) {
+		long own = -sleeps_of(RUSAGE_THREAD), all = -sleeps_of(RUSAGE_SELF);
+		long calls = 0, reads;
+
+		clock_reads = 0;
+		for (double end = ft_now() + PERIOD_MS / 1e3; ft_now() < end; calls++)
 			block(node);
-		share = (ft_cpu_time() - before) / (ft_now() - start);
+		reads = clock_reads;
+		own += sleeps_of(RUSAGE_THREAD);
+		all += sleeps_of(RUSAGE_SELF);
+		printf("%s: %ld calls, %ld sleeps (%ld in this thread), %ld clock reads\n", name,
+		       calls, all, own, reads);
+		if (own && all <= WAKE_UPS_MAX && calls <= WAKE_UPS_MAX && reads <= CLOCK_READS_MAX)
+			return;
 	}
-	printf("%s used %.2f%% of a core\n", name, 100 * share);
-	FT_CHECK(share < limit, "%s does not sleep", name);
+	ft_fail("%s does not stay asleep", name);
 }
 
 /* Rank 1 makes no call meanwhile. */
@@ -64,10 +99,11 @@ static void block_in_each(struct ft_node *node)
 {
 	ft_barrier_idle();
 	if (ft_is(0)) {
-		expect_rest(node, "fi_cq_sread", in_sread);
-		expect_rest(node, "fi_cntr_wait", in_cntr_wait);
-		expect_rest(node, "poll", in_poll);
-		expect_rest(node, "fi_eq_sread", in_eq_sread);
+		FT_TRUE(ft_hook("clock_gettime", counted_clock_gettime));
+		expect_sleep(node, "fi_cq_sread", in_sread);
+		expect_sleep(node, "fi_cntr_wait", in_cntr_wait);
+		expect_sleep(node, "poll", in_poll);
+		expect_sleep(node, "fi_eq_sread", in_eq_sread);
 	}
 	ft_barrier_idle();
 }

@@ -253,7 +253,7 @@ FT_TEST(tagged, cancel, .on = FT_ANY)
 		DELIVERED(SEND(node, .len = SMALL, .tagged = i % 2), recv[0]);
 		DELIVERED(SEND(node, .len = SMALL, .tagged = i % 2), recv[2]);
 	}
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	ft_expect_path(node, "eager");
 }
 
@@ -273,7 +273,7 @@ FT_TEST(tagged, cancel_one_of_two, .on = FT_SELF)
 	FT_EQ(entry.entry.err, 0);
 	fi_cancel(&node->ep->fid, &shared);
 	ft_progress();
-	FT_TRUE(STAILQ_EMPTY(&node->loose));
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	ft_expect_path(node, "eager");
 }
 

@@ -22,7 +22,7 @@ static const struct ft_setup wait_modes[] = {
 
 static void with_each_wait_mode(void (*body)(struct ft_node *), bool counters)
 {
-	/* The timer that looks for silent hosts would make up for a lost wake-up. */
+	/* A long timeout, or the liveness timer would end a sleep and hide a lost wake-up. */
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "600min", true);
 	for (size_t i = 0; i < FT_COUNT(wait_modes); i++) {
 		struct ft_setup setup = wait_modes[i];
@@ -341,7 +341,7 @@ static void interrupted(struct ft_node *node)
 	ft_expect_path(node, "eager");
 }
 
-/* The wait_modes include one that never sleeps. */
+/* One of the wait modes never sleeps, and must notice the signal all the same. */
 FT_TEST(wait, ends_on_a_signal, .on = FT_ANY, .seconds = 20)
 {
 	with_each_wait_mode(interrupted, true);

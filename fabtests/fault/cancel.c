@@ -99,7 +99,7 @@ static void take(struct inbox *inbox, bool multi)
 static void expect_no_more(struct inbox *inbox)
 {
 	ft_progress_for(0.02);
-	FT_TRUE(STAILQ_EMPTY(&inbox->node->loose));
+	FT_TRUE(STAILQ_EMPTY(&inbox->node->unclaimed));
 	fault_expect_paths(inbox->node);
 }
 
@@ -175,7 +175,7 @@ FT_TEST(multi_recv, is_released_once_when_a_sender_dies)
 	FT_UNTIL(ft_event(inbox.node, "peer_lost"));
 	fi_cancel(&inbox.node->ep->fid, &inbox.op);
 	ft_progress_for(0.02);
-	while (!releases || !STAILQ_EMPTY(&inbox.node->loose)) {
+	while (!releases || !STAILQ_EMPTY(&inbox.node->unclaimed)) {
 		ft_next(inbox.node, &op);
 		FT_CHECK(!releases, "a completion came after its buffer's release");
 		releases += !!(op.entry.flags & FI_MULTI_RECV);

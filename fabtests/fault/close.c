@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint closes with work behind it. */
+/* Tests of closing an endpoint that still has sends queued, input unread or transfers in flight. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -66,7 +66,7 @@ FT_TEST(close, with_input_unread)
 	ft_expect_path(node, "eager");
 }
 
-/* More than a ring or a socket holds, or as many as the provider takes. */
+/* Injects more than a ring or a socket holds, so that the rest waits in the send queue. */
 static void inject_past_the_link(struct ft_node *node)
 {
 	atomic_uint *sent = (atomic_uint *)fault_board->rest;

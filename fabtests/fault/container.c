@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What containers take away. */
+/*
+ * Tests under the restrictions of containers: denied system calls, separate PID and user
+ * namespaces, and a small or missing /dev/shm.
+ */
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mount.h>

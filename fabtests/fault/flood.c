@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Messages that nobody has asked for yet. A search in quadratic time meets the watchdog. */
+/*
+ * Tests with very many unexpected messages: their order, the memory that they take, and the time to
+ * match them. A search that takes quadratic time runs into the test's watchdog.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 

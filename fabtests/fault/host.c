@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The process that zrndv lives in: its signals, descriptors, children and exit. */
+/*
+ * Tests that zrndv does not disturb the process that loads it: that program's signals, descriptors,
+ * forked children and exit.
+ */
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Each allocation and system call of the plug-in fails in turn. A test repeats one life of
- * an endpoint, and in each life fails one call that it has not failed before: the first
- * from some site in the code, then the second from there, and so on.
+ * Fault injection: each allocation and system call of the plug-in fails in turn.
+ *
+ * A test repeats the life of an endpoint, from opening to closing. In each life it fails one call
+ * that it has not failed before: the first call from some call site, then the second from that
+ * site, and so on.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -71,7 +73,7 @@ enum { SITES_MAX = 512 };
 
 static struct site {
 	const void *code;
-	unsigned int calls, failed; /* in this life; in all */
+	unsigned int calls, failed; /* `calls` in this life, `failed` in all lives */
 } sites[SITES_MAX];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer is killed. */
+/*
+ * Tests in which a peer gets SIGKILL. Every operation with it must end, and what it had delivered
+ * must stay receivable.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -97,7 +100,8 @@ FT_TEST(kill, at_any_moment, .ranks = 3)
 			sum += delay;
 			fault_step(life * STEPS + 3);
 		}
-		FT_CHECK(!fault_round_finish(&bystander), "a bystander's operation: %s", bystander.error);
+		FT_CHECK(!fault_round_finish(&bystander), "a bystander's operation: %s",
+			 bystander.error);
 	}
 	if (ft_rank == BYSTANDER)
 		fault_expect_paths(bystander.node);
@@ -166,7 +170,7 @@ static void deliver_and_die(bool receiver_polls)
 	for (uint64_t tag = MESSAGES; tag--;)
 		fault_receive(node, node->peer[1], tag * 300, tag);
 
-	/* This one was announced, and never delivered. */
+	/* This message's RTS arrived, but its data never did. */
 	FT_POST(fi_trecv(node->ep, ft_alloc(4 * FT_MIB), 4 * FT_MIB, NULL, node->peer[1], MESSAGES,
 			 0, &large));
 	ft_failed(&large, FI_ECONNRESET);

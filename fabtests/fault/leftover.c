@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What stays behind when peers have gone. */
+/* Tests that no file, socket, descriptor or memory stays behind after peers close or are killed. */
 #include <ftw.h>
 #include <sched.h>
 #include <stdio.h>

@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Makes hosts out of network namespaces, joins them by a veth pair, and breaks their connections.
+ */
 #include "fault/network.h"
 
 #include <fcntl.h>

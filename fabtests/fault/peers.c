@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Many peers, and what each costs. */
+/* Tests with many peers: the memory and descriptors that each costs, and running out of them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -8,7 +8,7 @@
 #include "fault/traffic.h"
 #include "harness/usage.h"
 
-enum { HUB, CROWDS = 4, PER_CROWD = 128, PEERS = CROWDS * PER_CROWD };
+enum { HUB, CLIENTS = 4, PER_CLIENT = 128, PEERS = CLIENTS * PER_CLIENT };
 enum { LAP = 80, LEN = 200, LONG = 40000 };
 
 static void allow_descriptors(rlim_t count)
@@ -40,18 +40,18 @@ static void receive_a_lap(struct ft_node *node, fi_addr_t peer, uint64_t tag)
 
 static const struct ft_setup sleeper = { .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD };
 
-/* The crowds' members take turns: each crowd has every fourth. */
+/* Each of the client processes opens every fourth endpoint. */
 static size_t member(size_t i)
 {
-	return i * CROWDS + ft_rank - 1;
+	return i * CLIENTS + ft_rank - 1;
 }
 
-static void be_a_crowd(struct ft_name *names)
+static void be_a_client(struct ft_name *names)
 {
-	struct ft_node *nodes[PER_CROWD];
+	struct ft_node *nodes[PER_CLIENT];
 	struct ft_op op = { 0 };
 
-	for (size_t i = 0; i < PER_CROWD; i++) {
+	for (size_t i = 0; i < PER_CLIENT; i++) {
 		struct ft_node *node = nodes[i] = ft_open(&sleeper);
 
 		names[member(i)] = ft_name_of(node);
@@ -61,7 +61,7 @@ static void be_a_crowd(struct ft_name *names)
 		ft_detach(node);
 	}
 	ft_barrier_idle();
-	for (size_t i = 0; i < PER_CROWD; i++) {
+	for (size_t i = 0; i < PER_CLIENT; i++) {
 		char *buf = ft_pattern(LONG, member(i));
 
 		FT_POST(fi_tsend(nodes[i]->ep, buf, LONG, NULL, nodes[i]->peer[HUB], member(i),
@@ -69,11 +69,11 @@ static void be_a_crowd(struct ft_name *names)
 		ft_sleep_until(nodes[i], &op);
 	}
 	ft_barrier_idle();
-	for (size_t i = 0; i < PER_CROWD; i++)
+	for (size_t i = 0; i < PER_CLIENT; i++)
 		ft_close(nodes[i]);
 }
 
-FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
+FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CLIENTS, .seconds = 180)
 {
 	struct ft_name *names = (struct ft_name *)fault_board->rest;
 	struct ft_usage before, after;
@@ -87,7 +87,7 @@ FT_TEST(peers, five_hundred_and_twelve, .ranks = 1 + CROWDS, .seconds = 180)
 	before = ft_usage();
 	ft_barrier_idle();
 	if (!node) {
-		be_a_crowd(names);
+		be_a_client(names);
 		return;
 	}
 	for (size_t i = 0; i < PEERS; i++) {

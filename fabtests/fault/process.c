@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Starts, names and kills the child processes of a fault test. See process.h. */
 #include "fault/process.h"
 
 #include <sched.h>

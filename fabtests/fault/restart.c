@@ -51,7 +51,10 @@ static void use_one_address(struct ft_node *node, bool notices)
 		if (life % 2) {
 			fault_receive(node, FI_ADDR_UNSPEC, 8, life + 100);
 		} else {
-			/* A send may yet go to the dead process, unless we look first. */
+			/*
+			 * Notice the old process's death first, or the next send could still go to
+			 * it.
+			 */
 			FT_UNTIL(!life || ft_event(node, "peer_lost") > lost);
 			fault_send(node, peer, 8, life + 100);
 		}
@@ -193,7 +196,8 @@ static void bereaved(unsigned int unused)
 	ft_failed(&recv, FI_ECONNRESET);
 	ft_wait(&send);
 	for (size_t at = 0; at + 64 <= FAULT_LARGE; at += 64)
-		FT_CHECK(memcmp(got + at, decoy + at, 64), "byte %zu came from another process", at);
+		FT_CHECK(memcmp(got + at, decoy + at, 64), "byte %zu came from another process",
+			 at);
 	fault_step(TRIED);
 	ft_close(node);
 }

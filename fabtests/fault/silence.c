@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A link goes silent, or a peer does. */
+/*
+ * Tests of FI_ZRNDV_PEER_TIMEOUT. A host that stops answering fails the operations with it, but a
+ * peer that only makes no libfabric call does not.
+ */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,7 +80,10 @@ FT_TEST(silence, fails_an_idle_receive, .on = FT_TCP)
 	ft_expect_path(node, "eager");
 }
 
-/* With its window shut, the kernel sends no keepalive, and probes less and less often. */
+/*
+ * While the peer's TCP window is zero, the kernel sends no keepalive. It sends window probes
+ * instead, at growing intervals.
+ */
 FT_TEST(silence, fails_queued_sends, .on = FT_TCP)
 {
 	const size_t len = 64 * FT_MIB;
@@ -155,7 +161,10 @@ FT_TEST(silence, makes_close_give_up_and_warn, .on = FT_TCP)
 	ft_kill(1);
 }
 
-/* One sleeper is connected, with its buffers full. The other has yet to answer our hello. */
+/*
+ * Two peers make no call. One is connected, with its buffers full; the other has not yet answered
+ * our connection request.
+ */
 FT_TEST(silence, of_a_computing_peer_is_no_death, .ranks = 3)
 {
 	enum { SENDS = 600, LEN = 30000 };

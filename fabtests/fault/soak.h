@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the soak's supervisor and its workers share. */
+/*
+ * The shared memory through which the soak test's supervisor (soak.c) directs its worker processes
+ * (soak_worker.c).
+ */
 #ifndef FAULT_SOAK_H
 #define FAULT_SOAK_H
 

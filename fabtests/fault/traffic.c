@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Posts and checks the rounds of operations during which the fault tests cause their faults. */
 #include "fault/traffic.h"
 
 #include <stdio.h>

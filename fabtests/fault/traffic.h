@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The traffic that faults strike: two peers each post a round with every kind of operation. */
+/*
+ * The traffic that is in flight when a test causes a fault. In a round, each of two peers posts
+ * FAULT_ITEMS operations to the other: every kind, by eager and by rendezvous.
+ */
 #ifndef FAULT_TRAFFIC_H
 #define FAULT_TRAFFIC_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Trouble that passes: interrupted calls, partial transfers, a spell without memory. */
+/*
+ * Transient failures, which must lose nothing: socket calls that are interrupted or move only part
+ * of their bytes, and a period in which malloc fails.
+ */
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -86,7 +89,7 @@ static void *failing_malloc(size_t size)
 	return size >= 32 * FT_KIB && ft_now() < memory_returns_at ? NULL : malloc(size);
 }
 
-/* No event tells a sleeper that there is memory again. */
+/* No event announces that malloc works again, so a blocked fi_cq_sread must retry by itself. */
 FT_TEST(inject, no_memory_for_a_while)
 {
 	struct ft_node *node;

@@ -40,7 +40,10 @@ const char *ft_host(int rank)
 	return text;
 }
 
-/* A bound socket that does not listen keeps its port from all but SO_REUSEADDR's users. */
+/*
+ * Binding reserves the port. Since we do not listen, an endpoint can still bind it with
+ * SO_REUSEADDR.
+ */
 static unsigned int hold_port(void)
 {
 	struct sockaddr_in addr = { .sin_family = AF_INET };

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Private to the harness: the memory that the runner shares with the ranks, and inner calls. */
+/*
+ * Private to the harness. The board is the memory that the runner process shares with the ranks
+ * that it forks: it holds the test's result, and the state behind barriers and ft_allgather.
+ */
 #ifndef FT_BOARD_H
 #define FT_BOARD_H
 
@@ -17,12 +20,12 @@ enum ft_result { FT_PASSED, FT_FAILED, FT_SKIPPED, FT_RESULTS };
 
 struct ft_rank_state {
 	_Atomic pid_t pid;
-	atomic_uint barriers; /* how many it has reached */
-	atomic_bool killed_by_test;   /* its death is part of the test */
-	atomic_bool finished; /* it ran the body to its end */
+	atomic_uint barriers;	    /* how many it has reached */
+	atomic_bool killed_by_test; /* its death is part of the test */
+	atomic_bool finished;	    /* it ran the body to its end */
 	atomic_bool gone;
 
-	/* Where it was last seen. Ranks are forked, so the runner can follow the pointer. */
+	/* Its last check. Ranks are forked, so the pointer is valid in the runner too. */
 	_Atomic(const char *) file;
 	atomic_int line;
 	char note[FT_TEXT_MAX];

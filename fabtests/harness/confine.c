@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Confines a rank with namespaces or a seccomp filter, and configures its network with ip(8). */
 #include "harness/confine.h"
 
 #include <fcntl.h>
@@ -53,7 +54,7 @@ void ft_ip(const char *format, ...)
 		words[i] = strsep(&rest, " ");
 	if (posix_spawnp(&child, "ip", NULL, NULL, words, environ) ||
 	    TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status)
-		ft_skip("`ip %s` does not work here", command);
+		ft_fail("`ip %s` failed", command);
 }
 
 void ft_deny(long number, int err)

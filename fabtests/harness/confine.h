@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Namespaces and seccomp for one rank. Each call skips the test if this host does not allow it. */
+/*
+ * Namespaces and seccomp for one rank. ft_unshare and ft_deny skip the test if this host does not
+ * allow them.
+ */
 #ifndef FT_CONFINE_H
 #define FT_CONFINE_H
 
@@ -7,7 +10,7 @@
 
 /* Enters new namespaces, under a new user namespace. */
 void ft_unshare(int namespaces);
-/* Runs ip(8) with these words. */
+/* Runs ip(8) with these words. The test fails if the command does. */
 void ft_ip(const char *format, ...) FT_PRINTF(1);
 /* From now on, seccomp fails this system call. */
 void ft_deny(long number, int err);

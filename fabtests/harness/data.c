@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Allocates the tests' buffers, fills them with seeded patterns, and checks them. See data.h. */
 #include "harness/data.h"
 
 #include <pthread.h>

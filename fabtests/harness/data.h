@@ -17,13 +17,13 @@ static inline uint64_t ft_below(uint64_t *state, uint64_t limit)
 	return ft_random(state) % limit;
 }
 
-/* Blank memory that lasts until ft_free, or until the test's endpoints have closed. */
+/* Memory filled with FT_BLANK. It lasts until ft_free, or until the test's endpoints close. */
 void *ft_alloc(size_t len);
 /* The same, but zero. */
 void *ft_zeroed(size_t len);
 void ft_free(void *buf);
 
-/* A pattern is an endless stream of bytes, named by its seed; `at` is a place in it. */
+/* A pattern is an endless stream of bytes, chosen by its seed; `at` is an offset into it. */
 void ft_fill_at(void *buf, size_t len, uint64_t seed, size_t at);
 void ft_check_pattern(const void *buf, size_t len, uint64_t seed, size_t at);
 void ft_check_blank(const void *buf, size_t len);

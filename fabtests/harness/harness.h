@@ -17,6 +17,8 @@
  *		ft_expect_path(node, "eager");
  *	}
  *
+ * A call marked "collective" must be made by every rank.
+ *
  * On the self transport one process plays every rank, so a body that runs there
  * never waits for something that it does further down.
  */
@@ -96,13 +98,13 @@ static inline bool ft_is(int rank)
 	return ft_rank == rank || ft_opt.transport == FT_SELF;
 }
 
-/* Picks a count or a size to suit the machine. */
+/* Picks a count or a size: `slow` under --slow, as for sanitizers and emulated guests. */
 static inline size_t ft_scale(size_t normal, size_t slow)
 {
 	return ft_opt.slow ? slow : normal;
 }
 
-/* ---- Verdicts. A failure or a skip in any rank ends them all. ---- */
+/* ---- Checks. A failure or a skip in any rank ends them all. ---- */
 
 void ft_here(const char *file, int line);
 _Noreturn void ft_fail(const char *format, ...) FT_PRINTF(1);
@@ -126,7 +128,7 @@ void ft_check_return(ssize_t got, ssize_t want, const char *what);
 /* How often `text` occurs in what the ranks have written to stdout and stderr. */
 size_t ft_output_count(const char *text);
 
-/* ---- Between ranks, out of band. Ranks that have ended are not waited for. ---- */
+/* ---- Between ranks, not through libfabric. Ranks that have ended are not waited for. ---- */
 
 /* Waits for the other ranks, driving this thread's nodes but reading no completion. */
 #define ft_barrier() FT_AT(ft_barrier_wait(true))
@@ -159,8 +161,9 @@ void ft_relax(void);
 /* The numeric IPv4 address of a rank's interface, good until the next call. */
 const char *ft_host(int rank);
 /*
- * A TCP port, as a service string, that is held until the test ends so that no stranger
- * takes it. Nothing listens there until an endpoint does. Collective: all get the same.
+ * Collective: gives all ranks the same TCP port, as a service string. The port is reserved until
+ * the test ends, so that no other process takes it, but nothing listens there until an endpoint
+ * does.
  */
 const char *ft_service(void);
 

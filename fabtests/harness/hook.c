@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* It rewrites the plug-in's global offset table, so the build under test is the usual one. */
+/*
+ * Implements ft_hook by rewriting the plug-in's global offset table, so that the plug-in under test
+ * needs no special build.
+ */
 #include "harness/hook.h"
 
 #include <link.h>

@@ -51,9 +51,16 @@ void ft_register(struct ft_test *test)
 
 static void exclude(const char *glob)
 {
-	for (struct ft_test *test = tests; test; test = test->next)
-		if (!fnmatch(glob, test->name, 0))
-			test->on = 0;
+	bool found = false;
+
+	for (struct ft_test *test = tests; test; test = test->next) {
+		if (fnmatch(glob, test->name, 0))
+			continue;
+		test->on = 0;
+		found = true;
+	}
+	if (!found)
+		errx(EXIT_USAGE, "no test matches \"%s\"; try --list", glob);
 }
 
 static enum ft_transport transport_named(const char *name)

@@ -30,7 +30,7 @@ enum { FT_NAME_MAX = 64, FT_ERROR_MAX = 256 };
 
 enum ft_cntr { FT_SEND, FT_RECV, FT_READ, FT_WRITE, FT_REMOTE_READ, FT_REMOTE_WRITE, FT_CNTRS };
 
-/* How ft_wait and its kin pass the time. A sleep has no timeout, so a lost wake-up is a hang. */
+/* How ft_wait and ft_done wait. A sleep has no timeout, so a lost wake-up shows as a hang. */
 enum ft_waiting {
 	FT_SPINNING,
 	FT_IN_SREAD, /* for a thread with one node */
@@ -90,7 +90,7 @@ struct ft_node {
 	struct ft_name name[FT_RANKS_MAX];
 	fi_addr_t peer[FT_RANKS_MAX];
 
-	STAILQ_HEAD(, ft_op) unclaimed; /* for ft_next */
+	STAILQ_HEAD(, ft_op) unclaimed; /* completions that ft_next has yet to take */
 	LIST_HEAD(, ft_region) regions;
 	LIST_ENTRY(ft_node) link;
 };

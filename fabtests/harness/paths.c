@@ -58,7 +58,10 @@ uint64_t ft_event(struct ft_node *node, const char *name)
 	return 0;
 }
 
-/* The target of a read counts it on hearing of its end, which the initiator does not wait for. */
+/*
+ * Makes progress, and says whether to keep waiting for a statistic. The target of a read counts it
+ * when the FIN arrives, which may be after the initiator's completion.
+ */
 static bool may_yet_count(double since)
 {
 	ft_drive();

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads this process's memory, descriptors and shared-memory mappings from /proc. */
 #include "harness/usage.h"
 
 #include <dirent.h>

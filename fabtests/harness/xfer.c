@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Turns a `struct xfer` into the libfabric call of its form, and checks its completion and data. */
 #include "harness/xfer.h"
 
 #include <string.h>

@@ -29,7 +29,10 @@ enum {
 
 enum xfer_kind { XFER_SEND, XFER_RECV, XFER_WRITE, XFER_READ };
 
-/* Receives and reads have the first three forms. */
+/*
+ * Which libfabric call posts it, such as fi_send, fi_sendv or fi_sendmsg. Receives and reads have
+ * only the first three forms.
+ */
 enum xfer_form { PLAIN, VECTOR, MESSAGE, WITH_DATA, INJECT, INJECT_DATA, FORMS };
 
 struct xfer {

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_cancel needs nothing from the peer, leaves no hidden hole, and takes linear time. */
+/*
+ * Tests that fi_cancel of a send needs nothing from the peer, that the peer never takes a cancelled
+ * message for a whole one, and that cancelling many operations takes linear time.
+ */
 #include <signal.h>
 
 #include "limits/memory.h"
@@ -56,7 +59,7 @@ FT_TEST(cancel, to_a_stopped_peer)
 	USABLE(node);
 	posted = TRECV(node, .len = LARGE, .tag = 2);
 	DELIVERED(TSEND(node, .len = LARGE, .tag = 2), posted);
-	FT_CHECK(STAILQ_EMPTY(&node->loose), "a cancelled operation was reported twice");
+	FT_CHECK(STAILQ_EMPTY(&node->unclaimed), "a cancelled operation was reported twice");
 	ft_expect_path(node, "eager");
 }
 

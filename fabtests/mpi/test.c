@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The checks and data patterns that the MPI test programs share. See test.h. */
 #include "test.h"
 
 int rank, ranks;

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Writes and checks the seeded data with which the tools verify a transfer. */
 #include "common/pattern.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens, polls and closes the endpoints that zrndv_perf and zrndv_info use. See port.h. */
 #include "common/port.h"
 
 #include <poll.h>
@@ -77,7 +78,8 @@ static void add_buffer(struct port *port, uint64_t caps, size_t size)
 	port->address.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)port->data : PAGE;
 }
 
-const char *port_open(struct port *port, const struct port_options *options, uint64_t caps, size_t size)
+const char *port_open(struct port *port, const struct port_options *options, uint64_t caps,
+		      size_t size)
 {
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
@@ -93,7 +95,7 @@ const char *port_open(struct port *port, const struct port_options *options, uin
 				     "fi_info or zrndv_info");
 	if (!info)
 		return options->remote ? "the capabilities for this test between hosts" :
-				      "the capabilities for this test";
+					 "the capabilities for this test";
 	if (size > info->ep_attr->max_msg_size) {
 		fi_freeinfo(info);
 		return "messages of this size";

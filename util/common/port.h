@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An RDM endpoint of any provider, with a domain, a queue and a registered buffer of its own. */
+/*
+ * A port is what the tools send and receive through: an RDM endpoint of any provider, with a
+ * domain, a CQ and a registered buffer of its own.
+ */
 #ifndef COMMON_PORT_H
 #define COMMON_PORT_H
 
@@ -46,13 +49,14 @@ struct port {
 	struct fid_av *av;
 	struct fid_mr *mr;
 	struct port_address address, peer_address;
-	struct fi_context2 *kept; /* of receives that never complete; freed with the port */
+	struct fi_context2 *kept;      /* of receives that never complete; freed with the port */
 	struct fi_context2 background; /* for one operation that outlasts many others */
 	struct fi_context2 contexts[PORT_CONTEXTS];
 };
 
 /* Quits if it fails. Returns what the provider lacks for `caps` and `size`, or NULL once open. */
-const char *port_open(struct port *port, const struct port_options *options, uint64_t caps, size_t size);
+const char *port_open(struct port *port, const struct port_options *options, uint64_t caps,
+		      size_t size);
 void port_close(struct port *port);
 fi_addr_t port_insert(struct port *port, const struct port_address *remote);
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Ends a child process of a tool, with a message and a status that tell its parent why. */
 #include "common/quit.h"
 
 #include <errno.h>

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How a process of a sample or a trial ends early. Its status tells its parent why. */
+/*
+ * How a child process ends early, be it taking a sample for zrndv_perf or making a trial for
+ * zrndv_info. Its exit status, an `enum outcome`, tells its parent why.
+ */
 #ifndef COMMON_QUIT_H
 #define COMMON_QUIT_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Redirects stderr for a while, and picks out the first message of zrndv or of a trial. */
 #include "info/capture.h"
 
 #include <err.h>

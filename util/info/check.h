@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The checks, in the order of the report. Those that return false leave nothing to try. */
+/*
+ * zrndv_info's checks, in the order of its report. One that returns false has found zrndv unusable,
+ * so the trials after it are left out.
+ */
 #ifndef INFO_CHECK_H
 #define INFO_CHECK_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Prints zrndv_info's findings as text or JSON, and derives the exit status from the worst. */
 #include "config.h"
 
 #include "info/finding.h"
@@ -51,7 +52,8 @@ void findings_begin(bool json)
 		printf("{\n  \"version\": \"" PACKAGE_VERSION "\",\n  \"checks\": [");
 }
 
-void finding(const char *name, enum finding_status status, const char *cure, const char *format, ...)
+void finding(const char *name, enum finding_status status, const char *cure, const char *format,
+	     ...)
 {
 	char detail[2048];
 	va_list args;
@@ -100,7 +102,8 @@ int findings_end(void)
 						0;
 
 	if (as_json)
-		printf("\n  ],\n  \"status\": \"%s\"\n}\n", status_names[status ? worst : FINDING_OK]);
+		printf("\n  ],\n  \"status\": \"%s\"\n}\n",
+		       status_names[status ? worst : FINDING_OK]);
 	else if (status)
 		puts(worst == FINDING_FAILED ? "\nzrndv cannot be used: see the failures above." :
 					       "\nzrndv works, but see the warnings above.");

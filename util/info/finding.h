@@ -19,8 +19,8 @@ enum finding_status {
 
 void findings_begin(bool json);
 /* `cure` may be NULL. */
-void finding(const char *name, enum finding_status status, const char *cure, const char *format, ...)
-	__attribute__((format(printf, 4, 5)));
+void finding(const char *name, enum finding_status status, const char *cure, const char *format,
+	     ...) __attribute__((format(printf, 4, 5)));
 /* Settings come after the findings. */
 void finding_setting(const char *name, const char *value, bool set);
 /* Returns the exit status. */

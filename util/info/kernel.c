@@ -19,6 +19,7 @@
 #include "base/gate.h"
 #include "info/check.h"
 #include "info/finding.h"
+#include "nic/table.h"
 
 /* The headers of RHEL 8 lack these. */
 #ifndef SYS_pidfd_open

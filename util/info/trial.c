@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A trial: two child processes exchange checked data over one transport, and the statistics show
+ * whether that transport carried it.
+ */
 #include "info/trial.h"
 
 #include <err.h>
@@ -87,7 +91,8 @@ static void swap(struct port *port, const void *mine, void *theirs, size_t len)
 	ssize_t got;
 
 	send(port->options.control, mine, len, MSG_NOSIGNAL);
-	while ((got = recv(port->options.control, theirs, len, MSG_DONTWAIT)) < 0 && errno == EAGAIN)
+	while ((got = recv(port->options.control, theirs, len, MSG_DONTWAIT)) < 0 &&
+	       errno == EAGAIN)
 		port_poll(port);
 	if (got <= 0)
 		quit(OUTCOME_PEER_LEFT, NULL);
@@ -109,8 +114,8 @@ static _Noreturn void take_part(struct trial *trial, int control)
 	if (lack)
 		quit(OUTCOME_FAILED, "zrndv lacks %s", lack);
 	swap(port, &port->address, &port->peer_address, sizeof(port->address));
-	port->peer =
-		port_insert(port, trial->transport == ZRNDV_SELF ? &port->address : &port->peer_address);
+	port->peer = port_insert(port, trial->transport == ZRNDV_SELF ? &port->address :
+									&port->peer_address);
 	/* The first exchange may be under way before the two have let each other in. */
 	while (exchange(port, seed,
 			!seed || (is_verbs(trial->transport) && !took_transport(trial) &&

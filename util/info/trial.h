@@ -4,6 +4,7 @@
 #define INFO_TRIAL_H
 
 #include "base/param.h"
+#include "nic/table.h"
 
 /*
  * NULL if checked data went over `transport` and, unless `back_end` is ZRNDV_SINGLE_NONE, by that

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Measures the distance between two cores, by passing a counter to and fro in shared memory. */
 #include "perf/distance.h"
 
 #include <stdatomic.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Parses zrndv_perf's command line into a `struct plan`, and prints its help. */
 #include "config.h"
 
 #include "perf/plan.h"

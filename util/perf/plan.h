@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the command line asks for: who competes, in which cases, and how. */
+/*
+ * What zrndv_perf's command line asks for. A contender is a provider with its settings, or another
+ * benchmark program. A case is a test with one value of its parameter N.
+ */
 #ifndef PERF_PLAN_H
 #define PERF_PLAN_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Medians and percentiles of an array of samples. */
 #ifndef PERF_QUANTILE_H
 #define PERF_QUANTILE_H
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the two ranks do together outside the timed part. */
+/*
+ * What the two processes of a sample do outside the timed part: open their ports, exchange
+ * addresses, agree on counts and verify data.
+ */
 #include <sys/socket.h>
 
 #include "common/pattern.h"

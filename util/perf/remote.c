@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The control protocol of --listen and --connect, by which two hosts agree on each sample. */
 #include "config.h"
 
 #include "perf/remote.h"

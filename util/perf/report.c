@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Reduces each contender's samples to a median, and prints the table and the CSV. */
 #include "perf/report.h"
 
 #include <inttypes.h>

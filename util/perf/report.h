@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Medians as a table or as CSV. Samples taken at different distances are never mixed. */
+/*
+ * Prints medians as a table or as CSV. Samples taken at different distances between the cores
+ * (distance.h) are never mixed.
+ */
 #ifndef PERF_REPORT_H
 #define PERF_REPORT_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Forks and pins the processes that take one sample, and collects their result. */
 #include "perf/sample.h"
 
 #include <err.h>

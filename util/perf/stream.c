@@ -111,8 +111,9 @@ static void write_window(struct rank *rank, struct stream *stream, uint64_t coun
 		for (size_t at = 0; !rank->id && at < stream->window * size; at += size) {
 			void *context = port_context(port);
 
-			PORT_POST(port, fi_write(port->ep, port->data + at, size, port->desc,
-						 port->peer, remote->base + at, remote->key, context));
+			PORT_POST(port,
+				  fi_write(port->ep, port->data + at, size, port->desc, port->peer,
+					   remote->base + at, remote->key, context));
 		}
 		signal_from(rank, 0);
 		signal_from(rank, 1);
@@ -131,8 +132,9 @@ static void read_window(struct rank *rank, struct stream *stream, uint64_t count
 		for (size_t at = 0; at < stream->window * size; at += size) {
 			void *context = port_context(port);
 
-			PORT_POST(port, fi_read(port->ep, port->data + at, size, port->desc,
-						port->peer, remote->base + at, remote->key, context));
+			PORT_POST(port,
+				  fi_read(port->ep, port->data + at, size, port->desc, port->peer,
+					  remote->base + at, remote->key, context));
 		}
 		port_wait(port);
 	}
@@ -148,9 +150,10 @@ static void fetch_add(struct rank *rank, struct stream *stream, uint64_t count)
 		void *context = port_context(port);
 
 		*one = 1;
-		PORT_POST(port, fi_fetch_atomic(port->ep, one, 1, port->desc, old, port->desc,
-						port->peer, port->peer_address.base,
-						port->peer_address.key, FI_UINT64, FI_SUM, context));
+		PORT_POST(port,
+			  fi_fetch_atomic(port->ep, one, 1, port->desc, old, port->desc, port->peer,
+					  port->peer_address.base, port->peer_address.key,
+					  FI_UINT64, FI_SUM, context));
 		port_wait(port);
 		if (*old != stream->sum)
 			quit(OUTCOME_FAILED, "wrong data: fetched %" PRIu64 ", not %" PRIu64, *old,

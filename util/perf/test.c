@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The table of zrndv_perf's tests: names, default sizes, units and the functions that run them. */
 #include "perf/test.h"
 
 #include <string.h>

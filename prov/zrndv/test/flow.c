@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Credit, acknowledgements and order, seen a frame at a time. */
+/* Tests of flow control, acknowledgements and ordering, on a fake NIC that shows each frame. */
 #include "pair.h"
 #include "proto/wire.h"
 

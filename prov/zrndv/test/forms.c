@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A frame with anything in it that this version does not know ends the connection. */
+/* Tests that a frame with an unknown opcode, flag or extra word fails its connection. */
 #include "pair.h"
 #include "proto/wire.h"
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens, drives and closes the two nodes that most protocol tests use. See pair.h. */
 #include "pair.h"
 
 struct node *near, *far;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Two nodes on the fake NIC. Jobs go from `near` to `far`, unless a test says otherwise. */
+/*
+ * The fixture of most protocol tests: two nodes (rig/node.h) in one thread, joined by the fake NIC
+ * (rig/fake.h). Jobs (rig/job.h) go from `near` to `far`, unless a test says otherwise.
+ */
 #ifndef ZRNDV_TEST_PAIR_H
 #define ZRNDV_TEST_PAIR_H
 
@@ -17,7 +20,7 @@ void pair_open(enum fake_style style, struct node_plan plan);
 /* Closes those of the two that are not NULL. */
 void pair_close(void);
 
-/* Starts a job. A message's receive is left to the test. */
+/* START(kind, len, more fields of job_plan) starts a job. The test posts a message's receive. */
 #define PLAN(job_kind, ...) ((struct job_plan){ .kind = (job_kind), .len = __VA_ARGS__ })
 #define START(...) pair_start(near, far, PLAN(__VA_ARGS__))
 #define START_BACK(...) pair_start(far, near, PLAN(__VA_ARGS__))

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Transfers with several segments in flight, on one link or on two. The jobs check their own bytes.
+/*
+ * Tests of transfers that have several segments in flight, on one rail or on two. Each job checks
+ * its own bytes when it completes.
  */
 #include "pair.h"
 
@@ -77,7 +79,8 @@ static void sweep_on_two_rails(enum fault kind, unsigned int times)
 		fake_add_rail(near, far, style)->link.extra_in_flight = 1;
 		allow_in_flight(2);
 		fault_plan(kind, i / ZRNDV_COUNT(movers) / FAKE_STYLES / JOB_SWAP, times);
-		START(job, job == JOB_MULTI_RECV ? LONG : MANY, .extra_iovs = 2, .extra_far_iovs = 3);
+		START(job, job == JOB_MULTI_RECV ? LONG : MANY, .extra_iovs = 2,
+		      .extra_far_iovs = 3);
 		pair_settle();
 		met += fault_count(kind) > 0;
 		pair_close();

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Each protocol over each style of NIC, with something going wrong at every step in turn.
- * The jobs check their own bytes, and closing checks that nothing is left behind.
+ * Sweeps: each runs every scenario below, over every style of fake NIC and with every mover, again
+ * and again, with one kind of fault at the first step, then at the second, and so on. Each job
+ * checks its own bytes, and closing a node checks that it has leaked nothing.
  */
 #include "pair.h"
 
@@ -23,7 +24,7 @@ static const struct scenario {
 	{ "long read", { .kind = JOB_READ, .len = LONG }, false },
 };
 
-/* The trouble comes at this step. Says if the scenario had so many. */
+/* Runs the scenario with the fault at `step`. False if the scenario ended before that step. */
 typedef bool trial_fn(const struct scenario *scenario, unsigned int step);
 
 static struct job *begin(const struct scenario *scenario)
@@ -59,13 +60,13 @@ static void sweep(trial_fn *trial, enum trust trust)
 			pair_close();
 		}
 	}
-	cr_assert_geq(trials, 50, "the trouble came only %u times", trials);
+	cr_assert_geq(trials, 50, "the fault struck only %u times", trials);
 }
 
 static enum fault kind;
 static unsigned int times;
 
-/* Operations in both directions share the link, and are caught in the same trouble. */
+/* Operations in both directions share the link, and are hit by the same fault. */
 static bool meet_fault(const struct scenario *scenario, unsigned int step)
 {
 	fault_plan(kind, step, times);
@@ -210,7 +211,7 @@ static bool cancel(const struct scenario *scenario, unsigned int step)
 	struct job *job;
 	bool more;
 
-	/* So that a head is caught half sent. */
+	/* With room for one frame, the cancellation can find the eager bytes half sent. */
 	fake_link(near, far)->room = 1;
 	job = begin(scenario);
 	more = advance(job, step);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Allocates, fills and checks the buffers of the rig's jobs. See buffer.h. */
 #include "rig/buffer.h"
 
 #include <stdlib.h>

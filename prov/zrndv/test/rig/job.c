@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Posts the two sides of each job, reads the nodes' CQs, and checks every completion against what
+ * the job asked for. See job.h.
+ */
 #include "rig/job.h"
 
 #include <rdma/fi_atomic.h>
@@ -9,7 +13,10 @@ enum trust job_trust;
 struct job jobs[JOBS_MAX];
 size_t job_count;
 
-/* What the operation carries, and what lies in its way. */
+/*
+ * The numbers of two patterns: the one that the operation carries, and the one that its destination
+ * holds beforehand.
+ */
 static uint64_t sent(const struct job *job)
 {
 	return 2 * job->id;

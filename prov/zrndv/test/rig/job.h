@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A job is one operation between two nodes, with the receive or the regions that it needs.
- * Each side must end once. Its bytes are checked then, and its buffer is freed at once.
+ * A job is one operation between two nodes, together with the receive or the memory regions that it
+ * needs. Its `near` side is the initiator's, and its `far` side the target's. Each side must
+ * complete exactly once. Its bytes are checked then, and its buffer is freed at once, so that a
+ * sanitizer reports any later access by the provider.
  */
 #ifndef ZRNDV_TEST_RIG_JOB_H
 #define ZRNDV_TEST_RIG_JOB_H
@@ -18,7 +20,7 @@ enum job_kind {
 	JOB_KINDS
 };
 
-/* What a completion is held to. */
+/* How strictly completions are checked. A test lowers it once it has injected a fault. */
 enum trust {
 	TRUST_SOUND,  /* no error, other than the one that the job asks for */
 	TRUST_FAULTY, /* any error, but a success has the right bytes */
@@ -27,6 +29,7 @@ enum trust {
 
 extern enum trust job_trust;
 
+/* One end of a job. Its address is the context of the operation or the receive. */
 struct side {
 	struct job *job; /* NULL for a multi-receive buffer */
 	struct node *node;

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens and closes the rig's endpoints, and reads their completions. See node.h. */
 #include "rig/node.h"
 
 #include <arpa/inet.h>

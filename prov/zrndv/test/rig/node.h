@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint on loopback with all that it needs, opened from the linked-in provider. */
+/*
+ * A node is an endpoint on loopback with its fabric, domain, AV and CQ. The provider is linked into
+ * the test, not loaded by libfabric, so a test can also look at the endpoint's worker.
+ */
 #ifndef ZRNDV_TEST_RIG_NODE_H
 #define ZRNDV_TEST_RIG_NODE_H
 
@@ -10,7 +13,7 @@
 /* Transfers go by rendezvous from this size, so that short tests reach every protocol. */
 enum { NODE_THRESHOLD = 9000 };
 
-/* What is left out is the provider's default. */
+/* How to open a node. A field that is zero means the provider's default. */
 struct node_plan {
 	const char *transports;
 	enum zrndv_mover mover;
@@ -37,11 +40,11 @@ struct node *node_open(struct node_plan plan);
 /* Does not linger. The provider asserts that every request has come back. */
 void node_close(struct node *node);
 
-/* The address by which the one knows the other. */
+/* The address of `other` in the AV of `node`. */
 fi_addr_t node_address(struct node *node, const struct node *other);
 /* Makes progress once, and gives the next completion of either kind, if there is one. */
 bool node_read(struct node *node, struct fi_cq_err_entry *entry);
-/* Whether the provider would let a program sleep now. The node was planned to. */
+/* Whether fi_trywait would let a program sleep now. The node's plan must have `sleeps`. */
 bool node_may_sleep(struct node *node);
 
 static inline uint64_t node_event(const struct node *node, enum zrndv_event event)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The rig's checks, simulated clock, failing allocator and schedule of faults. See rig.h. */
 #include "rig/rig.h"
 
 #include <stdarg.h>

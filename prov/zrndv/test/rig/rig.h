@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What the protocol tests and the fuzzers stand on: checks, a clock that only they move,
- * and faults, which are faults at a chosen step. The linker's --wrap puts the clock and
- * the allocator in place.
+ * The rig runs several endpoints in one thread, deterministically, for the protocol tests and the
+ * fuzzers. This header has its base: checks, a simulated clock, and faults that are injected at a
+ * chosen step. The linker's --wrap gives the provider the rig's clock and allocator.
  */
 #ifndef ZRNDV_TEST_RIG_RIG_H
 #define ZRNDV_TEST_RIG_RIG_H
@@ -25,12 +25,13 @@ void rig_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Ends a test that hangs. Criterion's own timeout leaks, which a sanitizer reports. */
 void rig_watchdog(void);
 
-/* Zeroed memory that no fault can deny. */
+/* Zeroed memory, for the rig's own use: FAULT_MEMORY does not affect it. */
 void *rig_alloc(size_t size);
 uint64_t rig_random(uint64_t *state);
 
-/* The clock also moves a little whenever it is read. */
+/* Advances the simulated clock, which also moves 10 us whenever the provider reads it. */
 void clock_skip(uint64_t ns);
+/* The real monotonic clock, in nanoseconds. */
 uint64_t clock_real(void);
 /* If set, it runs in place of sched_yield. */
 extern void (*rig_on_yield)(void);
@@ -47,10 +48,11 @@ enum fault {
 
 enum { FAULT_FOREVER = INT_MAX };
 
-/* Lets `after` chances of this kind pass, and spoils the `times` that follow. */
+/* Schedules a fault: the next `after` events of this kind succeed, and then `times` fail. */
 void fault_plan(enum fault kind, unsigned int after, unsigned int times);
-/* One such chance: says if it is spoilt. */
+/* Called at each event that a fault of this kind could spoil. True if this one must fail. */
 bool fault_strikes(enum fault kind);
+/* How many faults of this kind have struck since faults_clear. */
 unsigned int fault_count(enum fault kind);
 void faults_clear(void);
 

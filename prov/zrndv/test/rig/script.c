@@ -1,12 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Interprets a script's commands on two nodes, then closes the nodes one after the other and checks
+ * that every job ends. See script.h.
+ */
 #include "rig/script.h"
 
 #include <stdio.h>
 
 #include "rig/fake.h"
 
-enum { ROUNDS_IN_DOUBT = 40, ROUNDS_MIN = 10000 };
-#define PATIENCE (5 * ZRNDV_SEC)
+enum { ROUNDS_AFTER_FAULT = 40, ROUNDS_MIN = 10000 };
+#define TIMEOUT (5 * ZRNDV_SEC)
 
 /* Small sizes are the likeliest. The low bits are the size itself, for seeds to choose. */
 static size_t size_of(uint32_t value)
@@ -62,7 +66,7 @@ static void plan_fault(struct command command)
 		job_trust = TRUST_FAULTY;
 }
 
-static void obey(const struct medium *medium, struct testbed *testbed, struct command command)
+static void execute(const struct medium *medium, struct testbed *testbed, struct command command)
 {
 	struct job *job = job_count ? &jobs[job_count - 1 - command.a % job_count] : NULL;
 	struct node *node = testbed->node[command.node];
@@ -102,11 +106,14 @@ static void list_waiting(void)
 			       job->far.state);
 }
 
-/* The kernel may take its time over a socket, and a busy machine over this process. */
-static bool out_of_patience(uint64_t *deadline, unsigned int rounds)
+/*
+ * A watchdog. It allows ROUNDS_MIN rounds and then some real time, since sockets deliver late on a
+ * busy machine.
+ */
+static bool timed_out(uint64_t *deadline, unsigned int rounds)
 {
 	if (rounds == ROUNDS_MIN)
-		*deadline = clock_real() + PATIENCE;
+		*deadline = clock_real() + TIMEOUT;
 	if (rounds <= ROUNDS_MIN || clock_real() < *deadline)
 		return false;
 	list_waiting();
@@ -118,7 +125,7 @@ void script_settle(struct node *a, struct node *b)
 	uint64_t deadline = 0;
 
 	for (unsigned int rounds = 0; !jobs_ended(a) || !jobs_ended(b); rounds++) {
-		CHECK(!out_of_patience(&deadline, rounds), "the jobs hang");
+		CHECK(!timed_out(&deadline, rounds), "the jobs hang");
 		jobs_poll(a);
 		jobs_poll(b);
 	}
@@ -131,7 +138,7 @@ static void outlive(struct node *node)
 
 	jobs_receive();
 	for (unsigned int rounds = 0; !jobs_ended(node) || node->pool; rounds++) {
-		CHECK(!out_of_patience(&deadline, rounds), "jobs hang after the peer has closed");
+		CHECK(!timed_out(&deadline, rounds), "jobs hang after the peer has closed");
 		clock_skip(100 * ZRNDV_MS);
 		jobs_poll(node);
 		if (rounds >= 4)
@@ -163,11 +170,12 @@ void script_play(const struct medium *medium, const void *bytes, size_t len)
 	for (int i = 0; i < 2; i++)
 		testbed.node[i] = open_node(medium, &testbed.setup, i);
 	medium->join(&testbed);
-	for (size_t at = sizeof(testbed.setup); at + sizeof(command) <= len; at += sizeof(command)) {
+	for (size_t at = sizeof(testbed.setup); at + sizeof(command) <= len;
+	     at += sizeof(command)) {
 		memcpy(&command, (const char *)bytes + at, sizeof(command));
 		command.verb %= VERBS;
 		command.node %= 2;
-		obey(medium, &testbed, command);
+		execute(medium, &testbed, command);
 	}
 
 	/* One time in two, a node closes in the midst of it all. */
@@ -176,7 +184,7 @@ void script_play(const struct medium *medium, const void *bytes, size_t len)
 		if (job_trust == TRUST_SOUND)
 			script_settle(testbed.node[0], testbed.node[1]);
 		else
-			run(&testbed, ROUNDS_IN_DOUBT);
+			run(&testbed, ROUNDS_AFTER_FAULT);
 	}
 	job_trust = zrndv_max(job_trust, TRUST_FAULTY);
 	survivor = !(testbed.setup.closes_first % 2);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Any bytes are a script: a setup, which says how two nodes are set up, and then commands for
- * them. A medium joins the nodes, and gives the commands that damage what passes between them.
+ * Scripts, which the fuzzers and the random tests run. Any string of bytes is a valid script: a
+ * `struct setup` that configures two nodes, followed by `struct command`s for them. A medium is
+ * what joins the nodes (the fake NIC, shared memory or TCP). It may add commands of its own, which
+ * corrupt what passes between them.
  */
 #ifndef ZRNDV_TEST_RIG_SCRIPT_H
 #define ZRNDV_TEST_RIG_SCRIPT_H
@@ -17,9 +19,9 @@ enum verb {
 	VERB_RUN,    /* both in turn, 1 + `a` % 16 times */
 	VERB_SLEEP,
 	VERB_WAIT,  /* `value` % 16384 milliseconds pass */
-	VERB_FAULT, /* of kind `a`, after `b` chances, 1 + `value` % 8 times */
+	VERB_FAULT, /* fault_plan(a, b % 32, 1 + value % 8) */
 	VERB_MEDIUM,
-	VERBS = 16 /* those from VERB_MEDIUM are the medium's */
+	VERBS = 16 /* the medium interprets those from VERB_MEDIUM on */
 };
 
 enum start_option {
@@ -33,11 +35,13 @@ enum start_option {
 	START_MORE = 128,
 };
 
+/* `verb` is an enum verb, which says what `a`, `b` and `value` mean. */
 struct command {
 	uint8_t verb, node, a, b;
 	uint32_t value;
 };
 
+/* The first bytes of a script. Each array has an entry for each node. */
 struct setup {
 	uint8_t mover[2];
 	uint8_t options[2]; /* a bit for each switch of a node_plan */
@@ -45,6 +49,7 @@ struct setup {
 	uint8_t closes_first, unused;
 };
 
+/* The two nodes on which a script is running. */
 struct testbed {
 	struct setup setup;
 	struct node *node[2];
@@ -56,13 +61,16 @@ struct medium {
 	void (*join)(struct testbed *testbed);
 	/* Optional. Its verb counts from 0. It lowers job_trust once it has done damage. */
 	void (*command)(struct testbed *testbed, struct command command);
-	/* Optional. One node has closed, and is NULL: nothing else may go on in its name. */
+	/*
+	 * Optional. Called when the first node has closed and is NULL. The medium must stop
+	 * whatever it was still doing as that node.
+	 */
 	void (*after_close)(struct testbed *testbed);
-	/* Optional. The other's jobs have ended since. */
+	/* Optional. Called when all jobs of the surviving node have ended too. */
 	void (*after_drain)(struct testbed *testbed, int survivor);
 };
 
-/* Plays the script, and checks that every job ends: rightly, as far as job_trust allows. */
+/* Runs the script, and checks that every job ends, with a result that job_trust allows. */
 void script_play(const struct medium *medium, const void *bytes, size_t len);
 
 /* Polls both nodes until their jobs end, which they must. */
