@@ -7,8 +7,8 @@
 #include "base/fd.h"
 #include "nic/verbs/port.h"
 
-enum fit {
-	UNFIT,
+enum match {
+	NO_MATCH,
 	/* InfiniBand needs no IP interface, so a port may reach the peer. The probe will tell. */
 	ANY_INFINIBAND,
 	ROCE_V1,
@@ -40,7 +40,7 @@ bool zrndv_verbs_present(void)
 }
 
 /* Whether the interface is IP over this InfiniBand port. */
-static bool carries(struct ibv_device *device, unsigned int port, unsigned int ifindex)
+static bool is_ipoib_on(struct ibv_device *device, unsigned int port, unsigned int ifindex)
 {
 	char name[IF_NAMESIZE], path[160];
 	unsigned int from_zero;
@@ -64,24 +64,25 @@ static bool carries(struct ibv_device *device, unsigned int port, unsigned int i
 	return same;
 }
 
-static enum fit fit_of(struct ibv_device *device, const struct ibv_gid_entry *gid,
-		       const struct zrndv_verbs_origin *origin)
+static enum match match_of(struct ibv_device *device, const struct ibv_gid_entry *gid,
+			   const struct zrndv_route_source *source)
 {
 	struct in6_addr ip;
 
 	if (gid->gid_type == IBV_GID_TYPE_IB)
-		return carries(device, gid->port_num, origin->ifindex) ? SAME_INTERFACE :
-									 ANY_INFINIBAND;
-	if (gid->ndev_ifindex != origin->ifindex)
-		return UNFIT;
+		return is_ipoib_on(device, gid->port_num, source->ifindex) ? SAME_INTERFACE :
+									     ANY_INFINIBAND;
+	if (gid->ndev_ifindex != source->ifindex)
+		return NO_MATCH;
 	if (gid->gid_type == IBV_GID_TYPE_ROCE_V1)
 		return ROCE_V1;
 	memcpy(&ip, &gid->gid, sizeof(ip));
-	return IN6_ARE_ADDR_EQUAL(&ip, &origin->ip) ? SAME_ADDRESS : SAME_INTERFACE;
+	return IN6_ARE_ADDR_EQUAL(&ip, &source->ip) ? SAME_ADDRESS : SAME_INTERFACE;
 }
 
 /* Takes the device for `port` if it has an active port that fits better than *best. */
-static bool consider(struct zrndv_verbs_port *port, struct ibv_context *context, enum fit *best)
+static bool choose_if_better(struct zrndv_verbs_port *port, struct ibv_context *context,
+			     enum match *best)
 {
 	struct ibv_device_attr limits;
 	struct ibv_gid_entry *table;
@@ -98,12 +99,12 @@ static bool consider(struct zrndv_verbs_port *port, struct ibv_context *context,
 	count = table ? ibv_query_gid_table(context, table, size, 0) : 0;
 
 	for (ssize_t i = 0; i < count; i++) {
-		enum fit fit = fit_of(context->device, &table[i], &port->origin);
+		enum match match = match_of(context->device, &table[i], &port->source);
 
-		if (fit <= *best || ibv_query_port(context, table[i].port_num, &attr) ||
+		if (match <= *best || ibv_query_port(context, table[i].port_num, &attr) ||
 		    attr.state != IBV_PORT_ACTIVE)
 			continue;
-		*best = fit;
+		*best = match;
 		port->context = context;
 		port->limits = limits;
 		port->attr = attr;
@@ -116,12 +117,12 @@ static bool consider(struct zrndv_verbs_port *port, struct ibv_context *context,
 int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
 {
 	struct ibv_device **devices = list_devices(NULL);
-	enum fit best = UNFIT;
+	enum match best = NO_MATCH;
 
 	if (!devices)
 		return -FI_ENODEV;
 	for (struct ibv_device **device = devices; *device && best != SAME_ADDRESS; device++) {
-		struct ibv_context *context, *loser = port->context;
+		struct ibv_context *context, *unwanted = port->context;
 
 		/* iWARP connects only through rdma_cm. */
 		if ((*device)->transport_type != IBV_TRANSPORT_IB)
@@ -129,17 +130,17 @@ int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
 		context = ibv_open_device(*device);
 		if (!context && errno == EMFILE && zrndv_fd_raise_limit())
 			context = ibv_open_device(*device);
-		if (!context || !consider(port, context, &best))
-			loser = context;
-		if (loser)
-			ibv_close_device(loser);
+		if (!context || !choose_if_better(port, context, &best))
+			unwanted = context;
+		if (unwanted)
+			ibv_close_device(unwanted);
 	}
 	ibv_free_device_list(devices);
 	return port->context ? 0 : -FI_ENODEV;
 }
 
-struct ibv_ah_attr zrndv_verbs_path(const struct zrndv_verbs_port *port,
-				    const struct zrndv_verbs_address *peer)
+struct ibv_ah_attr zrndv_verbs_ah_attr(const struct zrndv_verbs_port *port,
+				       const struct zrndv_verbs_link_address *peer)
 {
 	struct ibv_ah_attr path = { .dlid = peer->lid, .port_num = port->gid.port_num };
 	bool same_subnet = !memcmp(peer->gid, port->gid.gid.raw, sizeof(peer->gid) / 2);
@@ -154,13 +155,13 @@ struct ibv_ah_attr zrndv_verbs_path(const struct zrndv_verbs_port *port,
 	return path;
 }
 
-int zrndv_verbs_describe(const struct zrndv_verbs_origin *origin,
+int zrndv_verbs_describe(const struct zrndv_route_source *source,
 			 struct zrndv_verbs_port_info *info)
 {
 	static const char *const kinds[] = { [IBV_GID_TYPE_IB] = "InfiniBand",
 					     [IBV_GID_TYPE_ROCE_V1] = "RoCE v1",
 					     [IBV_GID_TYPE_ROCE_V2] = "RoCE v2" };
-	struct zrndv_verbs_port port = { .origin = *origin };
+	struct zrndv_verbs_port port = { .source = *source };
 	int err = zrndv_verbs_device_open(&port);
 
 	if (err)

@@ -49,7 +49,7 @@ static void log_change(const struct uffd_msg *msg)
 	monitor.log[monitor.logged++ % LOG_SIZE] = range;
 }
 
-static void *run(void *unused)
+static void *monitor_thread(void *unused)
 {
 	struct pollfd fds[] = { { monitor.uffd, POLLIN, 0 }, { monitor.stop, POLLIN, 0 } };
 	struct uffd_msg msg;
@@ -71,7 +71,7 @@ static void *run(void *unused)
 }
 
 /* Write-protect mode, with nothing protected, reports the changes and never a fault. */
-static bool enrol(uintptr_t start, size_t len)
+static bool register_range(uintptr_t start, size_t len)
 {
 	struct uffdio_register request = { { start, len }, UFFDIO_REGISTER_MODE_WP, 0 };
 
@@ -108,10 +108,10 @@ static int start(void)
 	if (monitor.stop < 0)
 		err = monitor.stop;
 	else if (monitor.spare_page == MAP_FAILED || ioctl(monitor.uffd, UFFDIO_API, &api) ||
-		 !enrol(monitor.spare.start, monitor.spare.len))
+		 !register_range(monitor.spare.start, monitor.spare.len))
 		err = -errno;
 	else
-		err = zrndv_spawn(&monitor.thread, run, NULL);
+		err = zrndv_spawn(&monitor.thread, monitor_thread, NULL);
 	if (err)
 		close_all();
 	return err;
@@ -129,7 +129,7 @@ static void notice_fork(void)
 	zrndv_fd_unlock();
 }
 
-int zrndv_monitor_join(uint64_t *cursor)
+int zrndv_monitor_open(uint64_t *cursor)
 {
 	int err;
 
@@ -146,7 +146,7 @@ int zrndv_monitor_join(uint64_t *cursor)
 	return err;
 }
 
-void zrndv_monitor_leave(void)
+void zrndv_monitor_close(void)
 {
 	pthread_mutex_lock(&users_lock);
 	if (!--monitor.users) {
@@ -188,12 +188,12 @@ static bool widen(struct zrndv_range *range)
 }
 
 /* Watching part of a mapping would split it, and mremap refuses a range that is split. */
-bool zrndv_monitor_add(struct zrndv_range range)
+bool zrndv_monitor_subscribe(struct zrndv_range range)
 {
-	return widen(&range) && enrol(range.start, range.end - range.start);
+	return widen(&range) && register_range(range.start, range.end - range.start);
 }
 
-bool zrndv_monitor_settled(void)
+bool zrndv_monitor_is_current(void)
 {
 	struct uffdio_writeprotect request = { monitor.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };
 

@@ -13,14 +13,14 @@ struct zrndv_range {
 };
 
 /* Sets *cursor to the end of the log. Each success needs a zrndv_monitor_leave. */
-int zrndv_monitor_join(uint64_t *cursor);
-void zrndv_monitor_leave(void);
+int zrndv_monitor_open(uint64_t *cursor);
+void zrndv_monitor_close(void);
 
 /* False unless the range is private anonymous memory, and its changes will now be logged. */
-bool zrndv_monitor_add(struct zrndv_range range);
+bool zrndv_monitor_subscribe(struct zrndv_range range);
 
 /* False while some thread has changed a mapping, and the log does not show it yet. */
-bool zrndv_monitor_settled(void);
+bool zrndv_monitor_is_current(void);
 
 /* The next change after *cursor. A reader that has fallen behind gets the whole address space. */
 bool zrndv_monitor_next(uint64_t *cursor, struct zrndv_range *range);

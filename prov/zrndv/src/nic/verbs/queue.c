@@ -2,7 +2,7 @@
 /* Completion queues, queue pairs and receive buffers, as both RC and UD use them. */
 #include "nic/verbs/port.h"
 
-enum { INLINE_WANTED = 256, INLINE_LEAST = 32 };
+enum { INLINE_MAX = 256, INLINE_MIN = 32 };
 
 bool zrndv_verbs_cq_open(struct zrndv_verbs_port *port, struct zrndv_verbs_cq *cq, size_t size,
 			 bool wakes)
@@ -47,7 +47,7 @@ struct ibv_qp *zrndv_verbs_qp_open(struct zrndv_verbs_port *port, struct ibv_qp_
 {
 	struct ibv_qp_cap cap = attr->cap;
 
-	for (uint32_t size = INLINE_WANTED;; size = size > INLINE_LEAST ? size / 2 : 0) {
+	for (uint32_t size = INLINE_MAX;; size = size > INLINE_MIN ? size / 2 : 0) {
 		struct ibv_qp *qp;
 
 		attr->cap = cap;
@@ -65,27 +65,27 @@ void zrndv_verbs_qp_close(struct ibv_qp **qp)
 	*qp = NULL;
 }
 
-int zrndv_verbs_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
+int zrndv_verbs_qp_set_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	return -ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE);
 }
 
-bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_slabs *tx,
-			    struct zrndv_slabs *rx)
+bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_verbs_pool *tx,
+			    struct zrndv_verbs_pool *rx)
 {
-	size_t share = port->cache.lockable / 4 / rx->slot_size;
+	size_t share = port->cache.memlock_limit / 4 / rx->buf_size;
 
 	tx->cache = rx->cache = &port->cache;
 	rx->access = IBV_ACCESS_LOCAL_WRITE;
-	rx->room = zrndv_max(zrndv_min(rx->room, share), ZRNDV_SLAB_SLOTS);
-	if (!zrndv_slabs_grow(tx) || !zrndv_slabs_grow(rx))
+	rx->bufs_left = zrndv_max(zrndv_min(rx->bufs_left, share), ZRNDV_VERBS_SLAB_BUFS);
+	if (!zrndv_verbs_pool_grow(tx) || !zrndv_verbs_pool_grow(rx))
 		return false;
-	while (zrndv_slabs_grow(rx))
+	while (zrndv_verbs_pool_grow(rx))
 		;
 	return true;
 }
 
-void zrndv_verbs_refill(struct zrndv_slabs *rx, struct ibv_srq *srq, struct ibv_qp *qp)
+void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq, struct ibv_qp *qp)
 {
 	while (rx->free) {
 		struct ibv_recv_wr wr[ZRNDV_VERBS_BATCH], *bad = NULL;
@@ -93,16 +93,17 @@ void zrndv_verbs_refill(struct zrndv_slabs *rx, struct ibv_srq *srq, struct ibv_
 		size_t count;
 
 		for (count = 0; rx->free && count < ZRNDV_VERBS_BATCH; count++) {
-			struct zrndv_slot *slot = zrndv_slot_get(rx);
+			struct zrndv_verbs_buf *buf = zrndv_verbs_buf_get(rx);
 
-			sge[count] = zrndv_slot_sge(slot, rx->slot_size);
-			wr[count] = (struct ibv_recv_wr){ (uintptr_t)slot, &wr[count + 1],
+			sge[count] = zrndv_verbs_buf_sge(buf, rx->buf_size);
+			wr[count] = (struct ibv_recv_wr){ (uintptr_t)buf, &wr[count + 1],
 							  &sge[count], 1 };
 		}
 		wr[count - 1].next = NULL;
 		if (srq ? ibv_post_srq_recv(srq, wr, &bad) : ibv_post_recv(qp, wr, &bad)) {
 			for (; bad; bad = bad->next)
-				zrndv_slot_put(rx, (struct zrndv_slot *)(uintptr_t)bad->wr_id);
+				zrndv_verbs_buf_put(
+					rx, (struct zrndv_verbs_buf *)(uintptr_t)bad->wr_id);
 			return;
 		}
 	}

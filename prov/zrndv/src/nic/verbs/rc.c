@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* In a failure every work request completes, signalled or not. */
-enum { CQ_PER_LINK = ZRNDV_RC_DEPTH + ZRNDV_RC_BULK_DEPTH, CLOSED_SPARE = 16 };
+enum { CQ_PER_LINK = ZRNDV_RC_DEPTH + ZRNDV_RC_RDMA_DEPTH, CLOSED_SPARE = 16 };
 enum {
 	RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever */
 	RNR_FOR_EVER = 7,
@@ -16,15 +16,15 @@ enum {
 };
 
 /* How long a closed link's queue pair gets to give back the shared receives that it took. */
-#define CLOSED_FOR (500 * ZRNDV_MS)
+#define CLOSE_DELAY (500 * ZRNDV_MS)
 
 static void free_link(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
 	TAILQ_REMOVE(&rc->closed, link, entry);
 	zrndv_verbs_qp_close(&link->qp);
 	zrndv_rc_retire(rc, link, link->queued);
-	zrndv_verbs_link_unlist(&link->base);
-	rc->room++;
+	zrndv_verbs_link_remove(&link->base);
+	rc->links_left++;
 	free(link);
 }
 
@@ -32,7 +32,7 @@ void zrndv_rc_tick(struct zrndv_rc *rc, uint64_t now)
 {
 	struct zrndv_rc_link *link = TAILQ_FIRST(&rc->closed);
 
-	if (link && now > link->closed_at + CLOSED_FOR && !zrndv_verbs_cq_peek(&rc->cq))
+	if (link && now > link->closed_at + CLOSE_DELAY && !zrndv_verbs_cq_peek(&rc->cq))
 		free_link(rc, link);
 }
 
@@ -45,8 +45,8 @@ void zrndv_rc_destroy(struct zrndv_rc *rc)
 	if (rc->srq)
 		ibv_destroy_srq(rc->srq);
 	zrndv_verbs_cq_close(&rc->cq);
-	zrndv_slabs_destroy(&rc->tx);
-	zrndv_slabs_destroy(&rc->rx);
+	zrndv_verbs_pool_destroy(&rc->tx);
+	zrndv_verbs_pool_destroy(&rc->rx);
 	free(rc);
 }
 
@@ -58,14 +58,15 @@ static const char *open_queues(struct zrndv_rc *rc)
 	size_t receives = zrndv_min(port->params->verbs_buffers, limits->max_srq_wr);
 	struct ibv_srq_init_attr srq = { .attr.max_sge = 1 };
 
-	receives = zrndv_max(zrndv_min(receives, limits->max_cqe / 2), ZRNDV_SLAB_SLOTS);
+	receives = zrndv_max(zrndv_min(receives, limits->max_cqe / 2), ZRNDV_VERBS_SLAB_BUFS);
 	errno = EOPNOTSUPP;
 	if (!limits->max_srq || limits->max_qp_wr < ZRNDV_RC_DEPTH ||
 	    limits->max_cqe < 2 * CQ_PER_LINK)
 		return "the device's queues are too small for RC";
-	rc->room = zrndv_min(zrndv_min(port->params->rc_limit, ZRNDV_RC_INDEX_MAX) + CLOSED_SPARE,
-			     (limits->max_cqe - receives) / CQ_PER_LINK);
-	if (!zrndv_verbs_cq_open(port, &rc->cq, receives + rc->room * CQ_PER_LINK, true))
+	rc->links_left =
+		zrndv_min(zrndv_min(port->params->rc_limit, ZRNDV_RC_INDEX_MAX) + CLOSED_SPARE,
+			  (limits->max_cqe - receives) / CQ_PER_LINK);
+	if (!zrndv_verbs_cq_open(port, &rc->cq, receives + rc->links_left * CQ_PER_LINK, true))
 		return "cannot make a completion queue";
 	srq.attr.max_wr = receives;
 	rc->srq = ibv_create_srq(port->pd, &srq);
@@ -73,9 +74,9 @@ static const char *open_queues(struct zrndv_rc *rc)
 		return "cannot make a shared receive queue";
 
 	/* The pool for sending grows, so that peers that do not poll cannot use it up. */
-	rc->tx.room = SIZE_MAX;
-	rc->rx.room = receives;
-	rc->tx.slot_size = rc->rx.slot_size = ZRNDV_HEADER_MAX + ZRNDV_RC_PAYLOAD_MAX;
+	rc->tx.bufs_left = SIZE_MAX;
+	rc->rx.bufs_left = receives;
+	rc->tx.buf_size = rc->rx.buf_size = ZRNDV_HEADER_MAX + ZRNDV_RC_PAYLOAD_MAX;
 	if (!zrndv_verbs_pools_open(port, &rc->tx, &rc->rx))
 		return "cannot register buffers (see ulimit -l)";
 	zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
@@ -90,7 +91,7 @@ static int open_rc(struct zrndv_verbs_port *port, const char **why)
 	if (!rc)
 		return -FI_ENOMEM;
 	rc->port = port;
-	TAILQ_INIT(&rc->attend);
+	TAILQ_INIT(&rc->scheduled);
 	TAILQ_INIT(&rc->closed);
 	*why = open_queues(rc);
 	if (!*why) {
@@ -108,13 +109,14 @@ static void rc_close(struct zrndv_link *base)
 	struct zrndv_rc *rc = link->base.port->rc;
 
 	zrndv_rc_post(rc);
-	zrndv_verbs_link_end(&link->base);
-	zrndv_verbs_qp_close(&link->bulk);
+	zrndv_verbs_link_shutdown(&link->base);
+	zrndv_verbs_qp_close(&link->rdma_qp);
 	if (link->qp)
-		zrndv_verbs_qp_enter(link->qp, IBV_QPS_ERR);
-	if (link->listed)
-		TAILQ_REMOVE(&rc->attend, link, entry);
-	link->moves = 0;
+		zrndv_verbs_qp_set_state(link->qp, IBV_QPS_ERR);
+	if (link->scheduled)
+		TAILQ_REMOVE(&rc->scheduled, link, entry);
+	rc->open_links--;
+	link->segment_count = 0;
 	link->closed_at = zrndv_now();
 	TAILQ_INSERT_TAIL(&rc->closed, link, entry);
 }
@@ -125,35 +127,35 @@ static const struct zrndv_nic_ops rc_link_ops = {
 	.finish = zrndv_rc_finish,
 	.close = rc_close,
 	.abort = zrndv_rc_abort,
-	.mem_reg = zrndv_rc_prepare,
-	.mem_dereg = zrndv_rc_release,
+	.mem_reg = zrndv_rc_mem_reg,
+	.mem_dereg = zrndv_rc_mem_dereg,
 	.get = zrndv_rc_get,
 	.put = zrndv_rc_put,
 };
 
-static bool open_pairs(struct zrndv_rc *rc, struct zrndv_rc_link *link)
+static bool open_qps(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
 	struct ibv_qp_init_attr frames = { .send_cq = rc->cq.cq,
 					   .recv_cq = rc->cq.cq,
 					   .qp_type = IBV_QPT_RC },
-				bulk = frames;
+				rdma_qp = frames;
 
 	frames.srq = rc->srq;
 	frames.cap = (struct ibv_qp_cap){ .max_send_wr = ZRNDV_RC_DEPTH, .max_send_sge = 1 };
 	link->qp = zrndv_verbs_qp_open(rc->port, &frames);
 	link->inline_max = frames.cap.max_inline_data;
 
-	bulk.cap = (struct ibv_qp_cap){ .max_send_wr = ZRNDV_RC_BULK_DEPTH,
-					.max_send_sge =
-						zrndv_min(rc->port->limits.max_sge, ZRNDV_IOV_MAX),
-					.max_recv_wr = 1,
-					.max_recv_sge = 1 };
-	link->bulk = link->qp ? ibv_create_qp(rc->port->pd, &bulk) : NULL;
-	return link->bulk;
+	rdma_qp.cap = (struct ibv_qp_cap){ .max_send_wr = ZRNDV_RC_RDMA_DEPTH,
+					   .max_send_sge = zrndv_min(rc->port->limits.max_sge,
+								     ZRNDV_IOV_MAX),
+					   .max_recv_wr = 1,
+					   .max_recv_sge = 1 };
+	link->rdma_qp = link->qp ? ibv_create_qp(rc->port->pd, &rdma_qp) : NULL;
+	return link->rdma_qp;
 }
 
-int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
-		  struct zrndv_verbs_address *address, const char **why)
+int zrndv_rc_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
+			 struct zrndv_verbs_link_address *address, const char **why)
 {
 	struct zrndv_rc_link *link;
 	int err = port->rc ? 0 : open_rc(port, why);
@@ -161,7 +163,7 @@ int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 	if (err)
 		return err;
 	*why = "cannot make a queue pair";
-	if (!port->rc->room)
+	if (!port->rc->links_left)
 		return -FI_ENOSPC;
 	link = calloc(1, sizeof(*link));
 	err = link ? zrndv_verbs_link_init(&link->base, port, address) : -FI_ENOMEM;
@@ -169,7 +171,8 @@ int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 		free(link);
 		return err;
 	}
-	port->rc->room--;
+	port->rc->links_left--;
+	port->rc->open_links++;
 	*made = &link->base.link;
 	(*made)->ops = &rc_link_ops;
 	(*made)->transport = ZRNDV_RC;
@@ -177,14 +180,14 @@ int zrndv_rc_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 	(*made)->segment = zrndv_min(port->attr.max_msg_sz, ZRNDV_MIB);
 
 	errno = ENOSPC;
-	if (link->base.index > ZRNDV_RC_INDEX_MAX || !open_pairs(port->rc, link)) {
+	if (link->base.index > ZRNDV_RC_INDEX_MAX || !open_qps(port->rc, link)) {
 		err = zrndv_verbs_errno();
 		rc_close(*made);
 		return err;
 	}
 	address->qpn = link->qp->qp_num;
-	address->bulk_qpn = link->bulk->qp_num;
-	address->reads = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_BULK_DEPTH);
+	address->rdma_qpn = link->rdma_qp->qp_num;
+	address->max_reads = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_RDMA_DEPTH);
 	return 0;
 }
 
@@ -199,7 +202,7 @@ static uint8_t ack_timeout(const struct zrndv_params *params)
 	return timeout;
 }
 
-static int connect_pair(struct ibv_qp *qp, struct ibv_qp_attr *attr)
+static int connect_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -220,34 +223,35 @@ static int connect_pair(struct ibv_qp *qp, struct ibv_qp_attr *attr)
 	return err;
 }
 
-int zrndv_rc_connect(struct zrndv_rc_link *link, const struct zrndv_verbs_address *peer)
+int zrndv_rc_connect(struct zrndv_rc_link *link, const struct zrndv_verbs_link_address *peer)
 {
 	const struct zrndv_verbs_port *port = link->base.port;
 	struct zrndv_link *base = &link->base.link;
 	struct ibv_qp_attr attr = {
 		.port_num = port->gid.port_num,
-		.ah_attr = zrndv_verbs_path(port, peer),
+		.ah_attr = zrndv_verbs_ah_attr(port, peer),
 		.path_mtu = zrndv_min(port->attr.active_mtu, peer->mtu),
 		.dest_qp_num = peer->qpn,
 		.rq_psn = peer->nonce & PSN_MASK,
 		.sq_psn = link->base.nonce & PSN_MASK,
-		.max_dest_rd_atomic = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_BULK_DEPTH),
-		.max_rd_atomic = zrndv_min(zrndv_min(port->limits.max_qp_init_rd_atom, peer->reads),
-					   ZRNDV_RC_BULK_DEPTH),
+		.max_dest_rd_atomic = zrndv_min(port->limits.max_qp_rd_atom, ZRNDV_RC_RDMA_DEPTH),
+		.max_rd_atomic =
+			zrndv_min(zrndv_min(port->limits.max_qp_init_rd_atom, peer->max_reads),
+				  ZRNDV_RC_RDMA_DEPTH),
 		.timeout = ack_timeout(port->params),
 		.retry_cnt = RETRIES,
 		/* A peer with no receive left may just be computing. */
 		.rnr_retry = RNR_FOR_EVER,
 		.min_rnr_timer = RNR_640_US,
 	};
-	int err = peer->index > ZRNDV_RC_INDEX_MAX ? -EPROTO : connect_pair(link->qp, &attr);
+	int err = peer->index > ZRNDV_RC_INDEX_MAX ? -EPROTO : connect_qp(link->qp, &attr);
 
 	if (err)
 		return err;
-	attr.dest_qp_num = peer->bulk_qpn;
+	attr.dest_qp_num = peer->rdma_qpn;
 	attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 	/* A put ends with a read. */
 	base->can_get = base->can_put = attr.max_rd_atomic;
 	base->mover = base->can_get ? ZRNDV_MOVER_GET : ZRNDV_MOVER_COPY;
-	return connect_pair(link->bulk, &attr);
+	return connect_qp(link->rdma_qp, &attr);
 }

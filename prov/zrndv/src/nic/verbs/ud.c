@@ -6,53 +6,23 @@
 #include <sys/random.h>
 
 /* Enough for a window of the smallest packets, and the messages around it. */
-enum { DEPTH_LEAST = 2 * ZRNDV_UD_WINDOW };
+enum { DEPTH_MIN = 2 * ZRNDV_UD_WINDOW };
 
 void zrndv_ud_destroy(struct zrndv_ud *ud)
 {
-	for (size_t i = 0; ud->lane && i < ud->lanes; i++)
-		zrndv_ud_lane_close(&ud->lane[i]);
-	free(ud->lane);
+	for (size_t i = 0; ud->zcopy && i < ud->zcopy_count; i++)
+		zrndv_ud_zcopy_qp_close(&ud->zcopy[i]);
+	free(ud->zcopy);
 	zrndv_verbs_qp_close(&ud->qp);
 	zrndv_verbs_cq_close(&ud->tx_cq);
 	zrndv_verbs_cq_close(&ud->rx_cq);
-	zrndv_slabs_destroy(&ud->tx);
-	zrndv_slabs_destroy(&ud->rx);
+	zrndv_verbs_pool_destroy(&ud->tx);
+	zrndv_verbs_pool_destroy(&ud->rx);
 	free(ud);
 }
 
-int zrndv_ud_listen(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey)
-{
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
-				    .port_num = ud->port->gid.port_num,
-				    .qkey = qkey };
-	int err = ibv_modify_qp(qp, &attr,
-				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-
-	return err ? -err : zrndv_verbs_qp_enter(qp, IBV_QPS_RTR);
-}
-
-static int start_pair(struct zrndv_ud *ud)
-{
-	struct ibv_qp_attr ready = { .qp_state = IBV_QPS_RTS };
-	int err = zrndv_ud_listen(ud, ud->qp, ud->qkey);
-
-	return err ? err : -ibv_modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_SQ_PSN);
-}
-
-void zrndv_ud_restart(struct zrndv_ud *ud)
-{
-	zrndv_ud_post(ud);
-	zrndv_verbs_cq_clear(&ud->tx_cq);
-	zrndv_verbs_cq_clear(&ud->rx_cq);
-	zrndv_slabs_reclaim(&ud->rx, ud->grh);
-	ud->state = start_pair(ud) ? ZRNDV_UD_DEAD : ZRNDV_UD_UP;
-	if (ud->state == ZRNDV_UD_DEAD)
-		zrndv_verbs_fail_all(ud->port, 1U << ZRNDV_UD, "the UD queue pair has failed");
-}
-
 /* Returns NULL, or the step that failed. */
-static const char *open_pair(struct zrndv_ud *ud, size_t receives)
+static const char *open_qp(struct zrndv_ud *ud, size_t receives)
 {
 	struct ibv_qp_init_attr init = { .send_cq = ud->tx_cq.cq,
 					 .recv_cq = ud->rx_cq.cq,
@@ -67,8 +37,8 @@ static const char *open_pair(struct zrndv_ud *ud, size_t receives)
 	if (!ud->qp || getrandom(&ud->qkey, sizeof(ud->qkey), 0) < 0)
 		return "cannot make a queue pair";
 	ud->inline_max = init.cap.max_inline_data;
-	ud->lane_qkey = ud->qkey &= ZRNDV_UD_QKEY_MASK;
-	errno = -start_pair(ud);
+	ud->last_zcopy_qkey = ud->qkey &= ZRNDV_UD_QKEY_MASK;
+	errno = -zrndv_ud_qp_start(ud);
 	return errno ? "cannot start a queue pair" : NULL;
 }
 
@@ -81,28 +51,28 @@ static const char *open_queues(struct zrndv_ud *ud)
 	const char *why;
 
 	errno = EOPNOTSUPP;
-	if (longest < DEPTH_LEAST)
+	if (longest < DEPTH_MIN)
 		return "the device's queues are too small for UD";
-	receives = zrndv_max(receives, ZRNDV_SLAB_SLOTS);
+	receives = zrndv_max(receives, ZRNDV_VERBS_SLAB_BUFS);
 	ud->depth = zrndv_min(longest, ZRNDV_UD_DEPTH);
 	ud->sge_max = zrndv_min(port->limits.max_sge, ZRNDV_IOV_MAX + 1);
-	ud->lane_packets = zrndv_min(longest, ZRNDV_UD_LANE_PACKETS);
-	ud->lanes = zrndv_min(port->params->ud_zcopy_qps, ZRNDV_UD_LANES_MAX);
-	ud->lane = calloc(ud->lanes + 1, sizeof(*ud->lane));
-	if (!ud->lane || !zrndv_verbs_cq_open(port, &ud->tx_cq, ud->depth, false) ||
+	ud->segment_packets = zrndv_min(longest, ZRNDV_UD_SEGMENT_PACKETS);
+	ud->zcopy_count = zrndv_min(port->params->ud_zcopy_qps, ZRNDV_UD_ZCOPY_QPS_MAX);
+	ud->zcopy = calloc(ud->zcopy_count + 1, sizeof(*ud->zcopy));
+	if (!ud->zcopy || !zrndv_verbs_cq_open(port, &ud->tx_cq, ud->depth, false) ||
 	    !zrndv_verbs_cq_open(port, &ud->rx_cq, receives, true))
 		return "cannot make a completion queue";
-	why = open_pair(ud, receives);
+	why = open_qp(ud, receives);
 	if (why)
 		return why;
 
-	ud->tx.room = 2 * ZRNDV_UD_WINDOW;
-	ud->tx.slot_size = zrndv_verbs_mtu_bytes(port->attr.active_mtu);
-	ud->rx.room = receives;
-	ud->rx.slot_size = ud->tx.slot_size + ZRNDV_LINE;
+	ud->tx.bufs_left = 2 * ZRNDV_UD_WINDOW;
+	ud->tx.buf_size = zrndv_verbs_mtu_bytes(port->attr.active_mtu);
+	ud->rx.bufs_left = receives;
+	ud->rx.buf_size = ud->tx.buf_size + ZRNDV_LINE;
 	if (!zrndv_verbs_pools_open(port, &ud->tx, &ud->rx))
 		return "cannot register buffers (see ulimit -l)";
-	ud->grh = zrndv_slot_get(&ud->rx);
+	ud->grh = zrndv_verbs_buf_get(&ud->rx);
 	zrndv_verbs_refill(&ud->rx, NULL, ud->qp);
 	return NULL;
 }
@@ -115,8 +85,8 @@ static int open_ud(struct zrndv_verbs_port *port, const char **why)
 	if (!ud)
 		return -FI_ENOMEM;
 	ud->port = port;
-	TAILQ_INIT(&ud->active);
-	TAILQ_INIT(&ud->waiting);
+	TAILQ_INIT(&ud->scheduled);
+	TAILQ_INIT(&ud->get_queue);
 	*why = open_queues(ud);
 	err = *why ? zrndv_verbs_errno() : 0;
 	if (err)
@@ -131,19 +101,19 @@ static void ud_close(struct zrndv_link *base)
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 
-	zrndv_verbs_link_end(&link->base);
-	zrndv_ud_serve_pulls(ud);
+	zrndv_verbs_link_shutdown(&link->base);
+	zrndv_ud_serve_gets(ud);
 	if (link->ah) {
-		zrndv_ud_await(ud, ud->queued);
+		zrndv_ud_wait_sends(ud, ud->queued);
 		ibv_destroy_ah(link->ah);
 	}
-	if (link->listed)
-		TAILQ_REMOVE(&ud->active, link, entry);
-	zrndv_ud_drop_all(&link->out);
-	zrndv_ud_drop_all(&link->early);
-	zrndv_verbs_link_unlist(&link->base);
+	if (link->scheduled)
+		TAILQ_REMOVE(&ud->scheduled, link, entry);
+	zrndv_ud_drop_all(&link->unacked);
+	zrndv_ud_drop_all(&link->out_of_order);
+	zrndv_verbs_link_remove(&link->base);
 	free(link->message);
-	free(link->salvage);
+	free(link->oob_packet);
 	free(link);
 }
 
@@ -153,13 +123,13 @@ static const struct zrndv_nic_ops ud_link_ops = {
 	.finish = zrndv_ud_finish,
 	.close = ud_close,
 	.abort = zrndv_ud_abort,
-	.mem_reg = zrndv_ud_prepare,
-	.mem_dereg = zrndv_ud_release,
+	.mem_reg = zrndv_ud_mem_reg,
+	.mem_dereg = zrndv_ud_mem_dereg,
 	.get = zrndv_ud_get,
 };
 
-int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
-		  struct zrndv_verbs_address *address, const char **why)
+int zrndv_ud_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
+			 struct zrndv_verbs_link_address *address, const char **why)
 {
 	struct zrndv_ud_link *link;
 	int err = port->ud ? 0 : open_ud(port, why);
@@ -176,8 +146,8 @@ int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 					       .threshold = 128 * ZRNDV_KIB,
 					       .can_get = true,
 					       .mover = ZRNDV_MOVER_GET };
-	STAILQ_INIT(&link->out);
-	STAILQ_INIT(&link->early);
+	STAILQ_INIT(&link->unacked);
+	STAILQ_INIT(&link->out_of_order);
 	err = zrndv_verbs_link_init(&link->base, port, address);
 	if (err) {
 		free(link);
@@ -185,47 +155,24 @@ int zrndv_ud_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 	}
 	address->qpn = port->ud->qp->qp_num;
 	address->qkey = port->ud->qkey;
-	address->window = port->ud->lane_packets;
+	address->segment_packets = port->ud->segment_packets;
 	*made = &link->base.link;
 	return 0;
 }
 
-int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_address *peer)
+int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_link_address *peer)
 {
 	struct zrndv_verbs_port *port = link->base.port;
-	struct ibv_ah_attr path = zrndv_verbs_path(port, peer);
+	struct ibv_ah_attr path = zrndv_verbs_ah_attr(port, peer);
 
-	if (!peer->window)
+	if (!peer->segment_packets)
 		return -EPROTO;
 	link->peer_qpn = peer->qpn;
 	link->peer_qkey = peer->qkey & ZRNDV_UD_QKEY_MASK;
 	link->peer_nonce = peer->nonce;
 	link->mtu = zrndv_verbs_mtu_bytes(zrndv_min(port->attr.active_mtu, peer->mtu));
 	link->base.link.segment =
-		(size_t)zrndv_min(port->ud->lane_packets, peer->window) * link->mtu;
+		(size_t)zrndv_min(port->ud->segment_packets, peer->segment_packets) * link->mtu;
 	link->ah = ibv_create_ah(port->pd, &path);
 	return link->ah ? 0 : zrndv_verbs_errno();
-}
-
-bool zrndv_ud_arm(struct zrndv_ud *ud, uint64_t *wake_at)
-{
-	struct zrndv_ud_link *link;
-
-	zrndv_ud_tick(ud, zrndv_now());
-	/* What waits for the send queue will not wait long, and nothing would wake us for it. */
-	if (ud->urgent || !TAILQ_EMPTY(&ud->waiting) || ud->state == ZRNDV_UD_BROKEN)
-		return false;
-	TAILQ_FOREACH(link, &ud->active, entry)
-		*wake_at = zrndv_min(*wake_at, STAILQ_EMPTY(&link->out) ? zrndv_now() + ZRNDV_MS :
-									  link->resend_at);
-	/* A lane needs no event of its own: PULLED follows its packets. */
-	for (size_t i = 0; i < ud->lanes; i++) {
-		if (!ud->lane[i].link)
-			continue;
-		if (zrndv_verbs_cq_peek(&ud->lane[i].cq))
-			return false;
-		if (ud->lane[i].give_up_at != ZRNDV_NEVER)
-			*wake_at = zrndv_min(*wake_at, zrndv_now() + ZRNDV_MS);
-	}
-	return zrndv_verbs_cq_arm(&ud->rx_cq);
 }

@@ -4,12 +4,12 @@
 
 #include "nic/verbs/ud.h"
 
-#define BACKOFF_FIRST (4 * ZRNDV_MS)
-#define BACKOFF_MAX (250 * ZRNDV_MS)
+#define RTO_MIN (4 * ZRNDV_MS)
+#define RTO_MAX (250 * ZRNDV_MS)
 
 enum {
-	REORDER = 3,	   /* a packet is lost once one sent this much later has arrived */
-	PART_LEAST = 1024, /* of a long payload, in one frame */
+	REORDER = 3,	 /* a packet is lost once one sent this much later has arrived */
+	PART_MIN = 1024, /* of a long payload, in one frame */
 };
 
 void zrndv_ud_drop_first(struct zrndv_ud_packets *packets)
@@ -26,11 +26,11 @@ void zrndv_ud_drop_all(struct zrndv_ud_packets *packets)
 		zrndv_ud_drop_first(packets);
 }
 
-void zrndv_ud_attend(struct zrndv_ud_link *link, bool urgent)
+void zrndv_ud_schedule(struct zrndv_ud_link *link, bool urgent)
 {
-	if (!link->listed)
-		TAILQ_INSERT_TAIL(&zrndv_ud_of(link)->active, link, entry);
-	link->listed = true;
+	if (!link->scheduled)
+		TAILQ_INSERT_TAIL(&zrndv_ud_of(link)->scheduled, link, entry);
+	link->scheduled = true;
 	zrndv_ud_of(link)->urgent |= urgent;
 }
 
@@ -38,11 +38,12 @@ void zrndv_ud_attend(struct zrndv_ud_link *link, bool urgent)
 static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header, size_t body_len)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
-	struct zrndv_slot *slot = zrndv_ud_has_room(ud, 1) ? zrndv_slot_get(&ud->tx) : NULL;
+	struct zrndv_verbs_buf *buf =
+		zrndv_ud_has_room(ud, 1) ? zrndv_verbs_buf_get(&ud->tx) : NULL;
 	size_t len = sizeof(*header) + body_len;
 	struct ibv_send_wr *wr;
 
-	if (!slot) {
+	if (!buf) {
 		ud->urgent = true;
 		return false;
 	}
@@ -50,13 +51,13 @@ static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header,
 	header->nonce = link->peer_nonce;
 	header->ack = link->expected;
 	header->sack = link->sack;
-	header->stamp = ++link->stamp;
-	header->echo = link->echo;
-	link->unacked = 0;
-	memcpy(slot->bytes, header, len);
+	header->serial = ++link->serial;
+	header->echo_serial = link->echo_serial;
+	link->acks_owed = 0;
+	memcpy(buf->bytes, header, len);
 
-	wr = zrndv_ud_request(link, slot);
-	*wr->sg_list = zrndv_slot_sge(slot, len);
+	wr = zrndv_ud_add_wr(link, buf);
+	*wr->sg_list = zrndv_verbs_buf_sge(buf, len);
 	wr->num_sge = 1;
 	wr->send_flags = len <= ud->inline_max ? IBV_SEND_INLINE : 0;
 	return true;
@@ -64,11 +65,12 @@ static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header,
 
 static void resend(struct zrndv_ud_link *link, struct zrndv_ud_packet *packet)
 {
-	link->base.port->event[ZRNDV_EV_UD_RESENT] += transmit(link, &packet->header, packet->len);
+	link->base.port->event[ZRNDV_VERBS_EV_UD_RESENT] +=
+		transmit(link, &packet->header, packet->len);
 }
 
 /* Sends what the window allows. */
-static void push(struct zrndv_ud_link *link)
+static void send_window(struct zrndv_ud_link *link)
 {
 	struct zrndv_ud_packet *packet;
 
@@ -79,10 +81,10 @@ static void push(struct zrndv_ud_link *link)
 
 static void restart_timer(struct zrndv_ud_link *link)
 {
-	link->stuck_since = zrndv_now();
-	link->unheard_for = 0;
-	link->backoff = BACKOFF_FIRST;
-	link->resend_at = link->stuck_since + BACKOFF_FIRST;
+	link->stalled_since = zrndv_now();
+	link->stalled_while_polling = 0;
+	link->rto = RTO_MIN;
+	link->resend_at = link->stalled_since + RTO_MIN;
 }
 
 /* Cuts a message, which is `lead` and then `rest`, into packets: all of them or none. */
@@ -93,7 +95,7 @@ static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, c
 
 	header.total = lead_len + rest.len;
 	header.seq = link->next_seq;
-	header.credits = link->base.owed;
+	header.credits = link->base.credits_owed;
 	do {
 		size_t len = zrndv_min(lead_len + rest.len, link->mtu - sizeof(header));
 		size_t from_lead = zrndv_min(lead_len, len);
@@ -116,15 +118,15 @@ static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, c
 		header.credits = 0;
 	} while (lead_len + rest.len);
 
-	if (STAILQ_EMPTY(&link->out))
+	if (STAILQ_EMPTY(&link->unacked))
 		restart_timer(link);
 	if (!link->unsent)
 		link->unsent = STAILQ_FIRST(&made);
-	STAILQ_CONCAT(&link->out, &made);
+	STAILQ_CONCAT(&link->unacked, &made);
 	link->next_seq = header.seq;
-	link->base.owed = 0;
-	zrndv_ud_attend(link, false);
-	push(link);
+	link->base.credits_owed = 0;
+	zrndv_ud_schedule(link, false);
+	send_window(link);
 	return true;
 }
 
@@ -140,14 +142,14 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 
 	/* A frame of one packet is delivered from where it arrives. */
 	if (part.len > ZRNDV_SHORT_MAX)
-		part.len = zrndv_max(room, header_len + PART_LEAST) - header_len;
+		part.len = zrndv_max(room, header_len + PART_MIN) - header_len;
 	if (base->err || !link->base.credits ||
 	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW)
 		return -FI_EAGAIN;
 	if (!enqueue(link, frame, header, header_len, part)) {
 		/* An acknowledgement frees packets. With none to come, waiting could be for ever.
 		 */
-		if (STAILQ_EMPTY(&link->out))
+		if (STAILQ_EMPTY(&link->unacked))
 			zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
 		return -FI_EAGAIN;
 	}
@@ -158,16 +160,16 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 	return (ssize_t)part.len;
 }
 
-void zrndv_ud_tell(struct zrndv_ud_link *link, enum zrndv_ud_type type,
-		   const struct zrndv_ud_pull *pull)
+void zrndv_ud_send_control(struct zrndv_ud_link *link, enum zrndv_ud_type type,
+			   const struct zrndv_ud_get_body *get)
 {
-	if (!enqueue(link, (struct zrndv_ud_header){ .type = type }, pull ? (const char *)pull : "",
-		     pull ? sizeof(*pull) : 0, (struct zrndv_span){ 0 }))
+	if (!enqueue(link, (struct zrndv_ud_header){ .type = type }, get ? (const char *)get : "",
+		     get ? sizeof(*get) : 0, (struct zrndv_span){ 0 }))
 		zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
 	zrndv_ud_post(zrndv_ud_of(link));
 }
 
-void zrndv_ud_acknowledged(struct zrndv_ud_link *link, const struct zrndv_ud_header *header)
+void zrndv_ud_handle_ack(struct zrndv_ud_link *link, const struct zrndv_ud_header *header)
 {
 	uint32_t sent = link->unsent ? link->unsent->header.seq : link->next_seq;
 	struct zrndv_ud_packet *packet;
@@ -177,71 +179,37 @@ void zrndv_ud_acknowledged(struct zrndv_ud_link *link, const struct zrndv_ud_hea
 		return;
 	if (header->ack != link->acked) {
 		for (; link->acked != header->ack; link->acked++)
-			zrndv_ud_drop_first(&link->out);
-		link->base.proven = true;
+			zrndv_ud_drop_first(&link->unacked);
+		link->base.probe_passed = true;
 		restart_timer(link);
 	}
-	for (packet = STAILQ_FIRST(&link->out); packet != link->unsent;
+	for (packet = STAILQ_FIRST(&link->unacked); packet != link->unsent;
 	     packet = STAILQ_NEXT(packet, entry)) {
 		packet->sacked |= header->sack >> (packet->header.seq - link->acked) & 1;
-		if (!packet->sacked && (int32_t)(header->echo - packet->header.stamp) >= REORDER)
+		if (!packet->sacked &&
+		    (int32_t)(header->echo_serial - packet->header.serial) >= REORDER)
 			resend(link, packet);
 	}
-	push(link);
+	send_window(link);
 }
 
 /* Sends what is due. An acknowledgement may wait for a frame to ride on, up to a tick. */
-static void serve(struct zrndv_ud_link *link, unsigned int unacked_max)
+void zrndv_ud_send_due(struct zrndv_ud_link *link, unsigned int acks_owed_max)
 {
-	push(link);
-	if (zrndv_verbs_owes_much(&link->base))
-		zrndv_ud_tell(link, ZRNDV_UD_CREDITS, NULL);
-	if (link->unacked > unacked_max)
+	send_window(link);
+	if (zrndv_verbs_credits_due(&link->base))
+		zrndv_ud_send_control(link, ZRNDV_UD_CREDITS, NULL);
+	if (link->acks_owed > acks_owed_max)
 		transmit(link, &(struct zrndv_ud_header){ .type = ZRNDV_UD_ACK }, 0);
 }
 
-void zrndv_ud_flush(struct zrndv_ud *ud)
-{
-	struct zrndv_ud_link *link;
-
-	if (ud->urgent) {
-		ud->urgent = false;
-		TAILQ_FOREACH(link, &ud->active, entry)
-			if (!link->base.link.err)
-				serve(link, ZRNDV_UD_ACK_EVERY - 1);
-	}
-	zrndv_ud_post(ud);
-	ud->sent_this_turn = false;
-}
-
 /* One packet only, as the peer may be computing. Its answer shows which others are lost. */
-static void time_out(struct zrndv_ud_link *link, uint64_t now)
+void zrndv_ud_handle_timeout(struct zrndv_ud_link *link, uint64_t now)
 {
-	if (STAILQ_FIRST(&link->out) != link->unsent) {
-		link->stamp += REORDER;
-		resend(link, STAILQ_FIRST(&link->out));
+	if (STAILQ_FIRST(&link->unacked) != link->unsent) {
+		link->serial += REORDER;
+		resend(link, STAILQ_FIRST(&link->unacked));
 	}
-	link->backoff = zrndv_min(2 * link->backoff, BACKOFF_MAX);
-	link->resend_at = now + link->backoff;
-}
-
-void zrndv_ud_tick(struct zrndv_ud *ud, uint64_t now)
-{
-	struct zrndv_ud_link *link;
-
-	ud->urgent = false;
-	ZRNDV_FOREACH_SAFE(link, &ud->active, entry) {
-		if (!link->base.link.err) {
-			serve(link, 0);
-			if (!STAILQ_EMPTY(&link->out) && now >= link->resend_at)
-				time_out(link, now);
-			zrndv_ud_check_path(link, now);
-		}
-		if (link->base.link.err ||
-		    (STAILQ_EMPTY(&link->out) && !link->unacked && !link->must_answer)) {
-			TAILQ_REMOVE(&ud->active, link, entry);
-			link->listed = false;
-		}
-	}
-	zrndv_ud_post(ud);
+	link->rto = zrndv_min(2 * link->rto, RTO_MAX);
+	link->resend_at = now + link->rto;
 }

@@ -15,7 +15,7 @@ enum { PACKS_MAX = 64 };
 
 struct verbs {
 	struct zrndv_nic nic; /* its fd is an epoll set of the ports' event channels */
-	zrndv_verbs_aside_fn *aside;
+	zrndv_control_fn *send_oob;
 	struct zrndv_verbs_port *ports;
 	uint64_t swept_at;
 };
@@ -25,19 +25,19 @@ static struct verbs *verbs_of(struct zrndv_nic *nic)
 	return zrndv_container(nic, struct verbs, nic);
 }
 
-static bool hand_over(struct zrndv_verbs_port *port)
+static bool deliver_deferred(struct zrndv_verbs_port *port)
 {
 	struct zrndv_verbs_link *link;
 	bool any = false;
 
-	ZRNDV_FOREACH_SAFE(link, &port->holding, holding) {
-		if (!zrndv_verbs_hand_over(link))
+	ZRNDV_FOREACH_SAFE(link, &port->deferring, deferring) {
+		if (!zrndv_verbs_deliver_deferred(link))
 			continue;
 		any = true;
 		if (link->link.transport == ZRNDV_RC)
-			zrndv_rc_attend(zrndv_rc_link_of(&link->link));
+			zrndv_rc_schedule(zrndv_rc_link_of(&link->link));
 		else
-			zrndv_ud_attend(zrndv_ud_link_of(&link->link), true);
+			zrndv_ud_schedule(zrndv_ud_link_of(&link->link), true);
 	}
 	return any;
 }
@@ -47,7 +47,7 @@ static bool verbs_poll(struct zrndv_nic *nic)
 	bool any = false;
 
 	for (struct zrndv_verbs_port *port = verbs_of(nic)->ports; port; port = port->next) {
-		any |= hand_over(port);
+		any |= deliver_deferred(port);
 		any |= port->rc && zrndv_rc_poll(port->rc);
 		any |= port->ud && zrndv_ud_poll(port->ud);
 	}
@@ -65,7 +65,7 @@ static void verbs_flush(struct zrndv_nic *nic)
 }
 
 /* The trouble of one queue pair shows in its completions too. That of a shared queue may not. */
-static void hear_device(struct zrndv_verbs_port *port)
+static void read_async_events(struct zrndv_verbs_port *port)
 {
 	struct ibv_async_event event;
 
@@ -94,8 +94,8 @@ static void verbs_tick(struct zrndv_nic *nic, uint64_t now)
 		verbs->swept_at = now;
 	for (struct zrndv_verbs_port *port = verbs->ports; port; port = port->next) {
 		if (sweep) {
-			zrndv_cache_sweep(&port->cache);
-			hear_device(port);
+			zrndv_mr_cache_sweep(&port->cache);
+			read_async_events(port);
 		}
 		if (port->rc)
 			zrndv_rc_tick(port->rc, now);
@@ -110,12 +110,12 @@ static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 		struct ibv_cq *cq;
 		void *context;
 
-		hear_device(port);
+		read_async_events(port);
 		if (port->fatal)
 			continue;
 		while (!ibv_get_cq_event(port->channel, &cq, &context))
 			ibv_ack_cq_events(cq, 1);
-		if (!TAILQ_EMPTY(&port->holding) || (port->rc && !zrndv_rc_arm(port->rc)) ||
+		if (!TAILQ_EMPTY(&port->deferring) || (port->rc && !zrndv_rc_arm(port->rc)) ||
 		    (port->ud && !zrndv_ud_arm(port->ud, wake_at)))
 			return false;
 	}
@@ -125,9 +125,9 @@ static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 static void verbs_forget(struct zrndv_nic *nic, void **slot)
 {
 	for (struct zrndv_verbs_port *port = verbs_of(nic)->ports; port; port = port->next) {
-		zrndv_cache_forget(&port->cache, slot);
+		zrndv_mr_cache_forget(&port->cache, slot);
 		if (port->ud)
-			zrndv_ud_close_idle_stages(port->ud);
+			zrndv_ud_free_idle_staging(port->ud);
 	}
 }
 
@@ -137,8 +137,8 @@ static void close_port(struct zrndv_verbs_port *port)
 		zrndv_rc_destroy(port->rc);
 	if (port->ud)
 		zrndv_ud_destroy(port->ud);
-	zrndv_slabs_destroy(&port->packs);
-	zrndv_cache_destroy(&port->cache);
+	zrndv_verbs_pool_destroy(&port->pack_pool);
+	zrndv_mr_cache_destroy(&port->cache);
 	if (port->channel)
 		ibv_destroy_comp_channel(port->channel);
 	if (port->pd)
@@ -172,13 +172,13 @@ static const struct zrndv_nic_ops verbs_ops = {
 	.forget = verbs_forget,
 };
 
-struct zrndv_nic *zrndv_verbs_open(const struct zrndv_nic_env *env, zrndv_verbs_aside_fn *aside)
+static struct zrndv_nic *verbs_open(const struct zrndv_nic_env *env, zrndv_control_fn *send_oob)
 {
 	struct verbs *verbs = calloc(1, sizeof(*verbs));
 
 	if (!verbs)
 		return NULL;
-	verbs->aside = aside;
+	verbs->send_oob = send_oob;
 	verbs->nic.ops = &verbs_ops;
 	verbs->nic.env = env;
 	verbs->nic.fd = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
@@ -220,27 +220,27 @@ static int open_port(struct zrndv_verbs_port *port, const char **why)
 	if (!port->pd)
 		return zrndv_verbs_errno();
 	port->params = env->params;
-	port->event = env->stats->event;
-	TAILQ_INIT(&port->holding);
-	zrndv_cache_init(&port->cache, port->pd, env);
-	port->packs =
-		(struct zrndv_slabs){ .cache = &port->cache,
-				      .slot_size = ZRNDV_PACK_SIZE,
-				      .room = PACKS_MAX,
-				      .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ };
+	port->event = zrndv_verbs_events(env);
+	TAILQ_INIT(&port->deferring);
+	zrndv_mr_cache_init(&port->cache, port->pd, env);
+	port->pack_pool = (struct zrndv_verbs_pool){ .cache = &port->cache,
+						     .buf_size = ZRNDV_PACK_SIZE,
+						     .bufs_left = PACKS_MAX,
+						     .access = IBV_ACCESS_LOCAL_WRITE |
+							       IBV_ACCESS_REMOTE_READ };
 	zrndv_info("using %s port %u, GID %u", ibv_get_device_name(port->context->device),
 		   port->gid.port_num, port->gid.gid_index);
 	return open_channel(port);
 }
 
-static int find_port(struct verbs *verbs, const struct zrndv_verbs_origin *origin,
+static int find_port(struct verbs *verbs, const struct zrndv_route_source *source,
 		     struct zrndv_verbs_port **found, const char **why)
 {
 	struct zrndv_verbs_port *port = verbs->ports;
 	int err;
 
-	while (port && (port->origin.ifindex != origin->ifindex ||
-			!IN6_ARE_ADDR_EQUAL(&port->origin.ip, &origin->ip)))
+	while (port && (port->source.ifindex != source->ifindex ||
+			!IN6_ARE_ADDR_EQUAL(&port->source.ip, &source->ip)))
 		port = port->next;
 	*found = port;
 	if (port)
@@ -248,9 +248,10 @@ static int find_port(struct verbs *verbs, const struct zrndv_verbs_origin *origi
 	port = malloc(sizeof(*port));
 	if (!port)
 		return -FI_ENOMEM;
-	*port = (struct zrndv_verbs_port){
-		.next = verbs->ports, .nic = &verbs->nic, .aside = verbs->aside, .origin = *origin
-	};
+	*port = (struct zrndv_verbs_port){ .next = verbs->ports,
+					   .nic = &verbs->nic,
+					   .send_oob = verbs->send_oob,
+					   .source = *source };
 	err = open_port(port, why);
 	if (err) {
 		close_port(port);
@@ -262,58 +263,140 @@ static int find_port(struct verbs *verbs, const struct zrndv_verbs_origin *origi
 	return 0;
 }
 
-int zrndv_verbs_link(struct zrndv_nic *nic, enum zrndv_transport transport,
-		     const struct zrndv_verbs_origin *origin, struct zrndv_link **made,
-		     struct zrndv_verbs_address *address, const char **why)
+static const char *why_absent(void)
 {
+	return zrndv_verbs_present() ? NULL : zrndv_verbs_absence;
+}
+
+static int create_link(struct zrndv_nic *nic, enum zrndv_transport transport,
+		       const struct zrndv_route_source *source, struct zrndv_link **made,
+		       struct zrndv_upgrade_address *opaque, const char **why)
+{
+	struct zrndv_verbs_link_address address;
 	struct zrndv_verbs_port *port;
 	int err;
 
 	*why = NULL;
-	err = find_port(verbs_of(nic), origin, &port, why);
+	err = find_port(verbs_of(nic), source, &port, why);
 	if (!err && port->fatal) {
 		*why = port->fatal;
 		return -FI_EIO;
 	}
 	if (!err)
-		err = (transport == ZRNDV_RC ? zrndv_rc_link : zrndv_ud_link)(port, made, address,
-									      why);
+		err = transport == ZRNDV_RC ? zrndv_rc_create_link(port, made, &address, why) :
+					      zrndv_ud_create_link(port, made, &address, why);
+	if (!err)
+		memcpy(opaque->bytes, &address, sizeof(address));
 	if (!*why)
 		*why = "cannot make a link";
 	return err;
 }
 
-int zrndv_verbs_connect(struct zrndv_link *base, const struct zrndv_verbs_address *peer)
+static int create_rc_link(struct zrndv_nic *nic, const struct zrndv_route_source *source,
+			  struct zrndv_link **made, struct zrndv_upgrade_address *address,
+			  const char **why)
+{
+	size_t open_links = 0;
+
+	for (struct zrndv_verbs_port *port = verbs_of(nic)->ports; port; port = port->next)
+		open_links += port->rc ? port->rc->open_links : 0;
+	if (open_links >= nic->env->params->rc_limit) {
+		zrndv_verbs_events(nic->env)[ZRNDV_VERBS_EV_RC_FULL]++;
+		*why = "FI_ZRNDV_RC_LIMIT is reached";
+		return -FI_ENOSPC;
+	}
+	return create_link(nic, ZRNDV_RC, source, made, address, why);
+}
+
+static int create_ud_link(struct zrndv_nic *nic, const struct zrndv_route_source *source,
+			  struct zrndv_link **made, struct zrndv_upgrade_address *address,
+			  const char **why)
+{
+	return create_link(nic, ZRNDV_UD, source, made, address, why);
+}
+
+static int connect_link(struct zrndv_link *base, const struct zrndv_upgrade_address *opaque)
 {
 	struct zrndv_verbs_link *link = zrndv_verbs_link_of(base);
+	struct zrndv_verbs_link_address peer;
 	int err;
 
-	if (peer->gid_type != link->port->gid.gid_type || peer->mtu < IBV_MTU_256 ||
-	    peer->mtu > IBV_MTU_4096) {
+	memcpy(&peer, opaque->bytes, sizeof(peer));
+	if (peer.gid_type != link->port->gid.gid_type || peer.mtu < IBV_MTU_256 ||
+	    peer.mtu > IBV_MTU_4096) {
 		zrndv_verbs_fail(link, -FI_ENETUNREACH, "its port is on another kind of network");
 		return base->err;
 	}
-	link->peer_index = peer->index;
-	err = base->transport == ZRNDV_RC ? zrndv_rc_connect(zrndv_rc_link_of(base), peer) :
-					    zrndv_ud_connect(zrndv_ud_link_of(base), peer);
+	link->peer_index = peer.index;
+	err = base->transport == ZRNDV_RC ? zrndv_rc_connect(zrndv_rc_link_of(base), &peer) :
+					    zrndv_ud_connect(zrndv_ud_link_of(base), &peer);
 	if (err)
 		zrndv_verbs_fail(link, err, "the device finds no path to its port");
 	return err;
 }
 
-void zrndv_verbs_probe(struct zrndv_link *link)
+/* A probe is an empty message. Its acknowledgement, by the peer's device or NIC, passes it. */
+static void probe(struct zrndv_link *link)
 {
 	if (link->transport == ZRNDV_UD) {
-		zrndv_ud_tell(zrndv_ud_link_of(link), ZRNDV_UD_CREDITS, NULL);
+		zrndv_ud_send_control(zrndv_ud_link_of(link), ZRNDV_UD_CREDITS, NULL);
 	} else {
-		zrndv_rc_link_of(link)->wants_receipt = true;
-		zrndv_rc_attend(zrndv_rc_link_of(link));
+		zrndv_rc_link_of(link)->needs_signalled_send = true;
+		zrndv_rc_schedule(zrndv_rc_link_of(link));
 	}
 }
 
-int zrndv_verbs_take_aside(struct zrndv_link *link, const void *bytes, size_t len)
+static int receive_oob(struct zrndv_link *link, const void *bytes, size_t len)
 {
 	if (link->transport != ZRNDV_UD)
 		return -EPROTO;
-	return zrndv_ud_take_aside(zrndv_ud_link_of(link), bytes, len);
+	return zrndv_ud_receive_oob(zrndv_ud_link_of(link), bytes, len);
 }
+
+const struct zrndv_transport_desc zrndv_rc_transport = {
+	.open = verbs_open,
+	.event_names = {
+		[ZRNDV_VERBS_EV_RC_FULL] = "rc_full",
+		[ZRNDV_VERBS_EV_RDMA_READ] = "rdma_read",
+		[ZRNDV_VERBS_EV_RDMA_WRITE] = "rdma_write",
+		[ZRNDV_VERBS_EV_REG_HIT] = "reg_hit",
+		[ZRNDV_VERBS_EV_REG_HINT] = "reg_hint",
+		[ZRNDV_VERBS_EV_REG_MISS] = "reg_miss",
+		[ZRNDV_VERBS_EV_REG_FAILED] = "reg_failed",
+		[ZRNDV_VERBS_EV_REG_EVICTED] = "reg_evicted",
+		[ZRNDV_VERBS_EV_REG_STALE] = "reg_stale",
+		[ZRNDV_VERBS_EV_PACKED] = "packed",
+		[ZRNDV_VERBS_EV_PACK_FAILED] = "pack_failed",
+		[ZRNDV_VERBS_EV_UD_RESENT] = "ud_resent",
+		[ZRNDV_VERBS_EV_UD_DUPLICATE] = "ud_duplicate",
+		[ZRNDV_VERBS_EV_UD_ZCOPY] = "ud_zcopy",
+		[ZRNDV_VERBS_EV_UD_REPAIR] = "ud_repair",
+		[ZRNDV_VERBS_EV_UD_POOL_EMPTY] = "ud_pool_empty",
+	},
+	.reach = ZRNDV_REACH_UPGRADE,
+	.upgrade = {
+		.why_absent = why_absent,
+		.create_link = create_rc_link,
+		.connect = connect_link,
+		.probe = probe,
+		.probe_passed = zrndv_verbs_probe_passed,
+		.start_sending = zrndv_verbs_start_sending,
+		.start_receiving = zrndv_verbs_start_receiving,
+		.receive_oob = receive_oob,
+	},
+};
+
+const struct zrndv_transport_desc zrndv_ud_transport = {
+	.open = verbs_open,
+	.reach = ZRNDV_REACH_UPGRADE,
+	.upgrade = {
+		.why_absent = why_absent,
+		.create_link = create_ud_link,
+		.connect = connect_link,
+		.probe = probe,
+		.probe_passed = zrndv_verbs_probe_passed,
+		.start_sending = zrndv_verbs_start_sending,
+		.start_receiving = zrndv_verbs_start_receiving,
+		.receive_oob = receive_oob,
+	},
+};

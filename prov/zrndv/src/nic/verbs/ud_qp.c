@@ -6,33 +6,33 @@
 #include "nic/verbs/ud.h"
 
 /* Only a broken device takes this long over a datagram. */
-#define AWAIT_MAX (10 * ZRNDV_SEC)
+#define SEND_WAIT_MAX (10 * ZRNDV_SEC)
 
 static void retire(struct zrndv_ud *ud, uint32_t count)
 {
 	for (; (int32_t)(count - ud->completed) > 0; ud->completed++)
-		zrndv_slot_put(&ud->tx, ud->sent[ud->completed % ZRNDV_UD_DEPTH]);
+		zrndv_verbs_buf_put(&ud->tx, ud->sent[ud->completed % ZRNDV_UD_DEPTH]);
 }
 
 /* All links share the queue pair, so one bad path must cost the others no more than packets. */
-void zrndv_ud_break_down(struct zrndv_ud *ud, const char *why)
+void zrndv_ud_qp_reset(struct zrndv_ud *ud, const char *why)
 {
 	if (ud->state == ZRNDV_UD_UP) {
 		zrndv_info("the UD queue pair has to start again: %s", why);
-		zrndv_verbs_qp_enter(ud->qp, IBV_QPS_RESET);
+		zrndv_verbs_qp_set_state(ud->qp, IBV_QPS_RESET);
 		ud->state = ZRNDV_UD_BROKEN;
 	}
 	ud->batched = 0;
 	retire(ud, ud->queued);
 }
 
-void zrndv_ud_reap(struct zrndv_ud *ud)
+void zrndv_ud_poll_sends(struct zrndv_ud *ud)
 {
 	while (ud->completed != ud->queued && zrndv_verbs_cq_peek(&ud->tx_cq)) {
 		const struct ibv_wc *wc = &ud->tx_cq.wc[ud->tx_cq.next++];
 
 		if (wc->status)
-			zrndv_ud_break_down(ud, ibv_wc_status_str(wc->status));
+			zrndv_ud_qp_reset(ud, ibv_wc_status_str(wc->status));
 		retire(ud, (uint32_t)wc->wr_id);
 	}
 }
@@ -41,19 +41,19 @@ bool zrndv_ud_has_room(struct zrndv_ud *ud, size_t requests)
 {
 	if (ud->queued - ud->completed + requests > ud->depth || !ud->tx.free) {
 		zrndv_ud_post(ud);
-		zrndv_ud_reap(ud);
+		zrndv_ud_poll_sends(ud);
 	}
 	return ud->state == ZRNDV_UD_UP && ud->queued - ud->completed + requests <= ud->depth;
 }
 
-struct ibv_send_wr *zrndv_ud_request(struct zrndv_ud_link *link, struct zrndv_slot *slot)
+struct ibv_send_wr *zrndv_ud_add_wr(struct zrndv_ud_link *link, struct zrndv_verbs_buf *buf)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct ibv_send_wr *wr;
 
 	if (ud->batched == ZRNDV_VERBS_BATCH)
 		zrndv_ud_post(ud);
-	ud->sent[ud->queued++ % ZRNDV_UD_DEPTH] = slot;
+	ud->sent[ud->queued++ % ZRNDV_UD_DEPTH] = buf;
 	wr = &ud->wr[ud->batched];
 	*wr = (struct ibv_send_wr){ .wr_id = ud->queued,
 				    .next = wr + 1,
@@ -75,19 +75,49 @@ void zrndv_ud_post(struct zrndv_ud *ud)
 	last->send_flags |= IBV_SEND_SIGNALED;
 	ud->batched = 0;
 	if (ud->state != ZRNDV_UD_UP || ibv_post_send(ud->qp, ud->wr, &bad))
-		zrndv_ud_break_down(ud, "the device refused a send");
+		zrndv_ud_qp_reset(ud, "the device refused a send");
 }
 
-void zrndv_ud_await(struct zrndv_ud *ud, uint32_t count)
+void zrndv_ud_wait_sends(struct zrndv_ud *ud, uint32_t count)
 {
-	uint64_t deadline = zrndv_now() + AWAIT_MAX;
+	uint64_t deadline = zrndv_now() + SEND_WAIT_MAX;
 
 	zrndv_ud_post(ud);
 	/* A count from long ago has left the range of those under way, even if it has wrapped. */
-	for (zrndv_ud_reap(ud); count - ud->completed - 1 < ud->queued - ud->completed;
-	     zrndv_ud_reap(ud)) {
+	for (zrndv_ud_poll_sends(ud); count - ud->completed - 1 < ud->queued - ud->completed;
+	     zrndv_ud_poll_sends(ud)) {
 		if (zrndv_now() > deadline)
-			zrndv_ud_break_down(ud, "the device completes no send");
+			zrndv_ud_qp_reset(ud, "the device completes no send");
 		sched_yield();
 	}
+}
+
+int zrndv_ud_qp_to_rtr(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
+				    .port_num = ud->port->gid.port_num,
+				    .qkey = qkey };
+	int err = ibv_modify_qp(qp, &attr,
+				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+
+	return err ? -err : zrndv_verbs_qp_set_state(qp, IBV_QPS_RTR);
+}
+
+int zrndv_ud_qp_start(struct zrndv_ud *ud)
+{
+	struct ibv_qp_attr ready = { .qp_state = IBV_QPS_RTS };
+	int err = zrndv_ud_qp_to_rtr(ud, ud->qp, ud->qkey);
+
+	return err ? err : -ibv_modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+void zrndv_ud_qp_restart(struct zrndv_ud *ud)
+{
+	zrndv_ud_post(ud);
+	zrndv_verbs_cq_clear(&ud->tx_cq);
+	zrndv_verbs_cq_clear(&ud->rx_cq);
+	zrndv_verbs_pool_reclaim(&ud->rx, ud->grh);
+	ud->state = zrndv_ud_qp_start(ud) ? ZRNDV_UD_DEAD : ZRNDV_UD_UP;
+	if (ud->state == ZRNDV_UD_DEAD)
+		zrndv_verbs_fail_all(ud->port, 1U << ZRNDV_UD, "the UD queue pair has failed");
 }

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The events that the verbs NIC counts. verbs.c has the names that users see. */
+#ifndef ZRNDV_NIC_VERBS_EVENT_H
+#define ZRNDV_NIC_VERBS_EVENT_H
+
+#include "nic/nic.h"
+
+enum zrndv_verbs_event {
+	ZRNDV_VERBS_EV_RC_FULL,	      /* a peer came after FI_ZRNDV_RC_LIMIT was reached */
+	ZRNDV_VERBS_EV_RDMA_READ,     /* a segment of a get went by RDMA read */
+	ZRNDV_VERBS_EV_RDMA_WRITE,    /* a segment of a put went by RDMA write */
+	ZRNDV_VERBS_EV_REG_HIT,	      /* a registration was found in the cache */
+	ZRNDV_VERBS_EV_REG_HINT,      /* a hit that needed no search, thanks to its region */
+	ZRNDV_VERBS_EV_REG_MISS,      /* a registration had to be made */
+	ZRNDV_VERBS_EV_REG_FAILED,    /* a registration was refused */
+	ZRNDV_VERBS_EV_REG_EVICTED,   /* a registration left the cache to make room */
+	ZRNDV_VERBS_EV_REG_STALE,     /* one left because its pages were replaced */
+	ZRNDV_VERBS_EV_PACKED,	      /* small IOVs shared a pack buffer */
+	ZRNDV_VERBS_EV_PACK_FAILED,   /* there was no pack buffer for them */
+	ZRNDV_VERBS_EV_UD_RESENT,     /* a datagram was sent again */
+	ZRNDV_VERBS_EV_UD_DUPLICATE,  /* a datagram came twice */
+	ZRNDV_VERBS_EV_UD_ZCOPY,      /* a segment of a get over UD arrived whole */
+	ZRNDV_VERBS_EV_UD_REPAIR,     /* such a segment failed, and goes by copy */
+	ZRNDV_VERBS_EV_UD_POOL_EMPTY, /* such a segment found no free zero-copy QP */
+};
+
+/* The worker's counters, indexed by zrndv_verbs_event. UD's are in RC's row, as is its NIC. */
+static inline uint64_t *zrndv_verbs_events(const struct zrndv_nic_env *env)
+{
+	return env->stats->nic_event[ZRNDV_RC];
+}
+
+#endif

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "nic/verbs/memh.h"
+
+#include <stdlib.h>
+
+#include "base/copy.h"
+
+static unsigned int device_access(unsigned int access, bool remote_keys)
+{
+	unsigned int flags = 0;
+
+	if (access & (ZRNDV_LOCAL_GETS | ZRNDV_PEER_PUTS))
+		flags |= IBV_ACCESS_LOCAL_WRITE;
+	if (remote_keys && access & ZRNDV_PEER_GETS)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	if (remote_keys && access & ZRNDV_PEER_PUTS)
+		flags |= IBV_ACCESS_REMOTE_WRITE;
+	return flags;
+}
+
+/* Puts an IOV at `*used` in the pack buffer. A run of them makes one piece. */
+static int add_packed(struct zrndv_verbs_memh *memh, struct iovec iov, size_t *used)
+{
+	struct zrndv_verbs_port *port = memh->link->port;
+	char *at;
+
+	if (!memh->pack) {
+		memh->pack = zrndv_verbs_buf_get(&port->pack_pool);
+		port->event[memh->pack ? ZRNDV_VERBS_EV_PACKED : ZRNDV_VERBS_EV_PACK_FAILED]++;
+		if (!memh->pack)
+			return -FI_ENOMEM;
+	}
+	at = memh->pack->bytes + *used;
+	*used += iov.iov_len;
+	if (memh->access & (ZRNDV_LOCAL_PUTS | ZRNDV_PEER_GETS))
+		memcpy(at, iov.iov_base, iov.iov_len);
+	if (memh->count && !memh->mr_entry[memh->count - 1])
+		memh->extent[memh->count - 1].len += iov.iov_len;
+	else
+		memh->extent[memh->count++] =
+			(struct zrndv_verbs_extent){ (uintptr_t)at, iov.iov_len, memh->pack->lkey,
+						     0 };
+	return 0;
+}
+
+static int add_registered(struct zrndv_verbs_memh *memh, struct iovec iov, unsigned int flags,
+			  const void *region)
+{
+	struct zrndv_verbs_port *port = memh->link->port;
+	struct zrndv_mr_entry *mr_entry =
+		iov.iov_len <= port->limits.max_mr_size ?
+			zrndv_mr_cache_get(&port->cache, iov, flags, region) :
+			NULL;
+
+	if (!mr_entry) {
+		port->event[ZRNDV_VERBS_EV_REG_FAILED]++;
+		return -FI_ENOMEM;
+	}
+	memh->mr_entry[memh->count] = mr_entry;
+	memh->extent[memh->count++] =
+		(struct zrndv_verbs_extent){ (uintptr_t)iov.iov_base, iov.iov_len,
+					     mr_entry->mr->lkey, 0 };
+	return 0;
+}
+
+int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *span,
+			unsigned int access, bool remote_keys, struct zrndv_memh *common)
+{
+	struct zrndv_verbs_memh *memh = calloc(1, sizeof(*memh));
+	/* We would not know which bytes of a pack buffer the peer had put. */
+	bool may_pack = span->count > 1 && !(access & ZRNDV_PEER_PUTS);
+	/* UD stages a watched sink's bytes, so its device never touches the buffer. */
+	size_t left = access & ZRNDV_WATCHED && !remote_keys ? 0 : span->len, packed = 0;
+	int err = 0;
+
+	if (!memh)
+		return -FI_ENOMEM;
+	memh->link = link;
+	memh->span = *span;
+	memh->access = access;
+	for (size_t i = 0; left && !err; i++) {
+		struct iovec iov = { span->iov[i].iov_base, zrndv_min(span->iov[i].iov_len, left) };
+
+		left -= iov.iov_len;
+		if (!iov.iov_len)
+			continue;
+		if (may_pack && iov.iov_len <= ZRNDV_PACK_IOV_MAX)
+			err = add_packed(memh, iov, &packed);
+		else
+			err = add_registered(memh, iov, device_access(access, remote_keys),
+					     common->region_slots[i]);
+	}
+	if (err)
+		zrndv_verbs_mem_dereg(memh, true);
+	else
+		common->handle = memh;
+	return err;
+}
+
+void zrndv_verbs_mem_dereg(struct zrndv_verbs_memh *memh, bool may_keep)
+{
+	for (size_t i = 0; i < memh->count; i++)
+		if (memh->mr_entry[i])
+			zrndv_mr_cache_put(memh->mr_entry[i], may_keep);
+	zrndv_verbs_buf_put(&memh->link->port->pack_pool, memh->pack);
+	free(memh);
+}
+
+int zrndv_verbs_memh_sges(const struct zrndv_verbs_memh *memh, size_t offset, size_t *len,
+			  struct ibv_sge *sge, int max)
+{
+	size_t left = *len;
+	int count = 0;
+
+	for (size_t i = 0; i < memh->count && left && count < max; i++) {
+		const struct zrndv_verbs_extent *extent = &memh->extent[i];
+
+		if (offset >= extent->len) {
+			offset -= extent->len;
+			continue;
+		}
+		sge[count] = (struct ibv_sge){ extent->address + offset,
+					       zrndv_min(extent->len - offset, left), extent->key };
+		left -= sge[count++].length;
+		offset = 0;
+	}
+	*len -= left;
+	return count;
+}
+
+void zrndv_verbs_memh_unpack(const struct zrndv_verbs_memh *memh, size_t offset, size_t len)
+{
+	size_t start = 0;
+
+	for (size_t i = 0; memh->pack && i < memh->count; start += memh->extent[i++].len) {
+		const struct zrndv_verbs_extent *extent = &memh->extent[i];
+		size_t from = zrndv_max(start, offset);
+		size_t to = zrndv_min(start + extent->len, offset + len);
+		size_t in_pack = extent->address - (uintptr_t)memh->pack->bytes + from - start;
+
+		if (!memh->mr_entry[i] && from < to)
+			zrndv_copy_out_once(&(struct zrndv_span){ memh->span.iov, memh->span.count,
+								  from, to - from },
+					    memh->pack->bytes + in_pack);
+	}
+}

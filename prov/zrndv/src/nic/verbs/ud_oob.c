@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What a UD link says by another way. Only a peer that polls acknowledges anything, so
+ * silence proves no fault, and a close should not have to wait for the silence to end.
+ */
+#include <stdlib.h>
+
+#include "nic/verbs/ud.h"
+
+enum kind {
+	PING, /* are you polling? */
+	PONG,
+	FRAGMENT, /* of a packet */
+	LAST_FRAGMENT,
+};
+
+struct oob_message {
+	uint32_t kind, len;
+	char bytes[ZRNDV_OOB_MAX - 8];
+};
+
+#define PING_AFTER (500 * ZRNDV_MS)
+
+static bool send_message(struct zrndv_ud_link *link, enum kind kind, const void *bytes, size_t len)
+{
+	struct oob_message message = { .kind = kind, .len = len };
+
+	zrndv_copy(message.bytes, bytes, len);
+	return !link->base.port->send_oob(&link->base.link, &message,
+					  offsetof(struct oob_message, bytes) + (len + 7) / 8 * 8);
+}
+
+void zrndv_ud_keepalive(struct zrndv_ud_link *link, uint64_t now)
+{
+	if (link->pong_owed)
+		link->pong_owed = !send_message(link, PONG, NULL, 0);
+	if (!STAILQ_EMPTY(&link->unacked) && !link->ping_sent &&
+	    now > zrndv_max(link->stalled_since, link->last_pong_at) + PING_AFTER)
+		link->ping_sent = send_message(link, PING, NULL, 0);
+}
+
+/* The peer's time counts against the path only while its answers come promptly. */
+static void handle_pong(struct zrndv_ud_link *link)
+{
+	uint64_t now = zrndv_now(), since = now - link->last_pong_at;
+
+	link->ping_sent = false;
+	if (!STAILQ_EMPTY(&link->unacked) && link->last_pong_at > link->stalled_since)
+		link->stalled_while_polling += zrndv_min(since, 2 * PING_AFTER);
+	link->last_pong_at = now;
+	if (link->stalled_while_polling >
+	    zrndv_max(link->base.port->params->peer_timeout, 4 * PING_AFTER))
+		zrndv_verbs_fail(&link->base, -FI_ECONNRESET,
+				 "it is running, but gets no datagram");
+}
+
+static int handle_fragment(struct zrndv_ud_link *link, const struct oob_message *message)
+{
+	const struct zrndv_ud_header *header;
+
+	if (link->oob_packet_len + message->len > link->mtu)
+		return -EPROTO;
+	if (!link->oob_packet)
+		link->oob_packet = malloc(link->mtu);
+	if (!link->oob_packet)
+		return -FI_ENOMEM;
+	memcpy(link->oob_packet + link->oob_packet_len, message->bytes, message->len);
+	link->oob_packet_len += message->len;
+	if (message->kind == FRAGMENT)
+		return 0;
+	if (link->oob_packet_len < sizeof(*header))
+		return -EPROTO;
+
+	/* The packets before this one were all acknowledged, or have come this way. */
+	header = (const void *)link->oob_packet;
+	if (header->seq == link->expected)
+		zrndv_ud_handle_packet(link, header, link->oob_packet_len - sizeof(*header));
+	link->oob_packet_len = 0;
+	return 0;
+}
+
+int zrndv_ud_receive_oob(struct zrndv_ud_link *link, const void *bytes, size_t len)
+{
+	const struct oob_message *message = bytes;
+
+	if (!link->ah || len < offsetof(struct oob_message, bytes) ||
+	    message->len > len - offsetof(struct oob_message, bytes))
+		return -EPROTO;
+	switch (message->kind) {
+	case PING:
+		link->pong_owed = true;
+		zrndv_ud_schedule(link, false);
+		return 0;
+	case PONG:
+		handle_pong(link);
+		return 0;
+	case FRAGMENT:
+	case LAST_FRAGMENT:
+		return handle_fragment(link, message);
+	default:
+		return -EPROTO;
+	}
+}
+
+bool zrndv_ud_finish(struct zrndv_link *base)
+{
+	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
+	struct zrndv_ud_packet *packet;
+
+	link->closing = true;
+	while (!base->err && (packet = STAILQ_FIRST(&link->unacked))) {
+		size_t left = sizeof(packet->header) + packet->len - link->oob_sent;
+		size_t len = zrndv_min(left, sizeof((struct oob_message){ 0 }.bytes));
+
+		if (!send_message(link, len < left ? FRAGMENT : LAST_FRAGMENT,
+				  (char *)packet + offsetof(struct zrndv_ud_packet, header) +
+					  link->oob_sent,
+				  len))
+			return false;
+		link->oob_sent = len < left ? link->oob_sent + len : 0;
+		if (link->oob_sent)
+			continue;
+		if (link->unsent == packet)
+			link->unsent = STAILQ_NEXT(packet, entry);
+		zrndv_ud_drop_first(&link->unacked);
+		link->acked++;
+	}
+	return true;
+}

@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Zero copy over UD, at the receiver. Receives fill in the order of arrival, so a packet that
+ * is lost, repeated or overtaken puts all later ones in the wrong place. The get then fails,
+ * and the copy that follows mends the window. A fresh Q_Key keeps out a past window's packets.
+ *
+ * A region that the program may be watching must never show such bytes. Its windows therefore
+ * land in a staging buffer, and are copied out once they are known to be whole.
+ */
+#include <arpa/inet.h>
+#include <sys/mman.h>
+
+#include "base/copy.h"
+#include "nic/verbs/ud.h"
+
+/* How far the packets may be behind the PULLED that was sent after them. */
+#define REORDER_GRACE (10 * ZRNDV_MS)
+
+static void close_staging(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	struct ibv_mr staging;
+
+	if (!zcopy->staging)
+		return;
+	staging = *zcopy->staging;
+	ibv_dereg_mr(zcopy->staging);
+	munmap(staging.addr, staging.length);
+	zcopy->staging = NULL;
+}
+
+static bool open_staging(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, size_t len)
+{
+	void *at;
+
+	if (zcopy->staging && zcopy->staging->length >= len)
+		return true;
+	close_staging(zcopy);
+	at = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (at == MAP_FAILED)
+		return false;
+	/* After a fork, an older kernel would leave the device with the child's pages. */
+	madvise(at, len, MADV_DONTFORK);
+	zcopy->staging =
+		zrndv_mr_cache_reg_uncached(&ud->port->cache, at, len, IBV_ACCESS_LOCAL_WRITE);
+	if (!zcopy->staging) {
+		ud->port->event[ZRNDV_VERBS_EV_REG_FAILED]++;
+		munmap(at, len);
+	}
+	return zcopy->staging;
+}
+
+void zrndv_ud_free_idle_staging(struct zrndv_ud *ud)
+{
+	for (struct zrndv_ud_zcopy_qp *zcopy = ud->zcopy; zcopy < ud->zcopy + ud->zcopy_count;
+	     zcopy++)
+		if (!zcopy->link)
+			close_staging(zcopy);
+}
+
+static bool is_staged(const struct zrndv_ud_zcopy_qp *zcopy)
+{
+	return zcopy->dest->access & ZRNDV_WATCHED;
+}
+
+void zrndv_ud_zcopy_qp_close(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	zrndv_verbs_qp_close(&zcopy->qp);
+	zrndv_verbs_cq_close(&zcopy->cq);
+	close_staging(zcopy);
+}
+
+static bool open_zcopy_qp(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy)
+{
+	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_UD,
+					 .cap = { .max_send_wr = 1,
+						  .max_send_sge = 1,
+						  .max_recv_wr = ud->segment_packets,
+						  .max_recv_sge = ud->sge_max } };
+
+	if (!zrndv_verbs_cq_open(ud->port, &zcopy->cq, ud->segment_packets, false))
+		return false;
+	attr.send_cq = attr.recv_cq = zcopy->cq.cq;
+	zcopy->qp = ibv_create_qp(ud->port->pd, &attr);
+	if (!zcopy->qp)
+		zrndv_ud_zcopy_qp_close(zcopy);
+	return zcopy->qp;
+}
+
+/* Takes back the receives, so that nothing more can land in the buffer. */
+static void reset(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	int err = zrndv_verbs_qp_set_state(zcopy->qp, IBV_QPS_RESET);
+
+	zrndv_verbs_cq_clear(&zcopy->cq);
+	if (err)
+		zrndv_ud_zcopy_qp_close(zcopy);
+}
+
+static void put_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	reset(zcopy);
+	zrndv_ud_of(zcopy->link)->zcopy_busy--;
+	zcopy->link = NULL;
+	zcopy->work->pending = false;
+}
+
+void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
+{
+	put_zcopy_qp(work->nic_data);
+}
+
+static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, size_t mtu)
+{
+	for (size_t at = 0; at < zcopy->get.len; at += mtu) {
+		struct ibv_sge sge[1 + ZRNDV_IOV_MAX] = { zrndv_verbs_buf_sge(ud->grh,
+									      ZRNDV_UD_GRH) };
+		struct ibv_recv_wr wr = { .sg_list = sge }, *bad;
+		size_t wanted = zrndv_min(mtu, zcopy->get.len - at), len = wanted;
+
+		if (is_staged(zcopy)) {
+			sge[1] = (struct ibv_sge){ (uintptr_t)zcopy->staging->addr + at, len,
+						   zcopy->staging->lkey };
+			wr.num_sge = 2;
+		} else {
+			wr.num_sge = 1 + zrndv_verbs_memh_sges(zcopy->dest, zcopy->get.offset + at,
+							       &len, sge + 1, ud->sge_max - 1);
+		}
+		if (len < wanted || ibv_post_recv(zcopy->qp, &wr, &bad))
+			return -FI_EIO;
+	}
+	return 0;
+}
+
+static int get_zcopy_qp(struct zrndv_ud_link *link, struct zrndv_ud_zcopy_qp **taken)
+{
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+	bool has_one = false;
+
+	for (struct zrndv_ud_zcopy_qp *zcopy = ud->zcopy; zcopy < ud->zcopy + ud->zcopy_count;
+	     zcopy++) {
+		*taken = zcopy;
+		if (!zcopy->link && (zcopy->qp || open_zcopy_qp(ud, zcopy)))
+			return 0;
+		has_one |= zcopy->link == link;
+	}
+	/* A copy would have to wait for this same peer. */
+	if (has_one)
+		return -FI_EAGAIN;
+	ud->port->event[ZRNDV_VERBS_EV_UD_POOL_EMPTY]++;
+	return -FI_ENOSPC;
+}
+
+int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *common, const struct zrndv_span *span,
+		 const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+{
+	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+	struct zrndv_ud_zcopy_qp *zcopy;
+	int err = rkey->len == sizeof(zcopy->get.rkey) ? get_zcopy_qp(link, &zcopy) : -FI_EINVAL;
+
+	if (err)
+		return err;
+	zcopy->dest = common->handle;
+	if (is_staged(zcopy) && !open_staging(ud, zcopy, span->len))
+		return -FI_ENOMEM;
+	zcopy->get =
+		(struct zrndv_ud_get_body){ .offset = span->offset,
+					    .len = span->len,
+					    .qpn = zcopy->qp->qp_num,
+					    .qkey = ++ud->last_zcopy_qkey & ZRNDV_UD_QKEY_MASK };
+	memcpy(&zcopy->get.rkey, rkey->bytes, rkey->len);
+	if (zrndv_ud_qp_to_rtr(ud, zcopy->qp, zcopy->get.qkey) ||
+	    post_receives(ud, zcopy, link->mtu)) {
+		reset(zcopy);
+		return -FI_EIO;
+	}
+	zcopy->link = link;
+	zcopy->work = work;
+	zcopy->arrived = 0;
+	zcopy->deadline = ZRNDV_NEVER;
+	ud->zcopy_busy++;
+	work->pending = true;
+	work->nic_data = zcopy;
+	zrndv_ud_send_control(link, ZRNDV_UD_GET_REQUEST, &zcopy->get);
+	return 0;
+}
+
+void zrndv_ud_handle_get_reply(struct zrndv_ud_link *link, const struct zrndv_ud_get_body *get)
+{
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+
+	for (struct zrndv_ud_zcopy_qp *zcopy = ud->zcopy; zcopy < ud->zcopy + ud->zcopy_count;
+	     zcopy++)
+		if (zcopy->link == link && zcopy->get.qkey == get->qkey)
+			zcopy->deadline = get->len ? zrndv_now() + REORDER_GRACE : 0;
+}
+
+/* 0 once the window is whole, -FI_EAGAIN while it may yet be. */
+static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	bool late = zcopy->deadline != ZRNDV_NEVER && zrndv_now() >= zcopy->deadline;
+	size_t mtu = zcopy->link->mtu;
+
+	while (zrndv_verbs_cq_peek(&zcopy->cq)) {
+		const struct ibv_wc *wc = &zcopy->cq.wc[zcopy->cq.next++];
+		size_t left = zcopy->get.len - zcopy->arrived * mtu;
+
+		if (wc->status || !(wc->wc_flags & IBV_WC_WITH_IMM) ||
+		    ntohl(wc->imm_data) != zcopy->arrived++ ||
+		    wc->byte_len != ZRNDV_UD_GRH + zrndv_min(left, mtu))
+			return -FI_EIO;
+		if (left <= mtu)
+			return 0;
+	}
+	return late ? -FI_EIO : -FI_EAGAIN;
+}
+
+/* The window is whole: moves whatever did not arrive in the user's buffer itself. */
+static void copy_out(const struct zrndv_ud_zcopy_qp *zcopy)
+{
+	struct zrndv_span to = { zcopy->dest->span.iov, zcopy->dest->span.count, zcopy->get.offset,
+				 zcopy->get.len };
+
+	if (is_staged(zcopy))
+		zrndv_copy_out_once(&to, zcopy->staging->addr);
+	else
+		zrndv_verbs_memh_unpack(zcopy->dest, to.offset, to.len);
+}
+
+bool zrndv_ud_zcopy_poll(struct zrndv_ud *ud)
+{
+	bool any = false;
+
+	for (struct zrndv_ud_zcopy_qp *zcopy = ud->zcopy; zcopy < ud->zcopy + ud->zcopy_count;
+	     zcopy++) {
+		int err = zcopy->link ? poll_segment(zcopy) : -FI_EAGAIN;
+		struct zrndv_link *base;
+
+		if (err == -FI_EAGAIN)
+			continue;
+		base = &zcopy->link->base.link;
+		if (!err)
+			copy_out(zcopy);
+		put_zcopy_qp(zcopy);
+		ud->port->event[err ? ZRNDV_VERBS_EV_UD_REPAIR : ZRNDV_VERBS_EV_UD_ZCOPY]++;
+		base->nic->env->callbacks->done(base, zcopy->work, err);
+		any = true;
+	}
+	return any;
+}
