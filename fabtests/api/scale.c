@@ -185,6 +185,9 @@ FT_TEST(scale, stalled_peer, .ranks = 3)
 
 		DELIVERED(send, RECV(node, .to = 2, .len = len));
 	}
+	/* How much a socket takes is up to the kernel, but shared memory must have filled up. */
+	if (ft_is(0) && ft_opt.transport == FT_SHM && !getenv("FI_ZRNDV_AUTO_PROGRESS"))
+		FT_CHECK(!stuck[count - 1]->op.done, "no send to the stalled peer had to wait");
 	ft_barrier_idle();
 	for (size_t i = 0; i < count; i++)
 		DELIVERED(stuck[i], RECV(node, .len = MEDIUM));

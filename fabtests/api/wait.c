@@ -99,6 +99,12 @@ static void full_link(struct ft_node *node)
 	ft_barrier_idle();
 	for (size_t i = 0; i < count; i++)
 		send[i] = SEND(node, .from = 1, .len = i % 4 ? MEDIUM : SMALL);
+	/* How much a socket takes is up to the kernel, but shared memory must have filled up. */
+	if (ft_is(1) && ft_opt.transport == FT_SHM && node->setup.progress != FI_PROGRESS_AUTO &&
+	    !getenv("FI_ZRNDV_AUTO_PROGRESS")) {
+		ft_poll(node);
+		FT_CHECK(!send[count - 1]->op.done, "the link never filled");
+	}
 	ft_barrier_idle();
 	let_doze();
 	for (size_t i = 0; i < count; i++)

@@ -82,6 +82,8 @@ FT_TEST(leftover, none_after_close)
 
 	fault_exchange(node, node->peer[!ft_rank], 0);
 	fault_expect_paths(node);
+	FT_TRUE(ft_descriptors(NULL) > before.descriptors);
+	FT_TRUE(ft_segments(NULL) || ft_opt.transport != FT_SHM);
 	ft_barrier();
 	ft_close(node);
 	after = ft_usage();

@@ -11,7 +11,7 @@
 #include "harness/hook.h"
 
 static uint64_t random_state;
-static unsigned int interruptions;
+static unsigned int interruptions, partial_calls;
 
 /* Interrupts a call, or lets it move only part of a stream's bytes. */
 static ssize_t disturb(int sock, struct msghdr *msg, int flags, bool sending)
@@ -33,6 +33,7 @@ static ssize_t disturb(int sock, struct msghdr *msg, int flags, bool sending)
 		part.iov_len = 1 + ft_below(&random_state, MIN(part.iov_len, most));
 		msg->msg_iov = &part;
 		msg->msg_iovlen = 1;
+		partial_calls += part.iov_len < whole->iov_len;
 	}
 	done = sending ? sendmsg(sock, msg, flags) : recvmsg(sock, msg, flags);
 	msg->msg_iov = whole;
@@ -80,26 +81,36 @@ FT_TEST(inject, interrupted_and_partial_transfers)
 		ft_close(node);
 	}
 	FT_TRUE(interruptions);
+	FT_TRUE(partial_calls || ft_opt.transport == FT_SHM);
 }
 
-static double memory_returns_at;
+static unsigned int denials;
 
+/* Large allocations fail for 0.3 s from the first of them. */
 static void *failing_malloc(size_t size)
 {
-	return size >= 32 * FT_KIB && ft_now() < memory_returns_at ? NULL : malloc(size);
+	static double memory_returns_at;
+
+	if (size < 32 * FT_KIB || (denials && ft_now() >= memory_returns_at))
+		return malloc(size);
+	if (!denials++)
+		memory_returns_at = ft_now() + 0.3;
+	return NULL;
 }
 
-/* No event announces that malloc works again, so a blocked fi_cq_sread must retry by itself. */
-FT_TEST(inject, no_memory_for_a_while)
+/*
+ * The first message needs a TCP link's large buffers. No event announces that malloc works again,
+ * so a blocked fi_cq_sread must retry by itself.
+ */
+FT_TEST(inject, no_memory_for_a_while, .on = FT_TCP)
 {
 	struct ft_node *node;
 
 	setenv("FI_ZRNDV_PEER_TIMEOUT", "30min", true);
 	node = fault_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC, .waiting = FT_IN_SREAD });
-	if (ft_rank == 0) {
+	if (ft_rank == 0)
 		FT_TRUE(ft_hook("malloc", failing_malloc));
-		memory_returns_at = ft_now() + 0.3;
-	}
 	(ft_rank ? fault_receive : fault_send)(node, node->peer[!ft_rank], 8, 1);
+	FT_CHECK(denials || ft_rank, "no allocation was denied");
 	ft_expect_path(node, "eager");
 }
