@@ -238,8 +238,7 @@ bool zrndv_unexpected_trie_find(struct zrndv_unexpected_queue *queue, const stru
 			calloc(1, sizeof(*trie) + queue->capacity * sizeof(*trie->node));
 		if (!trie)
 			return false;
-		/* The only search known so far is this one, so rank the bits that it ignores last.
-		 */
+		/* This is the only search so far, so rank the bits that it ignores last. */
 		charge_ignored_bits(trie, significant, 1);
 		trie_reset(queue);
 	} else if (trie->slow_steps > USUAL_STEPS * (queue->live + KEY_BITS)) {
