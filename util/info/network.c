@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The interface that endpoints take, and the transports. */
+/* The network checks of zrndv_info: the interface that endpoints take, and each transport. */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <stdio.h>
@@ -26,15 +26,15 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 	err = zrndv_iface_choose(&(struct zrndv_iface_hints){ .choice = params->iface }, iface);
 	alert = capture_end();
 	if (err == -FI_EINVAL)
-		finding("interface", VERDICT_FAILED, "name one of those, or unset it", "%s", alert);
+		finding("interface", FINDING_FAILED, "name one of those, or unset it", "%s", alert);
 	else if (err)
-		finding("interface", VERDICT_FAILED, "allow this process netlink sockets",
+		finding("interface", FINDING_FAILED, "allow this process netlink sockets",
 			"the kernel's links cannot be listed: %s", fi_strerror(-err));
 	if (err)
 		return false;
 	loopback = zrndv_ip_is_loopback(&iface->ip);
 	inet_ntop(zrndv_ip_family(&iface->ip), zrndv_ip_bytes(&iface->ip), ip, sizeof(ip));
-	finding("interface", loopback ? VERDICT_NOTE : VERDICT_OK, NULL, "%s, %s, because %s%s",
+	finding("interface", loopback ? FINDING_NOTE : FINDING_OK, NULL, "%s, %s, because %s%s",
 		iface->name, ip, iface->why, loopback ? "; other hosts cannot reach it" : "");
 	return true;
 }
@@ -42,7 +42,7 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 static bool is_off(const struct zrndv_params *params, enum zrndv_transport transport)
 {
 	if (!zrndv_params_allow(params, transport))
-		finding(zrndv_transport_names[transport], VERDICT_OFF, NULL,
+		finding(zrndv_transport_names[transport], FINDING_OFF, NULL,
 			"FI_ZRNDV_TRANSPORTS leaves it out");
 	return !zrndv_params_allow(params, transport);
 }
@@ -52,10 +52,10 @@ static bool try_transport(enum zrndv_transport transport, const char *how, const
 	const char *why = trial_run(transport, ZRNDV_SINGLE_NONE);
 
 	if (why)
-		finding(zrndv_transport_names[transport], VERDICT_WARNING, cure, "%s",
+		finding(zrndv_transport_names[transport], FINDING_WARNING, cure, "%s",
 			*why ? why : "the data took another transport");
 	else
-		finding(zrndv_transport_names[transport], VERDICT_OK, NULL, "moved data %s", how);
+		finding(zrndv_transport_names[transport], FINDING_OK, NULL, "moved data %s", how);
 	return !why;
 }
 
@@ -66,21 +66,21 @@ static void check_registration(const struct zrndv_params *params)
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur == RLIM_INFINITY)
-		finding("memlock", VERDICT_OK, NULL, "unlimited");
+		finding("memlock", FINDING_OK, NULL, "unlimited");
 	else if (limit.rlim_cur > params->mr_cache_size)
-		finding("memlock", VERDICT_OK, NULL, "%llu KiB, more than the cache may pin",
+		finding("memlock", FINDING_OK, NULL, "%llu KiB, more than the cache may pin",
 			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
 	else
-		finding("memlock", VERDICT_WARNING,
+		finding("memlock", FINDING_WARNING,
 			"ulimit -l unlimited, or --ulimit memlock=-1 for a container",
 			"%llu KiB; what cannot be registered within that goes by copy",
 			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
 	if (obstacle)
-		finding("mr-cache", VERDICT_WARNING,
+		finding("mr-cache", FINDING_WARNING,
 			"allow userfaultfd in the seccomp filter, on Linux 5.12 or later",
 			"memory is registered anew for each transfer: %s", obstacle);
 	else
-		finding("mr-cache", VERDICT_OK, NULL, "registrations are cached");
+		finding("mr-cache", FINDING_OK, NULL, "registrations are cached");
 }
 
 static bool kernel_has_device(void)
@@ -96,25 +96,25 @@ static bool kernel_has_device(void)
 static void explain_no_port(const char *name, const struct zrndv_iface *iface)
 {
 	if (zrndv_verbs_present())
-		finding(name, VERDICT_WARNING,
+		finding(name, FINDING_WARNING,
 			"set FI_ZRNDV_IFACE to the adapter's interface, and check that ibv_devinfo "
 			"shows its port as active",
 			"this host has an RDMA device, but no usable port belongs to %s",
 			iface->name);
 	else if (kernel_has_device())
-		finding(name, VERDICT_WARNING,
+		finding(name, FINDING_WARNING,
 			"it takes a build with verbs, the device's driver (ibverbs-providers) and "
 			"access to /dev/infiniband",
 			"the kernel has an RDMA device that zrndv cannot see");
 	else
-		finding(name, VERDICT_ABSENT, NULL, "%s", zrndv_verbs_absence);
+		finding(name, FINDING_ABSENT, NULL, "%s", zrndv_verbs_absence);
 }
 
 static bool check_verbs(const struct zrndv_params *params, const struct zrndv_iface *iface)
 {
-	struct zrndv_verbs_origin origin = { iface->index, iface->ip };
+	struct zrndv_route_source source = { iface->index, iface->ip };
 	struct zrndv_verbs_port_info port;
-	bool found = !zrndv_verbs_describe(&origin, &port), tried = false, works = false;
+	bool found = !zrndv_verbs_describe(&source, &port), tried = false, works = false;
 	char how[160];
 
 	for (enum zrndv_transport transport = ZRNDV_RC; transport <= ZRNDV_UD; transport++) {
@@ -156,7 +156,7 @@ static bool check_tcp(const struct zrndv_iface *iface)
 	if (!is_down(iface))
 		return try_transport(ZRNDV_TCP, "between two processes",
 				     "let the firewall pass TCP to this address, on any port");
-	finding("tcp", VERDICT_WARNING, "bring an interface up, as with: ip link set lo up",
+	finding("tcp", FINDING_WARNING, "bring an interface up, as with: ip link set lo up",
 		"%s is down", iface->name);
 	return false;
 }
@@ -175,6 +175,6 @@ void check_transports(const struct zrndv_params *params, const struct zrndv_ifac
 	if (!is_off(params, ZRNDV_TCP))
 		works |= check_tcp(iface);
 	if (!works)
-		finding("transports", VERDICT_FAILED, "allow one that works in FI_ZRNDV_TRANSPORTS",
+		finding("transports", FINDING_FAILED, "allow one that works in FI_ZRNDV_TRANSPORTS",
 			"none reaches another process");
 }

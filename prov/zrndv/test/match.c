@@ -79,7 +79,7 @@ static bool disturb(size_t step, bool short_of_memory)
 		for (size_t i = 0; i < SOURCES; i++)
 			vcs[i].peer.canonical = &vcs[i].peer;
 	if (short_of_memory && !below(4))
-		hitch_plan(HITCH_MEMORY, below(3), 1);
+		fault_plan(FAULT_MEMORY, below(3), 1);
 	if (below(1000))
 		return false;
 	vcs[1].peer.canonical = &vcs[below(2)].peer;
@@ -199,7 +199,7 @@ Test(match, posted_receives)
 Test(match, posted_receives_with_memory_short)
 {
 	try_posted(true);
-	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
+	cr_assert_gt(fault_count(FAULT_MEMORY), 20);
 }
 
 Test(match, unexpected_messages)
@@ -210,7 +210,7 @@ Test(match, unexpected_messages)
 Test(match, unexpected_messages_with_memory_short)
 {
 	try_unexpected(true);
-	cr_assert_gt(hitch_count(HITCH_MEMORY), 20);
+	cr_assert_gt(fault_count(FAULT_MEMORY), 20);
 }
 
 Test(match, posted_receives_with_many_masks)

@@ -84,7 +84,7 @@ Test(region, failed_addition_leaves_no_trace)
 		struct zrndv_region region = make(1, BOTH), *found;
 		int err;
 
-		hitch_plan(HITCH_MEMORY, step, 1);
+		fault_plan(FAULT_MEMORY, step, 1);
 		err = zrndv_regions_add(&regions, &region);
 		if (!err) {
 			cr_assert(step && !check(1, 0, 1, &found));
