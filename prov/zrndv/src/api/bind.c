@@ -101,7 +101,7 @@ static void apply_bindings(struct zrndv_ep *ep)
 {
 	zrndv_ep_apply_defaults(ep);
 	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps = ep->tx.ctx.caps & ~unreported(ep);
-	if (ep->worker.domain->threaded)
+	if (zrndv_lock_is_plain(&ep->worker.domain->lock))
 		return;
 	ep->tx.ctx.inline_caps = ep->tx.in_batch ? 0 : ep->tx.ctx.usable_caps;
 	ep->rx.ctx.inline_caps = ep->rx.ctx.usable_caps;
@@ -118,6 +118,7 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 	struct zrndv_av *av = zrndv_av_in(ep->worker.domain, other);
 	int err;
 
+	assert(zrndv_domain_is_locked(ep->worker.domain));
 	if (cq)
 		err = bind_cq(ep, cq, flags);
 	else if (counter)
@@ -159,6 +160,7 @@ static void apply_defaults(struct zrndv_ctx *ctx)
 
 void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 {
+	assert(zrndv_domain_is_locked(ep->worker.domain));
 	apply_defaults(&ep->tx.ctx);
 	apply_defaults(&ep->rx.ctx);
 }
@@ -169,6 +171,7 @@ int zrndv_ep_enable(struct zrndv_ep *ep)
 	struct zrndv_wait *wait;
 	int err = 0;
 
+	assert(zrndv_domain_is_locked(ep->worker.domain));
 	if (zrndv_ep_is_enabled(ep))
 		return 0;
 	if (missing && !counted(ep))
@@ -200,6 +203,7 @@ static void unbind_cq(struct zrndv_ctx *ctx)
 
 void zrndv_ep_unbind(struct zrndv_ep *ep)
 {
+	assert(zrndv_domain_is_locked(ep->worker.domain));
 	leave_waits(ep);
 	unbind_cq(&ep->tx.ctx);
 	unbind_cq(&ep->rx.ctx);

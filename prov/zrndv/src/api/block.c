@@ -57,39 +57,39 @@ static void block_signals(struct signal_watch *watch)
 }
 
 /* Sleeps outside the domain, with the program's signals admitted. False if a handler has run. */
-static bool sleep_outside(struct zrndv_domain *domain, int fd, uint64_t deadline,
+static bool sleep_unlocked(struct zrndv_wait *wait, int fd, uint64_t deadline,
 			  const struct signal_watch *watch)
 {
 	bool quiet;
 
-	zrndv_domain_leave(domain);
+	zrndv_lock_leave(zrndv_lock_of(&wait->lock));
 	quiet = sleep_masked(fd, deadline, &watch->program_mask);
-	zrndv_domain_enter(domain);
+	zrndv_lock_enter(&wait->lock);
 	return quiet;
 }
 
 /* False if a handler has run. */
-static bool watch_signals(struct zrndv_domain *domain, struct signal_watch *watch, uint64_t now)
+static bool watch_signals(struct zrndv_wait *wait, struct signal_watch *watch, uint64_t now)
 {
 	if (now < watch->due)
 		return true;
 	watch->due = now + SIGNAL_GAP;
 	if (watch->blocking)
-		return sleep_outside(domain, -1, now, watch);
+		return sleep_unlocked(wait, -1, now, watch);
 	block_signals(watch);
 	return true;
 }
 
-void zrndv_block_yield(struct zrndv_domain *domain)
+void zrndv_block_yield(struct zrndv_lock *lock)
 {
 	uint64_t start, took;
 
-	domain->yield = false;
-	zrndv_domain_leave(domain);
+	lock->yield = false;
+	zrndv_lock_leave(lock);
 	start = zrndv_now();
 	sched_yield();
 	took = zrndv_now() - start;
-	atomic_store_explicit(&domain->crowded, took > SWITCH_MIN && took < SWITCH_MAX,
+	atomic_store_explicit(&lock->crowded, took > SWITCH_MIN && took < SWITCH_MAX,
 			      memory_order_relaxed);
 }
 
@@ -109,10 +109,10 @@ static bool can_sleep(const struct zrndv_wait *wait)
 
 int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done, void *arg)
 {
-	struct zrndv_domain *domain = wait->domain;
 	uint64_t now = zrndv_now(), spin_until = now + SPIN;
 	bool displaced = false, quiet = true, over;
 	struct signal_watch watch;
+	struct zrndv_lock *lock;
 
 	/* Field by field, since clearing the mask would cost every short wait. */
 	watch.due = spin_until;
@@ -124,7 +124,7 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 		now = zrndv_now();
 		if (over || !quiet || now >= deadline)
 			break;
-		quiet = watch_signals(domain, &watch, now);
+		quiet = watch_signals(wait, &watch, now);
 		if (!quiet)
 			continue;
 		if (worked)
@@ -136,16 +136,17 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 		if (now >= spin_until && can_sleep(wait) && zrndv_wait_arm(wait)) {
 			/* Arming has cleared the descriptor, perhaps of a kick just before. */
 			if (!done(arg))
-				quiet = sleep_outside(domain, wait->epoll, deadline, &watch);
+				quiet = sleep_unlocked(wait, wait->epoll, deadline, &watch);
 			zrndv_wait_disarm(wait);
 			continue;
 		}
 		/* Another thread may be waiting for the lock. */
-		if (domain->threaded && !worked)
-			zrndv_block_yield(domain);
+		lock = zrndv_lock_of(&wait->lock);
+		if (zrndv_lock_is_plain(lock) && !worked)
+			zrndv_block_yield(lock);
 		else
-			zrndv_block_leave(domain);
-		zrndv_domain_enter(domain);
+			zrndv_block_leave(lock);
+		zrndv_lock_enter(&wait->lock);
 	}
 	if (displaced) {
 		wait->kicked = true;

@@ -34,21 +34,21 @@ void zrndv_block_untry(struct zrndv_wait *wait);
 /* Notes that the program itself makes progress. Call it before the polls of a read. */
 ZRNDV_INLINE void zrndv_block_attend(struct zrndv_wait *wait)
 {
-	wait->domain->attended = true;
+	zrndv_lock_of(&wait->lock)->attended = true;
 	if (zrndv_unlikely(wait->tried))
 		zrndv_block_untry(wait);
 }
 
 /* Leaves the domain, and offers the core to another process. */
-void zrndv_block_yield(struct zrndv_domain *domain);
+void zrndv_block_yield(struct zrndv_lock *lock);
 
 /* Ends a read that has found nothing new. */
-ZRNDV_INLINE void zrndv_block_leave(struct zrndv_domain *domain)
+ZRNDV_INLINE void zrndv_block_leave(struct zrndv_lock *lock)
 {
-	if (zrndv_unlikely(domain->yield))
-		zrndv_block_yield(domain);
+	if (zrndv_unlikely(lock->yield))
+		zrndv_block_yield(lock);
 	else
-		zrndv_domain_leave(domain);
+		zrndv_lock_leave(lock);
 }
 
 /* FI_GETWAIT and FI_GETWAITOBJ. */

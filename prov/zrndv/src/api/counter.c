@@ -15,7 +15,7 @@ static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 	struct zrndv_counter *counter = counter_of(&fid->fid);
 	uint64_t value;
 
-	if (!zrndv_domain_enter(counter->wait.domain)) {
+	if (!zrndv_lock_enter(&counter->wait.lock)) {
 		zrndv_refuse_inherited("fi_cntr_read");
 		/* These calls return no code, so the refusal shows as one more error. */
 		return errors ? counter->errors + 1 : counter->value;
@@ -26,7 +26,7 @@ static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 		value = counter->errors_seen = counter->errors;
 	else
 		value = counter->value_seen = counter->value;
-	zrndv_block_leave(counter->wait.domain);
+	zrndv_block_leave(zrndv_lock_of(&counter->wait.lock));
 	return value;
 }
 
@@ -49,12 +49,12 @@ static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 
 	if (err)
 		return err;
-	zrndv_domain_lock(counter->wait.domain);
+	zrndv_lock_acquire(&counter->wait.lock);
 	*field = add ? *field + value : value;
 	if (errors && !add)
 		counter->errors_seen = value;
 	zrndv_wait_kick(&counter->wait);
-	zrndv_domain_unlock(counter->wait.domain);
+	zrndv_lock_release(&counter->wait.lock);
 	return 0;
 }
 
@@ -97,7 +97,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct awaited awaited = { counter, threshold, 0 };
 	int err;
 
-	if (!zrndv_domain_enter(counter->wait.domain))
+	if (!zrndv_lock_enter(&counter->wait.lock))
 		return zrndv_refuse_inherited("fi_cntr_wait");
 	zrndv_block_attend(&counter->wait);
 	/* An operation may have failed before the wait began, even as it was posted. */
@@ -107,7 +107,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 		counter->errors_seen = counter->errors;
 		err = -FI_EAVAIL;
 	}
-	zrndv_domain_leave(counter->wait.domain);
+	zrndv_lock_leave(zrndv_lock_of(&counter->wait.lock));
 	return err;
 }
 
@@ -123,12 +123,12 @@ int zrndv_counter_trywait(struct fid *fid)
 	struct zrndv_counter *counter = counter_of(fid);
 	int err;
 
-	if (!zrndv_domain_enter(counter->wait.domain))
+	if (!zrndv_lock_enter(&counter->wait.lock))
 		return zrndv_refuse_inherited("fi_trywait");
 	err = zrndv_block_try(&counter->wait, has_news, counter);
 	counter->value_seen = counter->value;
 	counter->errors_seen = counter->errors;
-	zrndv_domain_leave(counter->wait.domain);
+	zrndv_lock_leave(zrndv_lock_of(&counter->wait.lock));
 	return err;
 }
 

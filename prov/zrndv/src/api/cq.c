@@ -32,10 +32,10 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 			     size_t size)
 {
 	struct zrndv_cq *cq = cq_of(&fid->fid);
-	struct zrndv_domain *domain = cq->wait.domain;
+	struct zrndv_lock *lock = zrndv_lock_enter(&cq->wait.lock);
 	uint32_t first;
 
-	if (!zrndv_domain_enter(domain))
+	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_read");
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
 		poll_for(cq);
@@ -45,7 +45,7 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	if (first == cq->written) {
 		ssize_t err = TAILQ_EMPTY(&cq->overflow) ? -FI_EAGAIN : -FI_EAVAIL;
 
-		zrndv_block_leave(domain);
+		zrndv_block_leave(lock);
 		return err;
 	}
 	count = zrndv_min(count, cq->written - first);
@@ -60,7 +60,7 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	/* Starting again at the front keeps the ring to a few lines of the cache. */
 	if (cq->read == cq->written)
 		cq->read = cq->written = 0;
-	zrndv_domain_leave(domain);
+	zrndv_lock_leave(lock);
 	return (ssize_t)count;
 }
 
@@ -125,10 +125,10 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
 	struct zrndv_cq *cq = cq_of(&fid->fid);
-	struct zrndv_domain *domain = cq->wait.domain;
+	struct zrndv_lock *lock = zrndv_lock_enter(&cq->wait.lock);
 	struct zrndv_request *request;
 
-	if (!zrndv_domain_enter(domain))
+	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_readerr");
 	if (zrndv_cq_is_empty(cq))
 		poll_for(cq);
@@ -138,7 +138,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 		report(cq, request, entry);
 		zrndv_cq_pop(cq);
 	}
-	zrndv_domain_leave(domain);
+	zrndv_lock_leave(lock);
 	return request ? 1 : -FI_EAGAIN;
 }
 
@@ -201,14 +201,14 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		awaited.entries = zrndv_max(1, zrndv_min(threshold_of(condition), count));
 	/* Another thread may take the entries first. */
 	do {
-		if (!zrndv_domain_enter(cq->wait.domain))
+		if (!zrndv_lock_enter(&cq->wait.lock))
 			return zrndv_refuse_inherited("fi_cq_sread");
 		zrndv_block_attend(&cq->wait);
 		cq->blocked++;
 		last = zrndv_block(&cq->wait, deadline, has_come, &awaited) < 0;
 		cq->blocked--;
 		last |= zrndv_cq_is_empty(cq) && take_signal(cq);
-		zrndv_domain_leave(cq->wait.domain);
+		zrndv_lock_leave(zrndv_lock_of(&cq->wait.lock));
 		result = fid->ops->readfrom(fid, buf, count, source);
 	} while (result == -FI_EAGAIN && !last);
 	return result;
@@ -238,13 +238,13 @@ int zrndv_cq_trywait(struct fid *fid)
 	struct zrndv_cq *cq = cq_of(fid);
 	int err;
 
-	if (!zrndv_domain_enter(cq->wait.domain))
+	if (!zrndv_lock_enter(&cq->wait.lock))
 		return zrndv_refuse_inherited("fi_trywait");
 	err = zrndv_block_try(&cq->wait, has_come, &(struct awaited){ cq, 1 });
 	if (err == -FI_EAGAIN)
 		take_signal(cq);
 	zrndv_cq_poll_on_next_read(cq);
-	zrndv_domain_leave(cq->wait.domain);
+	zrndv_lock_leave(zrndv_lock_of(&cq->wait.lock));
 	return err;
 }
 

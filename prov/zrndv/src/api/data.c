@@ -7,7 +7,7 @@ static void leave(struct zrndv_worker *worker)
 {
 	if (zrndv_unlikely(worker->sleepers))
 		zrndv_wait_rearm(worker);
-	zrndv_domain_leave(worker->domain);
+	zrndv_lock_leave(zrndv_lock_of(&worker->lock));
 }
 
 const char *zrndv_call_name(uint64_t kind)
@@ -44,7 +44,7 @@ ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	int err;
 
-	if (!zrndv_domain_enter(ep->worker.domain))
+	if (!zrndv_lock_enter(&ep->worker.lock))
 		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
 	err = zrndv_post_op(&ep->tx, op);
 	leave(&ep->worker);
@@ -55,7 +55,7 @@ ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
 	int err;
 
-	if (!zrndv_domain_enter(ep->worker.domain))
+	if (!zrndv_lock_enter(&ep->worker.lock))
 		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
 	err = zrndv_post_recv(&ep->rx, recv);
 	leave(&ep->worker);
@@ -64,7 +64,7 @@ ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err)
 {
-	if (zrndv_domain_enter(ep->worker.domain)) {
+	if (zrndv_lock_enter(&ep->worker.lock)) {
 		zrndv_post_op_end_batch(&ep->tx);
 		leave(&ep->worker);
 	}

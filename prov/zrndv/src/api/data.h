@@ -88,10 +88,11 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 	struct zrndv_op stored;
 
 	if (zrndv_likely((ep->tx.ctx.inline_caps & op->kind) == op->kind)) {
-		bool posted = zrndv_gate_try(&ep->worker.domain->gate) &&
-			      zrndv_post_op_inline(&ep->worker, &ep->tx, op);
+		struct zrndv_gate *gate = &ep->worker.domain->lock.gate;
+		bool posted =
+			zrndv_gate_try(gate) && zrndv_post_op_inline(&ep->worker, &ep->tx, op);
 
-		zrndv_gate_leave(&ep->worker.domain->gate);
+		zrndv_gate_leave(gate);
 		if (zrndv_likely(posted))
 			return 0;
 	}
@@ -103,7 +104,7 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
 {
 	if (zrndv_likely((ep->rx.ctx.inline_caps & recv.kind) == recv.kind)) {
-		struct zrndv_gate *gate = &ep->worker.domain->gate;
+		struct zrndv_gate *gate = &ep->worker.domain->lock.gate;
 		bool posted =
 			zrndv_gate_try(gate) && zrndv_post_recv_inline(&ep->worker, &ep->rx, &recv);
 

@@ -29,7 +29,7 @@ static int domain_close(struct fid *fid)
 	if (domain->thread)
 		zrndv_thread_stop(domain);
 	zrndv_eq_unbind(domain->eq);
-	zrndv_gate_close(&domain->gate);
+	zrndv_locks_close(&domain->lock);
 	domain->fabric->users--;
 	free(domain);
 	return 0;
@@ -81,14 +81,15 @@ static bool is_unified(const struct fi_domain_attr *attr)
 	       (int)attr->data_progress == ZRNDV_PROGRESS_CONTROL_UNIFIED;
 }
 
-static bool data_calls_need_mutex(const struct fi_domain_attr *attr)
+/* For a domain in which one thread at a time makes data calls. */
+static enum zrndv_gate_kind cheapest_gate(const struct fi_domain_attr *attr)
 {
-	if (attr->threading != FI_THREAD_DOMAIN)
-		return true;
-	if (is_unified(attr) || zrndv_gates_have_barrier())
-		return false;
+	if (is_unified(attr))
+		return ZRNDV_GATE_UNIFIED;
+	if (zrndv_gates_have_barrier())
+		return ZRNDV_GATE_BIASED;
 	zrndv_warn("the kernel refuses membarrier, so data calls take the domain's mutex");
-	return true;
+	return ZRNDV_GATE_PLAIN;
 }
 
 int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
@@ -97,7 +98,7 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_domain *domain;
 	struct zrndv_params params;
-	bool automatic;
+	bool automatic, serialized;
 	int err;
 
 	if (!info)
@@ -107,27 +108,30 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	if (zrndv_params_read(&params))
 		return zrndv_refuse(-FI_EINVAL, "fi_domain: an FI_ZRNDV_ variable is invalid");
 	automatic = params.auto_progress || hints.domain->data_progress == FI_PROGRESS_AUTO;
+	serialized = hints.domain->threading == FI_THREAD_DOMAIN;
 	domain = malloc(sizeof(*domain));
 	if (!domain)
 		return zrndv_refuse(-FI_ENOMEM, "fi_domain: cannot allocate the domain");
 	*domain = (struct zrndv_domain){
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &zrndv_mr_ops },
-		.threaded = automatic || data_calls_need_mutex(hints.domain),
+		.lock_per_worker = !serialized && !automatic,
 		.workers = TAILQ_HEAD_INITIALIZER(domain->workers),
 		.waits = TAILQ_HEAD_INITIALIZER(domain->waits),
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.addr_format = zrndv_format_plain(info->addr_format),
 		.mr_mode = hints.domain->mr_mode,
-		.key_len = hints.domain->auth_key ? hints.domain->auth_key_size : 0,
+		.auth_key_len = hints.domain->auth_key ? hints.domain->auth_key_size : 0,
+		.atomics_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
-	zrndv_copy(domain->key, hints.domain->auth_key, domain->key_len);
-	zrndv_gate_open(&domain->gate, is_unified(hints.domain));
+	zrndv_copy(domain->auth_key, hints.domain->auth_key, domain->auth_key_len);
+	zrndv_locks_open(&domain->lock,
+ serialized && !automatic ? cheapest_gate(hints.domain) : ZRNDV_GATE_PLAIN);
 	err = zrndv_fabric_add_domain(fabric, &domain->fid, info);
 	if (!err && automatic)
 		err = zrndv_thread_start(domain);
 	if (err) {
 		zrndv_fabric_remove_domain(&domain->fid);
-		zrndv_gate_close(&domain->gate);
+		zrndv_locks_close(&domain->lock);
 		free(domain);
 		return zrndv_refuse(err, "fi_domain: no memory, or no progress thread");
 	}

@@ -72,6 +72,7 @@ static void destroy(struct zrndv_ep *ep)
 	zrndv_worker_close(&ep->worker);
 	if (ep->worker.av)
 		ep->worker.av->users--;
+	zrndv_lock_ref_set(&ep->worker.lock, NULL);
 	domain->users--;
 	zrndv_domain_unlock(domain);
 	zrndv_fork_resume(paused);
@@ -151,12 +152,12 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 
 	if (err)
 		return err;
-	zrndv_domain_lock(ep->worker.domain);
+	zrndv_lock_acquire(&ep->worker.lock);
 	if (!zrndv_cancel_receive(&ep->rx, context))
 		zrndv_cancel_op(&ep->tx, context);
 	if (ep->worker.sleepers)
 		zrndv_wait_rearm(&ep->worker);
-	zrndv_domain_unlock(ep->worker.domain);
+	zrndv_lock_release(&ep->worker.lock);
 	return 0;
 }
 
@@ -180,9 +181,9 @@ static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *
 	*len = sizeof(size_t);
 	if (room < sizeof(size_t))
 		return zrndv_refuse(-FI_ETOOSMALL, "fi_getopt: the value is a size_t");
-	zrndv_domain_lock(ep->worker.domain);
+	zrndv_lock_acquire(&ep->worker.lock);
 	memcpy(value, &ep->rx.min_multi_recv, sizeof(size_t));
-	zrndv_domain_unlock(ep->worker.domain);
+	zrndv_lock_release(&ep->worker.lock);
 	return 0;
 }
 
@@ -195,9 +196,9 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		return err;
 	if (len != sizeof(size_t))
 		return zrndv_refuse(-FI_EINVAL, "fi_setopt: the value is a size_t");
-	zrndv_domain_lock(ep->worker.domain);
+	zrndv_lock_acquire(&ep->worker.lock);
 	memcpy(&ep->rx.min_multi_recv, value, len);
-	zrndv_domain_unlock(ep->worker.domain);
+	zrndv_lock_release(&ep->worker.lock);
 	return 0;
 }
 
@@ -226,9 +227,9 @@ static int open_worker(struct zrndv_ep *ep, const struct fi_ep_attr *attr)
 	if (attr->auth_key && attr->auth_key_size)
 		return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, attr->auth_key,
 					 attr->auth_key_size);
-	if (ep->worker.domain->key_len)
-		return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, ep->worker.domain->key,
-					 ep->worker.domain->key_len);
+	if (ep->worker.domain->auth_key_len)
+		return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, ep->worker.domain->auth_key,
+					 ep->worker.domain->auth_key_len);
 	return zrndv_worker_open(&ep->worker, &ep->tx, &ep->rx, ep->worker.params.auth_key,
 				 strlen(ep->worker.params.auth_key));
 }
@@ -282,6 +283,11 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	if (err) {
 		free(ep);
 		return err;
+	}
+	if (zrndv_locks_assign(&domain->lock, &ep->worker.lock, domain->lock_per_worker)) {
+		zrndv_domain_put(domain);
+		free(ep);
+		return zrndv_refuse(-FI_ENOMEM, "fi_endpoint: cannot allocate the endpoint's lock");
 	}
 	ep->worker.domain = domain;
 	ep->worker.params = params;

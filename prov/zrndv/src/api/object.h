@@ -37,7 +37,7 @@ ZRNDV_INLINE struct zrndv_ep *zrndv_ep_of(struct fid *fid)
 /* In a forked child the parent's objects close without effect, and the lock may be stuck. */
 static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
 {
-	return zrndv_gate_is_inherited(&domain->gate);
+	return zrndv_gate_is_inherited(&domain->lock.gate);
 }
 
 /* Refuses `call`, such as "fi_av_insert", in a forked child. Returns 0 in the domain's process. */

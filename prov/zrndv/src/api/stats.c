@@ -7,9 +7,9 @@ static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_
 
 	if (zrndv_domain_check(ep->worker.domain, "reading statistics"))
 		return 0;
-	zrndv_domain_lock(ep->worker.domain);
+	zrndv_lock_acquire(&ep->worker.lock);
 	count = zrndv_stats_paths(&ep->worker.stats, paths, count);
-	zrndv_domain_unlock(ep->worker.domain);
+	zrndv_lock_release(&ep->worker.lock);
 	return count;
 }
 
@@ -19,9 +19,9 @@ static size_t stats_events(struct fid_ep *fid, struct fi_zrndv_event *events, si
 
 	if (zrndv_domain_check(ep->worker.domain, "reading statistics"))
 		return 0;
-	zrndv_domain_lock(ep->worker.domain);
+	zrndv_lock_acquire(&ep->worker.lock);
 	count = zrndv_stats_events(&ep->worker.stats, events, count);
-	zrndv_domain_unlock(ep->worker.domain);
+	zrndv_lock_release(&ep->worker.lock);
 	return count;
 }
 

@@ -18,7 +18,7 @@ static bool is_relieved(void *arg)
 {
 	struct zrndv_progress_thread *thread = arg;
 
-	return thread->stop || thread->wait.domain->attended;
+	return thread->stop || thread->wait.domain->lock.attended;
 }
 
 static void *run(void *arg)
@@ -35,7 +35,7 @@ static void *run(void *arg)
 			break;
 		/* An endpoint that the program does not read gets no nap while it has work. */
 		worked = zrndv_progress_all(&thread->wait);
-		domain->attended = false;
+		domain->lock.attended = false;
 		zrndv_domain_unlock(domain);
 		zrndv_sleep_on(-1, zrndv_now() + (worked ? NAP / 16 : NAP));
 		zrndv_domain_lock(domain);
@@ -47,8 +47,14 @@ static void *run(void *arg)
 int zrndv_thread_start(struct zrndv_domain *domain)
 {
 	struct zrndv_progress_thread *thread = calloc(1, sizeof(*thread));
-	int err = thread ? zrndv_wait_open(&thread->wait, domain, FI_WAIT_FD) : -FI_ENOMEM;
+	int err;
 
+	/* The thread's blocking wait lets go of one lock, and that must be all that it holds. */
+	assert(!domain->lock_per_worker && zrndv_lock_is_plain(&domain->lock));
+	if (!thread)
+		return -FI_ENOMEM;
+	zrndv_domain_lock(domain);
+	err = zrndv_wait_open(&thread->wait, domain, FI_WAIT_FD);
 	if (!err) {
 		thread->wait.whole_domain = true;
 		err = zrndv_spawn(&thread->id, run, thread);
@@ -59,6 +65,7 @@ int zrndv_thread_start(struct zrndv_domain *domain)
 		free(thread);
 	else
 		domain->thread = thread;
+	zrndv_domain_unlock(domain);
 	return err;
 }
 
@@ -73,6 +80,8 @@ void zrndv_thread_stop(struct zrndv_domain *domain)
 	zrndv_domain_unlock(domain);
 	pthread_join(thread->id, NULL);
 	zrndv_fork_resume(paused);
+	zrndv_domain_lock(domain);
 	zrndv_wait_close(&thread->wait);
+	zrndv_domain_unlock(domain);
 	free(thread);
 }

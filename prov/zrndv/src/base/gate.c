@@ -41,23 +41,32 @@ static void fence_other_threads(void)
 		poll(NULL, 0, 1);
 }
 
-void zrndv_gate_lock(struct zrndv_gate *gate)
+/* Makes sure that no data call is inside a biased gate, whose mutex this thread has just taken. */
+static void exclude_owner(struct zrndv_gate *gate)
 {
-	bool paused = zrndv_fork_pause();
-	uintptr_t owner;
+	uintptr_t owner = atomic_load_explicit(&gate->owner, memory_order_relaxed);
 
-	pthread_mutex_lock(&gate->mutex);
-	owner = atomic_load_explicit(&gate->owner, memory_order_relaxed);
-	if (owner && owner != zrndv_thread_id() && !gate->unified) {
+	if (owner && owner != zrndv_thread_id() && gate->kind != ZRNDV_GATE_UNIFIED) {
 		gate->owner = 0;
 		fence_other_threads();
 	}
 	while (atomic_load_explicit(&gate->inside, memory_order_acquire))
 		sched_yield();
+}
+
+void zrndv_gate_lock(struct zrndv_gate *gate)
+{
+	bool paused = zrndv_fork_pause();
+
+	assert(!zrndv_gate_is_locked(gate));
+	pthread_mutex_lock(&gate->mutex);
+	zrndv_gate_set_holder(gate, zrndv_thread_id());
+	if (gate->kind != ZRNDV_GATE_PLAIN)
+		exclude_owner(gate);
 	zrndv_fork_resume(paused);
 }
 
-static ZRNDV_NOINLINE bool enter_slowly(struct zrndv_gate *gate, bool keep_mutex)
+bool zrndv_gate_enter_slow(struct zrndv_gate *gate)
 {
 	bool forking;
 
@@ -65,29 +74,21 @@ static ZRNDV_NOINLINE bool enter_slowly(struct zrndv_gate *gate, bool keep_mutex
 		return false;
 	forking = zrndv_fork_pause();
 	pthread_mutex_lock(&gate->mutex);
-	if (zrndv_unlikely(forking))
-		zrndv_fork_resume(true);
-	if (keep_mutex)
+	zrndv_fork_resume(forking);
+	if (gate->kind == ZRNDV_GATE_PLAIN) {
+		zrndv_gate_set_holder(gate, zrndv_thread_id());
 		return true;
-	/* A fork handler takes no ownership, since the child would have it too. */
+	}
+	/* A call from a fork handler does not become the owner, since the child would be one too. */
 	atomic_store_explicit(&gate->owner, forking ? 0 : zrndv_thread_id(), memory_order_relaxed);
 	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);
 	pthread_mutex_unlock(&gate->mutex);
 	return true;
 }
 
-bool zrndv_gate_enter(struct zrndv_gate *gate, bool keep_mutex)
+void zrndv_gate_open(struct zrndv_gate *gate, enum zrndv_gate_kind kind)
 {
-	zrndv_gate_leave(gate);
-	if (!keep_mutex || zrndv_unlikely(!zrndv_fork_none_since(gate->fork_generation)))
-		return enter_slowly(gate, keep_mutex);
-	pthread_mutex_lock(&gate->mutex);
-	return true;
-}
-
-void zrndv_gate_open(struct zrndv_gate *gate, bool unified)
-{
-	*gate = (struct zrndv_gate){ .unified = unified,
+	*gate = (struct zrndv_gate){ .kind = kind,
 				     .fork_generation = zrndv_fork_generation(),
 				     .mutex = PTHREAD_MUTEX_INITIALIZER };
 	zrndv_fork_lock();

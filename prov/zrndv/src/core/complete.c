@@ -56,6 +56,7 @@ void zrndv_complete(struct zrndv_ctx *ctx, struct zrndv_request *request, struct
 	/* Errors and the release of a multi-receive buffer are reported even if nobody asked. */
 	bool reported = request->flags & FI_COMPLETION || kind & FI_MULTI_RECV || request->err;
 
+	assert(zrndv_worker_is_locked(ctx->worker));
 	assert(request->kind && request->kind != ZRNDV_REQUEST_UNREAD);
 	zrndv_index_remove(&request->by_context);
 	if (!(request->flags & (FI_PEEK | FI_DISCARD)))

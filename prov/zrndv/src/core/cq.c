@@ -57,7 +57,7 @@ void zrndv_cq_defer(struct zrndv_cq *cq, struct zrndv_request *request)
 {
 	struct zrndv_cq_block *block = request->err ? NULL : last_block(cq);
 
-	assert(request->kind == ZRNDV_REQUEST_UNREAD);
+	assert(zrndv_lock_is_held(&cq->wait.lock) && request->kind == ZRNDV_REQUEST_UNREAD);
 	if (block) {
 		add_to_block(block, request);
 		zrndv_request_put(request->unread.pool, request);

@@ -88,7 +88,7 @@ ZRNDV_INLINE void zrndv_cq_write(struct zrndv_cq *cq, struct fi_cq_tagged_entry 
 {
 	struct zrndv_cq_slot *slot = &cq->ring[cq->written % ZRNDV_CQ_RING];
 
-	assert(cq->written - cq->read < ZRNDV_CQ_RING);
+	assert(zrndv_lock_is_held(&cq->wait.lock) && cq->written - cq->read < ZRNDV_CQ_RING);
 	cq->written++;
 	slot->entry = entry;
 	slot->source = source;
@@ -100,6 +100,7 @@ ZRNDV_INLINE void zrndv_counter_count(struct zrndv_counter *counter, bool failed
 {
 	if (!counter)
 		return;
+	assert(zrndv_lock_is_held(&counter->wait.lock));
 	if (failed)
 		counter->errors++;
 	else

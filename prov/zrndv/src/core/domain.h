@@ -1,61 +1,55 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a domain's objects share: one lock, and the regions. */
+/* The domain: what its endpoints, CQs and counters share. That is the locks and the regions. */
 #ifndef ZRNDV_CORE_DOMAIN_H
 #define ZRNDV_CORE_DOMAIN_H
 
-#include <stdatomic.h>
-
 #include <rdma/fi_domain.h>
 
-#include "base/gate.h"
 #include "base/param.h"
+#include "core/lock.h"
 #include "core/region.h"
 
+/* Unless a field says otherwise, any one of the domain's locks is enough to read it. */
 struct zrndv_domain {
 	struct fid_domain fid;
-	struct zrndv_gate gate;
-	bool threaded;	     /* data calls hold the gate's mutex; control calls always do */
-	atomic_bool crowded; /* other programs that poll want this core */
-	bool yield;	     /* polls have found nothing for a while */
-	bool attended;	     /* the program has polled since the progress thread last looked */
+	struct zrndv_lock lock; /* the domain's own, which heads the chain of its workers' locks */
+	bool lock_per_worker;	/* false if every object uses `lock` */
 	struct zrndv_regions regions;
 
-	TAILQ_HEAD(, zrndv_worker) workers; /* the enabled ones */
-	TAILQ_HEAD(, zrndv_wait) waits;
-	size_t users;
+	TAILQ_HEAD(, zrndv_worker) workers; /* those of the enabled endpoints */
+	TAILQ_HEAD(, zrndv_wait) waits;	    /* of every CQ and counter, and the progress thread */
+	size_t users;			    /* the open objects, which keep it from closing */
 
 	struct zrndv_fabric *fabric;
 	struct zrndv_eq *eq;
-	struct zrndv_progress_thread *thread; /* under automatic progress */
+	struct zrndv_progress_thread *thread; /* NULL unless progress is automatic */
 	uint32_t addr_format;
 	int mr_mode;
-	size_t key_len;
-	uint8_t key[ZRNDV_AUTH_KEY_MAX];
+	size_t auth_key_len;
+	uint8_t auth_key[ZRNDV_AUTH_KEY_MAX]; /* for the endpoints that have none of their own */
+
+	/* Keeps workers apart during an atomic operation that the CPU cannot do in one step. */
+	pthread_mutex_t atomics_mutex;
 };
 
-/* Around a control call, which may come from any thread, but not from a forked child. */
+/*
+ * Begins a control call that changes what workers share. It takes every lock of the domain, and so
+ * excludes all other calls. It may come from any thread, but not from a forked child.
+ */
 static inline void zrndv_domain_lock(struct zrndv_domain *domain)
 {
-	zrndv_gate_lock(&domain->gate);
+	zrndv_locks_acquire(&domain->lock);
 }
 
 static inline void zrndv_domain_unlock(struct zrndv_domain *domain)
 {
-	zrndv_gate_unlock(&domain->gate);
+	zrndv_locks_release(&domain->lock);
 }
 
-/* Around a data call. In a forked child enter fails, and then there is nothing to leave. */
-ZRNDV_INLINE bool zrndv_domain_enter(struct zrndv_domain *domain)
+/* For assertions. */
+static inline bool zrndv_domain_is_locked(const struct zrndv_domain *domain)
 {
-	return zrndv_gate_try(&domain->gate) || zrndv_gate_enter(&domain->gate, domain->threaded);
-}
-
-ZRNDV_INLINE void zrndv_domain_leave(struct zrndv_domain *domain)
-{
-	if (zrndv_unlikely(domain->threaded))
-		zrndv_gate_unlock(&domain->gate);
-	else
-		zrndv_gate_leave(&domain->gate);
+	return zrndv_locks_are_held(&domain->lock);
 }
 
 #endif

@@ -59,6 +59,7 @@ void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr)
 {
 	struct zrndv_vc *vc = zrndv_vc_known(worker, addr);
 
+	assert(zrndv_worker_is_locked(worker));
 	if (!vc)
 		return;
 	worker->vc[addr] = NULL;

@@ -21,7 +21,9 @@ int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum f
 {
 	int err;
 
+	assert(zrndv_domain_is_locked(domain) && zrndv_wait_is_offered(kind));
 	*wait = (struct zrndv_wait){ .domain = domain, .kind = kind, .epoll = -1, .event = -1 };
+	zrndv_lock_ref_set(&wait->lock, &domain->lock);
 	TAILQ_INSERT_TAIL(&domain->waits, wait, entry);
 	if (!zrndv_wait_has_fd(kind))
 		return 0;
@@ -37,9 +39,11 @@ int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum f
 
 void zrndv_wait_close(struct zrndv_wait *wait)
 {
+	assert(zrndv_domain_is_locked(wait->domain));
 	while (wait->worker_count)
 		zrndv_wait_remove(wait, wait->worker[0]);
 	TAILQ_REMOVE(&wait->domain->waits, wait, entry);
+	zrndv_lock_ref_set(&wait->lock, NULL);
 	zrndv_fd_close(&wait->epoll);
 	zrndv_fd_close(&wait->event);
 	free(wait->worker);
@@ -54,11 +58,42 @@ static size_t index_of(const struct zrndv_wait *wait, const struct zrndv_worker 
 	return i;
 }
 
+static void replace_lock(struct zrndv_lock_ref *ref, const struct zrndv_lock *from,
+			 struct zrndv_lock *to)
+{
+	if (zrndv_lock_of(ref) == from)
+		zrndv_lock_ref_set(ref, to);
+}
+
+/* Gives one lock to `wait`, to `worker`, and to everything that must share a lock with either. */
+static void share_lock(struct zrndv_wait *wait, struct zrndv_worker *worker)
+{
+	struct zrndv_lock *from = zrndv_lock_of(&worker->lock), *to = zrndv_lock_of(&wait->lock);
+	struct zrndv_domain *domain = wait->domain;
+	struct zrndv_worker *other_worker;
+	struct zrndv_wait *other_wait;
+
+	if (from == to)
+		return;
+	/* A wait with no worker is tied to nothing else, so it alone changes its lock. */
+	if (!wait->worker_count) {
+		zrndv_lock_ref_set(&wait->lock, from);
+		return;
+	}
+	/* During fi_enable, `worker` is not in the domain's list yet. */
+	replace_lock(&worker->lock, from, to);
+	TAILQ_FOREACH(other_worker, &domain->workers, entry)
+		replace_lock(&other_worker->lock, from, to);
+	TAILQ_FOREACH(other_wait, &domain->waits, entry)
+		replace_lock(&other_wait->lock, from, to);
+}
+
 int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker)
 {
 	struct zrndv_worker **grown;
 	int err = 0;
 
+	assert(zrndv_domain_is_locked(wait->domain));
 	if (index_of(wait, worker) < wait->worker_count)
 		return 0;
 	grown = reallocarray(wait->worker, wait->worker_count + 1, sizeof(struct zrndv_worker *));
@@ -72,6 +107,7 @@ int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker)
 	}
 	if (err)
 		return err;
+	share_lock(wait, worker);
 	wait->worker[wait->worker_count++] = worker;
 	worker->sleepers += wait->sleepers;
 	zrndv_wait_kick(wait);
@@ -84,6 +120,7 @@ void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker)
 
 	if (i == wait->worker_count)
 		return;
+	assert(zrndv_domain_is_locked(wait->domain));
 	if (wait->epoll >= 0)
 		epoll_ctl(wait->epoll, EPOLL_CTL_DEL, worker->cm.epoll, NULL);
 	wait->worker[i] = wait->worker[--wait->worker_count];
@@ -95,6 +132,7 @@ int zrndv_wait_add_domain(struct zrndv_wait *wait)
 	struct zrndv_worker *worker;
 	int err = 0;
 
+	assert(zrndv_domain_is_locked(wait->domain));
 	wait->whole_domain = true;
 	TAILQ_FOREACH(worker, &wait->domain->workers, entry)
 		if (!err && !worker->closing)
@@ -114,6 +152,7 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 	bool idle = true;
 	eventfd_t count;
 
+	assert(zrndv_lock_is_held(&wait->lock));
 	/* The last to be woken clears the event, so that it wakes them all. */
 	if (!wait->sleepers++) {
 		eventfd_read(wait->event, &count);
@@ -130,6 +169,7 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 
 void zrndv_wait_disarm(struct zrndv_wait *wait)
 {
+	assert(zrndv_lock_is_held(&wait->lock) && wait->sleepers);
 	wait->sleepers--;
 	for (size_t i = 0; i < wait->worker_count; i++) {
 		struct zrndv_worker *worker = wait->worker[i];
@@ -149,6 +189,7 @@ void zrndv_wait_signal(struct zrndv_wait *wait)
 
 void zrndv_wait_rearm(struct zrndv_worker *worker)
 {
+	assert(zrndv_worker_is_locked(worker));
 	if (!arm_worker(worker))
 		zrndv_cm_wake_at(&worker->cm, 0);
 }

@@ -7,18 +7,19 @@
 
 #include <rdma/fi_eq.h>
 
-#include "base/base.h"
+#include "core/lock.h"
 
 struct zrndv_worker;
 
 struct zrndv_wait {
-	struct zrndv_domain *domain;
+	struct zrndv_lock_ref lock; /* the same lock as each of its workers has */
 	struct zrndv_worker **worker;
 	size_t worker_count;
 	unsigned int sleepers;
 	bool tried; /* fi_trywait counts as a sleeper, until the program is back */
 	bool kicked;
 
+	struct zrndv_domain *domain;
 	enum fi_wait_obj kind;
 	bool whole_domain; /* every endpoint may concern it */
 	int epoll;	   /* over `event` and the endpoints; -1 if it cannot sleep */

@@ -30,6 +30,7 @@ struct zrndv_trim {
 /* What every operation or poll reads comes first. */
 struct zrndv_worker {
 	struct zrndv_domain *domain;
+	struct zrndv_lock_ref lock; /* guards the worker and its contexts; see core/lock.h */
 	struct zrndv_vc **vc; /* by fi_addr_t; NULL until the address is first used */
 	size_t vc_count;
 	uint64_t polls;
@@ -58,6 +59,12 @@ struct zrndv_worker {
 	struct zrndv_params params;
 	TAILQ_ENTRY(zrndv_worker) entry; /* in the domain's list, once it is enabled */
 };
+
+/* For assertions. */
+static inline bool zrndv_worker_is_locked(const struct zrndv_worker *worker)
+{
+	return zrndv_lock_is_held(&worker->lock);
+}
 
 /* NULL if the address has not been used yet, or is not valid. */
 ZRNDV_INLINE struct zrndv_vc *zrndv_vc_known(const struct zrndv_worker *worker, fi_addr_t addr)

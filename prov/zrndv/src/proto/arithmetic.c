@@ -160,7 +160,7 @@ SWAP_IN(swap_in_4, uint32_t)
 SWAP_IN(swap_in_8, uint64_t)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* An element that is wide or unaligned is computed aside, and then each byte is stored once. */
+/* An element that is wide or unaligned is computed in a copy, and then each byte is stored once. */
 static void update_in_pieces(void *at, size_t size, const struct update *update)
 {
 	char value[sizeof(long double complex)];
@@ -189,6 +189,16 @@ static void update_one(void *at, size_t size, const struct update *update)
 	default:
 		update_in_pieces(at, size, update);
 	}
+}
+
+bool zrndv_arithmetic_is_lock_free(unsigned int datatype, const struct zrndv_span *target)
+{
+	size_t size = datatypes[datatype].size;
+
+	for (size_t i = 0; i < target->count; i++)
+		if ((uintptr_t)target->iov[i].iov_base & (size - 1))
+			return false;
+	return size <= sizeof(uint64_t);
 }
 
 void zrndv_arithmetic_apply(unsigned int datatype, unsigned int op, const struct zrndv_span *target,

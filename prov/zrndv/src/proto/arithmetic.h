@@ -19,6 +19,12 @@ static inline size_t zrndv_arithmetic_operands(unsigned int op)
 }
 
 /*
+ * Whether the CPU updates each element of `target` in one atomic step. If not, the caller must keep
+ * other threads from applying an operation to the same elements at the same time.
+ */
+bool zrndv_arithmetic_is_lock_free(unsigned int datatype, const struct zrndv_span *target);
+
+/*
  * Updates each element of `target`, and stores what it held in `old`. `operands` has
  * a run as long as the target for each operand. Nothing needs to be aligned.
  */

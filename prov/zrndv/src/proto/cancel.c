@@ -58,6 +58,7 @@ bool zrndv_cancel_receive(struct zrndv_rx_ctx *rx, void *context)
 	struct search search = { .ctx = &rx->ctx, .context = context };
 	struct zrndv_request *receive;
 
+	assert(zrndv_worker_is_locked(rx->ctx.worker));
 	for (size_t i = 0; i < ZRNDV_COUNT(rx->queues); i++)
 		index_new_requests(&search, &rx->queues[i].posted.order);
 	receive = look_up(&search);
@@ -125,6 +126,7 @@ static void cancel_transfer(struct zrndv_request *request)
 
 bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context)
 {
+	assert(zrndv_worker_is_locked(tx->ctx.worker));
 	/* Injected operations have no context, and the program takes them to have gone. */
 	struct zrndv_request *request = context ? find_op(tx, context) : NULL;
 

@@ -24,6 +24,7 @@ static void work_done(struct zrndv_link *link, struct zrndv_nic_work *work, int 
 	struct zrndv_segment *segment = zrndv_container(work, struct zrndv_segment, work);
 	struct zrndv_transfer *transfer = segment->transfer;
 
+	assert(zrndv_worker_is_locked(transfer->vc->worker));
 	assert(transfer->id && segment->link == link);
 	zrndv_segment_retire(segment, err);
 	/* A frame that failed has failed the connection, and that will end the transfer. */
@@ -71,6 +72,7 @@ void zrndv_worker_stop(struct zrndv_worker *worker)
 {
 	struct zrndv_peer *peer;
 
+	assert(zrndv_domain_is_locked(worker->domain));
 	assert(!worker->tx->ctx.cq && !worker->rx->ctx.cq);
 	worker->closing = true;
 	/* These references keep every peer in the list until the connection manager closes. */
@@ -94,6 +96,7 @@ bool zrndv_worker_linger(struct zrndv_worker *worker)
 	struct zrndv_peer *peer;
 	bool finished = true;
 
+	assert(zrndv_domain_is_locked(worker->domain));
 	assert(worker->closing);
 	worker->wants_cm_turn = true;
 	zrndv_progress_once(worker);
@@ -113,6 +116,7 @@ void zrndv_worker_close(struct zrndv_worker *worker)
 	struct zrndv_peer *peer;
 	struct zrndv_nic *nic;
 
+	assert(zrndv_domain_is_locked(worker->domain));
 	assert(worker->closing);
 	TAILQ_FOREACH(peer, &worker->cm.peers, entry)
 		zrndv_connection_reset(zrndv_vc_of(peer), -FI_ECANCELED);

@@ -23,7 +23,7 @@ static void set_in_batch(struct zrndv_tx_ctx *tx, bool in_batch)
 		zrndv_progress_flush(worker);
 	tx->in_batch = in_batch;
 	/* The inline path does not flush, so it cannot be the call that ends a batch. */
-	if (!worker->domain->threaded)
+	if (!zrndv_lock_is_plain(&worker->domain->lock))
 		tx->ctx.inline_caps = in_batch ? 0 : tx->ctx.usable_caps;
 }
 
@@ -100,6 +100,7 @@ int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
 	struct zrndv_vc *vc;
 	int err = zrndv_ctx_check(&tx->ctx, op->kind);
 
+	assert(zrndv_worker_is_locked(tx->ctx.worker));
 	if (!err)
 		err = zrndv_vc_resolve(tx->ctx.worker, op->dest, &vc);
 	if (!err && !try_short_cut(tx, vc, op))
@@ -110,5 +111,6 @@ int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
 
 void zrndv_post_op_end_batch(struct zrndv_tx_ctx *tx)
 {
+	assert(zrndv_worker_is_locked(tx->ctx.worker));
 	set_in_batch(tx, false);
 }

@@ -56,6 +56,7 @@ int zrndv_post_recv(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv)
 	struct zrndv_vc *from = NULL;
 	int err = zrndv_ctx_check(&rx->ctx, recv->kind | (recv->flags & FI_MULTI_RECV));
 
+	assert(zrndv_worker_is_locked(rx->ctx.worker));
 	if (!err && !claims && recv->from != FI_ADDR_UNSPEC && rx->ctx.caps & FI_DIRECTED_RECV)
 		err = zrndv_vc_resolve(worker, recv->from, &from);
 	if (err)

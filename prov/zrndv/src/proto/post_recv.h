@@ -44,6 +44,7 @@ ZRNDV_INLINE bool zrndv_post_recv_inline(struct zrndv_worker *worker, struct zrn
 	struct zrndv_request *receive;
 	struct zrndv_vc *from;
 
+	assert(zrndv_worker_is_locked(worker));
 	if (zrndv_unlikely(queues->unexpected.live || rx->ctx.cq_was_full ||
 			   recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
 			   !worker->requests.free))

@@ -20,6 +20,7 @@ enum zrndv_status zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota)
 {
 	enum zrndv_status status = ZRNDV_IDLE;
 
+	assert(zrndv_worker_is_locked(vc->worker));
 	if (!vc->peer.tx || vc->peer.err)
 		return ZRNDV_IDLE;
 	/*
@@ -43,6 +44,7 @@ void zrndv_progress_flush(struct zrndv_worker *worker)
 {
 	struct zrndv_nic *nic;
 
+	assert(zrndv_worker_is_locked(worker));
 	ZRNDV_FOREACH_NIC(nic, &worker->cm, ZRNDV_OTHER_TRANSPORTS)
 		if (nic->busy && nic->ops->flush)
 			nic->ops->flush(nic);
@@ -110,7 +112,7 @@ static void consider_yielding(struct zrndv_worker *worker, uint64_t now, bool cr
 
 	if (!worked && now - worker->idleness.since < (crowded ? YIELD_AFTER_CROWDED : YIELD_AFTER))
 		return;
-	worker->domain->yield = !worked;
+	zrndv_lock_of(&worker->lock)->yield = !worked;
 	worker->idleness.since = now;
 }
 
@@ -129,7 +131,8 @@ static void tick(struct zrndv_worker *worker, uint64_t now)
 
 void zrndv_progress_clock(struct zrndv_worker *worker)
 {
-	bool crowded = atomic_load_explicit(&worker->domain->crowded, memory_order_relaxed);
+	struct zrndv_lock *lock = zrndv_lock_of(&worker->lock);
+	bool crowded = atomic_load_explicit(&lock->crowded, memory_order_relaxed);
 	/* A `turn_at` of 0 means that the CM engine has work already. */
 	bool urgent = worker->wants_cm_turn || !worker->cm.turn_at;
 	uint64_t now;

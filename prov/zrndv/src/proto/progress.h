@@ -53,6 +53,7 @@ ZRNDV_INLINE bool zrndv_progress(struct zrndv_worker *worker)
 	struct zrndv_nic *inline_nic = worker->cm.nic[ZRNDV_INLINE_TRANSPORT];
 	bool any = false;
 
+	assert(zrndv_worker_is_locked(worker));
 	if (zrndv_unlikely(!(++worker->polls % ZRNDV_CLOCK_EVERY) || worker->wants_cm_turn))
 		zrndv_progress_clock(worker);
 	if (inline_nic && zrndv_inline_nic_has_input(inline_nic))

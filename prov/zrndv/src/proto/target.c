@@ -126,9 +126,18 @@ static void apply_atomic(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 	const struct zrndv_header *header = &frame->wire.header;
 	char old[ZRNDV_SHORT_MAX];
 	struct iovec iov = { old, target->span.len };
+	unsigned int datatype = ZRNDV_ARG_DATATYPE(header->arg);
+	struct zrndv_domain *domain = vc->worker->domain;
+	/* Another worker of the domain may be updating the same elements, under another lock. */
+	bool needs_mutex =
+		domain->lock_per_worker && !zrndv_arithmetic_is_lock_free(datatype, &target->span);
 
-	zrndv_arithmetic_apply(ZRNDV_ARG_DATATYPE(header->arg), ZRNDV_ARG_ARITHMETIC(header->arg),
-			       &target->span, frame->payload, old);
+	if (needs_mutex)
+		pthread_mutex_lock(&domain->atomics_mutex);
+	zrndv_arithmetic_apply(datatype, ZRNDV_ARG_ARITHMETIC(header->arg), &target->span,
+			       frame->payload, old);
+	if (needs_mutex)
+		pthread_mutex_unlock(&domain->atomics_mutex);
 	if (header->flags & ZRNDV_FETCH)
 		send_result(vc, header, 0, &(struct zrndv_span){ &iov, 1, 0, iov.iov_len });
 }
@@ -320,6 +329,7 @@ void zrndv_target_revoke(struct zrndv_region *region)
 	struct zrndv_peer *peer;
 	struct zrndv_nic *nic;
 
+	assert(zrndv_domain_is_locked(region->domain));
 	TAILQ_FOREACH(worker, &region->domain->workers, entry) {
 		worker->rx->last_region = NULL;
 		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && region->transfers;
