@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "api/addresses.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "api/fabric.h"
 #include "base/log.h"
 #include "cm/route.h"
@@ -219,7 +219,7 @@ static struct fi_ops_av av_ops = {
 	.size = offsetof(struct fi_ops_av, av_set),
 	.insert = av_insert,
 	.insertsvc = av_insertsvc,
-	.insertsym = ZRNDV_DECLINE(fi_av_insertsym),
+	.insertsym = ZRNDV_ENOSYS(fi_av_insertsym),
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,

@@ -2,7 +2,7 @@
 #include "api/counter.h"
 
 #include "api/block.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "proto/progress.h"
 
 static struct zrndv_counter *counter_of(struct fid *fid)
@@ -161,9 +161,9 @@ static int counter_close(struct fid *fid)
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = counter_close,
-	.bind = ZRNDV_DECLINE(fi_bind),
+	.bind = ZRNDV_ENOSYS(fi_bind),
 	.control = counter_control,
-	.ops_open = ZRNDV_DECLINE(fi_open_ops),
+	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
 static struct fi_ops_cntr counter_ops = {

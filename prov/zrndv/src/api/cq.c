@@ -6,7 +6,7 @@
 
 #include "api/block.h"
 #include "api/compat.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "api/fabric.h"
 #include "api/text.h"
 #include "proto/progress.h"
@@ -289,9 +289,9 @@ static int cq_close(struct fid *fid)
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = cq_close,
-	.bind = ZRNDV_DECLINE(fi_bind),
+	.bind = ZRNDV_ENOSYS(fi_bind),
 	.control = cq_control,
-	.ops_open = ZRNDV_DECLINE(fi_open_ops),
+	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
 struct zrndv_cq *zrndv_cq_in(const struct zrndv_domain *domain, struct fid *fid)

@@ -6,8 +6,8 @@
 #include "api/calls.h"
 #include "api/counter.h"
 #include "api/cq.h"
-#include "api/declined.h"
 #include "api/endpoint.h"
+#include "api/enosys.h"
 #include "api/eq.h"
 #include "api/fabric.h"
 #include "api/mr.h"
@@ -55,8 +55,8 @@ static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
 	.bind = domain_bind,
-	.control = ZRNDV_DECLINE(fi_control),
-	.ops_open = ZRNDV_DECLINE(fi_open_ops),
+	.control = ZRNDV_ENOSYS(fi_control),
+	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
 static struct fi_ops_domain domain_ops = {
@@ -64,14 +64,14 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = zrndv_av_open,
 	.cq_open = zrndv_cq_open,
 	.endpoint = zrndv_ep_open,
-	.scalable_ep = ZRNDV_DECLINE(fi_scalable_ep),
+	.scalable_ep = ZRNDV_ENOSYS(fi_scalable_ep),
 	.cntr_open = zrndv_counter_open,
-	.poll_open = ZRNDV_DECLINE(fi_poll_open),
-	.stx_ctx = ZRNDV_DECLINE(fi_stx_context),
-	.srx_ctx = ZRNDV_DECLINE(fi_srx_context),
+	.poll_open = ZRNDV_ENOSYS(fi_poll_open),
+	.stx_ctx = ZRNDV_ENOSYS(fi_stx_context),
+	.srx_ctx = ZRNDV_ENOSYS(fi_srx_context),
 	.query_atomic = zrndv_atomic_query,
-	.query_collective = ZRNDV_DECLINE(fi_query_collective),
-	.endpoint2 = ZRNDV_DECLINE(fi_endpoint2),
+	.query_collective = ZRNDV_ENOSYS(fi_query_collective),
+	.endpoint2 = ZRNDV_ENOSYS(fi_endpoint2),
 };
 
 /* libfabric 2 documents the value for `progress`, and its own providers read `control_progress`. */
@@ -125,7 +125,7 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	};
 	zrndv_copy(domain->auth_key, hints.domain->auth_key, domain->auth_key_len);
 	zrndv_locks_open(&domain->lock,
- serialized && !automatic ? cheapest_gate(hints.domain) : ZRNDV_GATE_PLAIN);
+			 serialized && !automatic ? cheapest_gate(hints.domain) : ZRNDV_GATE_PLAIN);
 	err = zrndv_fabric_add_domain(fabric, &domain->fid, info);
 	if (!err && automatic)
 		err = zrndv_thread_start(domain);

@@ -6,7 +6,7 @@
 #include "api/bind.h"
 #include "api/block.h"
 #include "api/calls.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "api/name.h"
 #include "api/stats.h"
 #include "base/log.h"
@@ -215,10 +215,10 @@ static struct fi_ops_ep ep_ops = {
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
-	.tx_ctx = ZRNDV_DECLINE(fi_tx_context),
-	.rx_ctx = ZRNDV_DECLINE(fi_rx_context),
-	.rx_size_left = ZRNDV_DECLINE(fi_rx_size_left),
-	.tx_size_left = ZRNDV_DECLINE(fi_tx_size_left),
+	.tx_ctx = ZRNDV_ENOSYS(fi_tx_context),
+	.rx_ctx = ZRNDV_ENOSYS(fi_rx_context),
+	.rx_size_left = ZRNDV_ENOSYS(fi_rx_size_left),
+	.tx_size_left = ZRNDV_ENOSYS(fi_tx_size_left),
 };
 
 /* The key is the endpoint's own, or else its domain's, or else the user's. */

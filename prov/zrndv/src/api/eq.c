@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "api/block.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "api/fabric.h"
 #include "api/object.h"
 #include "api/text.h"
@@ -177,9 +177,9 @@ void zrndv_eq_unbind(struct zrndv_eq *eq)
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = eq_close,
-	.bind = ZRNDV_DECLINE(fi_bind),
+	.bind = ZRNDV_ENOSYS(fi_bind),
 	.control = eq_control,
-	.ops_open = ZRNDV_DECLINE(fi_open_ops),
+	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
 static struct fi_ops_eq eq_ops = {

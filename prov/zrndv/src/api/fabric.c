@@ -7,8 +7,8 @@
 #include "api/addresses.h"
 #include "api/counter.h"
 #include "api/cq.h"
-#include "api/declined.h"
 #include "api/domain.h"
+#include "api/enosys.h"
 #include "api/eq.h"
 #include "base/fd.h"
 #include "base/hash.h"
@@ -167,11 +167,11 @@ static struct fi_ops fid_ops = ZRNDV_CLOSE_ONLY(fabric_close);
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = zrndv_domain_open,
-	.passive_ep = ZRNDV_DECLINE(fi_passive_ep),
+	.passive_ep = ZRNDV_ENOSYS(fi_passive_ep),
 	.eq_open = zrndv_eq_open,
-	.wait_open = ZRNDV_DECLINE(fi_wait_open),
+	.wait_open = ZRNDV_ENOSYS(fi_wait_open),
 	.trywait = fabric_trywait,
-	.domain2 = ZRNDV_DECLINE(fi_domain2),
+	.domain2 = ZRNDV_ENOSYS(fi_domain2),
 };
 
 int zrndv_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)

@@ -3,7 +3,7 @@
 
 #include "api/compat.h"
 #include "api/counter.h"
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "api/fabric.h"
 #include "core/context.h"
 #include "proto/target.h"
@@ -70,7 +70,7 @@ static struct fi_ops fid_ops = {
 	.close = mr_close,
 	.bind = mr_bind,
 	.control = mr_control,
-	.ops_open = ZRNDV_DECLINE(fi_open_ops),
+	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
 static bool has_mode(const struct zrndv_domain *domain, int bit)

@@ -2,7 +2,7 @@
 /* Giving an endpoint its name, and its fi_ops_cm: only fi_getname and fi_setname are offered. */
 #include "api/name.h"
 
-#include "api/declined.h"
+#include "api/enosys.h"
 #include "base/log.h"
 
 int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
@@ -78,11 +78,11 @@ struct fi_ops_cm zrndv_name_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	.setname = ep_setname,
 	.getname = ep_getname,
-	.getpeer = ZRNDV_DECLINE(fi_getpeer),
-	.connect = ZRNDV_DECLINE(fi_connect),
-	.listen = ZRNDV_DECLINE(fi_listen),
-	.accept = ZRNDV_DECLINE(fi_accept),
-	.reject = ZRNDV_DECLINE(fi_reject),
-	.shutdown = ZRNDV_DECLINE(fi_shutdown),
-	.join = ZRNDV_DECLINE(fi_join),
+	.getpeer = ZRNDV_ENOSYS(fi_getpeer),
+	.connect = ZRNDV_ENOSYS(fi_connect),
+	.listen = ZRNDV_ENOSYS(fi_listen),
+	.accept = ZRNDV_ENOSYS(fi_accept),
+	.reject = ZRNDV_ENOSYS(fi_reject),
+	.shutdown = ZRNDV_ENOSYS(fi_shutdown),
+	.join = ZRNDV_ENOSYS(fi_join),
 };

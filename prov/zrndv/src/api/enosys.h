@@ -3,15 +3,15 @@
  * Stubs that return -FI_ENOSYS, for the calls that zrndv does not offer. libfabric calls through
  * most entries of an fi_ops table without testing them for NULL, so each needs a function.
  */
-#ifndef ZRNDV_API_DECLINED_H
-#define ZRNDV_API_DECLINED_H
+#ifndef ZRNDV_API_ENOSYS_H
+#define ZRNDV_API_ENOSYS_H
 
 #include <rdma/fi_collective.h>
 
 #include "base/base.h"
 
 /* clang-format off */
-#define ZRNDV_DECLINED_CALLS(X) \
+#define ZRNDV_ENOSYS_CALLS(X) \
 	X(fi_accept) X(fi_allgather) X(fi_allreduce) X(fi_alltoall) \
 	X(fi_av_insertsym) X(fi_barrier) X(fi_barrier2) X(fi_bind) \
 	X(fi_broadcast) X(fi_collective_msg) X(fi_connect) X(fi_control) \
@@ -28,17 +28,16 @@
  * -FI_ENOSYS. It reads no argument, and its result fits an int, so it can stand in for any
  * prototype.
  */
-#define ZRNDV_DECLINE(call) ((void *)zrndv_decline_##call)
+#define ZRNDV_ENOSYS(call) ((void *)zrndv_enosys_##call)
 
-#define ZRNDV_DECLARE_DECLINED(call) ssize_t zrndv_decline_##call(void);
-ZRNDV_DECLINED_CALLS(ZRNDV_DECLARE_DECLINED)
+#define ZRNDV_DECLARE_ENOSYS(call) ssize_t zrndv_enosys_##call(void);
+ZRNDV_ENOSYS_CALLS(ZRNDV_DECLARE_ENOSYS)
 
 /* The fi_ops of an object that can only be closed. */
 #define ZRNDV_CLOSE_ONLY(function) \
 	{ \
-		.size = sizeof(struct fi_ops), .close = (function), \
-		.bind = ZRNDV_DECLINE(fi_bind), .control = ZRNDV_DECLINE(fi_control), \
-		.ops_open = ZRNDV_DECLINE(fi_open_ops) \
+		.size = sizeof(struct fi_ops), .close = (function), .bind = ZRNDV_ENOSYS(fi_bind), \
+		.control = ZRNDV_ENOSYS(fi_control), .ops_open = ZRNDV_ENOSYS(fi_open_ops) \
 	}
 
 extern struct fi_ops_collective zrndv_collective_ops;
