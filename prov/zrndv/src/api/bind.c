@@ -154,8 +154,12 @@ static void leave_waits(struct zrndv_ep *ep)
 
 static void apply_defaults(struct zrndv_ctx *ctx)
 {
-	ctx->op_flags =
+	uint64_t flags =
 		(ctx->default_flags | ctx->forced_flags) & (ctx->cq ? ~0ULL : ~FI_COMPLETION);
+
+	/* Data calls read this before they lock, and a counter may be bound while they run. */
+	if (ctx->op_flags != flags)
+		ctx->op_flags = flags;
 }
 
 void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
