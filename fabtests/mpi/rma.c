@@ -87,19 +87,19 @@ void test_rma(void)
 }
 
 enum { ROUNDS = 200, SUMS = 16 };
-enum { TICKET, WINNER, SUM, WORDS = SUM + SUMS };
+enum { COUNTER, WINNER, SUM, WORDS = SUM + SUMS };
 
-/* Every rank draws from rank 0's counter, and each ticket must go to just one of them. */
-static void tickets(MPI_Win win)
+/* Every rank fetches and adds to rank 0's counter; each value must go to just one of them. */
+static void fetch_and_add(MPI_Win win)
 {
 	int *drawn = blank(ranks * ROUNDS * sizeof(int));
-	int64_t one = 1, ticket;
+	int64_t one = 1, fetched;
 
 	for (int i = 0; i < ROUNDS; i++) {
-		MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, 0, TICKET, MPI_SUM, win);
+		MPI_Fetch_and_op(&one, &fetched, MPI_INT64_T, 0, COUNTER, MPI_SUM, win);
 		MPI_Win_flush(0, win);
-		CHECK(ticket >= 0 && ticket < ranks * ROUNDS);
-		drawn[ticket]++;
+		CHECK(fetched >= 0 && fetched < ranks * ROUNDS);
+		drawn[fetched]++;
 	}
 	MPI_Allreduce(MPI_IN_PLACE, drawn, ranks * ROUNDS, MPI_INT, MPI_SUM, WORLD);
 	for (int i = 0; i < ranks * ROUNDS; i++)
@@ -107,7 +107,7 @@ static void tickets(MPI_Win win)
 	free(drawn);
 }
 
-/* Rank 0 does not stand: over any provider, Open MPI 4.1 crashes when a rank swaps its own word. */
+/* Rank 0 takes no part: over any provider, Open MPI 4.1 crashes when a rank swaps its own word. */
 static void election(MPI_Win win)
 {
 	int64_t me = rank + 1, nobody = 0, before = -1;
@@ -155,7 +155,7 @@ void test_atomics(void)
 	MPI_Info_free(&hints);
 
 	MPI_Win_lock_all(0, win);
-	tickets(win);
+	fetch_and_add(win);
 	election(win);
 	sums(win);
 	MPI_Win_unlock_all(win);

@@ -175,7 +175,7 @@ bool check_plugin(void)
 	finding("libfabric", FINDING_OK, NULL, "%u.%u, %s (zrndv was built on %d.%d)",
 		FI_MAJOR(version), FI_MINOR(version), libfabric, FI_MAJOR_VERSION,
 		FI_MINOR_VERSION);
-	/* The rest is tried as it would be once the filter is right. */
+	/* Run the remaining checks as if FI_PROVIDER had been corrected. */
 	setenv("FI_PROVIDER", "zrndv", 1);
 	loaded = (is_found() || explain_missing(libfabric)) && load();
 	check_selection(filter);

@@ -15,8 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/node.h"
 #include "common/pattern.h"
-#include "common/port.h"
 #include "common/quit.h"
 #include "info/capture.h"
 #include "info/finding.h"
@@ -29,7 +29,7 @@ enum { LIMIT_SECONDS = 20, LARGE = 256 << 10, TAG_DATA = 1, TAG_MORE, EVENTS_MAX
 struct trial {
 	enum zrndv_transport transport;
 	enum zrndv_single_copy back_end;
-	struct port port;
+	struct node node;
 };
 
 static bool is_verbs(enum zrndv_transport transport)
@@ -54,7 +54,7 @@ static void choose_path(const struct trial *trial)
 
 static bool took_transport(struct trial *trial)
 {
-	return port_bytes_over(&trial->port, zrndv_transport_names[trial->transport]) >= LARGE;
+	return node_bytes_over(&trial->node, zrndv_transport_names[trial->transport]) >= LARGE;
 }
 
 /* A back end's events are named after it, as in knem_move and knem_dma_move. */
@@ -62,7 +62,7 @@ static bool took_back_end(struct trial *trial)
 {
 	const char *name = zrndv_single_copy_names[trial->back_end];
 	struct fi_zrndv_event events[EVENTS_MAX];
-	size_t count = port_stats(&trial->port)->events(trial->port.ep, events, EVENTS_MAX);
+	size_t count = node_stats(&trial->node)->events(trial->node.ep, events, EVENTS_MAX);
 
 	for (size_t i = 0; i < count && i < EVENTS_MAX; i++)
 		if (!strncmp(events[i].name, name, strlen(name)) && strstr(events[i].name, "_move"))
@@ -71,37 +71,37 @@ static bool took_back_end(struct trial *trial)
 }
 
 /* Each side sends a large message and a flag that asks for another round. True if either set it. */
-static bool exchange(struct port *port, uint64_t seed, bool more)
+static bool exchange(struct node *node, uint64_t seed, bool more)
 {
-	port->note[0] = more;
-	pattern_fill(port->data, LARGE, seed);
-	port_receive(port, port->data + LARGE, LARGE, TAG_DATA);
-	port_receive(port, port->note + 1, sizeof(*port->note), TAG_MORE);
-	port_send(port, port->data, LARGE, TAG_DATA);
-	port_send(port, port->note, sizeof(*port->note), TAG_MORE);
-	port_wait(port);
-	if (pattern_check(port->data + LARGE, LARGE, seed) < LARGE)
+	node->note[0] = more;
+	pattern_fill(node->data, LARGE, seed);
+	node_receive(node, node->data + LARGE, LARGE, TAG_DATA);
+	node_receive(node, node->note + 1, sizeof(*node->note), TAG_MORE);
+	node_send(node, node->data, LARGE, TAG_DATA);
+	node_send(node, node->note, sizeof(*node->note), TAG_MORE);
+	node_wait(node);
+	if (pattern_check(node->data + LARGE, LARGE, seed) < LARGE)
 		quit(OUTCOME_FAILED, "wrong data arrived");
-	return more || port->note[1];
+	return more || node->note[1];
 }
 
-/* Drives the port until the other process has answered. */
-static void swap(struct port *port, const void *mine, void *theirs, size_t len)
+/* Drives the node until the other process has answered. */
+static void swap(struct node *node, const void *mine, void *theirs, size_t len)
 {
 	ssize_t got;
 
-	send(port->options.control, mine, len, MSG_NOSIGNAL);
-	while ((got = recv(port->options.control, theirs, len, MSG_DONTWAIT)) < 0 &&
+	send(node->options.control, mine, len, MSG_NOSIGNAL);
+	while ((got = recv(node->options.control, theirs, len, MSG_DONTWAIT)) < 0 &&
 	       errno == EAGAIN)
-		port_poll(port);
+		node_poll(node);
 	if (got <= 0)
 		quit(OUTCOME_PEER_LEFT, NULL);
 }
 
 static _Noreturn void take_part(struct trial *trial, int control)
 {
-	struct port_options options = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
-	struct port *port = &trial->port;
+	struct node_options options = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
+	struct node *node = &trial->node;
 	uint64_t deadline = zrndv_now() + PATIENCE, seed = 0;
 	const char *lack;
 	bool took;
@@ -110,20 +110,20 @@ static _Noreturn void take_part(struct trial *trial, int control)
 	alarm(LIMIT_SECONDS);
 	snprintf(quit_subject, QUIT_SUBJECT_MAX, "the trial failed");
 	choose_path(trial);
-	lack = port_open(port, &options, 0, 2 * LARGE);
+	lack = node_open(node, &options, 0, 2 * LARGE);
 	if (lack)
 		quit(OUTCOME_FAILED, "zrndv lacks %s", lack);
-	swap(port, &port->address, &port->peer_address, sizeof(port->address));
-	port->peer = port_insert(port, trial->transport == ZRNDV_SELF ? &port->address :
-									&port->peer_address);
-	/* The first exchange may be under way before the two have let each other in. */
-	while (exchange(port, seed,
+	swap(node, &node->address, &node->peer_address, sizeof(node->address));
+	node->peer = node_insert(node, trial->transport == ZRNDV_SELF ? &node->address :
+									&node->peer_address);
+	/* The first exchange may start before the two have allowed each other single copy. */
+	while (exchange(node, seed,
 			!seed || (is_verbs(trial->transport) && !took_transport(trial) &&
 				  zrndv_now() < deadline)))
 		seed++;
 	took = took_transport(trial) && took_back_end(trial);
-	swap(port, "", &(char){ 0 }, 1);
-	port_close(port);
+	swap(node, "", &(char){ 0 }, 1);
+	node_close(node);
 	_exit(took ? OUTCOME_DONE : OUTCOME_UNSUPPORTED);
 }
 

@@ -36,7 +36,7 @@ double distance_measure(struct distance *probe, int rank)
 			if (rank)
 				atomic_store_explicit(mine, step, memory_order_relaxed);
 		}
-		/* Once the other has left, we wait for nobody. */
+		/* A batch after the other rank has finished waits for nobody: ignore it. */
 		if (*theirs < last)
 			least = zrndv_min(least, zrndv_now() - start);
 	}

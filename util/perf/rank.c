@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What the two processes of a sample do outside the timed part: open their ports, exchange
+ * What the two processes of a sample do outside the timed part: open their nodes, exchange
  * addresses, agree on counts and verify data.
  */
 #include <sys/socket.h>
@@ -15,18 +15,18 @@ void rank_tell(struct rank *rank, const void *mine, size_t len)
 		quit(OUTCOME_PEER_LEFT, NULL);
 }
 
-void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len)
+void rank_hear(struct rank *rank, struct node *node, void *theirs, size_t len)
 {
 	for (size_t have = 0; have < len;) {
 		ssize_t got = recv(rank->control, (char *)theirs + have, len - have,
-				   port ? MSG_DONTWAIT : 0);
+				   node ? MSG_DONTWAIT : 0);
 
 		if (got > 0)
 			have += got;
 		else if (!got || (errno != EAGAIN && errno != EINTR))
 			quit(OUTCOME_PEER_LEFT, NULL);
-		else if (port)
-			port_poll(port);
+		else if (node)
+			node_poll(node);
 	}
 }
 
@@ -35,27 +35,27 @@ uint64_t rank_agree(struct rank *rank, uint64_t value)
 	uint64_t theirs;
 
 	rank_tell(rank, &value, sizeof(value));
-	rank_hear(rank, &rank->port, &theirs, sizeof(theirs));
+	rank_hear(rank, &rank->node, &theirs, sizeof(theirs));
 	return rank->id ? theirs : value;
 }
 
 void rank_open(struct rank *rank, uint64_t caps, size_t size)
 {
-	struct port *port = &rank->port;
-	const char *lack = port_open(port, &rank->options, caps, size);
+	struct node *node = &rank->node;
+	const char *lack = node_open(node, &rank->options, caps, size);
 
 	if (lack)
 		rank_unsupported(rank, lack);
-	rank_tell(rank, &port->address, sizeof(port->address));
-	rank_hear(rank, NULL, &port->peer_address, sizeof(port->peer_address));
-	port->peer = port_insert(port, &port->peer_address);
+	rank_tell(rank, &node->address, sizeof(node->address));
+	rank_hear(rank, NULL, &node->peer_address, sizeof(node->peer_address));
+	node->peer = node_insert(node, &node->peer_address);
 	rank_agree(rank, 0);
 }
 
 void rank_unsupported(struct rank *rank, const char *lack)
 {
-	if (rank->port.ep)
-		port_close(&rank->port);
+	if (rank->node.ep)
+		node_close(&rank->node);
 	if (rank->id && !rank->options.remote)
 		quit(OUTCOME_UNSUPPORTED, NULL);
 	quit(OUTCOME_UNSUPPORTED, "left out, as the provider lacks %s", lack);
@@ -67,9 +67,9 @@ double rank_distance(struct rank *rank)
 	return rank->probe ? distance_measure(rank->probe, rank->id) : 0;
 }
 
-void rank_verify(const struct port *port, size_t len, uint64_t seed)
+void rank_verify(const struct node *node, size_t len, uint64_t seed)
 {
-	size_t at = pattern_check(port->data, len, seed);
+	size_t at = pattern_check(node->data, len, seed);
 
 	if (at < len)
 		quit(OUTCOME_FAILED, "wrong data at byte %zu of %zu", at, len);

@@ -13,14 +13,14 @@ struct figure {
 	bool apart; /* no sample was taken at the usual distance, so this is from the others */
 };
 
-/* A sample with no distance goes with any. */
+/* A sample whose distance was not measured counts as taken at any distance. */
 static bool taken_at(const struct sample *sample, double distance)
 {
 	return !sample->before || (distance_alike(sample->before, distance) &&
 				   distance_alike(sample->after, distance));
 }
 
-/* Most cells with a sample first, then most samples. */
+/* Ranks a distance: by how many cells have a sample near it, and then by how many samples. */
 static uint64_t support(const struct plan *plan, results_t results, double distance)
 {
 	uint64_t cells = 0, samples = 0;

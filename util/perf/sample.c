@@ -80,7 +80,7 @@ static _Noreturn void run_rank(const struct job *job, int id, int control)
 	/* Neither closes while the other still reads its queue. */
 	rank_tell(&rank, "", 1);
 	rank_hear(&rank, NULL, &(char){ 0 }, 1);
-	port_close(&rank.port);
+	node_close(&rank.node);
 	if (!id)
 		job->shared->sample = rank.sample;
 	exit(OUTCOME_DONE);

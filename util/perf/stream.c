@@ -26,76 +26,76 @@ struct stream {
 /* Each side returns the buffer that it received. */
 static void ping_pong(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
+	struct node *node = &rank->node;
 	size_t size = stream->size;
 
 	for (uint64_t leg = 0; leg < 2 * count; leg++) {
 		if (leg % 2 != (uint64_t)rank->id) {
 			if (stream->erase)
-				memset(port->data, 0, size);
-			port_receive(port, port->data, size, TAG_DATA);
+				memset(node->data, 0, size);
+			node_receive(node, node->data, size, TAG_DATA);
 		} else {
 			for (size_t at = 0; stream->touch && at < size; at += ZRNDV_LINE)
-				port->data[at] ^= 1;
-			port_send(port, port->data, size, TAG_DATA);
+				node->data[at] ^= 1;
+			node_send(node, node->data, size, TAG_DATA);
 		}
-		port_wait(port);
+		node_wait(node);
 	}
 }
 
 static void ping_pong_pieces(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
+	struct node *node = &rank->node;
 	struct iovec iov[PIECES];
 	void *desc[PIECES];
 
 	for (size_t i = 0; i < PIECES; i++) {
 		size_t from = stream->size * i / PIECES, to = stream->size * (i + 1) / PIECES;
 
-		iov[i] = (struct iovec){ port->data + from, to - from };
-		desc[i] = port->desc;
+		iov[i] = (struct iovec){ node->data + from, to - from };
+		desc[i] = node->desc;
 	}
 	for (uint64_t leg = 0; leg < 2 * count; leg++) {
-		void *context = port_context(port);
+		void *context = node_context(node);
 
 		if (leg % 2 == (uint64_t)rank->id) {
-			PORT_POST(port, fi_tsendv(port->ep, iov, desc, PIECES, port->peer, TAG_DATA,
+			NODE_POST(node, fi_tsendv(node->ep, iov, desc, PIECES, node->peer, TAG_DATA,
 						  context));
 		} else {
 			if (stream->erase)
-				memset(port->data, 0, stream->size);
-			PORT_POST(port, fi_trecvv(port->ep, iov, desc, PIECES, FI_ADDR_UNSPEC,
-						  TAG_DATA, PORT_IGNORE, context));
+				memset(node->data, 0, stream->size);
+			NODE_POST(node, fi_trecvv(node->ep, iov, desc, PIECES, FI_ADDR_UNSPEC,
+						  TAG_DATA, NODE_IGNORE, context));
 		}
-		port_wait(port);
+		node_wait(node);
 	}
 }
 
 /* Rank `from` tells the other that its operations have completed. */
 static void signal_from(struct rank *rank, int from)
 {
-	struct port *port = &rank->port;
+	struct node *node = &rank->node;
 
 	if (rank->id == from) {
-		port_wait(port);
-		port_send(port, port->note, 1, TAG_SIGNAL);
+		node_wait(node);
+		node_send(node, node->note, 1, TAG_SIGNAL);
 	} else {
-		port_receive(port, port->note + 1, 1, TAG_SIGNAL);
+		node_receive(node, node->note + 1, 1, TAG_SIGNAL);
 	}
-	port_wait(port);
+	node_wait(node);
 }
 
 static void send_window(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
+	struct node *node = &rank->node;
 	size_t size = stream->size, window = stream->window;
 
 	while (count--) {
 		for (size_t i = 0; i < window; i++) {
 			if (rank->id)
-				port_receive(port, port->data + i * size, size, TAG_DATA);
+				node_receive(node, node->data + i * size, size, TAG_DATA);
 			else
-				port_send(port, port->data + i * size, size, TAG_DATA);
+				node_send(node, node->data + i * size, size, TAG_DATA);
 		}
 		signal_from(rank, 1);
 	}
@@ -103,16 +103,16 @@ static void send_window(struct rank *rank, struct stream *stream, uint64_t count
 
 static void write_window(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
-	const struct port_address *remote = &port->peer_address;
+	struct node *node = &rank->node;
+	const struct node_address *remote = &node->peer_address;
 	size_t size = stream->size;
 
 	while (count--) {
 		for (size_t at = 0; !rank->id && at < stream->window * size; at += size) {
-			void *context = port_context(port);
+			void *context = node_context(node);
 
-			PORT_POST(port,
-				  fi_write(port->ep, port->data + at, size, port->desc, port->peer,
+			NODE_POST(node,
+				  fi_write(node->ep, node->data + at, size, node->desc, node->peer,
 					   remote->base + at, remote->key, context));
 		}
 		signal_from(rank, 0);
@@ -122,39 +122,39 @@ static void write_window(struct rank *rank, struct stream *stream, uint64_t coun
 
 static void read_window(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
-	const struct port_address *remote = &port->peer_address;
+	struct node *node = &rank->node;
+	const struct node_address *remote = &node->peer_address;
 	size_t size = stream->size;
 
 	/* A read may need nothing of rank 0, whose clock must be running by then. */
 	signal_from(rank, 0);
 	while (rank->id && count--) {
 		for (size_t at = 0; at < stream->window * size; at += size) {
-			void *context = port_context(port);
+			void *context = node_context(node);
 
-			PORT_POST(port,
-				  fi_read(port->ep, port->data + at, size, port->desc, port->peer,
+			NODE_POST(node,
+				  fi_read(node->ep, node->data + at, size, node->desc, node->peer,
 					  remote->base + at, remote->key, context));
 		}
-		port_wait(port);
+		node_wait(node);
 	}
 	signal_from(rank, 1);
 }
 
 static void fetch_add(struct rank *rank, struct stream *stream, uint64_t count)
 {
-	struct port *port = &rank->port;
-	uint64_t *one = (uint64_t *)(void *)port->data, *old = one + 1;
+	struct node *node = &rank->node;
+	uint64_t *one = (uint64_t *)(void *)node->data, *old = one + 1;
 
 	for (; !rank->id && count--; stream->sum++) {
-		void *context = port_context(port);
+		void *context = node_context(node);
 
 		*one = 1;
-		PORT_POST(port,
-			  fi_fetch_atomic(port->ep, one, 1, port->desc, old, port->desc, port->peer,
-					  port->peer_address.base, port->peer_address.key,
+		NODE_POST(node,
+			  fi_fetch_atomic(node->ep, one, 1, node->desc, old, node->desc, node->peer,
+					  node->peer_address.base, node->peer_address.key,
 					  FI_UINT64, FI_SUM, context));
-		port_wait(port);
+		node_wait(node);
 		if (*old != stream->sum)
 			quit(OUTCOME_FAILED, "wrong data: fetched %" PRIu64 ", not %" PRIu64, *old,
 			     stream->sum);
@@ -184,9 +184,9 @@ static double time_steps(struct rank *rank, struct stream *stream)
 static void load(struct rank *rank, size_t len, uint64_t seed)
 {
 	if (rank->id)
-		memset(rank->port.data, 0, len);
+		memset(rank->node.data, 0, len);
 	else
-		pattern_fill(rank->port.data, len, seed);
+		pattern_fill(rank->node.data, len, seed);
 	rank_agree(rank, 0);
 }
 
@@ -194,10 +194,10 @@ static void verify(struct rank *rank, const struct stream *stream, size_t len, u
 {
 	uint64_t deadline = zrndv_now() + ZRNDV_SEC;
 
-	while (stream->trailing && pattern_check(rank->port.data, len, seed) < len &&
+	while (stream->trailing && pattern_check(rank->node.data, len, seed) < len &&
 	       zrndv_now() < deadline)
-		port_poll(&rank->port);
-	rank_verify(&rank->port, len, seed);
+		node_poll(&rank->node);
+	rank_verify(&rank->node, len, seed);
 	rank_agree(rank, 0);
 }
 
@@ -252,8 +252,8 @@ double run_iov(struct rank *rank)
 	struct stream stream = { .step = ping_pong_pieces, .size = rank->n, .window = 1 };
 
 	rank_open(rank, 0, rank->n);
-	if (rank->port.info->tx_attr->iov_limit < PIECES ||
-	    rank->port.info->rx_attr->iov_limit < PIECES)
+	if (rank->node.info->tx_attr->iov_limit < PIECES ||
+	    rank->node.info->rx_attr->iov_limit < PIECES)
 		rank_unsupported(rank, "messages in four pieces");
 	return megabytes_a_second(rank, time_checked(rank, stream) / 2);
 }
@@ -262,7 +262,7 @@ double run_iov(struct rank *rank)
 static double time_window(struct rank *rank, uint64_t caps, struct stream stream)
 {
 	stream.size = rank->n;
-	stream.window = zrndv_max(1, zrndv_min(PORT_WINDOW, WINDOW_BYTES / zrndv_max(1, rank->n)));
+	stream.window = zrndv_max(1, zrndv_min(NODE_WINDOW, WINDOW_BYTES / zrndv_max(1, rank->n)));
 	rank_open(rank, caps, stream.size * stream.window);
 	return time_checked(rank, stream) / (double)stream.window;
 }
@@ -295,7 +295,7 @@ double run_fetch_add(struct rank *rank)
 	size_t count;
 
 	rank_open(rank, FI_ATOMIC, 2 * sizeof(uint64_t));
-	if (fi_fetch_atomicvalid(rank->port.ep, FI_UINT64, FI_SUM, &count))
+	if (fi_fetch_atomicvalid(rank->node.ep, FI_UINT64, FI_SUM, &count))
 		rank_unsupported(rank, "a 64-bit fetch-and-add");
 	return time_steps(rank, &(struct stream){ .step = fetch_add });
 }

@@ -3,7 +3,7 @@
 #ifndef PERF_TEST_H
 #define PERF_TEST_H
 
-#include "common/port.h"
+#include "common/node.h"
 #include "perf/distance.h"
 #include "perf/plan.h"
 
@@ -22,8 +22,8 @@ struct rank {
 	int control;		/* a socket to the other rank */
 	struct distance *probe; /* NULL unless the two have a core each on one host */
 	uint64_t n, time;
-	struct port_options options;
-	struct port port;
+	struct node_options options;
+	struct node node;
 	struct sample sample;
 };
 
@@ -32,7 +32,7 @@ struct test {
 	enum unit unit;
 	bool usual; /* it runs when no test is named */
 	uint64_t min, max;
-	/* Opens the rank's port, and returns the figure on rank 0. */
+	/* Opens the rank's node, and returns the figure on rank 0. */
 	double (*run)(struct rank *rank);
 };
 
@@ -40,17 +40,17 @@ struct test {
 extern const struct test tests[];
 const struct test *test_named(const char *name);
 
-/* Opens a port of `size` bytes on both ranks, and introduces the two. */
+/* Opens a node of `size` bytes on both ranks, and introduces the two. */
 void rank_open(struct rank *rank, uint64_t caps, size_t size);
-/* A few bytes over the control socket. Hearing drives `port`, if there is one, while it waits. */
+/* A few bytes over the control socket. Hearing drives `node`, if there is one, while it waits. */
 void rank_tell(struct rank *rank, const void *mine, size_t len);
-void rank_hear(struct rank *rank, struct port *port, void *theirs, size_t len);
+void rank_hear(struct rank *rank, struct node *node, void *theirs, size_t len);
 /* Returns rank 0's value once both ranks have called it. */
 uint64_t rank_agree(struct rank *rank, uint64_t value);
 double rank_distance(struct rank *rank);
 _Noreturn void rank_unsupported(struct rank *rank, const char *lack);
-/* Quits unless the port starts with `len` bytes of this pattern. */
-void rank_verify(const struct port *port, size_t len, uint64_t seed);
+/* Quits unless the node starts with `len` bytes of this pattern. */
+void rank_verify(const struct node *node, size_t len, uint64_t seed);
 
 /* stream.c: the same exchange, again and again. */
 double run_latency(struct rank *rank);
@@ -62,7 +62,7 @@ double run_bandwidth(struct rank *rank);
 double run_write(struct rank *rank);
 double run_read(struct rank *rank);
 double run_fetch_add(struct rank *rank);
-/* One way, in nanoseconds, on a port that is open already. */
+/* One way, in nanoseconds, on a node that is open already. */
 double measure_latency(struct rank *rank, size_t size);
 
 /* contention.c: a transfer with something else going on. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opens, polls and closes the endpoints that zrndv_perf and zrndv_info use. See port.h. */
-#include "common/port.h"
+/* Opens, polls and closes the endpoints that zrndv_perf and zrndv_info use. See node.h. */
+#include "common/node.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -11,11 +11,11 @@
 
 #include "common/quit.h"
 
-#define CHECK(call) port_check(call, #call)
+#define CHECK(call) node_check(call, #call)
 
 enum { PAGE = 4096, INJECT_MAX = 256, POLLS_PER_LOOK = 1 << 16, PATHS_MAX = 64 };
 
-void port_check(ssize_t result, const char *call)
+void node_check(ssize_t result, const char *call)
 {
 	if (result)
 		quit(OUTCOME_FAILED, "%.*s: %s", (int)strcspn(call, "("), call,
@@ -23,7 +23,7 @@ void port_check(ssize_t result, const char *call)
 }
 
 /* NULL if the provider has no endpoint with these capabilities. */
-static struct fi_info *find(const struct port_options *options, uint64_t caps)
+static struct fi_info *find(const struct node_options *options, uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo(), *list = NULL, *best;
 	int err;
@@ -41,7 +41,7 @@ static struct fi_info *find(const struct port_options *options, uint64_t caps)
 	fi_freeinfo(hints);
 	if (err == -FI_ENODATA)
 		return NULL;
-	port_check(err, "fi_getinfo");
+	node_check(err, "fi_getinfo");
 	/* On one host, nothing need listen where others can reach it. */
 	for (best = list; !options->remote && best; best = best->next)
 		if (best->domain_attr->name && !strcmp(best->domain_attr->name, "lo"))
@@ -53,37 +53,37 @@ static struct fi_info *find(const struct port_options *options, uint64_t caps)
 	return best;
 }
 
-static void add_buffer(struct port *port, uint64_t caps, size_t size)
+static void add_buffer(struct node *node, uint64_t caps, size_t size)
 {
-	int mode = port->info->domain_attr->mr_mode;
+	int mode = node->info->domain_attr->mr_mode;
 	bool target = caps & (FI_RMA | FI_ATOMIC);
 	uint64_t access = FI_SEND | FI_RECV;
 	void *memory;
 
 	if (posix_memalign(&memory, PAGE, PAGE + size))
 		quit(OUTCOME_FAILED, "no memory for a buffer of %zu bytes", size);
-	port->note = memset(memory, 0, PAGE + size);
-	port->data = (char *)memory + PAGE;
+	node->note = memset(memory, 0, PAGE + size);
+	node->data = (char *)memory + PAGE;
 	if (!target && !(mode & FI_MR_LOCAL))
 		return;
 	if (target)
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	CHECK(fi_mr_reg(port->domain, memory, PAGE + size, access, 0, 1, 0, &port->mr, NULL));
+	CHECK(fi_mr_reg(node->domain, memory, PAGE + size, access, 0, 1, 0, &node->mr, NULL));
 	if (mode & FI_MR_ENDPOINT) {
-		CHECK(fi_mr_bind(port->mr, &port->ep->fid, 0));
-		CHECK(fi_mr_enable(port->mr));
+		CHECK(fi_mr_bind(node->mr, &node->ep->fid, 0));
+		CHECK(fi_mr_enable(node->mr));
 	}
-	port->desc = fi_mr_desc(port->mr);
-	port->address.key = fi_mr_key(port->mr);
-	port->address.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)port->data : PAGE;
+	node->desc = fi_mr_desc(node->mr);
+	node->address.key = fi_mr_key(node->mr);
+	node->address.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)node->data : PAGE;
 }
 
-const char *port_open(struct port *port, const struct port_options *options, uint64_t caps,
+const char *node_open(struct node *node, const struct node_options *options, uint64_t caps,
 		      size_t size)
 {
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
-	size_t name_len = sizeof(port->address.name);
+	size_t name_len = sizeof(node->address.name);
 	struct fi_info *info;
 
 	info = find(options, caps | FI_TAGGED | (options->remote ? FI_REMOTE_COMM : FI_LOCAL_COMM));
@@ -100,59 +100,59 @@ const char *port_open(struct port *port, const struct port_options *options, uin
 		fi_freeinfo(info);
 		return "messages of this size";
 	}
-	*port = (struct port){ .options = *options, .info = info };
-	port->inject = zrndv_min(info->tx_attr->inject_size, INJECT_MAX);
-	CHECK(fi_fabric(info->fabric_attr, &port->fabric, NULL));
-	CHECK(fi_domain(port->fabric, info, &port->domain, NULL));
-	CHECK(fi_av_open(port->domain, &av_attr, &port->av, NULL));
-	CHECK(fi_cq_open(port->domain, &cq_attr, &port->cq, NULL));
-	CHECK(fi_endpoint(port->domain, info, &port->ep, NULL));
-	CHECK(fi_ep_bind(port->ep, &port->av->fid, 0));
-	CHECK(fi_ep_bind(port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(port->ep));
-	CHECK(fi_getname(&port->ep->fid, port->address.name, &name_len));
-	add_buffer(port, caps, size);
+	*node = (struct node){ .options = *options, .info = info };
+	node->inject = zrndv_min(info->tx_attr->inject_size, INJECT_MAX);
+	CHECK(fi_fabric(info->fabric_attr, &node->fabric, NULL));
+	CHECK(fi_domain(node->fabric, info, &node->domain, NULL));
+	CHECK(fi_av_open(node->domain, &av_attr, &node->av, NULL));
+	CHECK(fi_cq_open(node->domain, &cq_attr, &node->cq, NULL));
+	CHECK(fi_endpoint(node->domain, info, &node->ep, NULL));
+	CHECK(fi_ep_bind(node->ep, &node->av->fid, 0));
+	CHECK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_enable(node->ep));
+	CHECK(fi_getname(&node->ep->fid, node->address.name, &name_len));
+	add_buffer(node, caps, size);
 	return NULL;
 }
 
-void port_close(struct port *port)
+void node_close(struct node *node)
 {
-	CHECK(fi_close(&port->ep->fid));
-	if (port->mr)
-		CHECK(fi_close(&port->mr->fid));
-	CHECK(fi_close(&port->cq->fid));
-	CHECK(fi_close(&port->av->fid));
-	CHECK(fi_close(&port->domain->fid));
-	CHECK(fi_close(&port->fabric->fid));
-	fi_freeinfo(port->info);
-	free(port->kept);
-	free(port->note);
+	CHECK(fi_close(&node->ep->fid));
+	if (node->mr)
+		CHECK(fi_close(&node->mr->fid));
+	CHECK(fi_close(&node->cq->fid));
+	CHECK(fi_close(&node->av->fid));
+	CHECK(fi_close(&node->domain->fid));
+	CHECK(fi_close(&node->fabric->fid));
+	fi_freeinfo(node->info);
+	free(node->kept);
+	free(node->note);
 }
 
-fi_addr_t port_insert(struct port *port, const struct port_address *remote)
+fi_addr_t node_insert(struct node *node, const struct node_address *remote)
 {
-	struct port_address safe = *remote;
+	struct node_address safe = *remote;
 	fi_addr_t address;
 
 	/* Some providers' names are strings. */
 	safe.name[sizeof(safe.name) - 1] = '\0';
-	if (fi_av_insert(port->av, safe.name, 1, &address, 0, NULL) != 1)
+	if (fi_av_insert(node->av, safe.name, 1, &address, 0, NULL) != 1)
 		quit(OUTCOME_FAILED, "fi_av_insert refuses the other process's name");
 	return address;
 }
 
-const struct fi_zrndv_ops_stats *port_stats(struct port *port)
+const struct fi_zrndv_ops_stats *node_stats(struct node *node)
 {
 	struct fi_zrndv_ops_stats *stats;
 
-	CHECK(fi_open_ops(&port->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&stats, NULL));
+	CHECK(fi_open_ops(&node->ep->fid, FI_ZRNDV_STATS_OPS, 0, (void **)&stats, NULL));
 	return stats;
 }
 
-uint64_t port_bytes_over(struct port *port, const char *transport)
+uint64_t node_bytes_over(struct node *node, const char *transport)
 {
 	struct fi_zrndv_path paths[PATHS_MAX];
-	size_t count = port_stats(port)->paths(port->ep, paths, PATHS_MAX);
+	size_t count = node_stats(node)->paths(node->ep, paths, PATHS_MAX);
 	uint64_t bytes = 0;
 
 	for (size_t i = 0; i < count && i < PATHS_MAX; i++)
@@ -161,39 +161,39 @@ uint64_t port_bytes_over(struct port *port, const char *transport)
 	return bytes;
 }
 
-static ZRNDV_NOINLINE void report_error(struct port *port, ssize_t result)
+static ZRNDV_NOINLINE void report_error(struct node *node, ssize_t result)
 {
 	/* Later versions of libfabric have a longer entry. */
 	struct fi_cq_err_entry entry[2] = { 0 };
 	const char *detail;
 	char text[256];
 
-	if (result != -FI_EAVAIL || fi_cq_readerr(port->cq, entry, 0) != 1)
-		port_check(result, "fi_cq_read");
-	detail = fi_cq_strerror(port->cq, entry->prov_errno, entry->err_data, text, sizeof(text));
+	if (result != -FI_EAVAIL || fi_cq_readerr(node->cq, entry, 0) != 1)
+		node_check(result, "fi_cq_read");
+	detail = fi_cq_strerror(node->cq, entry->prov_errno, entry->err_data, text, sizeof(text));
 	quit(OUTCOME_FAILED, "an operation failed: %s (%s)", fi_strerror(entry->err),
 	     detail ? detail : "no detail");
 }
 
-void port_poll(struct port *port)
+void node_poll(struct node *node)
 {
 	struct fi_cq_tagged_entry entries[16];
-	ssize_t count = fi_cq_read(port->cq, entries, ZRNDV_COUNT(entries));
+	ssize_t count = fi_cq_read(node->cq, entries, ZRNDV_COUNT(entries));
 
 	if (count == -FI_EAGAIN) {
-		if (port->options.yield)
+		if (node->options.yield)
 			sched_yield();
-		if (++port->empty % POLLS_PER_LOOK == 0 &&
-		    poll(&(struct pollfd){ port->options.control, POLLRDHUP, 0 }, 1, 0) > 0)
+		if (++node->empty % POLLS_PER_LOOK == 0 &&
+		    poll(&(struct pollfd){ node->options.control, POLLRDHUP, 0 }, 1, 0) > 0)
 			quit(OUTCOME_PEER_LEFT, NULL);
 		return;
 	}
 	if (count < 0)
-		report_error(port, count);
+		report_error(node, count);
 	for (ssize_t i = 0; i < count; i++) {
-		if (entries[i].op_context == &port->background)
-			port->background_done = true;
+		if (entries[i].op_context == &node->background)
+			node->background_done = true;
 		else
-			port->pending--;
+			node->pending--;
 	}
 }
