@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Which device, port and GID serve an interface, and how a peer is addressed from there. */
+/*
+ * Chooses the RDMA device, port and GID that serve an IP interface, and builds the address vector
+ * by which a peer is reached from there.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -7,13 +10,14 @@
 #include "base/fd.h"
 #include "nic/verbs/port.h"
 
+/* How well a GID suits a route's source, from worst to best. */
 enum match {
 	NO_MATCH,
-	/* InfiniBand needs no IP interface, so a port may reach the peer. The probe will tell. */
+	/* InfiniBand needs no IP interface, so any port may reach the peer. The probe will tell. */
 	ANY_INFINIBAND,
-	ROCE_V1,
-	SAME_INTERFACE,
-	SAME_ADDRESS,
+	ROCE_V1,	/* on the interface, but it cannot cross a router */
+	SAME_INTERFACE, /* RoCE v2 on the interface, or the port under an IPoIB interface */
+	SAME_ADDRESS,	/* RoCE v2, and the GID is the source address itself */
 };
 
 enum { HOP_LIMIT = 64 };
@@ -80,7 +84,10 @@ static enum match match_of(struct ibv_device *device, const struct ibv_gid_entry
 	return IN6_ARE_ADDR_EQUAL(&ip, &source->ip) ? SAME_ADDRESS : SAME_INTERFACE;
 }
 
-/* Takes the device for `port` if it has an active port that fits better than *best. */
+/*
+ * If the device has an active port that matches better than *best, records it in `port`, raises
+ * *best and returns true. The caller closes whichever context is no longer wanted.
+ */
 static bool choose_if_better(struct zrndv_verbs_port *port, struct ibv_context *context,
 			     enum match *best)
 {
@@ -145,6 +152,7 @@ struct ibv_ah_attr zrndv_verbs_ah_attr(const struct zrndv_verbs_port *port,
 	struct ibv_ah_attr path = { .dlid = peer->lid, .port_num = port->gid.port_num };
 	bool same_subnet = !memcmp(peer->gid, port->gid.gid.raw, sizeof(peer->gid) / 2);
 
+	/* A LID is enough only within one InfiniBand subnet. All else needs a routing header. */
 	if (port->gid.gid_type != IBV_GID_TYPE_IB || !same_subnet ||
 	    port->attr.flags & IBV_QPF_GRH_REQUIRED) {
 		path.is_global = 1;

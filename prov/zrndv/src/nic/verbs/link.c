@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The part of a link that RC and UD share: its place in the table, credits, and delivery. */
+/*
+ * The part of a link that RC and UD share: its entry in the port's table, its credits, its failure,
+ * and the delivery of its frames in order, including those that have to be deferred.
+ */
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -51,6 +54,7 @@ static void drop_first(struct zrndv_verbs_link *link)
 {
 	struct zrndv_verbs_deferred *deferred = STAILQ_FIRST(&link->deferred);
 
+	assert(deferred && link->deferred_count);
 	STAILQ_REMOVE_HEAD(&link->deferred, entry);
 	free(deferred);
 	if (!--link->deferred_count && link->receiving)
@@ -67,6 +71,7 @@ void zrndv_verbs_link_shutdown(struct zrndv_verbs_link *link)
 
 void zrndv_verbs_link_remove(struct zrndv_verbs_link *link)
 {
+	assert(link->port->links[link->index] == link && !link->deferred_count);
 	link->port->links[link->index] = NULL;
 	link->port->first_free_link = zrndv_min(link->port->first_free_link, link->index);
 }
@@ -106,7 +111,7 @@ void zrndv_verbs_add_credits(struct zrndv_verbs_link *link, unsigned int credits
 		zrndv_verbs_fail_malformed(link);
 }
 
-/* False if the host wants the frame again later. */
+/* False if the deliver callback wants the frame again later. */
 static bool deliver(struct zrndv_verbs_link *link, const char *frame, size_t header_len, size_t len)
 {
 	int err = link->link.nic->env->callbacks->deliver(&link->link, frame, header_len,
@@ -126,6 +131,7 @@ void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_
 {
 	struct zrndv_verbs_deferred *deferred;
 
+	/* A peer that keeps to its credits cannot have more frames deferred than this. */
 	if (!header_len || header_len > ZRNDV_HEADER_MAX || header_len > len ||
 	    link->deferred_count >= ZRNDV_VERBS_CREDITS)
 		zrndv_verbs_fail_malformed(link);
@@ -181,6 +187,7 @@ void zrndv_verbs_start_receiving(struct zrndv_link *base)
 {
 	struct zrndv_verbs_link *link = zrndv_verbs_link_of(base);
 
+	assert(!link->receiving);
 	link->receiving = true;
 	if (link->deferred_count)
 		TAILQ_INSERT_TAIL(&link->port->deferring, link, deferring);

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Builds a memory handle from a transfer's IOVs, by registering or packing each one, and turns
+ * parts of it into scatter/gather entries (SGEs).
+ */
 #include "nic/verbs/memh.h"
 
 #include <stdlib.h>
@@ -18,7 +22,10 @@ static unsigned int device_access(unsigned int access, bool remote_keys)
 	return flags;
 }
 
-/* Puts an IOV at `*used` in the pack buffer. A run of them makes one piece. */
+/*
+ * Gives an IOV the bytes at offset *used of the pack buffer, and fills them if the buffer is to be
+ * sent. Consecutive packed IOVs make one extent.
+ */
 static int add_packed(struct zrndv_verbs_memh *memh, struct iovec iov, size_t *used)
 {
 	struct zrndv_verbs_port *port = memh->link->port;
@@ -30,6 +37,7 @@ static int add_packed(struct zrndv_verbs_memh *memh, struct iovec iov, size_t *u
 		if (!memh->pack)
 			return -FI_ENOMEM;
 	}
+	assert(*used + iov.iov_len <= ZRNDV_PACK_SIZE);
 	at = memh->pack->bytes + *used;
 	*used += iov.iov_len;
 	if (memh->access & (ZRNDV_LOCAL_PUTS | ZRNDV_PEER_GETS))
@@ -64,17 +72,18 @@ static int add_registered(struct zrndv_verbs_memh *memh, struct iovec iov, unsig
 }
 
 int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *span,
-			unsigned int access, bool remote_keys, struct zrndv_memh *common)
+			unsigned int access, bool remote_keys, struct zrndv_memh *nic_memh)
 {
 	struct zrndv_verbs_memh *memh = calloc(1, sizeof(*memh));
-	/* We would not know which bytes of a pack buffer the peer had put. */
+	/* A peer's put gives us no completion, so we would not know when or what to unpack. */
 	bool may_pack = span->count > 1 && !(access & ZRNDV_PEER_PUTS);
-	/* UD stages a watched sink's bytes, so its device never touches the buffer. */
+	/* UD receives a watched buffer's bytes in a staging buffer, so it registers none of it. */
 	size_t left = access & ZRNDV_WATCHED && !remote_keys ? 0 : span->len, packed = 0;
 	int err = 0;
 
 	if (!memh)
 		return -FI_ENOMEM;
+	assert(!span->offset && span->count <= ZRNDV_IOV_MAX);
 	memh->link = link;
 	memh->span = *span;
 	memh->access = access;
@@ -88,12 +97,12 @@ int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *
 			err = add_packed(memh, iov, &packed);
 		else
 			err = add_registered(memh, iov, device_access(access, remote_keys),
-					     common->region_slots[i]);
+					     nic_memh->region_slots[i]);
 	}
 	if (err)
 		zrndv_verbs_mem_dereg(memh, true);
 	else
-		common->handle = memh;
+		nic_memh->handle = memh;
 	return err;
 }
 

@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A user's buffer as the device sees it: a run of registered pieces. */
+/*
+ * The verbs NIC's memory handle, which zrndv_memh.handle points to. It describes a transfer's
+ * buffer to the device as a run of extents. An extent is either one IOV, registered through the
+ * cache, or several small IOVs that are copied to or from a pack buffer.
+ */
 #ifndef ZRNDV_NIC_VERBS_MEMH_H
 #define ZRNDV_NIC_VERBS_MEMH_H
 
 #include "base/hash.h"
 #include "nic/verbs/port.h"
 
-/* Among several IOVs, those up to this size share one pack buffer and are not registered. */
+/* In a buffer of several IOVs, those up to this size are packed rather than registered. */
 enum { ZRNDV_PACK_IOV_MAX = 1024, ZRNDV_PACK_SIZE = ZRNDV_IOV_MAX * ZRNDV_PACK_IOV_MAX };
 
-/* RC sends these to the peer, with a remote key. */
+/* `key` is an lkey in a memh. RC's zrndv_rkey is an array of these, with the device's rkeys. */
 struct zrndv_verbs_extent {
 	uint64_t address, len;
 	uint32_t key, unused;
@@ -21,26 +25,33 @@ struct zrndv_verbs_memh {
 	struct zrndv_verbs_link *link;
 	struct zrndv_span span;
 	unsigned int access; /* enum zrndv_access */
-	size_t count;
+	size_t count;	     /* of extents */
 	struct zrndv_verbs_extent extent[ZRNDV_IOV_MAX];
-	struct zrndv_mr_entry *mr_entry[ZRNDV_IOV_MAX]; /* NULL for a piece of `pack` */
-	struct zrndv_verbs_buf *pack;
+	struct zrndv_mr_entry *mr_entry[ZRNDV_IOV_MAX]; /* NULL for an extent in `pack` */
+	struct zrndv_verbs_buf *pack;			/* NULL if no IOV is packed */
 
-	/* UD */
-	uint64_t rkey;
+	/* Only for a buffer that a UD peer may get. */
+	uint64_t rkey;	    /* its key in zrndv_ud.exposed; 0 if it is not there */
 	uint32_t last_send; /* the number of the last work request that reads it */
 	UT_hash_handle hh;
 };
 
-/* Sets common->handle. With `remote_keys`, the device lets the peer at it as `access` says. */
+/*
+ * Makes a memh and sets nic_memh->handle. With `remote_keys` (RC), the peer's device may read or
+ * write the buffer as `access` says.
+ */
 int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *span,
-			unsigned int access, bool remote_keys, struct zrndv_memh *common);
+			unsigned int access, bool remote_keys, struct zrndv_memh *nic_memh);
+/* Frees the memh. Without `may_keep`, its registrations also leave the cache. */
 void zrndv_verbs_mem_dereg(struct zrndv_verbs_memh *memh, bool may_keep);
 
-/* Describes *len bytes from `offset`, or fewer if they need more than `max` entries. */
+/*
+ * Fills in at most `max` SGEs for *len bytes from `offset`, and returns how many. If they cannot
+ * hold all those bytes, it lowers *len.
+ */
 int zrndv_verbs_memh_sges(const struct zrndv_verbs_memh *memh, size_t offset, size_t *len,
 			  struct ibv_sge *sge, int max);
-/* The device has written these bytes: copies those in the pack buffer to their places. */
+/* After the device has written these bytes, copies those in the pack buffer to their IOVs. */
 void zrndv_verbs_memh_unpack(const struct zrndv_verbs_memh *memh, size_t offset, size_t len);
 
 #endif

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The memory monitor's userfaultfd, its thread and its log. The kernel blocks a thread that changes
+ * a subscribed range until the monitor's thread has read the event.
+ */
 #include "nic/verbs/monitor.h"
 
 #include <fcntl.h>
@@ -28,15 +32,19 @@ static struct {
 	unsigned int users, generation;
 	int uffd, stop;
 	pthread_t thread;
-	struct uffdio_range spare; /* a watched page that nothing uses */
+	struct uffdio_range spare; /* a subscribed page; see zrndv_monitor_is_current */
 	void *spare_page;
 
-	/* A thread in munmap waits for the monitor, so nothing under this lock frees memory. */
+	/*
+	 * Guards the log. Nothing may free memory while holding it: free may call munmap, which
+	 * waits for the monitor's thread, which needs this lock.
+	 */
 	pthread_mutex_t lock;
-	uint64_t logged;
+	uint64_t logged; /* changes so far; `log` is a ring of the last LOG_SIZE */
 	struct zrndv_range log[LOG_SIZE];
 } monitor;
 
+/* Guards monitor.users, and so the starting and stopping of the thread. */
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void log_change(const struct uffd_msg *msg)
@@ -56,21 +64,25 @@ static void *monitor_thread(void *unused)
 
 	while (!fds[1].revents) {
 		poll(fds, ZRNDV_COUNT(fds), -1);
-		/* The read lets the other thread go on, and it must then find its change logged. */
+		/*
+		 * The read releases the thread that made the change. It is done under the lock so
+		 * that this thread cannot look at the log before its change is there.
+		 */
 		pthread_mutex_lock(&monitor.lock);
 		if (read(fds[0].fd, &msg, sizeof(msg)) == sizeof(msg))
 			log_change(&msg);
 		pthread_mutex_unlock(&monitor.lock);
 	}
 	/*
-	 * A thread that ends gives up its stack, which may be watched, and nobody would read
-	 * that. So close the userfaultfd, with no lock that a thread in munmap might hold.
+	 * An ending thread releases its stack. If that is in a subscribed mapping, it would wait
+	 * for ever for itself to read the event. So close the userfaultfd first. dup3 does that
+	 * without the lock in zrndv_fd_close, which a thread blocked in munmap might hold.
 	 */
 	dup3(monitor.stop, monitor.uffd, O_CLOEXEC);
 	return NULL;
 }
 
-/* Write-protect mode, with nothing protected, reports the changes and never a fault. */
+/* In write-protect mode with no page protected, we get the changes and never a page fault. */
 static bool register_range(uintptr_t start, size_t len)
 {
 	struct uffdio_register request = { { start, len }, UFFDIO_REGISTER_MODE_WP, 0 };
@@ -117,7 +129,7 @@ static int start(void)
 	return err;
 }
 
-/* A forked child has neither the thread nor the descriptors, and its mappings are not watched. */
+/* A forked child has neither the thread nor the descriptors, so it starts with no users. */
 static void notice_fork(void)
 {
 	zrndv_fd_lock();
@@ -149,6 +161,7 @@ int zrndv_monitor_open(uint64_t *cursor)
 void zrndv_monitor_close(void)
 {
 	pthread_mutex_lock(&users_lock);
+	assert(monitor.users);
 	if (!--monitor.users) {
 		eventfd_write(monitor.stop, 1);
 		pthread_join(monitor.thread, NULL);
@@ -187,12 +200,16 @@ static bool widen(struct zrndv_range *range)
 	return true;
 }
 
-/* Watching part of a mapping would split it, and mremap refuses a range that is split. */
+/* Subscribing part of a mapping would split it, and the program's mremap would then fail. */
 bool zrndv_monitor_subscribe(struct zrndv_range range)
 {
 	return widen(&range) && register_range(range.start, range.end - range.start);
 }
 
+/*
+ * The kernel refuses UFFDIO_WRITEPROTECT with EAGAIN while an event is waiting to be read. Asking
+ * it to unprotect the spare page, which is not protected, tests for that and does nothing else.
+ */
 bool zrndv_monitor_is_current(void)
 {
 	struct uffdio_writeprotect request = { monitor.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };

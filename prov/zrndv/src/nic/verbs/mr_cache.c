@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The registration cache's look-up, eviction and invalidation. Entries are in an array sorted by
+ * address. An entry is in the `idle` list exactly when it is cached and has no user.
+ */
 #include "nic/verbs/mr_cache.h"
 
 #include <linux/capability.h>
@@ -29,7 +33,7 @@ void zrndv_mr_cache_init(struct zrndv_mr_cache *cache, struct ibv_pd *pd,
 					  .event = zrndv_verbs_events(env),
 					  .count_max = env->params->mr_cache_count,
 					  .memlock_limit = memlock_limit() };
-	/* The rest is for our own buffers, and for the program. */
+	/* The other half of the limit is for the NIC's own buffers, and for the program. */
 	cache->bytes_max = zrndv_min(env->params->mr_cache_size, cache->memlock_limit / 2);
 	if (!cache->count_max || !cache->bytes_max)
 		cache->state = ZRNDV_MR_CACHE_OFF;
@@ -84,14 +88,17 @@ static struct zrndv_mr_entry **hint_of(struct zrndv_mr_cache *cache, const void 
 
 static void destroy_entry(struct zrndv_mr_entry *entry)
 {
+	assert(!entry->users && !entry->cached);
 	ibv_dereg_mr(entry->mr);
 	free(entry);
 }
 
+/* Takes an entry out of `sorted` and `hints`, so that no look-up finds it again. */
 static void remove_entry(struct zrndv_mr_cache *cache, struct zrndv_mr_entry *entry)
 {
 	size_t at = rank_of(cache, entry->range.start) - 1;
 
+	assert(entry->cached && entry->cache == cache);
 	while (cache->sorted[at] != entry)
 		at--;
 	memmove(cache->sorted + at, cache->sorted + at + 1, (--cache->count - at) * sizeof(entry));
@@ -167,8 +174,10 @@ void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const void *region)
 
 void zrndv_mr_cache_destroy(struct zrndv_mr_cache *cache)
 {
-	while (cache->count)
+	while (cache->count) {
+		assert(!cache->sorted[cache->count - 1]->users);
 		drop(cache, cache->sorted[cache->count - 1]);
+	}
 	free(cache->sorted);
 	if (cache->state == ZRNDV_MR_CACHE_ON)
 		zrndv_monitor_close();
@@ -185,7 +194,10 @@ struct ibv_mr *zrndv_mr_cache_reg_uncached(struct zrndv_mr_cache *cache, void *a
 	return mr;
 }
 
-/* A registration serves one region at most, so that closing that region is sure to find it. */
+/*
+ * An entry records only one region, so it may not serve a second: closing that one would not find
+ * it, and its rkey would outlive the region.
+ */
 static bool serves(const struct zrndv_mr_entry *entry, struct zrndv_range range,
 		   unsigned int access, const void *region)
 {
@@ -212,8 +224,11 @@ static struct zrndv_mr_entry *find(struct zrndv_mr_cache *cache, struct zrndv_ra
 	return NULL;
 }
 
-/* Whether the entries may be trusted just now. */
-static bool usable(struct zrndv_mr_cache *cache)
+/*
+ * Applies the monitor's log. False if the cache is off, or if a change has not reached the log yet;
+ * the caller must then neither use nor add an entry.
+ */
+static bool bring_up_to_date(struct zrndv_mr_cache *cache)
 {
 	if (cache->state == ZRNDV_MR_CACHE_UNUSED) {
 		const char *obstacle = open_monitor(&cache->cursor);
@@ -228,13 +243,13 @@ static bool usable(struct zrndv_mr_cache *cache)
 	return true;
 }
 
-/* Ranges are not rounded to pages, so a key opens no byte that was never part of a transfer. */
+/* Ranges are not rounded to pages, so an rkey opens no byte that was never part of a transfer. */
 struct zrndv_mr_entry *zrndv_mr_cache_get(struct zrndv_mr_cache *cache, struct iovec buffer,
 					  unsigned int access, const void *region)
 {
 	struct zrndv_range range = { (uintptr_t)buffer.iov_base,
 				     (uintptr_t)buffer.iov_base + buffer.iov_len };
-	bool keep = buffer.iov_len <= cache->bytes_max && usable(cache);
+	bool keep = buffer.iov_len <= cache->bytes_max && bring_up_to_date(cache);
 	struct zrndv_mr_entry *entry = keep ? find(cache, range, access, region) : NULL;
 
 	if (entry) {
@@ -242,7 +257,7 @@ struct zrndv_mr_entry *zrndv_mr_cache_get(struct zrndv_mr_cache *cache, struct i
 			TAILQ_REMOVE(&cache->idle, entry, idle);
 		cache->event[ZRNDV_VERBS_EV_REG_HIT]++;
 	} else {
-		/* Watched before it is pinned, so that no change falls between the two. */
+		/* Subscribe before pinning, or a change between the two would go unnoticed. */
 		keep = keep && zrndv_monitor_subscribe(range);
 		entry = malloc(sizeof(*entry));
 		if (!entry)
@@ -270,6 +285,7 @@ struct zrndv_mr_entry *zrndv_mr_cache_get(struct zrndv_mr_cache *cache, struct i
 
 void zrndv_mr_cache_put(struct zrndv_mr_entry *entry, bool may_keep)
 {
+	assert(entry->users);
 	if (entry->cached && !may_keep)
 		remove_entry(entry->cache, entry);
 	if (--entry->users)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Maps, registers and frees the slabs of a pool of registered buffers. */
 #include "nic/verbs/pool.h"
 
 #include <stdlib.h>
@@ -24,7 +25,10 @@ bool zrndv_verbs_pool_grow(struct zrndv_verbs_pool *pool)
 	bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (bytes == MAP_FAILED)
 		goto free_slab;
-	/* After a fork, an older kernel would leave the device with the child's pages. */
+	/*
+	 * Keep the pages out of a forked child. Before Linux 5.12 a write after fork would give us
+	 * a copy, and leave the device with the page that the child keeps.
+	 */
 	madvise(bytes, size, MADV_DONTFORK);
 	slab->mr = zrndv_mr_cache_reg_uncached(pool->cache, bytes, size, pool->access);
 	if (!slab->mr)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A pool of registered buffers of one size, which grows a slab at a time. */
+/*
+ * A pool of registered buffers of one size. It grows by a slab at a time, which is one mapping and
+ * one registration, and shrinks only when it is destroyed.
+ */
 #ifndef ZRNDV_NIC_VERBS_POOL_H
 #define ZRNDV_NIC_VERBS_POOL_H
 
@@ -16,15 +19,15 @@ struct zrndv_verbs_buf {
 struct zrndv_verbs_pool {
 	struct zrndv_mr_cache *cache;
 	size_t buf_size;
-	size_t bufs_left; /* how many more slots it may make */
-	unsigned int access;
+	size_t bufs_left;    /* how many more buffers it may make */
+	unsigned int access; /* IBV_ACCESS_* */
 	struct zrndv_verbs_buf *free;
 	struct zrndv_verbs_slab *slabs;
 };
 
-/* Sets errno if it fails. */
+/* Adds a slab. Sets errno if it fails. */
 bool zrndv_verbs_pool_grow(struct zrndv_verbs_pool *pool);
-/* Makes every slot free but this one. */
+/* Makes every buffer but `kept` free, after a reset of a QP has dropped its receives. */
 void zrndv_verbs_pool_reclaim(struct zrndv_verbs_pool *pool, const struct zrndv_verbs_buf *kept);
 void zrndv_verbs_pool_destroy(struct zrndv_verbs_pool *pool);
 
@@ -39,7 +42,7 @@ static inline struct zrndv_verbs_buf *zrndv_verbs_buf_get(struct zrndv_verbs_poo
 	return buf;
 }
 
-/* Takes NULL too. */
+/* `buf` may be NULL. */
 static inline void zrndv_verbs_buf_put(struct zrndv_verbs_pool *pool, struct zrndv_verbs_buf *buf)
 {
 	if (buf) {

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What RC and UD share: a port of a device, its completion queues, and the part of a link
- * that meters frames and hands them to the host.
+ * What the verbs NIC's two transports, RC and UD, have in common: a port of an RDMA device, its
+ * completion queues, and the part of a link that keeps credits and delivers frames.
  *
- *	NIC --> port --+--> cache, pack buffers, table of links
- *		       +--> RC: shared receive queue; two queue pairs for each link
- *		       +--> UD: one queue pair for all links; a pool of them for zero copy
+ *	NIC --> port --+--> protection domain, registration cache, pack buffers, table of links
+ *		       +--> RC (rc.h): a shared receive queue, and two QPs for each link
+ *		       +--> UD (ud.h): one QP for all links, and a pool of zero-copy QPs
+ *
+ * All of it belongs to one worker, which never overlaps its calls, so nothing here has a lock. Only
+ * the memory monitor (monitor.h) is shared between workers.
  */
 #ifndef ZRNDV_NIC_VERBS_PORT_H
 #define ZRNDV_NIC_VERBS_PORT_H
@@ -14,9 +17,12 @@
 #include "nic/verbs/verbs.h"
 
 enum {
-	/* Frames that a sender may have out before the peer's host takes them. */
+	/*
+	 * Frames that a sender may have sent and the receiving NIC not yet delivered to its
+	 * protocols. This bounds the memory for deferred frames.
+	 */
 	ZRNDV_VERBS_CREDITS = 64,
-	ZRNDV_VERBS_BATCH = 16,
+	ZRNDV_VERBS_BATCH = 16, /* work requests posted, or completions fetched, in one call */
 };
 
 /* One end of a link, as it travels to the peer in a zrndv_upgrade_address. */
@@ -43,7 +49,7 @@ struct zrndv_verbs_link_address {
 _Static_assert(sizeof(struct zrndv_verbs_link_address) == sizeof(struct zrndv_upgrade_address),
 	       "part of the wire format");
 
-/* Completions are fetched a batch at a time. */
+/* A completion queue, and the last batch fetched from it. wc[next] to wc[count - 1] are unread. */
 struct zrndv_verbs_cq {
 	struct ibv_cq *cq;
 	struct zrndv_verbs_port *port;
@@ -51,12 +57,13 @@ struct zrndv_verbs_cq {
 	struct ibv_wc wc[ZRNDV_VERBS_BATCH];
 };
 
+/* Opened for the first link whose IP route starts at `source`, and kept until the NIC closes. */
 struct zrndv_verbs_port {
 	struct zrndv_verbs_port *next;
 	struct zrndv_nic *nic;
 	const struct zrndv_params *params;
-	uint64_t *event;
-	zrndv_control_fn *send_oob;
+	uint64_t *event;	    /* indexed by zrndv_verbs_event */
+	zrndv_control_fn *send_oob; /* sends to the peer's NIC over the bootstrap link */
 	struct zrndv_route_source source;
 
 	struct ibv_context *context;
@@ -66,15 +73,17 @@ struct zrndv_verbs_port {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 
-	const char *fatal; /* why the port is of no more use */
+	const char *fatal; /* NULL, or the error that has made the port unusable */
 
 	struct zrndv_mr_cache cache;
-	struct zrndv_verbs_pool pack_pool;
+	struct zrndv_verbs_pool pack_pool; /* see memh.h */
+	/* All that a peer sends names one of our links by its index in this table. */
 	struct zrndv_verbs_link **links;
-	size_t link_capacity, first_free_link;	  /* no slot below the second is empty */
-	TAILQ_HEAD(, zrndv_verbs_link) deferring; /* admitted links with frames to hand over */
+	size_t link_capacity, first_free_link; /* no element below first_free_link is NULL */
+	TAILQ_HEAD(, zrndv_verbs_link)
+	deferring; /* links that have deferred frames and are `receiving` */
 
-	/* Each is made for its first link. */
+	/* Each is NULL until the port gets its first link of that transport. */
 	struct zrndv_rc *rc;
 	struct zrndv_ud *ud;
 };
@@ -82,14 +91,18 @@ struct zrndv_verbs_port {
 struct zrndv_verbs_link {
 	struct zrndv_link link;
 	struct zrndv_verbs_port *port;
-	uint32_t index, peer_index;
-	uint32_t nonce;
-	bool probe_passed, sending, receiving;
-	bool rx_stopped; /* a frame was bad or lost, so none that follows may reach the host */
+	uint32_t index, peer_index; /* in our port's table, and in the peer's */
+	uint32_t nonce;		    /* as in our zrndv_verbs_link_address */
+	bool probe_passed;	    /* something that we sent has been acknowledged */
+	bool sending, receiving;    /* start_sending and start_receiving have been called */
+	bool rx_stopped;	    /* a frame was bad or lost, so no later one may be delivered */
 
-	unsigned int credits;	   /* frames that we may send */
-	unsigned int credits_owed; /* credits that the peer has yet to be told of */
-	/* Frames that the host has not taken, copied out so that they starve no other link. */
+	unsigned int credits;	   /* frames that we may still send */
+	unsigned int credits_owed; /* frames delivered since we last returned credits */
+	/*
+	 * Frames that came before start_receiving, or that the deliver callback has put off. They
+	 * are copies, so that they hold no receive buffer, which all links share.
+	 */
 	STAILQ_HEAD(, zrndv_verbs_deferred) deferred;
 	unsigned int deferred_count;
 	TAILQ_ENTRY(zrndv_verbs_link) deferring;
@@ -100,7 +113,7 @@ static inline struct zrndv_verbs_link *zrndv_verbs_link_of(struct zrndv_link *li
 	return zrndv_container(link, struct zrndv_verbs_link, link);
 }
 
-/* `index` is the peer's word. */
+/* The link with this index and transport, or NULL. `index` may come from a peer, unchecked. */
 static inline struct zrndv_verbs_link *
 zrndv_verbs_link_at(struct zrndv_verbs_port *port, enum zrndv_transport transport, size_t index)
 {
@@ -109,7 +122,7 @@ zrndv_verbs_link_at(struct zrndv_verbs_port *port, enum zrndv_transport transpor
 	return link && link->link.transport == transport ? link : NULL;
 }
 
-/* Credits ride on frames, and travel alone only once there are this many. */
+/* Credits normally return with a frame. This says if so many are owed that they must go alone. */
 static inline bool zrndv_verbs_credits_due(const struct zrndv_verbs_link *link)
 {
 	return link->credits_owed >= ZRNDV_VERBS_CREDITS / 2;
@@ -127,31 +140,37 @@ static inline unsigned int zrndv_verbs_mtu_bytes(enum ibv_mtu mtu)
 }
 
 /* device.c */
-/* Opens the device that serves port->origin, and fills in context, limits, attr and gid. */
+/* Opens the device that serves port->source, and fills in context, limits, attr and gid. */
 int zrndv_verbs_device_open(struct zrndv_verbs_port *port);
 struct ibv_ah_attr zrndv_verbs_ah_attr(const struct zrndv_verbs_port *port,
 				       const struct zrndv_verbs_link_address *peer);
 
 /* queue.c */
+/* With `wakes`, the queue reports to port->channel, so that a sleeper can wait for it. */
 bool zrndv_verbs_cq_open(struct zrndv_verbs_port *port, struct zrndv_verbs_cq *cq, size_t size,
 			 bool wakes);
 void zrndv_verbs_cq_close(struct zrndv_verbs_cq *cq);
 /* Whether a completion is ready at cq->wc[cq->next]. */
 bool zrndv_verbs_cq_peek(struct zrndv_verbs_cq *cq);
+/* Discards every completion. */
 void zrndv_verbs_cq_clear(struct zrndv_verbs_cq *cq);
-/* False if there is a completion already. */
+/* Asks for an event at the next completion. False if there is a completion already. */
 bool zrndv_verbs_cq_arm(struct zrndv_verbs_cq *cq);
 /* Makes a queue pair with as much inline data as the device allows, and says so in attr->cap. */
 struct ibv_qp *zrndv_verbs_qp_open(struct zrndv_verbs_port *port, struct ibv_qp_init_attr *attr);
 void zrndv_verbs_qp_close(struct ibv_qp **qp);
 int zrndv_verbs_qp_set_state(struct ibv_qp *qp, enum ibv_qp_state state);
-/* Makes the pools of a transport. Their sizes are set; `rx` gets as many slots as it can. */
+/*
+ * Fills a transport's pools, whose buf_size and bufs_left the caller has set. `tx` gets one slab
+ * and grows on demand. `rx` gets all its buffers now, within a quarter of the limit on locked
+ * memory.
+ */
 bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_verbs_pool *tx,
 			    struct zrndv_verbs_pool *rx);
-/* Posts the free slots of `rx`, to `srq` if there is one and else to `qp`. */
+/* Posts the free buffers of `rx` as receives, to `srq` if there is one and else to `qp`. */
 void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq, struct ibv_qp *qp);
 
-/* The slot of a receive that zrndv_verbs_refill posted. */
+/* The buffer of a completed receive that zrndv_verbs_refill posted. */
 static inline struct zrndv_verbs_buf *zrndv_verbs_buf_of(const struct ibv_wc *wc)
 {
 	return (struct zrndv_verbs_buf *)(uintptr_t)wc->wr_id;
@@ -161,23 +180,28 @@ static inline struct zrndv_verbs_buf *zrndv_verbs_buf_of(const struct ibv_wc *wc
 /* Fills in the common part of a zeroed link, and of its address. */
 int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port *port,
 			  struct zrndv_verbs_link_address *address);
-/* Silences the link and drops its frames. It stays in the table. */
+/*
+ * The first step of a close: drops the deferred frames, and ensures that the link makes no more
+ * callbacks. It keeps its index.
+ */
 void zrndv_verbs_link_shutdown(struct zrndv_verbs_link *link);
-/* Gives up its place in the table. */
+/* Takes the link out of the port's table, so that its index can be used again. */
 void zrndv_verbs_link_remove(struct zrndv_verbs_link *link);
+/* Sets link->err. Only after start_sending does it also make the `failed` callback. */
 void zrndv_verbs_fail(struct zrndv_verbs_link *link, int err, const char *why);
 /* Fails the port's links on the transports in `mask`. */
 void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, const char *why);
-/* Fails the link for a frame that was bad or lost. */
+/* Fails the link and delivers no more from it, because a frame was bad or has been lost. */
 void zrndv_verbs_fail_rx(struct zrndv_verbs_link *link, int err, const char *why);
 void zrndv_verbs_fail_malformed(struct zrndv_verbs_link *link);
+/* Takes credits that the peer has returned. More than it could owe fail the link. */
 void zrndv_verbs_add_credits(struct zrndv_verbs_link *link, unsigned int credits);
-/* Takes a frame of `len` bytes in all. Both lengths are the peer's word. */
+/* Delivers or defers a frame of `len` bytes, header included. It validates both lengths. */
 void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_t header_len,
 			 size_t len);
-/* Offers the held frames to the host again, and says if it took one. */
+/* Offers the deferred frames to the deliver callback again. True if any has left the queue. */
 bool zrndv_verbs_deliver_deferred(struct zrndv_verbs_link *link);
-/* The same, but says if none is left that the host could take. */
+/* The same, but true if no frame is left that a later call could deliver. */
 bool zrndv_verbs_drain_deferred(struct zrndv_verbs_link *link);
 /* The operations of the same names in zrndv_upgrade_ops. */
 bool zrndv_verbs_probe_passed(struct zrndv_link *link);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Completion queues, queue pairs and receive buffers, as both RC and UD use them. */
+/*
+ * Wrappers for the verbs objects that both RC and UD use: completion queues, queue pairs (QPs), and
+ * posted receive buffers.
+ */
 #include "nic/verbs/port.h"
 
 enum { INLINE_MAX = 256, INLINE_MIN = 32 };
@@ -36,13 +39,13 @@ void zrndv_verbs_cq_clear(struct zrndv_verbs_cq *cq)
 		cq->next++;
 }
 
-/* Only a completion that comes after the request makes an event, so look once more. */
+/* A completion that came before ibv_req_notify_cq makes no event, so poll once more after it. */
 bool zrndv_verbs_cq_arm(struct zrndv_verbs_cq *cq)
 {
 	return !ibv_req_notify_cq(cq->cq, 0) && !zrndv_verbs_cq_peek(cq);
 }
 
-/* No query gives the limit on inline data. */
+/* No query gives the device's limit on inline data, so try ever smaller sizes. */
 struct ibv_qp *zrndv_verbs_qp_open(struct zrndv_verbs_port *port, struct ibv_qp_init_attr *attr)
 {
 	struct ibv_qp_cap cap = attr->cap;

@@ -1,11 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of RC links, and of the queues that they share. */
+/*
+ * Creates, connects and closes RC links, and the completion queue, shared receive queue and buffers
+ * that the links of a port share.
+ */
 #include "nic/verbs/rc.h"
 
 #include <stdlib.h>
 
-/* In a failure every work request completes, signalled or not. */
+/*
+ * When a QP fails, all its work requests complete, signalled or not, so the completion queue needs
+ * room for them all. CLOSED_SPARE is room for links that are closed and not yet freed.
+ */
 enum { CQ_PER_LINK = ZRNDV_RC_DEPTH + ZRNDV_RC_RDMA_DEPTH, CLOSED_SPARE = 16 };
+/* Values of QP attributes, in InfiniBand's encodings. */
 enum {
 	RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever */
 	RNR_FOR_EVER = 7,
@@ -15,11 +22,15 @@ enum {
 	PSN_MASK = 0xffffff,
 };
 
-/* How long a closed link's queue pair gets to give back the shared receives that it took. */
+/*
+ * A closed link's QP stays in the error state for this long before it is destroyed. Receives that
+ * it had taken from the shared queue complete meanwhile; their buffers would otherwise be lost.
+ */
 #define CLOSE_DELAY (500 * ZRNDV_MS)
 
 static void free_link(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
+	assert(link->closed_at && !link->rdma_qp);
 	TAILQ_REMOVE(&rc->closed, link, entry);
 	zrndv_verbs_qp_close(&link->qp);
 	zrndv_rc_retire(rc, link, link->queued);
@@ -40,6 +51,7 @@ void zrndv_rc_destroy(struct zrndv_rc *rc)
 {
 	struct zrndv_rc_link *link;
 
+	assert(!rc->open_links);
 	ZRNDV_FOREACH_SAFE(link, &rc->closed, entry)
 		free_link(rc, link);
 	if (rc->srq)
@@ -73,7 +85,7 @@ static const char *open_queues(struct zrndv_rc *rc)
 	if (!rc->srq)
 		return "cannot make a shared receive queue";
 
-	/* The pool for sending grows, so that peers that do not poll cannot use it up. */
+	/* The send pool has no limit, or peers that do not poll could hold all its buffers. */
 	rc->tx.bufs_left = SIZE_MAX;
 	rc->rx.bufs_left = receives;
 	rc->tx.buf_size = rc->rx.buf_size = ZRNDV_HEADER_MAX + ZRNDV_RC_PAYLOAD_MAX;
@@ -108,6 +120,7 @@ static void rc_close(struct zrndv_link *base)
 	struct zrndv_rc_link *link = zrndv_rc_link_of(base);
 	struct zrndv_rc *rc = link->base.port->rc;
 
+	assert(!link->closed_at && rc->open_links);
 	zrndv_rc_post(rc);
 	zrndv_verbs_link_shutdown(&link->base);
 	zrndv_verbs_qp_close(&link->rdma_qp);
@@ -191,7 +204,10 @@ int zrndv_rc_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made
 	return 0;
 }
 
-/* The device waits 4096 ns << timeout for each try; all of them fit into the peer timeout. */
+/*
+ * Chooses the QP's timeout attribute: the longest, from 67 ms to 1 s, with which all tries fit into
+ * FI_ZRNDV_PEER_TIMEOUT. The device waits 4096 ns << timeout for each try.
+ */
 static uint8_t ack_timeout(const struct zrndv_params *params)
 {
 	uint8_t timeout = TIMEOUT_1_S;
@@ -250,7 +266,7 @@ int zrndv_rc_connect(struct zrndv_rc_link *link, const struct zrndv_verbs_link_a
 		return err;
 	attr.dest_qp_num = peer->rdma_qpn;
 	attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-	/* A put ends with a read. */
+	/* Even a put needs RDMA reads, since it ends with one; see post_segment. */
 	base->can_get = base->can_put = attr.max_rd_atomic;
 	base->mover = base->can_get ? ZRNDV_MOVER_GET : ZRNDV_MOVER_COPY;
 	return connect_qp(link->rdma_qp, &attr);

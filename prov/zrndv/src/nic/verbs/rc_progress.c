@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * RC's progress: polls the port's completion queue and passes each completion to its link, and at
+ * the end of a turn sends the control messages that have become due.
+ */
 #include "nic/verbs/rc.h"
 
 enum { POLL_MAX = 64 };
 
+/* Segments on a QP that has been destroyed get no completion, so a poll has to fail them. */
 static bool has_failed_segments(const struct zrndv_rc_link *link)
 {
 	return link->segment_count && !link->rdma_qp;
@@ -29,8 +34,8 @@ static struct zrndv_rc_link *link_at(struct zrndv_rc *rc, size_t index)
 	return link ? zrndv_rc_link_of(&link->link) : NULL;
 }
 
-/* A receive that fails takes its queue pair with it, which the peer's send then reports. */
-static void received(struct zrndv_rc *rc, const struct ibv_wc *wc)
+/* A failed receive can be ignored: it ends its QP, so the peer's send fails and reports it. */
+static void handle_receive(struct zrndv_rc *rc, const struct ibv_wc *wc)
 {
 	struct zrndv_rc_immediate immediate;
 	struct zrndv_rc_link *link;
@@ -39,6 +44,7 @@ static void received(struct zrndv_rc *rc, const struct ibv_wc *wc)
 		return;
 	memcpy(&immediate, &wc->imm_data, sizeof(immediate));
 	link = link_at(rc, immediate.index);
+	/* The index comes from the peer. The QP number proves that the link is that peer's. */
 	if (!link || link->closed_at || link->qp->qp_num != wc->qp_num)
 		return;
 
@@ -52,14 +58,14 @@ static void received(struct zrndv_rc *rc, const struct ibv_wc *wc)
 		zrndv_rc_schedule(link);
 }
 
-static void complete(struct zrndv_rc *rc, const struct ibv_wc *wc)
+static void handle_completion(struct zrndv_rc *rc, const struct ibv_wc *wc)
 {
 	enum zrndv_rc_wr_kind kind = wc->wr_id & ZRNDV_RC_WR_KIND_MASK;
 	uint32_t count = wc->wr_id >> 32;
 	struct zrndv_rc_link *link;
 
 	if (kind == ZRNDV_RC_WR_RECEIVE) {
-		received(rc, wc);
+		handle_receive(rc, wc);
 		zrndv_verbs_buf_put(&rc->rx, zrndv_verbs_buf_of(wc));
 		return;
 	}
@@ -88,7 +94,7 @@ bool zrndv_rc_poll(struct zrndv_rc *rc)
 
 	zrndv_rc_post(rc);
 	for (; count < POLL_MAX && zrndv_verbs_cq_peek(&rc->cq); count++)
-		complete(rc, &rc->cq.wc[rc->cq.next++]);
+		handle_completion(rc, &rc->cq.wc[rc->cq.next++]);
 	zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
 	TAILQ_FOREACH(link, &rc->scheduled, entry) {
 		count += has_failed_segments(link);
@@ -113,7 +119,7 @@ bool zrndv_rc_drain(struct zrndv_link *base)
 	struct zrndv_verbs_link *link = zrndv_verbs_link_of(base);
 	struct zrndv_rc *rc = link->port->rc;
 
-	/* Bounded, as other peers may keep the queue from ever being empty. */
+	/* One queue's worth holds all that this peer sent. Others may keep it from emptying. */
 	for (int left = rc->cq.cq->cqe; left > 0 && zrndv_rc_poll(rc); left -= POLL_MAX)
 		;
 	return zrndv_verbs_drain_deferred(link);

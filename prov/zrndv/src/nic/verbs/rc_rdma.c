@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Get and put over RC, as RDMA reads and writes. */
+/*
+ * Get and put over RC, as RDMA reads and writes on the link's rdma_qp. This file also builds the
+ * rkey that lets a peer reach a buffer, and revokes it.
+ */
 #include "base/log.h"
 #include "nic/verbs/rc.h"
 
-/* A request ends where a piece does, on either side; a put adds one. */
+/* A work request ends where an extent does, on either side. A put adds one request. */
 enum { REQUESTS_MAX = 2 * ZRNDV_IOV_MAX };
 
 void zrndv_rc_stop_rdma(struct zrndv_rc_link *link, const char *why)
@@ -41,20 +44,22 @@ void zrndv_rc_complete_segments(struct zrndv_rc_link *link)
 	}
 }
 
+/* Verbs cannot cancel one work request, so the whole QP has to go. */
 void zrndv_rc_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 {
 	struct zrndv_rc_segment *segment = work->nic_data;
 
+	assert(work->pending && segment->work == work);
 	zrndv_rc_stop_rdma(zrndv_rc_link_of(base), "a transfer was abandoned");
 	segment->work = NULL;
 	work->pending = false;
 }
 
 int zrndv_rc_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_memh *common, struct zrndv_rkey *rkey)
+		     struct zrndv_memh *nic_memh, struct zrndv_rkey *rkey)
 {
-	int err = zrndv_verbs_mem_reg(zrndv_verbs_link_of(base), span, access, true, common);
-	const struct zrndv_verbs_memh *memh = common->handle;
+	int err = zrndv_verbs_mem_reg(zrndv_verbs_link_of(base), span, access, true, nic_memh);
+	const struct zrndv_verbs_memh *memh = nic_memh->handle;
 
 	if (err || !(access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS)))
 		return err;
@@ -68,11 +73,15 @@ int zrndv_rc_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, uns
 	return 0;
 }
 
-/* A peer that has not said that it is done loses the keys or, if they are shared, its RDMA. */
-void zrndv_rc_mem_dereg(struct zrndv_link *base, struct zrndv_memh *common)
+/*
+ * A peer that has not said that it is done may still read or write the buffer. Deregistering stops
+ * that. If other transfers share the registration, or it is a pack buffer's, it has to stay, and
+ * the link's RDMA is stopped instead.
+ */
+void zrndv_rc_mem_dereg(struct zrndv_link *base, struct zrndv_memh *nic_memh)
 {
-	struct zrndv_verbs_memh *memh = common->handle;
-	bool revoke = memh->access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS) && !common->peer_done;
+	struct zrndv_verbs_memh *memh = nic_memh->handle;
+	bool revoke = memh->access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS) && !nic_memh->peer_done;
 
 	for (size_t i = 0; revoke && i < memh->count; i++)
 		if (!memh->mr_entry[i] || memh->mr_entry[i]->users > 1)
@@ -86,7 +95,10 @@ struct requests {
 	struct ibv_sge sge[REQUESTS_MAX][ZRNDV_IOV_MAX];
 };
 
-/* Cuts a span into requests, each within one of the peer's pieces. False if those fall short. */
+/*
+ * Cuts a span into work requests, each within one extent of the peer's rkey. False if those extents
+ * do not cover the span.
+ */
 static bool build_requests(struct requests *out, const struct zrndv_verbs_memh *memh,
 			   struct zrndv_span span, const struct zrndv_rkey *rkey,
 			   enum ibv_wr_opcode opcode)
@@ -131,6 +143,7 @@ static int post_segment(struct zrndv_rc_link *link, struct zrndv_verbs_memh *mem
 	struct ibv_send_wr *bad, *last;
 	int err;
 
+	assert(!work->pending && memh->link == &link->base);
 	if (!link->rdma_qp)
 		return -FI_EIO;
 	requests.count = 0;
@@ -138,8 +151,9 @@ static int post_segment(struct zrndv_rc_link *link, struct zrndv_verbs_memh *mem
 		return -FI_EINVAL;
 	last = &requests.wr[requests.count - 1];
 	/*
-	 * A write completes when the peer's device has it, and the frame that then announces
-	 * it takes another queue pair. A read, even of nothing, waits until it is in memory.
+	 * A write completes when the peer's device has the bytes, which may be before they are in
+	 * memory. The frame that then announces the put takes the other QP, and could overtake
+	 * them. A read, even of no bytes, completes only after earlier writes are in memory.
 	 */
 	if (!reads) {
 		last[1] = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ, .wr = last->wr };
@@ -170,16 +184,18 @@ static int post_segment(struct zrndv_rc_link *link, struct zrndv_verbs_memh *mem
 	return 0;
 }
 
-int zrndv_rc_get(struct zrndv_link *base, struct zrndv_memh *common, const struct zrndv_span *span,
-		 const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+int zrndv_rc_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
+		 const struct zrndv_span *span, const struct zrndv_rkey *rkey,
+		 struct zrndv_nic_work *work)
 {
-	return post_segment(zrndv_rc_link_of(base), common->handle, span, rkey, work,
+	return post_segment(zrndv_rc_link_of(base), nic_memh->handle, span, rkey, work,
 			    IBV_WR_RDMA_READ);
 }
 
-int zrndv_rc_put(struct zrndv_link *base, struct zrndv_memh *common, const struct zrndv_span *span,
-		 const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+int zrndv_rc_put(struct zrndv_link *base, struct zrndv_memh *nic_memh,
+		 const struct zrndv_span *span, const struct zrndv_rkey *rkey,
+		 struct zrndv_nic_work *work)
 {
-	return post_segment(zrndv_rc_link_of(base), common->handle, span, rkey, work,
+	return post_segment(zrndv_rc_link_of(base), nic_memh->handle, span, rkey, work,
 			    IBV_WR_RDMA_WRITE);
 }

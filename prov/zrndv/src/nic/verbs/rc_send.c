@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Frames over RC: each is one send, whose immediate data is all that the NIC adds. */
+/*
+ * Sends frames and control messages over RC. Each is one send with immediate data. Sends to one
+ * link are collected in a batch, so that one ibv_post_send takes several.
+ */
 #include "nic/verbs/rc.h"
 
 enum { SIGNAL_EVERY = 16 };
@@ -15,7 +18,11 @@ void zrndv_rc_post(struct zrndv_rc *rc)
 		return;
 	for (unsigned int i = 0; i < rc->batched; i++)
 		holds_bufs |= !(rc->wr[i].send_flags & IBV_SEND_INLINE);
-	/* One completion stands for all before it. Slots should not wait for later traffic. */
+	/*
+	 * A completion also covers the sends before it, so only a batch's last send asks for one.
+	 * It does so if buffers are waiting to be freed, and otherwise often enough to keep the
+	 * send queue from filling.
+	 */
 	last = &rc->wr[rc->batched - 1];
 	last->next = NULL;
 	if (holds_bufs || link->queued - link->signalled >= SIGNAL_EVERY) {
@@ -26,6 +33,7 @@ void zrndv_rc_post(struct zrndv_rc *rc)
 	if (err)
 		zrndv_verbs_fail(&link->base, -err, "the device refused a send");
 
+	/* The device has copied inline data already, so those buffers are free. */
 	for (unsigned int i = 0; i < rc->batched; i++) {
 		struct zrndv_verbs_buf **buf =
 			&link->sent[(link->queued - rc->batched + i) % ZRNDV_RC_DEPTH];
@@ -43,7 +51,10 @@ static bool has_room(const struct zrndv_rc_link *link)
 	return !link->base.link.err && link->queued - link->completed < ZRNDV_RC_DEPTH;
 }
 
-/* Adds a send to the batch. A notice has no slot, and is always signalled. */
+/*
+ * Adds a send to the batch, and returns the owed credits with it. A control message has no `buf`;
+ * it is not marked inline, so its batch asks for a completion.
+ */
 static void enqueue(struct zrndv_rc *rc, struct zrndv_rc_link *link, struct zrndv_verbs_buf *buf,
 		    size_t len, uint8_t header_words)
 {
@@ -51,6 +62,7 @@ static void enqueue(struct zrndv_rc *rc, struct zrndv_rc_link *link, struct zrnd
 						link->base.credits_owed };
 	struct ibv_send_wr *wr;
 
+	assert(link->queued - link->completed < ZRNDV_RC_DEPTH);
 	if (rc->batch_link != link || rc->batched == ZRNDV_VERBS_BATCH)
 		zrndv_rc_post(rc);
 	rc->batch_link = link;
@@ -78,6 +90,7 @@ ssize_t zrndv_rc_send(struct zrndv_link *base, const void *header, size_t header
 	struct zrndv_span part = *payload;
 	struct zrndv_verbs_buf *buf;
 
+	assert(zrndv_header_len_is_valid(header_len) && !link->closed_at);
 	buf = link->base.credits && has_room(link) ? zrndv_verbs_buf_get(&rc->tx) : NULL;
 	if (!buf)
 		return -FI_EAGAIN;
@@ -87,7 +100,10 @@ ssize_t zrndv_rc_send(struct zrndv_link *base, const void *header, size_t header
 	link->base.credits--;
 	enqueue(rc, link, buf, header_len + part.len, header_len / 8);
 
-	/* The first frame never waits for its completion: it may be the only one. */
+	/*
+	 * With ZRNDV_SEND_POLL_FOLLOWS a frame may stay in the batch until the program polls. The
+	 * first since the last flush goes at once, because it may be the only one.
+	 */
 	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_POLL_FOLLOWS && rc->sent_this_turn))
 		zrndv_rc_post(rc);
 	rc->sent_this_turn = true;
@@ -102,7 +118,6 @@ void zrndv_rc_schedule(struct zrndv_rc_link *link)
 	}
 }
 
-/* False if a notice is due and has to wait for room. */
 bool zrndv_rc_send_control(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
 	if (link->base.link.err || !(link->needs_signalled_send || link->must_report_rdma_stop ||
@@ -116,6 +131,7 @@ bool zrndv_rc_send_control(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 	return true;
 }
 
+/* Only a completion shows that the frames have arrived, so ask for one if none is coming. */
 bool zrndv_rc_finish(struct zrndv_link *base)
 {
 	struct zrndv_rc_link *link = zrndv_rc_link_of(base);

@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of UD links, and of the queue pair that they share. */
+/*
+ * Creates, connects and closes UD links, and the QP, completion queues and buffers that the links
+ * of a port share.
+ */
 #include "nic/verbs/ud.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
-/* Enough for a window of the smallest packets, and the messages around it. */
+/* The shortest send queue that we accept: a window of packets, and as much again for a get. */
 enum { DEPTH_MIN = 2 * ZRNDV_UD_WINDOW };
 
 void zrndv_ud_destroy(struct zrndv_ud *ud)
 {
+	assert(!ud->zcopy_busy && !ud->exposed && TAILQ_EMPTY(&ud->scheduled));
 	for (size_t i = 0; ud->zcopy && i < ud->zcopy_count; i++)
 		zrndv_ud_zcopy_qp_close(&ud->zcopy[i]);
 	free(ud->zcopy);
@@ -46,7 +50,9 @@ static const char *open_queues(struct zrndv_ud *ud)
 {
 	struct zrndv_verbs_port *port = ud->port;
 	size_t longest = zrndv_min(port->limits.max_qp_wr, port->limits.max_cqe);
-	/* They are half the size of RC's, and one that is missing costs a packet. */
+	/*
+	 * Twice as many as RC has: they are half the size, and UD drops a packet that finds none.
+	 */
 	size_t receives = 2 * zrndv_min(port->params->verbs_buffers, longest / 2);
 	const char *why;
 
@@ -69,6 +75,7 @@ static const char *open_queues(struct zrndv_ud *ud)
 	ud->tx.bufs_left = 2 * ZRNDV_UD_WINDOW;
 	ud->tx.buf_size = zrndv_verbs_mtu_bytes(port->attr.active_mtu);
 	ud->rx.bufs_left = receives;
+	/* The extra cache line is room for ZRNDV_UD_GRH. */
 	ud->rx.buf_size = ud->tx.buf_size + ZRNDV_LINE;
 	if (!zrndv_verbs_pools_open(port, &ud->tx, &ud->rx))
 		return "cannot register buffers (see ulimit -l)";
@@ -102,8 +109,11 @@ static void ud_close(struct zrndv_link *base)
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 
 	zrndv_verbs_link_shutdown(&link->base);
+	/* The link counts as failed now, so this drops its queued requests. */
 	zrndv_ud_serve_gets(ud);
+	assert(!link->queued_gets);
 	if (link->ah) {
+		/* Posted sends may still refer to the address handle. */
 		zrndv_ud_wait_sends(ud, ud->queued);
 		ibv_destroy_ah(link->ah);
 	}

@@ -1,16 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What a UD link says by another way. Only a peer that polls acknowledges anything, so
- * silence proves no fault, and a close should not have to wait for the silence to end.
+ * UD's out-of-band messages, which go by the bootstrap link. A UD peer acknowledges packets only
+ * while it polls, and that causes two problems.
+ *
+ * Silence may mean a broken path, or a peer that is computing. So a stalled sender sends PING, and
+ * a peer that polls answers PONG. If it keeps answering and still acknowledges nothing, the link
+ * fails.
+ *
+ * A close cannot wait for a peer that is computing. So it sends the unacknowledged packets out of
+ * band, where the kernel delivers them even after we have gone.
  */
 #include <stdlib.h>
 
 #include "nic/verbs/ud.h"
 
 enum kind {
-	PING, /* are you polling? */
-	PONG,
-	FRAGMENT, /* of a packet */
+	PING,	  /* are you polling? */
+	PONG,	  /* yes */
+	FRAGMENT, /* a part of an unacknowledged packet */
 	LAST_FRAGMENT,
 };
 
@@ -19,8 +26,10 @@ struct oob_message {
 	char bytes[ZRNDV_OOB_MAX - 8];
 };
 
+/* The time without an acknowledgement or a PONG after which a PING goes. */
 #define PING_AFTER (500 * ZRNDV_MS)
 
+/* False if the bootstrap link has no room. The message is padded to a multiple of 8 bytes. */
 static bool send_message(struct zrndv_ud_link *link, enum kind kind, const void *bytes, size_t len)
 {
 	struct oob_message message = { .kind = kind, .len = len };
@@ -39,7 +48,10 @@ void zrndv_ud_keepalive(struct zrndv_ud_link *link, uint64_t now)
 		link->ping_sent = send_message(link, PING, NULL, 0);
 }
 
-/* The peer's time counts against the path only while its answers come promptly. */
+/*
+ * Adds up the time for which the peer has polled without acknowledging. A long gap between two
+ * PONGs means that the peer was computing, so each gap counts for at most 2 * PING_AFTER.
+ */
 static void handle_pong(struct zrndv_ud_link *link)
 {
 	uint64_t now = zrndv_now(), since = now - link->last_pong_at;
@@ -71,7 +83,10 @@ static int handle_fragment(struct zrndv_ud_link *link, const struct oob_message 
 	if (link->oob_packet_len < sizeof(*header))
 		return -EPROTO;
 
-	/* The packets before this one were all acknowledged, or have come this way. */
+	/*
+	 * Every earlier packet was acknowledged or has come out of band, so this one is either the
+	 * next in order or a duplicate.
+	 */
 	header = (const void *)link->oob_packet;
 	if (header->seq == link->expected)
 		zrndv_ud_handle_packet(link, header, link->oob_packet_len - sizeof(*header));

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * UD's progress. A poll takes what has arrived; a flush, at the end of each turn, sends what is
+ * urgent; a tick runs the timers. An acknowledgement that is not urgent waits for the next tick, in
+ * case a frame can carry it before then.
+ */
 #include "nic/verbs/ud.h"
 
 enum { POLL_MAX = 64 };
@@ -31,6 +36,7 @@ bool zrndv_ud_drain(struct zrndv_link *base)
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 
+	/* One queue's worth holds all that this peer sent. Others may keep it from emptying. */
 	for (int left = ud->rx_cq.cq->cqe; left > 0 && zrndv_ud_poll(ud); left -= POLL_MAX)
 		;
 	return zrndv_verbs_drain_deferred(&link->base);
@@ -76,14 +82,17 @@ bool zrndv_ud_arm(struct zrndv_ud *ud, uint64_t *wake_at)
 	struct zrndv_ud_link *link;
 
 	zrndv_ud_tick(ud, zrndv_now());
-	/* What waits for the send queue will not wait long, and nothing would wake us for it. */
+	/* These wait for the send queue, which empties soon and wakes no sleeper. */
 	if (ud->urgent || !TAILQ_EMPTY(&ud->get_queue) || ud->state == ZRNDV_UD_BROKEN)
 		return false;
 	TAILQ_FOREACH(link, &ud->scheduled, entry)
 		*wake_at =
 			zrndv_min(*wake_at, STAILQ_EMPTY(&link->unacked) ? zrndv_now() + ZRNDV_MS :
 									   link->resend_at);
-	/* A lane needs no event of its own: PULLED follows its packets. */
+	/*
+	 * A zero-copy QP needs no event of its own, since GET_REPLY follows the data on the shared
+	 * QP. Once that has come, wake every millisecond to look for late packets.
+	 */
 	for (size_t i = 0; i < ud->zcopy_count; i++) {
 		if (!ud->zcopy[i].link)
 			continue;

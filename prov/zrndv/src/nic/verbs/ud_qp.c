@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The UD send queue. Its requests complete whatever the peers do. */
+/*
+ * The QP that all UD links of a port share: its send queue, and its restart after an error. A
+ * datagram's send completes once it has left, so waiting for one never depends on a peer.
+ */
 #include <sched.h>
 
 #include "base/log.h"
@@ -14,7 +17,10 @@ static void retire(struct zrndv_ud *ud, uint32_t count)
 		zrndv_verbs_buf_put(&ud->tx, ud->sent[ud->completed % ZRNDV_UD_DEPTH]);
 }
 
-/* All links share the queue pair, so one bad path must cost the others no more than packets. */
+/*
+ * All links share the QP, so an error on the path to one peer must not fail the others. They lose
+ * only packets, which they send again after the restart.
+ */
 void zrndv_ud_qp_reset(struct zrndv_ud *ud, const char *why)
 {
 	if (ud->state == ZRNDV_UD_UP) {
@@ -51,6 +57,7 @@ struct ibv_send_wr *zrndv_ud_add_wr(struct zrndv_ud_link *link, struct zrndv_ver
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct ibv_send_wr *wr;
 
+	assert(ud->queued - ud->completed < ud->depth);
 	if (ud->batched == ZRNDV_VERBS_BATCH)
 		zrndv_ud_post(ud);
 	ud->sent[ud->queued++ % ZRNDV_UD_DEPTH] = buf;
@@ -83,7 +90,10 @@ void zrndv_ud_wait_sends(struct zrndv_ud *ud, uint32_t count)
 	uint64_t deadline = zrndv_now() + SEND_WAIT_MAX;
 
 	zrndv_ud_post(ud);
-	/* A count from long ago has left the range of those under way, even if it has wrapped. */
+	/*
+	 * Wait while completed < count <= queued. The test is on differences, so that a `count`
+	 * from long ago ends the wait even if the counters have wrapped since.
+	 */
 	for (zrndv_ud_poll_sends(ud); count - ud->completed - 1 < ud->queued - ud->completed;
 	     zrndv_ud_poll_sends(ud)) {
 		if (zrndv_now() > deadline)
@@ -113,6 +123,7 @@ int zrndv_ud_qp_start(struct zrndv_ud *ud)
 
 void zrndv_ud_qp_restart(struct zrndv_ud *ud)
 {
+	assert(ud->state == ZRNDV_UD_BROKEN);
 	zrndv_ud_post(ud);
 	zrndv_verbs_cq_clear(&ud->tx_cq);
 	zrndv_verbs_cq_clear(&ud->rx_cq);

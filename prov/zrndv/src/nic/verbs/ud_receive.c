@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The receiving half of UD's reliability: order, duplicates, and messages from their parts. */
+/*
+ * The receiving half of UD's reliability. It finds each datagram's link, drops duplicates, puts the
+ * packets in order, joins them into messages, and passes each message on by its type.
+ */
 #include <stdlib.h>
 
 #include "nic/verbs/ud.h"
@@ -53,7 +56,7 @@ static void consume(struct zrndv_ud_link *link, const struct zrndv_ud_header *he
 	}
 }
 
-/* Without memory it counts as lost. */
+/* Keeps a packet until those before it have come. Without memory it is dropped, and so resent. */
 static void keep_out_of_order(struct zrndv_ud_link *link, const struct zrndv_ud_header *header,
 			      size_t len)
 {
@@ -87,6 +90,7 @@ void zrndv_ud_handle_packet(struct zrndv_ud_link *link, const struct zrndv_ud_he
 		while (link->sack & 1) {
 			struct zrndv_ud_packet *packet = STAILQ_FIRST(&link->out_of_order);
 
+			assert(packet && packet->header.seq == link->expected);
 			link->acks_owed++;
 			consume(link, &packet->header, packet->len);
 			zrndv_ud_drop_first(&link->out_of_order);
@@ -110,6 +114,7 @@ void zrndv_ud_receive(struct zrndv_ud *ud, const struct ibv_wc *wc)
 	if (wc->byte_len < ZRNDV_UD_GRH + sizeof(*header))
 		return;
 	base = zrndv_verbs_link_at(ud->port, ZRNDV_UD, header->index);
+	/* The nonce keeps out late packets for an earlier link that had the same index. */
 	if (!base || base->nonce != header->nonce)
 		return;
 	link = zrndv_ud_link_of(&base->link);
@@ -118,7 +123,7 @@ void zrndv_ud_receive(struct zrndv_ud *ud, const struct ibv_wc *wc)
 
 	if ((int32_t)(header->serial - link->echo_serial) > 0)
 		link->echo_serial = header->serial;
-	/* First, so that whatever the host sends in reply finds the window open. */
+	/* Acknowledgements first, so that a reply to this packet finds room in the window. */
 	zrndv_ud_handle_ack(link, header);
 	if (header->type != ZRNDV_UD_ACK)
 		zrndv_ud_handle_packet(link, header, wc->byte_len - ZRNDV_UD_GRH - sizeof(*header));

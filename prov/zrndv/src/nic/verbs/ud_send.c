@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sending half of UD's reliability: the window, acknowledgements and retransmission. */
+/*
+ * The sending half of UD's reliability. It cuts messages into numbered packets, keeps at most
+ * ZRNDV_UD_WINDOW in flight, and resends those that are lost. A loss shows either when later
+ * packets arrive, or by a timeout. It also sends the acknowledgements for ud_receive.c.
+ */
 #include <stdlib.h>
 
 #include "nic/verbs/ud.h"
@@ -8,14 +12,15 @@
 #define RTO_MAX (250 * ZRNDV_MS)
 
 enum {
-	REORDER = 3,	 /* a packet is lost once one sent this much later has arrived */
-	PART_MIN = 1024, /* of a long payload, in one frame */
+	REORDER_MAX = 3, /* a packet is lost once one sent this many later has arrived */
+	PART_MIN = 1024, /* the least of a long payload that one frame takes */
 };
 
 void zrndv_ud_drop_first(struct zrndv_ud_packets *packets)
 {
 	struct zrndv_ud_packet *packet = STAILQ_FIRST(packets);
 
+	assert(packet);
 	STAILQ_REMOVE_HEAD(packets, entry);
 	free(packet);
 }
@@ -34,7 +39,10 @@ void zrndv_ud_schedule(struct zrndv_ud_link *link, bool urgent)
 	zrndv_ud_of(link)->urgent |= urgent;
 }
 
-/* Puts a packet on the send queue, with the latest of what we have received. */
+/*
+ * Copies a packet, whose body follows `header`, to the send queue, and fills in the current
+ * acknowledgements. False if there is no room; the next flush then tries again.
+ */
 static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header, size_t body_len)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -69,7 +77,7 @@ static void resend(struct zrndv_ud_link *link, struct zrndv_ud_packet *packet)
 		transmit(link, &packet->header, packet->len);
 }
 
-/* Sends what the window allows. */
+/* Sends the packets that have never left, as far as the window allows. */
 static void send_window(struct zrndv_ud_link *link)
 {
 	struct zrndv_ud_packet *packet;
@@ -87,19 +95,22 @@ static void restart_timer(struct zrndv_ud_link *link)
 	link->resend_at = link->stalled_since + RTO_MIN;
 }
 
-/* Cuts a message, which is `lead` and then `rest`, into packets: all of them or none. */
-static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, const char *lead,
-		    size_t lead_len, struct zrndv_span rest)
+/*
+ * Cuts a message, which is `prefix` and then `rest`, into packets, and starts to send them. False,
+ * with nothing queued, if there is no memory for them all.
+ */
+static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, const char *prefix,
+		    size_t prefix_len, struct zrndv_span rest)
 {
 	struct zrndv_ud_packets made = STAILQ_HEAD_INITIALIZER(made);
 
-	header.total = lead_len + rest.len;
+	header.total = prefix_len + rest.len;
 	header.seq = link->next_seq;
 	header.credits = link->base.credits_owed;
 	do {
-		size_t len = zrndv_min(lead_len + rest.len, link->mtu - sizeof(header));
-		size_t from_lead = zrndv_min(lead_len, len);
-		struct zrndv_span part = { rest.iov, rest.count, rest.offset, len - from_lead };
+		size_t len = zrndv_min(prefix_len + rest.len, link->mtu - sizeof(header));
+		size_t from_prefix = zrndv_min(prefix_len, len);
+		struct zrndv_span part = { rest.iov, rest.count, rest.offset, len - from_prefix };
 		struct zrndv_ud_packet *packet = malloc(sizeof(*packet) + len);
 
 		if (!packet) {
@@ -107,16 +118,16 @@ static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, c
 			return false;
 		}
 		*packet = (struct zrndv_ud_packet){ .len = len, .header = header };
-		zrndv_copy(packet->body, lead, from_lead);
-		zrndv_span_gather(packet->body + from_lead, part);
+		zrndv_copy(packet->body, prefix, from_prefix);
+		zrndv_span_gather(packet->body + from_prefix, part);
 		STAILQ_INSERT_TAIL(&made, packet, entry);
-		lead += from_lead;
-		lead_len -= from_lead;
+		prefix += from_prefix;
+		prefix_len -= from_prefix;
 		rest.offset += part.len;
 		rest.len -= part.len;
 		header.seq++;
 		header.credits = 0;
-	} while (lead_len + rest.len);
+	} while (prefix_len + rest.len);
 
 	if (STAILQ_EMPTY(&link->unacked))
 		restart_timer(link);
@@ -140,20 +151,24 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 	size_t room = link->mtu - sizeof(frame);
 	struct zrndv_span part = *payload;
 
-	/* A frame of one packet is delivered from where it arrives. */
+	/* Cut a long payload to fit one packet, which the peer can deliver without copying it. */
 	if (part.len > ZRNDV_SHORT_MAX)
 		part.len = zrndv_max(room, header_len + PART_MIN) - header_len;
+	assert(zrndv_header_len_is_valid(header_len) && link->ah);
 	if (base->err || !link->base.credits ||
 	    link->next_seq - link->acked + (header_len + part.len - 1) / room >= ZRNDV_UD_WINDOW)
 		return -FI_EAGAIN;
 	if (!enqueue(link, frame, header, header_len, part)) {
-		/* An acknowledgement frees packets. With none to come, waiting could be for ever.
+		/*
+		 * Out of memory. An acknowledgement would free some, so a retry makes sense only if
+		 * one is due.
 		 */
 		if (STAILQ_EMPTY(&link->unacked))
 			zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
 		return -FI_EAGAIN;
 	}
 	link->base.credits--;
+	/* The first frame since the last flush goes at once, because it may be the only one. */
 	if (!(flags & ZRNDV_SEND_MORE) && !(flags & ZRNDV_SEND_POLL_FOLLOWS && ud->sent_this_turn))
 		zrndv_ud_post(ud);
 	ud->sent_this_turn = true;
@@ -174,7 +189,10 @@ void zrndv_ud_handle_ack(struct zrndv_ud_link *link, const struct zrndv_ud_heade
 	uint32_t sent = link->unsent ? link->unsent->header.seq : link->next_seq;
 	struct zrndv_ud_packet *packet;
 
-	/* Overtaken by a later one, or about packets that we never sent. */
+	/*
+	 * Ignore an acknowledgement that a later one has overtaken, or that covers packets we never
+	 * sent. During a close, zrndv_ud_finish owns the queue.
+	 */
 	if (link->closing || header->ack - link->acked > sent - link->acked)
 		return;
 	if (header->ack != link->acked) {
@@ -187,13 +205,12 @@ void zrndv_ud_handle_ack(struct zrndv_ud_link *link, const struct zrndv_ud_heade
 	     packet = STAILQ_NEXT(packet, entry)) {
 		packet->sacked |= header->sack >> (packet->header.seq - link->acked) & 1;
 		if (!packet->sacked &&
-		    (int32_t)(header->echo_serial - packet->header.serial) >= REORDER)
+		    (int32_t)(header->echo_serial - packet->header.serial) >= REORDER_MAX)
 			resend(link, packet);
 	}
 	send_window(link);
 }
 
-/* Sends what is due. An acknowledgement may wait for a frame to ride on, up to a tick. */
 void zrndv_ud_send_due(struct zrndv_ud_link *link, unsigned int acks_owed_max)
 {
 	send_window(link);
@@ -203,11 +220,15 @@ void zrndv_ud_send_due(struct zrndv_ud_link *link, unsigned int acks_owed_max)
 		transmit(link, &(struct zrndv_ud_header){ .type = ZRNDV_UD_ACK }, 0);
 }
 
-/* One packet only, as the peer may be computing. Its answer shows which others are lost. */
+/*
+ * Resends only the oldest packet, because the peer may just be computing. The serial number jumps
+ * by REORDER_MAX, so that the peer's echo of it marks every other missing packet as lost.
+ */
 void zrndv_ud_handle_timeout(struct zrndv_ud_link *link, uint64_t now)
 {
+	assert(!STAILQ_EMPTY(&link->unacked));
 	if (STAILQ_FIRST(&link->unacked) != link->unsent) {
-		link->serial += REORDER;
+		link->serial += REORDER_MAX;
 		resend(link, STAILQ_FIRST(&link->unacked));
 	}
 	link->rto = zrndv_min(2 * link->rto, RTO_MAX);

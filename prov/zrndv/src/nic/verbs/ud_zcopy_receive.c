@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Zero copy over UD, at the receiver. Receives fill in the order of arrival, so a packet that
- * is lost, repeated or overtaken puts all later ones in the wrong place. The get then fails,
- * and the copy that follows mends the window. A fresh Q_Key keeps out a past window's packets.
+ * The receiver's side of a get over UD. It takes a zero-copy QP from the port's pool, posts one
+ * receive for each MTU of the destination buffer, and sends GET_REQUEST. Each get has a new Q_Key,
+ * so the device drops late packets of an earlier one.
  *
- * A region that the program may be watching must never show such bytes. Its windows therefore
- * land in a staging buffer, and are copied out once they are known to be whole.
+ * Receives are filled in the order of arrival. A packet that is lost, repeated or overtaken
+ * therefore puts all later ones at the wrong offset. The packets' numbers reveal that; the get then
+ * fails, and the protocols overwrite the segment by copy.
+ *
+ * A buffer that the program may be watching (ZRNDV_WATCHED) must never show such misplaced bytes.
+ * Its data land in a staging buffer, and are copied out once they are known to be whole.
  */
 #include <arpa/inet.h>
 #include <sys/mman.h>
@@ -13,7 +17,7 @@
 #include "base/copy.h"
 #include "nic/verbs/ud.h"
 
-/* How far the packets may be behind the PULLED that was sent after them. */
+/* How long after GET_REPLY we wait for data packets that it may have overtaken. */
 #define REORDER_GRACE (10 * ZRNDV_MS)
 
 static void close_staging(struct zrndv_ud_zcopy_qp *zcopy)
@@ -38,7 +42,10 @@ static bool open_staging(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, s
 	at = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (at == MAP_FAILED)
 		return false;
-	/* After a fork, an older kernel would leave the device with the child's pages. */
+	/*
+	 * Keep the pages out of a forked child. Before Linux 5.12 a write after fork would give us
+	 * a copy, and leave the device with the page that the child keeps.
+	 */
 	madvise(at, len, MADV_DONTFORK);
 	zcopy->staging =
 		zrndv_mr_cache_reg_uncached(&ud->port->cache, at, len, IBV_ACCESS_LOCAL_WRITE);
@@ -86,7 +93,7 @@ static bool open_zcopy_qp(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy)
 	return zcopy->qp;
 }
 
-/* Takes back the receives, so that nothing more can land in the buffer. */
+/* Discards the posted receives, so that nothing more can land in the buffer. */
 static void reset(struct zrndv_ud_zcopy_qp *zcopy)
 {
 	int err = zrndv_verbs_qp_set_state(zcopy->qp, IBV_QPS_RESET);
@@ -98,6 +105,7 @@ static void reset(struct zrndv_ud_zcopy_qp *zcopy)
 
 static void put_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
 {
+	assert(zcopy->link && zcopy->work->pending && zrndv_ud_of(zcopy->link)->zcopy_busy);
 	reset(zcopy);
 	zrndv_ud_of(zcopy->link)->zcopy_busy--;
 	zcopy->link = NULL;
@@ -143,15 +151,19 @@ static int get_zcopy_qp(struct zrndv_ud_link *link, struct zrndv_ud_zcopy_qp **t
 			return 0;
 		has_one |= zcopy->link == link;
 	}
-	/* A copy would have to wait for this same peer. */
+	/*
+	 * If this peer holds a QP, wait for it: a copy would have to wait for the same peer. If
+	 * only others do, they may be computing, so fail and let the transfer go by copy.
+	 */
 	if (has_one)
 		return -FI_EAGAIN;
 	ud->port->event[ZRNDV_VERBS_EV_UD_POOL_EMPTY]++;
 	return -FI_ENOSPC;
 }
 
-int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *common, const struct zrndv_span *span,
-		 const struct zrndv_rkey *rkey, struct zrndv_nic_work *work)
+int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
+		 const struct zrndv_span *span, const struct zrndv_rkey *rkey,
+		 struct zrndv_nic_work *work)
 {
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -160,7 +172,8 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *common, const struc
 
 	if (err)
 		return err;
-	zcopy->dest = common->handle;
+	assert(!work->pending && span->len <= base->segment);
+	zcopy->dest = nic_memh->handle;
 	if (is_staged(zcopy) && !open_staging(ud, zcopy, span->len))
 		return -FI_ENOMEM;
 	zcopy->get =
@@ -195,7 +208,7 @@ void zrndv_ud_handle_get_reply(struct zrndv_ud_link *link, const struct zrndv_ud
 			zcopy->deadline = get->len ? zrndv_now() + REORDER_GRACE : 0;
 }
 
-/* 0 once the window is whole, -FI_EAGAIN while it may yet be. */
+/* 0 once the segment is whole, -FI_EAGAIN while it may yet be, and -FI_EIO if it never will. */
 static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
 {
 	bool late = zcopy->deadline != ZRNDV_NEVER && zrndv_now() >= zcopy->deadline;
@@ -215,7 +228,7 @@ static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
 	return late ? -FI_EIO : -FI_EAGAIN;
 }
 
-/* The window is whole: moves whatever did not arrive in the user's buffer itself. */
+/* Once the segment is whole, copies out what landed in a staging buffer or a pack buffer. */
 static void copy_out(const struct zrndv_ud_zcopy_qp *zcopy)
 {
 	struct zrndv_span to = { zcopy->dest->span.iov, zcopy->dest->span.count, zcopy->get.offset,

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Zero copy over UD, at the sender. The peer names a buffer by a ticket that no other ever gets. */
+/*
+ * The sender's side of a get over UD. It exposes buffers under rkeys, which are numbers that are
+ * never used twice, and answers each GET_REQUEST by sending the bytes straight from the buffer.
+ */
 #include <arpa/inet.h>
 #include <stdlib.h>
 
@@ -12,12 +15,12 @@ struct zrndv_ud_queued_get {
 };
 
 int zrndv_ud_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_memh *common, struct zrndv_rkey *rkey)
+		     struct zrndv_memh *nic_memh, struct zrndv_rkey *rkey)
 {
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
-	int err = zrndv_verbs_mem_reg(&link->base, span, access, false, common);
-	struct zrndv_verbs_memh *memh = common->handle;
+	int err = zrndv_verbs_mem_reg(&link->base, span, access, false, nic_memh);
+	struct zrndv_verbs_memh *memh = nic_memh->handle;
 
 	if (err || !(access & ZRNDV_PEER_GETS))
 		return err;
@@ -26,7 +29,7 @@ int zrndv_ud_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, uns
 	HASH_ADD(hh, ud->exposed, rkey, sizeof(memh->rkey), memh);
 	if (!zrndv_hash_added(memh)) {
 		zrndv_verbs_mem_dereg(memh, true);
-		common->handle = NULL;
+		nic_memh->handle = NULL;
 		return -FI_ENOMEM;
 	}
 	rkey->len = sizeof(memh->rkey);
@@ -34,13 +37,14 @@ int zrndv_ud_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, uns
 	return 0;
 }
 
-void zrndv_ud_mem_dereg(struct zrndv_link *base, struct zrndv_memh *common)
+void zrndv_ud_mem_dereg(struct zrndv_link *base, struct zrndv_memh *nic_memh)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(zrndv_ud_link_of(base));
-	struct zrndv_verbs_memh *memh = common->handle;
+	struct zrndv_verbs_memh *memh = nic_memh->handle;
 
 	if (memh->rkey) {
 		HASH_DELETE(hh, ud->exposed, memh);
+		/* The device may still be reading the buffer. */
 		zrndv_ud_wait_sends(ud, memh->last_send);
 	}
 	zrndv_verbs_mem_dereg(memh, true);
@@ -51,7 +55,10 @@ static size_t packets_of(const struct zrndv_ud_link *link, const struct zrndv_ud
 	return ((size_t)get->len + link->mtu - 1) / link->mtu;
 }
 
-/* False if the buffer has been released, or a packet has too many pieces for the device. */
+/*
+ * Sends the data of a request, for which the send queue has room. False if the request names no
+ * bytes that are exposed to this peer, or if a packet would need more SGEs than the device allows.
+ */
 static bool send_segment(struct zrndv_ud_link *link, const struct zrndv_ud_get_body *get)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -94,7 +101,10 @@ void zrndv_ud_handle_get_request(struct zrndv_ud_link *link, const struct zrndv_
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct zrndv_ud_queued_get *queued = NULL;
 
-	/* A peer that asks and never acknowledges must not make our queue grow without end. */
+	/*
+	 * Each request adds a reply to link->unacked. Bound that, in case the peer acknowledges
+	 * none.
+	 */
 	if (link->next_seq - link->acked > 16 * ZRNDV_UD_WINDOW) {
 		zrndv_verbs_fail_malformed(&link->base);
 		return;
@@ -126,6 +136,7 @@ void zrndv_ud_serve_gets(struct zrndv_ud *ud)
 			else
 				refuse(link, queued->get);
 		}
+		assert(link->queued_gets);
 		link->queued_gets--;
 		TAILQ_REMOVE(&ud->get_queue, queued, entry);
 		free(queued);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The verbs NIC: its ports, and which transport gets each call. */
+/*
+ * The verbs NIC's entry points, and the descriptors of its two transports. This file opens and
+ * closes the ports, watches their devices for fatal errors, and passes each call on to RC or UD.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -9,8 +12,11 @@
 #include "nic/verbs/rc.h"
 #include "nic/verbs/ud.h"
 
-enum { PACKS_MAX = 64 };
-/* A stale registration keeps its pages pinned until it is swept. */
+enum { PACK_BUFS_MAX = 64 }; /* for each port */
+/*
+ * How often the registration caches are swept. A registration of memory that the program has
+ * unmapped keeps the old pages pinned until then.
+ */
 #define SWEEP_EVERY (10 * ZRNDV_MS)
 
 struct verbs {
@@ -25,6 +31,7 @@ static struct verbs *verbs_of(struct zrndv_nic *nic)
 	return zrndv_container(nic, struct verbs, nic);
 }
 
+/* A link that delivers a frame then owes a credit, so it is scheduled to return it. */
 static bool deliver_deferred(struct zrndv_verbs_port *port)
 {
 	struct zrndv_verbs_link *link;
@@ -64,7 +71,10 @@ static void verbs_flush(struct zrndv_nic *nic)
 	}
 }
 
-/* The trouble of one queue pair shows in its completions too. That of a shared queue may not. */
+/*
+ * Looks for errors of the whole device or of a shared queue, which may show in no completion.
+ * Errors of one QP are ignored here, because its completions report them.
+ */
 static void read_async_events(struct zrndv_verbs_port *port)
 {
 	struct ibv_async_event event;
@@ -79,7 +89,7 @@ static void read_async_events(struct zrndv_verbs_port *port)
 	}
 	if (!port->fatal)
 		return;
-	/* A device that has gone leaves them readable for good. */
+	/* A device that has gone leaves both descriptors readable, so no wait could ever sleep. */
 	epoll_ctl(port->nic->fd, EPOLL_CTL_DEL, port->context->async_fd, NULL);
 	epoll_ctl(port->nic->fd, EPOLL_CTL_DEL, port->channel->fd, NULL);
 	zrndv_verbs_fail_all(port, ~0U, port->fatal);
@@ -113,6 +123,7 @@ static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 		read_async_events(port);
 		if (port->fatal)
 			continue;
+		/* Events of an earlier sleep would end the next one at once. */
 		while (!ibv_get_cq_event(port->channel, &cq, &context))
 			ibv_ack_cq_events(cq, 1);
 		if (!TAILQ_EMPTY(&port->deferring) || (port->rc && !zrndv_rc_arm(port->rc)) ||
@@ -188,7 +199,7 @@ static struct zrndv_nic *verbs_open(const struct zrndv_nic_env *env, zrndv_contr
 	return NULL;
 }
 
-static bool watch(struct zrndv_verbs_port *port, int fd)
+static bool add_to_epoll(struct zrndv_verbs_port *port, int fd)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 
@@ -201,8 +212,8 @@ static int open_channel(struct zrndv_verbs_port *port)
 	port->channel = ibv_create_comp_channel(port->context);
 	if (!port->channel && errno == EMFILE && zrndv_fd_raise_limit())
 		port->channel = ibv_create_comp_channel(port->context);
-	if (!port->channel || !watch(port, port->channel->fd) ||
-	    !watch(port, port->context->async_fd))
+	if (!port->channel || !add_to_epoll(port, port->channel->fd) ||
+	    !add_to_epoll(port, port->context->async_fd))
 		return zrndv_verbs_errno();
 	return 0;
 }
@@ -225,7 +236,7 @@ static int open_port(struct zrndv_verbs_port *port, const char **why)
 	zrndv_mr_cache_init(&port->cache, port->pd, env);
 	port->pack_pool = (struct zrndv_verbs_pool){ .cache = &port->cache,
 						     .buf_size = ZRNDV_PACK_SIZE,
-						     .bufs_left = PACKS_MAX,
+						     .bufs_left = PACK_BUFS_MAX,
 						     .access = IBV_ACCESS_LOCAL_WRITE |
 							       IBV_ACCESS_REMOTE_READ };
 	zrndv_info("using %s port %u, GID %u", ibv_get_device_name(port->context->device),
@@ -233,6 +244,7 @@ static int open_port(struct zrndv_verbs_port *port, const char **why)
 	return open_channel(port);
 }
 
+/* Finds the port for `source`, and opens it if this is its first link. */
 static int find_port(struct verbs *verbs, const struct zrndv_route_source *source,
 		     struct zrndv_verbs_port **found, const char **why)
 {
@@ -258,7 +270,7 @@ static int find_port(struct verbs *verbs, const struct zrndv_route_source *sourc
 		return err;
 	}
 	*found = verbs->ports = port;
-	/* Polling a completion queue makes no system call. */
+	/* Polling a completion queue makes no system call, so the NIC is polled on every turn. */
 	verbs->nic.busy = true;
 	return 0;
 }
