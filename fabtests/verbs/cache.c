@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The registration cache: hits, limits, and what a region's close takes away. */
+/* Tests of the registration cache: its hits, its limits, and what closing a region deregisters. */
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -24,7 +24,7 @@ LAB_TEST(cache, hits, .on = LAB_VERBS)
 	FT_EQ(ft_event(node, "reg_miss"), 1);
 	FT_EQ(ft_event(node, "reg_hit"), 2);
 
-	/* A source is not registered for writing. */
+	/* A buffer that was only sent from is not registered for writing, so this one misses. */
 	MOVE(node, 1, buf, LAB_LONG);
 	if (ft_is(0))
 		FT_EQ(ft_event(node, "reg_miss"), 2);
@@ -41,7 +41,7 @@ static void evict_with(const char *limit, const char *room_for_two)
 	node = ft_start(NULL);
 	for (size_t i = 0; i < FT_COUNT(order); i++)
 		MOVE(node, 0, buf[order[i]], LAB_LONG);
-	/* The oldest stays, as it is never the least recently used. */
+	/* buf[0] is the oldest but never the least recently used, so it stays and hits twice. */
 	FT_EQ(ft_event(node, "reg_hit"), 2);
 	FT_EQ(ft_event(node, "reg_evicted"), 2);
 }
@@ -106,7 +106,7 @@ LAB_TEST(cache, descriptor, .on = LAB_VERBS)
 	FT_EQ(ft_event(node, "reg_hint"), 2);
 }
 
-/* With no registration left, no key that the peer has learnt opens anything. */
+/* Closing a region must unpin it, so that no rkey that the peer has learnt opens anything. */
 LAB_TEST(cache, closed_region, .on = LAB_VERBS)
 {
 	struct ft_node *node = ft_start(NULL);
@@ -192,7 +192,7 @@ LAB_TEST(cache, closed_region_with_a_stale_registration, .on = LAB_VERBS)
 	close_region(mr, 1);
 }
 
-/* The first region's key would otherwise go on opening all of its bytes. */
+/* If the outer region's registration served the inner one too, it could outlive its own region. */
 LAB_TEST(cache, closed_region_around_another, .on = LAB_VERBS)
 {
 	struct ft_node *node = ft_start(NULL);

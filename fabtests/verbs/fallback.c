@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* From TCP up to verbs, and what happens when a step cannot be taken. */
+/*
+ * Tests of the upgrade from TCP to verbs, and of the fallback when a resource is missing: to UD, to
+ * TCP, or from get to copy.
+ */
 #include <infiniband/verbs.h>
 
 #include "verbs/lab.h"
@@ -49,7 +52,7 @@ LAB_TEST(upgrade, keeps_order, .on = LAB_VERBS)
 	for (int round = 0; round < 3; round++) {
 		struct ft_node *node = start_with(or_tcp());
 
-		/* A slower probe puts the move further into the stream. */
+		/* A slower probe makes the upgrade come later in the stream. */
 		if (round == 2)
 			lab_netem("delay 10ms");
 		stream_until(node, ft_opt.transport_name);
@@ -60,7 +63,7 @@ LAB_TEST(upgrade, keeps_order, .on = LAB_VERBS)
 	}
 }
 
-/* Rendezvous that TCP announced, in each direction, find their receives after the move. */
+/* An RTS in each direction goes by TCP, and finds its receive only after the upgrade. */
 LAB_TEST(upgrade, with_rendezvous_waiting, .on = LAB_VERBS)
 {
 	struct ft_node *node = start_with(or_tcp());
@@ -190,7 +193,7 @@ LAB_TEST(fallback, no_zero_copy_queue_pair, .on = FT_UD)
 	FT_EQ(lab_bytes(node, "copy"), LARGE);
 }
 
-/* The only one waits for a sender that does not poll. Another's message must get past it. */
+/* The only zero-copy QP waits for a sender that does not poll. Another's message must not wait. */
 LAB_TEST(fallback, zero_copy_pool_is_busy, .on = FT_UD, .ranks = 3)
 {
 	struct xfer *slow, *slow_recv;
@@ -209,7 +212,7 @@ LAB_TEST(fallback, zero_copy_pool_is_busy, .on = FT_UD, .ranks = 3)
 	FT_EQ(lab_total(node, "ud_zcopy"), 1);
 }
 
-/* Each side in turn may lock too little for the message, but enough for a shorter one. */
+/* Rank 0 may lock too little for the message, as sender and as receiver, but enough for parts. */
 LAB_TEST(fallback, memlock, .on = LAB_VERBS)
 {
 	enum { LIMIT = 2 * FT_MIB, LEN = LIMIT + FT_MIB };
@@ -224,7 +227,7 @@ LAB_TEST(fallback, memlock, .on = LAB_VERBS)
 	FT_EQ(lab_bytes(node, "copy"), 2 * LEN);
 	FT_EQ(ft_event(node, "reg_failed") >= 2, ft_is(0));
 
-	/* Together these pass the limit, so the cache has to give way. */
+	/* Together these exceed the limit, so the cache has to evict. */
 	for (size_t at = 0; at + LAB_LONG <= LEN; at += LAB_LONG)
 		MOVE(node, 0, buf + at, LAB_LONG);
 	FT_EQ(lab_bytes(node, "get"), LEN / LAB_LONG * LAB_LONG);

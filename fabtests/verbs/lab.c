@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Implements lab.h: control of the veth link and of the process, and the traffic that tests share.
+ */
 #include "verbs/lab.h"
 
 #include <fcntl.h>
@@ -16,8 +19,11 @@
 
 enum { NOBODY = 65534 };
 
-/* It exists while the link is spoilt, since a test that fails cannot clean up. */
-static const char spoilt[] = "/run/lab-spoilt";
+/*
+ * This file exists while the veth link is impaired. A test that fails cannot clean up, so the next
+ * one looks for it.
+ */
+static const char impaired_marker[] = "/run/lab-impaired";
 
 /* libfabric reads these once, before the first test. Some tests count the warnings. */
 __attribute__((constructor)) static void show_warnings(void)
@@ -43,35 +49,35 @@ void lab_enter(void)
 
 	if (uname(&host) || strcmp(host.nodename, "zrndv-vm"))
 		ft_skip("it needs the guest of contrib/vm-run");
-	lab_mend();
+	lab_restore();
 }
 
-void lab_spoil(const char *command)
+void lab_impair(const char *command)
 {
 	ft_barrier();
 	if (ft_rank == 0) {
-		FT_SYS(close(creat(spoilt, 0600)));
+		FT_SYS(close(creat(impaired_marker, 0600)));
 		shell(command);
 	}
 	ft_barrier();
 }
 
-void lab_mend(void)
+void lab_restore(void)
 {
-	if (ft_rank == 0 && !unlink(spoilt))
+	if (ft_rank == 0 && !unlink(impaired_marker))
 		shell("for end in veth0 veth1; do tc qdisc replace dev $end root noqueue;"
 		      "ip link set $end mtu 9000 up; done");
 	ft_barrier();
 }
 
-void lab_netem(const char *treatment)
+void lab_netem(const char *netem_options)
 {
 	char command[256];
 
 	snprintf(command, sizeof(command),
 		 "for end in veth0 veth1; do tc qdisc replace dev $end root netem %s; done",
-		 treatment);
-	lab_spoil(command);
+		 netem_options);
+	lab_impair(command);
 }
 
 void lab_set(const char *name, const char *value)
@@ -106,6 +112,20 @@ uint64_t lab_number(const char *path)
 		ft_fail("cannot read %s", path);
 	fclose(file);
 	return strtoull(text, NULL, 10);
+}
+
+uint64_t lab_device_count(const char *name)
+{
+	uint64_t total = 0;
+
+	for (int device = 0; device < 2; device++) {
+		char path[128];
+
+		snprintf(path, sizeof(path), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s",
+			 device, name);
+		total += lab_number(path);
+	}
+	return total;
 }
 
 char *lab_map(size_t len)

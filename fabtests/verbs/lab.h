@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the verbs tests share. They are skipped outside the guest of contrib/vm-run. */
+/*
+ * Helpers of the verbs tests, which run in the lab: the guest of contrib/vm-run, with a Soft-RoCE
+ * device on each end of one veth link. Elsewhere they are skipped. Every rank must call a function
+ * that is marked "collective".
+ */
 #ifndef VERBS_LAB_H
 #define VERBS_LAB_H
 
@@ -9,10 +13,10 @@
 
 #define LAB_VERBS (FT_RC | FT_UD)
 
-/* A rendezvous on both transports, in one segment. */
+/* A length that goes by rendezvous on both transports, in one segment. */
 enum { LAB_LONG = (256 << 10) + 13 };
 
-/* Declares a test that starts with a sound link. */
+/* Declares a test that runs only in the lab, and starts with the veth link in good order. */
 #define LAB_TEST(group, id, ...) \
 	static void group##_##id##_body(void); \
 	FT_TEST(group, id, __VA_ARGS__) \
@@ -23,26 +27,31 @@ enum { LAB_LONG = (256 << 10) + 13 };
 	static void group##_##id##_body(void)
 
 void lab_enter(void);
-/* Collective: does harm to the link with a shell command, until lab_mend or the next test. */
-void lab_spoil(const char *command);
-void lab_mend(void);
-/* Collective: the link treats packets thus in both directions, in the words of tc-netem(8). */
-void lab_netem(const char *treatment);
+/*
+ * Collective: impairs the veth link with a shell command, until lab_restore or the next test. The
+ * test fails if the command does.
+ */
+void lab_impair(const char *command);
+void lab_restore(void);
+/* Collective: applies these options of tc-netem(8) to both directions of the veth link. */
+void lab_netem(const char *netem_options);
 
 /* Sets FI_ZRNDV_`name`, for the nodes that this rank opens from now on. */
 void lab_set(const char *name, const char *value);
 /* Redirects the plug-in's calls of a library function. */
 void lab_hook(const char *name, void *replacement);
-/* Goes on as a user who may lock this many bytes. */
+/* Continues as an unprivileged user who may lock this many bytes. */
 void lab_drop_root(size_t memlock);
 
-/* What a file of sysfs holds. */
+/* The number in a file of sysfs. */
 uint64_t lab_number(const char *path);
+/* One of Soft-RoCE's hw_counters, summed over both devices. */
+uint64_t lab_device_count(const char *name);
 
 /* Private memory with no page yet, between holes, so that it is a mapping of its own. */
 char *lab_map(size_t len);
 
-/* Collective: rank `from` fills its buffer with a new pattern; the other of 0 and 1 gets it. */
+/* Collective: sends a new pattern between ranks 0 and 1, from `from`'s `buf` to the other's. */
 void lab_move(struct ft_node *node, int from, void *buf, size_t len);
 #define MOVE(node, from, buf, len) FT_AT(lab_move(node, from, buf, len))
 /* Collective: messages of all protocols go both ways at once, and must arrive in order. */

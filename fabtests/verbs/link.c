@@ -1,16 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The link misbehaves, or dies; or the peer does. */
+/*
+ * Tests of faults under verbs: a network that loses, repeats or reorders packets or goes down, a
+ * device that fails, and a peer that computes, closes or dies.
+ */
 #include <infiniband/verbs.h>
-#include <stdio.h>
 
 #include "verbs/lab.h"
 
-/* The fault is there from the first probe on. */
-static struct ft_node *run_under(const char *treatment)
+/* Runs traffic of all kinds over a network that is impaired from before the probes. */
+static struct ft_node *run_under(const char *netem_options)
 {
 	struct ft_node *node;
 
-	lab_netem(treatment);
+	lab_netem(netem_options);
 	node = ft_start(NULL);
 	STREAM(node, 30);
 	xfer_window(node, LAB_LONG);
@@ -20,34 +22,19 @@ static struct ft_node *run_under(const char *treatment)
 	return node;
 }
 
-/* How often Soft-RoCE has seen this, on both devices. */
-static uint64_t device_count(const char *name)
+/* The device's `counter` (RC) or zrndv's `event` (UD) proves that packets were affected. */
+static void survive(const char *netem_options, const char *counter, const char *event)
 {
-	uint64_t total = 0;
-
-	for (int device = 0; device < 2; device++) {
-		char path[128];
-
-		snprintf(path, sizeof(path), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s",
-			 device, name);
-		total += lab_number(path);
-	}
-	return total;
-}
-
-/* Proves by RC's counter or UD's event that the fault struck. */
-static void survive(const char *treatment, const char *counter, const char *event)
-{
-	uint64_t before = device_count(counter);
-	struct ft_node *node = run_under(treatment);
+	uint64_t before = lab_device_count(counter);
+	struct ft_node *node = run_under(netem_options);
 
 	if (ft_opt.transport == FT_RC) {
-		FT_TRUE(device_count(counter) > before);
+		FT_TRUE(lab_device_count(counter) > before);
 	} else {
 		FT_TRUE(lab_total(node, event));
 		FT_TRUE(lab_total(node, "ud_repair"));
 	}
-	lab_mend();
+	lab_restore();
 }
 
 LAB_TEST(link, loss, .on = LAB_VERBS)
@@ -74,7 +61,7 @@ LAB_TEST(link, all_at_once, .on = LAB_VERBS)
 	survive("loss 5% duplicate 5% delay 1ms reorder 5%", "duplicate_request", "ud_resent");
 }
 
-static struct ft_node *start_impatient(void)
+static struct ft_node *start_with_short_timeout(void)
 {
 	struct ft_node *node;
 
@@ -94,10 +81,13 @@ static void expect_loss(struct xfer *xfer)
 	FT_CHECK(strstr(xfer->op.error, ft_host(!ft_rank)), "%s", xfer->op.error);
 }
 
-/* TCP lives on, so only verbs can tell. Once the link is back, so is the peer. */
+/*
+ * TCP goes by loopback and survives, so only verbs can notice the outage. Afterwards the peers must
+ * be able to connect again.
+ */
 static void outage(const char *command)
 {
-	struct ft_node *node = start_impatient();
+	struct ft_node *node = start_with_short_timeout();
 	struct xfer *xfers[5];
 	uint64_t unexpected;
 
@@ -106,7 +96,7 @@ static void outage(const char *command)
 	ft_barrier();
 	xfers[0] = TSEND(node, .len = LARGE);
 	UNEXPECTED(node, 1, unexpected + 1);
-	lab_spoil(command);
+	lab_impair(command);
 	xfers[1] = TRECV(node, .len = LARGE);
 	xfers[2] = SEND(node, .len = SMALL, .flags = FI_DELIVERY_COMPLETE);
 	xfers[3] = READ(node, .len = LARGE, .key = KEY);
@@ -116,7 +106,7 @@ static void outage(const char *command)
 		expect_loss(xfers[i]);
 	}
 	ft_barrier();
-	lab_mend();
+	lab_restore();
 	ft_case("after the outage");
 	USABLE(node);
 }
@@ -145,7 +135,7 @@ static int report_fatal_event(struct ibv_context *context, struct ibv_async_even
 /* A rank that only receives gets no completion that would tell it. */
 LAB_TEST(link, device_fails, .on = LAB_VERBS)
 {
-	struct ft_node *node = start_impatient();
+	struct ft_node *node = start_with_short_timeout();
 	struct xfer *recv = RECV(node, .len = SMALL, .directed = true);
 
 	ft_barrier();
@@ -156,7 +146,7 @@ LAB_TEST(link, device_fails, .on = LAB_VERBS)
 
 LAB_TEST(peer, computes, .on = LAB_VERBS)
 {
-	struct ft_node *node = start_impatient();
+	struct ft_node *node = start_with_short_timeout();
 	struct xfer *send[100];
 
 	ft_barrier();
@@ -176,7 +166,7 @@ static int die(void)
 	return 0;
 }
 
-/* Rank 0 has offered its end of a link, which the peer will never join. */
+/* The peer dies inside its connect, after rank 0 has sent the address of its own end. */
 LAB_TEST(peer, dies_on_its_way_to_verbs, .on = LAB_VERBS)
 {
 	struct ft_node *node = ft_start(NULL);
@@ -192,7 +182,7 @@ LAB_TEST(peer, dies_on_its_way_to_verbs, .on = LAB_VERBS)
 /* The peer does not poll, and the link loses packets. */
 LAB_TEST(peer, closes_after_sending, .on = LAB_VERBS)
 {
-	struct ft_node *node = start_impatient();
+	struct ft_node *node = start_with_short_timeout();
 	struct xfer *send[30];
 
 	lab_netem("loss 5%");
@@ -205,7 +195,7 @@ LAB_TEST(peer, closes_after_sending, .on = LAB_VERBS)
 	for (size_t i = 0; ft_is(1) && i < FT_COUNT(send); i++)
 		RECEIVED(RECV(node, .len = 1000 + i), send[i]);
 	FT_EQ(ft_output_count("gave up"), 0);
-	lab_mend();
+	lab_restore();
 }
 
 /* The sender has closed and reused its buffer: the receiver must not take that for the message. */
@@ -246,7 +236,7 @@ static size_t take_landed(uint8_t *window, const uint8_t *expected, size_t len)
 	return taken;
 }
 
-/* A lost packet puts the rest of its window in the wrong place, which a region must not show. */
+/* A lost packet puts the rest of its segment at the wrong offset, which a region must not show. */
 LAB_TEST(link, lossy_write_lands_once, .on = FT_UD)
 {
 	struct ft_node *node = ft_start(NULL);

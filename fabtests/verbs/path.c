@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The paths that verbs adds, each proven by the statistics. */
+/*
+ * Tests of each data path of verbs, also on devices with small limits. Statistics prove the path.
+ */
 #include <infiniband/verbs.h>
 
 #include "verbs/lab.h"
@@ -11,7 +13,7 @@ static uint64_t bytes_on_the_wire(void)
 	return lab_number("/sys/class/net/veth0/statistics/tx_bytes");
 }
 
-/* Both addresses are this host's, so TCP would go through loopback. */
+/* Both addresses are this host's, so TCP would use loopback: bytes on the veth must be RDMA's. */
 LAB_TEST(path, eager_crosses_the_link, .on = LAB_VERBS)
 {
 	uint64_t before = bytes_on_the_wire();
@@ -75,7 +77,7 @@ LAB_TEST(path, rma, .on = LAB_VERBS)
 }
 
 /* Seven small IOVs around a long one. */
-static void move_pieces(struct ft_node *node)
+static void move_iovs(struct ft_node *node)
 {
 	static const size_t lengths[FT_IOV_MAX] = { 1, 1000, 17, LAB_LONG, 0, 300, 64, 1024 };
 	struct ft_vec vec = { .count = FT_IOV_MAX, .block_len = 2 * LAB_LONG };
@@ -102,7 +104,7 @@ LAB_TEST(path, small_iovs_are_packed, .on = LAB_VERBS)
 {
 	struct ft_node *node = ft_start(NULL);
 
-	move_pieces(node);
+	move_iovs(node);
 	FT_EQ(ft_event(node, "packed"), 1);
 	FT_EQ(ft_event(node, "reg_miss"), 1);
 	FT_EQ(lab_bytes(node, "get"), lab_bytes(node, NULL));
@@ -111,7 +113,7 @@ LAB_TEST(path, small_iovs_are_packed, .on = LAB_VERBS)
 static struct ibv_mr *refuse_packs(struct ibv_pd *pd, void *at, size_t len, uint64_t iova,
 				   unsigned int access)
 {
-	/* No other registration is both written here and read from afar. */
+	/* Only pack buffers are registered with exactly this access. */
 	errno = ENOMEM;
 	if (access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ))
 		return NULL;
@@ -125,7 +127,7 @@ LAB_TEST(path, no_pack_buffer, .on = LAB_VERBS)
 
 		ft_case("none at rank %d", victim);
 		lab_hook("ibv_reg_mr_iova2", ft_is(victim) ? refuse_packs : ibv_reg_mr_iova2);
-		move_pieces(node);
+		move_iovs(node);
 		FT_EQ(ft_event(node, "pack_failed") > 0, ft_is(victim));
 		FT_EQ(lab_gets(node), 0);
 		FT_TRUE(lab_bytes(node, "copy") || ft_event(node, "mover_failed") ||
@@ -164,7 +166,7 @@ LAB_TEST(path, narrow_device, .on = LAB_VERBS)
 		lab_hook("ibv_create_qp", create_narrow_qp);
 	}
 	node = ft_start(NULL);
-	move_pieces(node);
+	move_iovs(node);
 	STREAM(node, 30);
 	MOVE(node, 0, lab_map(SEVERAL), SEVERAL);
 	MOVE(node, 1, lab_map(SEVERAL), SEVERAL);
@@ -176,17 +178,18 @@ LAB_TEST(path, unequal_mtus, .on = LAB_VERBS)
 {
 	struct ft_node *node;
 
-	lab_spoil("ip link set veth1 mtu 1500");
+	lab_impair("ip link set veth1 mtu 1500");
 	node = ft_start(NULL);
 	STREAM(node, 20);
 	MOVE(node, 0, lab_map(LARGE), LARGE);
 	FT_TRUE(lab_gets(node));
 }
 
-/* One rank's peers have more frames under way than it has buffers, and it does not poll. */
+/* Two peers send rank 0 more frames than it has receive buffers, while it does not poll. */
 LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 3)
 {
 	enum { COUNT = 100 };
+	uint64_t not_ready, resent, duplicates;
 	struct xfer *send[COUNT];
 	struct ft_node *node;
 
@@ -194,11 +197,24 @@ LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 3)
 	node = ft_start(NULL);
 	for (int from = 1; from < 3; from++)
 		DELIVERED(SEND(node, .from = from), RECV(node, .from = from, .directed = true));
-	ft_barrier();
+	resent = lab_total(node, "ud_resent");
+	duplicates = lab_total(node, "ud_duplicate");
+	not_ready = lab_device_count("send_rnr_err");
+	ft_barrier_idle();
 	for (int i = 0; i < COUNT; i++)
 		send[i] = SEND(node, .from = 1 + i % 2, .len = SMALL);
+	/* An RC device that has no receive left answers "receiver not ready" (RNR). */
+	if (ft_opt.transport == FT_RC && !ft_is(0))
+		FT_UNTIL(lab_device_count("send_rnr_err") > not_ready);
 	ft_barrier_idle();
 	for (int i = 0; i < COUNT; i++)
 		DELIVERED(send[i], RECV(node, .from = 1 + i % 2, .len = SMALL, .directed = true));
 	ft_expect_path(node, "eager");
+
+	/* A UD device drops the packet. Its repeat, unlike a needless one, is no duplicate. */
+	resent = lab_total(node, "ud_resent") - resent;
+	duplicates = lab_total(node, "ud_duplicate") - duplicates;
+	if (ft_opt.transport == FT_UD)
+		FT_CHECK(resent >= duplicates + COUNT / 2, "%d resent, %d of them needlessly",
+			 (int)resent, (int)duplicates);
 }

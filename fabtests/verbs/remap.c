@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The pages behind a registered address change. A stale registration would carry old bytes. */
+/*
+ * Tests of the memory monitor. Each replaces the pages behind a buffer whose registration is
+ * cached. If the cache kept it, the next transfer would use the old pages and carry the wrong
+ * bytes.
+ */
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -72,7 +76,7 @@ static void change_pages(void)
 	static const struct {
 		const char *name;
 		void (*change)(char *buf);
-	} ways[] = {
+	} changes[] = {
 		{ "munmap", by_munmap },
 		{ "mmap over it", by_mmap },
 		{ "mmap over one page", by_mmap_of_one_page },
@@ -84,13 +88,13 @@ static void change_pages(void)
 	};
 	struct ft_node *node = ft_start(NULL);
 
-	for (size_t i = 0; i < FT_COUNT(ways); i++) {
+	for (size_t i = 0; i < FT_COUNT(changes); i++) {
 		uint64_t stale = ft_event(node, "reg_stale");
 		char *buf = lab_map(2 * LEN);
 
-		ft_case("%s", ways[i].name);
+		ft_case("%s", changes[i].name);
 		MOVE(node, 0, buf, LEN);
-		ways[i].change(buf);
+		changes[i].change(buf);
 		MOVE(node, 0, buf, LEN);
 		MOVE(node, 0, buf, LEN);
 		FT_TRUE(ft_event(node, "reg_stale") > stale);

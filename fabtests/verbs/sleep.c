@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Blocking waits and automatic progress over verbs. No wait here has a timeout to hide behind. */
+/*
+ * Tests of blocking waits and automatic progress over verbs. A wait for a completion has no
+ * timeout, so a lost wake-up hangs the test rather than slowing it.
+ */
 #include <poll.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <time.h>
 
 #include "verbs/lab.h"
 
@@ -16,8 +21,8 @@ static void wait_on_the_descriptor(struct ft_node *node, struct ft_op *op)
 	ft_done(op);
 }
 
-/* From the first message on, so that the move to verbs is made by sleepers too. */
-static void play(void (*sleep_for)(struct ft_node *, struct ft_op *), uint64_t rounds)
+/* Every message is waited for asleep, so the upgrade to verbs must work between sleepers too. */
+static void ping_pong(void (*sleep_for)(struct ft_node *, struct ft_op *), uint64_t rounds)
 {
 	static const size_t sizes[] = { 8, SMALL, MEDIUM, LAB_LONG, 100000 };
 	struct ft_node *node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_FD });
@@ -43,42 +48,65 @@ static void play(void (*sleep_for)(struct ft_node *, struct ft_op *), uint64_t r
 
 LAB_TEST(sleep, in_sread, .on = LAB_VERBS)
 {
-	play(ft_sleep_until, 100);
+	ping_pong(ft_sleep_until, 100);
 }
 
 LAB_TEST(sleep, on_the_descriptor, .on = LAB_VERBS)
 {
-	play(wait_on_the_descriptor, 100);
+	ping_pong(wait_on_the_descriptor, 100);
 }
 
 /* Only a timer can wake a UD sender whose packet was lost. */
 LAB_TEST(sleep, under_loss, .on = FT_UD)
 {
 	lab_netem("loss 10%");
-	play(ft_sleep_until, 40);
-	lab_mend();
+	ping_pong(ft_sleep_until, 40);
+	lab_restore();
 }
 
-/* A busy host can spoil one spell. A wait that spins fails them all. */
+/* A wait that polls reads the clock at every turn, to know when to stop. */
+static atomic_long clock_reads;
+
+static int counted_clock_gettime(clockid_t clock, struct timespec *now)
+{
+	clock_reads++;
+	return clock_gettime(clock, now);
+}
+
+/* Voluntary context switches: a thread makes one each time that it goes to sleep. */
+static long sleeps(void)
+{
+	struct rusage usage;
+
+	FT_SYS(getrusage(RUSAGE_SELF, &usage));
+	return usage.ru_nvcsw;
+}
+
+/*
+ * An idle wait must sleep, and must neither wake nor poll often. The first periods may still hold
+ * work, such as UD's acknowledgements, so it tries several. A wait that spins fails in all of them.
+ */
 LAB_TEST(sleep, is_idle, .on = LAB_VERBS)
 {
-	enum { SPELL_MS = 1500, SPELLS_MAX = 5 };
+	enum { PERIOD_MS = 1000, PERIODS_MAX = 5, SLEEPS_MAX = 10, CLOCK_READS_MAX = 1000 };
 	struct ft_node *node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 	struct fi_cq_tagged_entry entry;
-	const double limit = 0.02;
-	double share = 1;
+	bool idle = false;
 
 	USABLE(node);
+	lab_hook("clock_gettime", counted_clock_gettime);
 	ft_barrier();
 	FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, 300), -FI_EAGAIN);
-	for (int spell = 0; spell < SPELLS_MAX && share >= limit; spell++) {
-		double before = ft_cpu_time();
+	for (int period = 0; period < PERIODS_MAX && !idle; period++) {
+		long slept = -sleeps(), reads = -clock_reads;
 
-		FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, SPELL_MS), -FI_EAGAIN);
-		share = (ft_cpu_time() - before) / (SPELL_MS / 1e3);
+		FT_RET(fi_cq_sread(node->cq, &entry, 1, NULL, PERIOD_MS), -FI_EAGAIN);
+		slept += sleeps();
+		reads += clock_reads;
+		printf("%ld sleeps, %ld clock reads\n", slept, reads);
+		idle = slept && slept <= SLEEPS_MAX && reads && reads <= CLOCK_READS_MAX;
 	}
-	printf("%.1f%% of a core\n", 100 * share);
-	FT_TRUE(share < limit);
+	FT_TRUE(idle);
 }
 
 static void write_and_read_back(struct ft_node *node)
