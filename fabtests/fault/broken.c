@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A peer goes wrong: it damages the frames that it sends, or scribbles on the memory that it
- * shares. The other endpoint must stay within its buffers, end all its operations once the
- * peer is gone, and still serve a sound one. Or other code shuts a sound peer's socket down.
+ * Tests with a broken peer, which corrupts the frames that it sends or the memory that it shares.
+ * The sound endpoint must stay within its buffers, end all its operations once that peer is gone,
+ * and still serve a sound peer afterwards. Rank BROKEN forks one incarnation of the broken peer
+ * after another, and the two ranks keep in step through fault_step, with STEPS steps for each.
+ *
+ * In the socket_* tests both peers are sound, but other code shuts down the socket between them.
+ * Neither may then reuse memory that the other can still read or write (see nic/shm/lease.c).
  */
 #include <signal.h>
 #include <stdio.h>
@@ -19,9 +23,11 @@
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
-enum { SOUND, BROKEN, STEPS = 4, HEAD = 96, RING_AND_BELL = 24 << 10 };
+/* The ranks; and how far into a write, and into a shared mapping, the damage may reach. */
+enum { SOUND, BROKEN, STEPS = 4, DAMAGE_MAX = 96, SCRIBBLE_MAX = 24 << 10 };
 
 static uint64_t random_state;
+/* Writes to leave intact at first, so that the damage also reaches what follows the handshake. */
 static unsigned int calls_spared;
 
 static void damage(uint8_t *bytes, size_t len)
@@ -50,7 +56,7 @@ static void damage_frame(void *bytes, size_t len)
 	if (calls_spared)
 		calls_spared--;
 	else if (len && ft_below(&random_state, 2))
-		damage(bytes, MIN(len, HEAD));
+		damage(bytes, MIN(len, DAMAGE_MAX));
 }
 
 static ssize_t damaging_sendmsg(int sock, const struct msghdr *msg, int flags)
@@ -68,18 +74,18 @@ static ssize_t damaging_send(int sock, const void *bytes, size_t len, int flags)
 	return send(sock, copy, len, flags);
 }
 
-/* Mostly where something has been written, since the rest is never read. */
+/* Damages a shared mapping, mostly in lines that are in use, since the rest is never read. */
 static void scribble(char *start, size_t len)
 {
 	for (int i = 0; i < 16; i++) {
-		size_t line = ft_below(&random_state, MIN(len, RING_AND_BELL) / 64) * 64;
+		size_t line = ft_below(&random_state, MIN(len, SCRIBBLE_MAX) / 64) * 64;
 
 		if (*(volatile uint64_t *)(start + line) || !ft_below(&random_state, 64))
 			damage((uint8_t *)start + line, 64);
 	}
 }
 
-/* If this worked, the other side would get SIGBUS. */
+/* Truncating one of the provider's memfds must fail, or the other side would get SIGBUS. */
 static void shrink(int fd)
 {
 	char path[64], target[64] = "";
@@ -89,11 +95,11 @@ static void shrink(int fd)
 		FT_TRUE(ftruncate(fd, 0));
 }
 
-static void broken_peer(unsigned int life, bool scribbles)
+static void broken_peer(unsigned int incarnation, bool scribbles)
 {
 	struct fault_round round = { .node = fault_serve(BROKEN, NULL), .unchecked = true };
 
-	random_state = ft_opt.seed << 32 | life;
+	random_state = ft_opt.seed << 32 | incarnation;
 	/* With the right to write to our memory, it would need no help from the provider. */
 	ft_deny(SYS_process_vm_writev, EPERM);
 	if (!scribbles) {
@@ -102,7 +108,7 @@ static void broken_peer(unsigned int life, bool scribbles)
 		ft_hook("send", damaging_send);
 	}
 	round.peer = fault_meet(round.node, SOUND);
-	fault_step(life * STEPS + 1);
+	fault_step(incarnation * STEPS + 1);
 	for (;; round.number++) {
 		fault_round_post(&round);
 		if (scribbles)
@@ -116,52 +122,54 @@ static void broken_peer(unsigned int life, bool scribbles)
 	}
 }
 
-static void garbler(unsigned int life)
+static void corrupt_frames(unsigned int incarnation)
 {
-	broken_peer(life, false);
+	broken_peer(incarnation, false);
 }
 
-static void scribbler(unsigned int life)
+static void corrupt_shared_memory(unsigned int incarnation)
 {
-	broken_peer(life, true);
+	broken_peer(incarnation, true);
 }
 
-static void sound_peer(unsigned int life)
+static void sound_peer(unsigned int incarnation)
 {
 	struct ft_node *node = fault_serve(BROKEN, NULL);
 	fi_addr_t peer = fault_meet(node, SOUND);
 
-	fault_step(life * STEPS + 1);
+	fault_step(incarnation * STEPS + 1);
 	fault_send(node, peer, FAULT_LARGE, UINT32_MAX);
 	fault_receive(node, peer, FAULT_LARGE, UINT32_MAX - 1);
 	ft_close(node);
 }
 
-static void breed(void (*body)(unsigned int), unsigned int lives)
+static void spawn_broken_peers(void (*body)(unsigned int), unsigned int incarnations)
 {
-	for (unsigned int life = 0; life < lives; life++) {
-		pid_t child = fault_spawn(body, life);
+	for (unsigned int incarnation = 0; incarnation < incarnations; incarnation++) {
+		pid_t child = fault_spawn(body, incarnation);
 
-		fault_await_idle(life * STEPS + 2);
+		fault_await_idle(incarnation * STEPS + 2);
 		ft_sleep(0.015);
-		/* It may have hurt itself. */
+		/*
+		 * The child may already have crashed on its own damage, so its status is ignored.
+		 */
 		kill(child, SIGKILL);
 		waitpid(child, NULL, 0);
-		fault_step(life * STEPS + 3);
-		fault_await_idle(life * STEPS + 4);
+		fault_step(incarnation * STEPS + 3);
+		fault_await_idle(incarnation * STEPS + 4);
 	}
-	fault_join(fault_spawn(sound_peer, lives));
+	fault_join(fault_spawn(sound_peer, incarnations));
 }
 
-static void endure(struct ft_node *node, unsigned int life)
+static void survive_broken_peer(struct ft_node *node, unsigned int incarnation)
 {
 	struct fault_round round = { .node = node, .unchecked = true };
 
 	round.peer = fault_meet(node, BROKEN);
-	fault_step(life * STEPS + 2);
-	for (; fault_board->step < life * STEPS + 3; round.number++) {
+	fault_step(incarnation * STEPS + 2);
+	for (; fault_board->step < incarnation * STEPS + 3; round.number++) {
 		fault_round_post(&round);
-		FT_UNTIL(fault_round_ended(&round) || fault_board->step == life * STEPS + 3);
+		FT_UNTIL(fault_round_ended(&round) || fault_board->step == incarnation * STEPS + 3);
 		FT_UNTIL(fault_round_sent(&round));
 		fault_round_cancel(&round);
 		fault_round_finish(&round);
@@ -169,9 +177,9 @@ static void endure(struct ft_node *node, unsigned int life)
 	fault_forget(node, round.peer);
 }
 
-static void meet_broken_peers(void (*body)(unsigned int))
+static void run_with_broken_peers(void (*body)(unsigned int))
 {
-	const unsigned int lives = ft_scale(60, 30);
+	const unsigned int incarnations = ft_scale(60, 30);
 	struct ft_node *node = NULL;
 	fi_addr_t peer;
 
@@ -180,16 +188,16 @@ static void meet_broken_peers(void (*body)(unsigned int))
 		node = fault_serve(SOUND, NULL);
 	ft_barrier();
 	if (!node) {
-		breed(body, lives);
+		spawn_broken_peers(body, incarnations);
 		return;
 	}
-	for (unsigned int life = 0; life < lives; life++) {
-		ft_case("broken peer %u", life);
-		fault_await(life * STEPS + 1);
-		endure(node, life);
-		fault_step(life * STEPS + 4);
+	for (unsigned int incarnation = 0; incarnation < incarnations; incarnation++) {
+		ft_case("broken peer %u", incarnation);
+		fault_await(incarnation * STEPS + 1);
+		survive_broken_peer(node, incarnation);
+		fault_step(incarnation * STEPS + 4);
 	}
-	fault_await(lives * STEPS + 1);
+	fault_await(incarnations * STEPS + 1);
 	peer = fault_meet(node, BROKEN);
 	fault_receive(node, peer, FAULT_LARGE, UINT32_MAX);
 	fault_send(node, peer, FAULT_LARGE, UINT32_MAX - 1);
@@ -199,17 +207,17 @@ static void meet_broken_peers(void (*body)(unsigned int))
 
 FT_TEST(broken, frames)
 {
-	meet_broken_peers(garbler);
+	run_with_broken_peers(corrupt_frames);
 }
 
 FT_TEST(broken, shared_memory, .on = FT_SHM)
 {
-	meet_broken_peers(scribbler);
+	run_with_broken_peers(corrupt_shared_memory);
 }
 
 static unsigned int sockets_shut;
 
-/* As would a library that took the descriptor for one of its own. */
+/* Shuts down our sockets to the other rank, as would a library that mistook them for its own. */
 static void shut_if_to_a_peer(int fd)
 {
 	struct ucred peer;
@@ -220,7 +228,10 @@ static void shut_if_to_a_peer(int fd)
 		sockets_shut += !shutdown(fd, SHUT_RDWR);
 }
 
-/* The writer goes on to send rank 2 more than its pool holds, while rank 1 has yet to read. */
+/*
+ * Rank 0 sends to rank 1, loses the socket, and then sends rank 2 more than its pool holds. Rank 1
+ * reads only after that, and must find its message's chunks intact.
+ */
 static void read_after_shutdown(bool connected)
 {
 	struct ft_node *node = ft_start(NULL);
@@ -267,7 +278,10 @@ struct put_race {
 	atomic_bool begun, taken_back;
 };
 
-/* The put has claimed the buffer. It gives the owner time to take that back too soon. */
+/*
+ * Replaces process_vm_writev, so it runs while the put has claimed the buffer. It shuts the socket
+ * down, and then gives the buffer's owner time to take the buffer back too soon.
+ */
 static ssize_t late_put(pid_t pid, const struct iovec *local, unsigned long local_count,
 			const struct iovec *remote, unsigned long remote_count, unsigned long flags)
 {

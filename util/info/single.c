@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The single-copy back ends, and Yama, which may stand in CMA's way. */
+/*
+ * zrndv_info's check of single copy: it tries CMA, KNEM and XPMEM, and reports for each whether it
+ * works and how to cure it. It also notes a Yama setting that restricts CMA.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -60,6 +63,7 @@ static bool is_wanted(const struct zrndv_params *params, enum zrndv_single_copy 
 	       (params->single_copy == ZRNDV_SINGLE_AUTO && back_end != ZRNDV_SINGLE_XPMEM);
 }
 
+/* `served` says that some wanted back end works, so that another's failure is only a note. */
 static void report(const struct zrndv_params *params, const struct outcome *outcome, bool served)
 {
 	const char *name = zrndv_single_copy_names[outcome->back_end];

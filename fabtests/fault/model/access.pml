@@ -1,14 +1,14 @@
 /*
- * Revocable access, in nic/shm/direct.c: once release has returned, no put writes to the
- * buffer, and no get succeeds with bytes that the user wrote afterwards. The word's
+ * Revocable access, in nic/shm/access.c: once mem_dereg has returned, no put writes to
+ * the buffer, and no get succeeds with bytes that the user wrote afterwards. The word's
  * operations count only as acq_rel: seq_cst does not order them with later plain stores.
  * The socket may hang up at any time. The peer lives, so it keeps its lease (nic/shm/lease.c).
  *
- * Flaw 1: release has no fence after it clears the word
- * Flaw 2: get has no fence before its second look
- * Flaw 3: release does not wait for a claim
- * Flaw 4: put gives up its claim without release
- * Flaw 5: release takes a socket that has hung up, and not the lease, for the peer's end
+ * Flaw 1: mem_dereg has no fence after it clears the word
+ * Flaw 2: get has no fence before its second check of the word
+ * Flaw 3: mem_dereg does not wait for a claim
+ * Flaw 4: put gives up its claim without release ordering
+ * Flaw 5: mem_dereg takes a socket that has hung up, and not the lease, for the peer's end
  */
 #define THREADS 2
 #define CELLS 3

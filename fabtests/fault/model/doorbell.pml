@@ -1,11 +1,12 @@
 /*
- * The doorbell of nic/shm/bell.c: a reader that sleeps gets every frame, while it accepts
- * rings and moves them in and out of its hot set at any moment. The tick's sweep, which
- * would hide a lost ring, is left out. The writers share a word of the bell. Stores
- * that a fence follows are relaxed here, which is weaker and keeps the search small.
+ * The doorbell of nic/shm/doorbell.c and polling.c: a reader that sleeps gets every frame,
+ * while it accepts rings and moves them in and out of its polling set at any moment. The
+ * tick's sweep, which would hide a lost notification, is left out. The writers share a word of
+ * the doorbell. Stores that a fence follows
+ * are relaxed here, which is weaker and keeps the search small.
  *
- * Flaw 1: notify has no fence
- * Flaw 2: arm has no fence
+ * Flaw 1: zrndv_shm_notify_reader has no fence
+ * Flaw 2: zrndv_shm_arm has no fence
  * Flaw 3: set_notify_mode has no fence
  * Flaw 4: the writer sets the summary before its bit
  * Flaw 5: the reader stops polling a ring without a last look
@@ -113,7 +114,7 @@ inline poll()
 		for (link : 0 .. WRITERS - 1) {
 			if
 			:: bits & 1 << link && state[link] == UNPOLLED ->
-				/* The hot set may be full. */
+				/* The polling set may be full. */
 				if
 				:: EVICTIONS -> state[link] = POLLED; set_notify_mode(WAKE)
 				:: true

@@ -1,13 +1,13 @@
 /*
  * The ring of nic/shm/ring.h: frames arrive whole, once and in order, and no line is
  * written while it is read. The first word of a frame's second line is payload, which
- * may look like the mark that the reader will expect there on the next lap.
+ * may look like the prefix that the reader will expect there on the next lap.
  *
- * Flaw 1: the mark is stored without release
- * Flaw 2: the mark is loaded without acquire
+ * Flaw 1: the prefix is stored without release
+ * Flaw 2: the prefix is loaded without acquire
  * Flaw 3: the tail is stored without release
  * Flaw 4: the tail is loaded without acquire
- * Flaw 5: old payload that looks like a mark is left in place
+ * Flaw 5: old payload that looks like a prefix is left in place
  */
 #define LINES 3
 #define FRAMES 5

@@ -1,6 +1,6 @@
 /*
- * A full ring, in nic/shm/ring.c and bell.c: a writer that sleeps until there is room is
- * woken by the reader that makes it.
+ * A full ring, in nic/shm/ring.c, doorbell.c and polling.c: a writer that sleeps until there is
+ * room is woken by the reader that makes it.
  *
  * Flaw 1: zrndv_shm_notify_writer has no fence
  * Flaw 2: the writer sleeps without a last look at the tail

@@ -1,19 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Payloads in the pool, over links that one thread writes and reads. */
+/*
+ * The shared-memory NIC's pool of chunks (nic/shm/pool.c). Each link reads the ring that it writes,
+ * so one thread plays both sides.
+ */
 #include <criterion/criterion.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "nic/shm/polling.h"
 
-/* So many can hold every chunk between them. */
+/* A link gets at most half of the free chunks, so it takes this many to empty the pool. */
 enum { LINKS = 12 };
 
 static struct zrndv_shm shm;
 static struct zrndv_shm_link links[LINKS];
 static size_t sent, delivered, damaged;
 
-/* The header gives the value of every byte. */
+/* The deliver callback. Every byte of the payload must equal the first byte of the header. */
 static int check_frame(struct zrndv_link *link, const void *header, size_t header_len,
 		       const void *payload, size_t have, size_t len)
 {
@@ -72,6 +75,7 @@ static bool send_frame(struct zrndv_shm_link *link, size_t len)
 	return true;
 }
 
+/* Prefetching for writing may store to a line, so it must never touch one that is unread. */
 Test(pool, prefetch_spares_all_that_is_unread)
 {
 	size_t times_empty = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A ring that one thread writes and reads. */
+/* The shared-memory ring (nic/shm/ring.h). The link reads the ring that it writes. */
 #include <criterion/criterion.h>
 
 #include "nic/shm/polling.h"
@@ -23,7 +23,7 @@ static const struct zrndv_nic_callbacks callbacks = { .deliver = count_frame,
 static const struct zrndv_nic_env env = { .callbacks = &callbacks };
 static struct zrndv_nic nic = { .env = &env };
 
-/* Each line of the payload begins as the mark of a frame would, some laps later. */
+/* Writes a frame in whose payload each line begins with the prefix expected there `laps` later. */
 static void write_forgery(struct zrndv_shm_link *link, size_t len, uint32_t laps)
 {
 	enum { BEFORE = sizeof(union zrndv_shm_prefix) + sizeof(uint64_t) };
@@ -52,7 +52,7 @@ Test(ring, old_payload_never_passes_for_a_frame)
 				       .rx_tail = ZRNDV_RING_START };
 	unsigned int seed = 1;
 
-	/* Long frames come in spells, from all of them to one in several laps. */
+	/* The share of long frames changes every 4000 frames, from all to one in several laps. */
 	for (size_t frame = 1; frame <= 400000; frame++) {
 		bool is_long = !(rand_r(&seed) % (1 << frame / 4000 % 11));
 		union zrndv_shm_prefix prefix;
@@ -67,7 +67,7 @@ Test(ring, old_payload_never_passes_for_a_frame)
 	cr_assert_eq(delivered, 400000);
 }
 
-Test(ring, a_wait_ends_with_one_frame_and_the_rest_follow)
+Test(ring, first_poll_after_idling_delivers_one_frame)
 {
 	static struct zrndv_ring ring = { .tail = ZRNDV_RING_START,
 					  .notify_mode = ZRNDV_NOTIFY_NONE };

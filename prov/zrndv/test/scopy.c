@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The single-copy back ends, between the test and a child that owns the memory.
- * A back end whose device or library is missing is skipped.
+ * The single-copy back ends (nic/shm/scopy.c). The test forks a child, the owner, which on command
+ * registers, fills and checks its own memory, while the test gets from it and puts to it. A back
+ * end whose device or library is missing is skipped.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -24,7 +25,7 @@
 
 enum verb { REG, REG_WRITABLE, DEREG, FILL, CHECK, REMAP, UNMAP };
 
-/* The owner's pieces lie in its arena, which has the same address as ours. */
+/* The iovecs lie in the owner's heap, which has the same address as ours. */
 struct command {
 	enum verb verb;
 	struct iovec iov[ZRNDV_IOV_MAX];
@@ -174,7 +175,7 @@ static int move(const struct command *local, size_t offset, size_t len,
 	return zrndv_scopy_move(side.peer, &span, desc, write, &(size_t){ 0 });
 }
 
-/* Has the owner fill and expose one piece, and reads it. */
+/* Has the owner fill and register one piece, gets it, and checks the bytes. */
 static void fetch(struct command piece, uint64_t seed)
 {
 	struct zrndv_scopy_desc desc;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The transport from an endpoint to itself, which allocates its frames. */
+/* The self transport (nic/self/self.c), which must deliver even when it cannot allocate a frame. */
 #include "pair.h"
 
 TestSuite(self, .init = rig_watchdog);

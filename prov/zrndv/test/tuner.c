@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The choice of a way to fill chunks, on made-up machines. */
+/* The tuner's choice of a copy method (nic/shm/tuner.c), given the costs of made-up machines. */
 #include "nic/shm/tuner.h"
 
 #include <criterion/criterion.h>
 
-/* What a chunk costs each side, in each way. */
+/* What a chunk costs the writer and the reader, by each copy method. */
 typedef uint32_t machine[ZRNDV_COPY_METHODS][2];
 
 static const machine small_wins = { { 290, 480 }, { 480, 560 }, { 810, 500 } };
@@ -14,8 +14,8 @@ static const machine other_die = { { 1300, 900 }, { 1200, 900 }, { 150, 270 } };
 enum { LAG_MAX = 128 }; /* a peer may hold half of the pool */
 
 /*
- * Returns the share of the chunks, in percent, that went the given way. The reader is `lag` chunks
- * behind the writer, who sees the last cost that it reported.
+ * Sends `chunks` chunks, and returns the percentage for which the tuner chose `method`. The reader
+ * is `lag` chunks behind the writer, which sees only the last cost that the reader reported.
  */
 static size_t share_with_lag(struct zrndv_tuner *tuner, enum zrndv_size_class size_class,
 			     const machine costs, size_t chunks, enum zrndv_copy_method method,
@@ -66,7 +66,7 @@ Test(tuner, settles_on_the_fastest_method)
 
 Test(tuner, waits_for_a_reader_that_lags)
 {
-	/* By the writer's cost alone, streaming would win. */
+	/* A tuner that ended a trial before the reader had reported would choose wrongly here. */
 	static const machine slow_reader = { { 480, 700 }, { 350, 600 }, { 470, 750 } };
 
 	for (size_t lag = 0; lag <= LAG_MAX; lag += 16) {
@@ -85,7 +85,7 @@ Test(tuner, follows_a_core_that_moves)
 	share(&tuner, ZRNDV_MANY_CHUNKS, same_die, 20000, ZRNDV_COPY_FIFO);
 	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, other_die, 20000, ZRNDV_COPY_NONTEMPORAL),
 		      85);
-	/* Streaming is no slower than it was, so only the next round of trials can tell. */
+	/* Non-temporal stores cost what they did, so only the next trials can find the change. */
 	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_COPY_FIFO), 70);
 }
 

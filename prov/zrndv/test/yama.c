@@ -54,7 +54,7 @@ static int ask(struct process process, enum verb verb, pid_t pid)
 	return result;
 }
 
-/* A child of the test or, as a stranger, an orphan that does not descend from it. */
+/* Starts a child of the test or, if `unrelated`, an orphan that does not descend from it. */
 static struct process start(bool unrelated)
 {
 	struct process process;

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The transport by which a worker reaches itself. It has one link, whose frames wait in a queue on
+ * the heap until the next poll. Its get copies straight from the sender's buffer to the receiver's.
+ * This is the shortest example of nic/nic.h and nic/transport.h.
+ */
 #include "nic/self/self.h"
 
 #include <stdlib.h>
@@ -7,7 +12,9 @@
 #include "base/hash.h"
 #include "nic/transport.h"
 
+/* The rendezvous threshold, which is also the most payload in a frame. */
 #define THRESHOLD (16 * ZRNDV_KIB)
+/* Sends are refused while this many bytes are queued. */
 #define QUEUE_MAX (256 * ZRNDV_KIB)
 
 struct frame {
@@ -16,7 +23,9 @@ struct frame {
 	char bytes[];
 };
 
-/* Found by a number that is never used twice, so that a released buffer is out of reach. */
+/*
+ * A buffer that a get may read. The rkey is `serial`, which is never reused, so an old one fails.
+ */
 struct registration {
 	uint64_t serial;
 	struct zrndv_span span;
@@ -27,13 +36,17 @@ struct self {
 	struct zrndv_nic nic;
 	struct zrndv_link link;
 	STAILQ_HEAD(, frame) frames;
+	/* Bytes in `frames`. No header is empty, so this is 0 only if there is no frame. */
 	size_t queued;
-	struct frame *reserve; /* carries one frame at a time while malloc fails */
+	struct frame *reserve; /* used when malloc fails, so that frames still move */
 	struct registration *registrations;
 	uint64_t serial;
 };
 
-/* The handles of buffers that are not exposed. Only their addresses matter. */
+/*
+ * The handles of buffers that we get into, which need no registration. Only their addresses matter:
+ * they record whether the access had ZRNDV_WATCHED.
+ */
 static char plain_handle, watched_handle;
 
 static struct self *self_of(struct zrndv_link *link)
@@ -49,11 +62,13 @@ static ssize_t self_send(struct zrndv_link *link, const void *header, size_t hea
 	struct zrndv_span part = *payload;
 	struct frame *frame;
 
+	assert(zrndv_header_len_is_valid(header_len));
 	part.len = zrndv_min(part.len, THRESHOLD);
 	if (link->err || self->queued >= QUEUE_MAX)
 		return -FI_EAGAIN;
 	frame = malloc(sizeof(*frame) + header_len + part.len);
 	if (!frame) {
+		/* The reserve may be in the queue, so it is free only when that is empty. */
 		if (self->queued)
 			return -FI_EAGAIN;
 		frame = self->reserve;
@@ -72,6 +87,7 @@ static void drop_first(struct self *self)
 {
 	struct frame *frame = STAILQ_FIRST(&self->frames);
 
+	assert(frame && self->queued >= frame->header_len + frame->len);
 	STAILQ_REMOVE_HEAD(&self->frames, entry);
 	self->queued -= frame->header_len + frame->len;
 	self->nic.busy = self->queued;
@@ -98,6 +114,7 @@ static bool self_drain(struct zrndv_link *link)
 	return true;
 }
 
+/* The NIC has no fd, so it is polled only while it is busy, which means that it has frames. */
 static bool self_poll(struct zrndv_nic *nic)
 {
 	self_drain(&zrndv_container(nic, struct self, nic)->link);
@@ -157,7 +174,7 @@ static void self_mem_dereg(struct zrndv_link *link, struct zrndv_memh *memh)
 	free(reg);
 }
 
-/* A write from a buffer into itself needs memmove, whatever that stores twice. */
+/* An RMA write may overlap its own source. That needs memmove, even though it may store twice. */
 static bool overlap(struct zrndv_span a, struct zrndv_span b)
 {
 	struct iovec ours[ZRNDV_IOV_MAX], theirs[ZRNDV_IOV_MAX];
@@ -196,6 +213,7 @@ static void self_destroy(struct zrndv_nic *nic)
 {
 	struct self *self = zrndv_container(nic, struct self, nic);
 
+	assert(!self->queued && !self->registrations);
 	free(self->reserve);
 	free(self);
 }

@@ -1,9 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Revocable access to a local peer's buffers. Each exposed buffer has a word in
- * its owner's ring. The peer claims the word for the length of a put, or of a get
- * through a mapping, and checks it again after any other get. The owner clears it,
- * waiting while it is claimed.
+ * Registration, get and put for the shared-memory NIC. scopy.c moves the bytes; this file makes
+ * sure that the owner of a buffer can revoke the peer's access, which the kernel gives no way to
+ * do.
+ *
+ * Each registered buffer has an access word in the ring that its owner writes. The rkey gives the
+ * word's index and its value while open, which has a serial number so that an old rkey fails.
+ *
+ *	        mem_reg            the peer, before a put
+ *	   0  ---------->  OPEN  ------------------------->  OPEN | CLAIMED
+ *	      <----------        <-------------------------
+ *	       mem_dereg            the peer, after the put
+ *
+ * mem_dereg waits while the word is claimed, so no put lands after it returns. A get does the owner
+ * no harm, so it claims nothing: it checks afterwards that the word is still open, and otherwise
+ * fails. But a get through an XPMEM mapping does claim the word, since it would raise SIGBUS if the
+ * owner unmapped the buffer. fabtests/fault/model/access.pml checks this protocol.
  */
 #include <sched.h>
 #include <stdlib.h>
@@ -18,9 +30,10 @@
 #define SYS_pidfd_open 434
 #endif
 
-/* A word is 0, or a serial number with these bits below it. */
+/* An access word is 0, or a serial number with these bits below it. */
 enum { OPEN = 1, CLAIMED = 2, STATE_BITS = 2 };
 
+/* The contents of a zrndv_rkey. Only the used entries of desc.iov are sent. */
 struct shm_rkey {
 	uint32_t word, value;
 	struct zrndv_scopy_desc desc;
@@ -28,6 +41,7 @@ struct shm_rkey {
 
 _Static_assert(sizeof(struct shm_rkey) <= ZRNDV_RKEY_MAX, "an rkey travels in a header");
 
+/* The memh's handle for a buffer that the peer may reach. `cookie` is KNEM's, or 0. */
 struct registration {
 	uint32_t word, value;
 	uint64_t cookie;
@@ -48,6 +62,7 @@ static int alloc_word(struct zrndv_shm_link *link)
 
 static void free_word(struct zrndv_shm_link *link, uint32_t word)
 {
+	assert(link->access_used[word / 64] & UINT64_C(1) << word % 64);
 	link->access_used[word / 64] &= ~(UINT64_C(1) << word % 64);
 }
 
@@ -59,15 +74,17 @@ int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, un
 	struct registration *reg;
 	int word, err;
 
+	/* A buffer that only we touch needs no registration. The link stands in for its handle. */
 	if (!(access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS))) {
 		memh->handle = link;
 		return 0;
 	}
+	assert(link->scopy_local);
 	word = alloc_word(link);
 	if (word < 0)
 		return word;
 	reg = malloc(sizeof(*reg));
-	err = reg ? zrndv_scopy_reg(link->scopy_reg, span, access & ZRNDV_PEER_PUTS, &key.desc) :
+	err = reg ? zrndv_scopy_reg(link->scopy_local, span, access & ZRNDV_PEER_PUTS, &key.desc) :
 		    -FI_ENOMEM;
 	if (err) {
 		free(reg);
@@ -77,7 +94,7 @@ int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, un
 	key.word = (uint32_t)word;
 	key.value = ++link->access_serial << STATE_BITS | OPEN;
 	*reg = (struct registration){ key.word, key.value, key.desc.cookie };
-	/* The frame that carries the ticket publishes this too. */
+	/* Relaxed: the peer sees this once it sees the frame with the rkey, which is a release. */
 	atomic_store_explicit(&link->tx->access[word], key.value, memory_order_relaxed);
 
 	memh->handle = reg;
@@ -96,38 +113,47 @@ void zrndv_shm_mem_dereg(struct zrndv_link *base, struct zrndv_memh *memh)
 	if (memh->handle == link)
 		return;
 	word = &link->tx->access[reg->word];
+	/* Wait out a claim, unless the peer has gone or has stored nonsense in the word. */
 	for (seen = reg->value; !atomic_compare_exchange_strong(word, &seen, 0);
 	     seen = reg->value) {
 		if (seen != (reg->value | CLAIMED) || !zrndv_lease_is_held(link))
 			break;
 		sched_yield();
 	}
-	/* Pairs with get: if it read what the user writes next, it sees the word clear. */
+	/*
+	 * Pairs with the fence in zrndv_shm_get: if that get read anything that the program writes
+	 * to the buffer from now on, it also sees the word cleared.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	zrndv_scopy_dereg(link->scopy_reg, reg->cookie);
+	zrndv_scopy_dereg(link->scopy_local, reg->cookie);
 	free_word(link, reg->word);
 	free(reg);
 }
 
+/* Validates the rkey, and checks that link->pid still names the peer before we reach into it. */
 static int unpack_rkey(struct zrndv_shm_link *link, const struct zrndv_rkey *rkey,
 		       struct shm_rkey *key)
 {
 	memset(key, 0, sizeof(*key));
 	memcpy(key, rkey->bytes, zrndv_min(rkey->len, sizeof(*key)));
-	if (!link->scopy_move || key->word >= ZRNDV_ACCESS_WORDS || (key->value & 3) != OPEN)
+	if (!link->scopy_remote || key->word >= ZRNDV_ACCESS_WORDS || (key->value & 3) != OPEN)
 		return -FI_EINVAL;
 
-	/* Opened late, as most links never need it. The socket then vouches for the pid. */
+	/*
+	 * Most links never need the pidfd, so it is opened here. The pid could have been reused by
+	 * now, but then the socket has hung up, and the check below fails.
+	 */
 	if (link->pidfd < 0 && link->pid)
 		link->pidfd = ZRNDV_FD_OPEN((int)syscall(SYS_pidfd_open, link->pid, 0));
 	return zrndv_shm_peer_is_alive(link) ? 0 : -FI_ECONNRESET;
 }
 
+/* Moves the bytes. After a failure, tells the protocols in `work` which of them were stored. */
 static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
 		const struct shm_rkey *key, bool write, struct zrndv_nic_work *work)
 {
 	size_t moved;
-	int err = zrndv_scopy_move(link->scopy_move, span, &key->desc, write, &moved);
+	int err = zrndv_scopy_move(link->scopy_remote, span, &key->desc, write, &moved);
 
 	if (err && moved == SIZE_MAX) {
 		work->stored_unknown = true;
@@ -149,7 +175,7 @@ static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *sp
 	if (!atomic_compare_exchange_strong(&link->rx->access[key->word], &open, open | CLAIMED))
 		return -FI_ECANCELED;
 	err = move(link, span, key, write, work);
-	/* An owner that finds the word open again finds our bytes written. */
+	/* An owner that sees the word open again also sees every byte that we wrote. */
 	atomic_store(&link->rx->access[key->word], key->value);
 	return err;
 }
@@ -163,13 +189,16 @@ int zrndv_shm_get(struct zrndv_link *base, struct zrndv_memh *memh, const struct
 
 	if (err)
 		return err;
-	if (zrndv_scopy_uses_mapping(link->scopy_move))
+	if (zrndv_scopy_uses_mapping(link->scopy_remote))
 		return move_claimed(link, span, &key, false, work);
 	if (atomic_load(&link->rx->access[key.word]) != key.value)
 		return -FI_ECANCELED;
 	err = move(link, span, &key, false, work);
 
-	/* The bytes are good only if the buffer was still open, in the same program, after them. */
+	/*
+	 * The bytes are good only if, after we read them, the buffer was still registered and the
+	 * peer still the same program. The fence pairs with the one in zrndv_shm_mem_dereg.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&link->rx->access[key.word]) == key.value && zrndv_shm_peer_is_alive(link))
 		return err;

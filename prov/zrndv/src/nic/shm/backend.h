@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The three ways into another process's memory, of which single.c picks one for each move.
- * Errors are the system's own, negated.
+ * The single-copy back ends: the three mechanisms for reaching another process's memory, of which
+ * scopy.c picks one for each move. Errors are negated errno values.
  */
 #ifndef ZRNDV_NIC_SHM_BACKEND_H
 #define ZRNDV_NIC_SHM_BACKEND_H
@@ -19,7 +19,7 @@ enum zrndv_shm_event {
 	ZRNDV_SHM_EV_XPMEM_ATTACH,
 };
 
-/* One move. Both sides hold `len` bytes, in pieces that are never empty. */
+/* One get or put. Both lists hold `len` bytes, and have no empty iovec. */
 struct zrndv_scopy_op {
 	struct iovec local[ZRNDV_IOV_MAX], remote[ZRNDV_IOV_MAX];
 	size_t local_count, remote_count;
@@ -29,13 +29,16 @@ struct zrndv_scopy_op {
 	size_t moved;
 };
 
-/* A peer names its memory by number. */
+/* Turns an address that a peer sent into a pointer, for an iovec or the like. */
 static inline void *zrndv_pointer(uint64_t address)
 {
 	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Cross-memory attach: process_vm_readv and process_vm_writev. A move uses up its iovecs. */
+/*
+ * CMA (cross-memory attach) is process_vm_readv and process_vm_writev. zrndv_cma_open only tests
+ * that they are allowed. zrndv_cma_move consumes the iovecs and the length in `op`.
+ */
 int zrndv_cma_open(void);
 int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word);
 int zrndv_cma_move(pid_t pid, struct zrndv_scopy_op *op);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The single-copy back end that uses Linux's cross-memory attach. It keeps no state. */
 #include "nic/shm/backend.h"
 
 #include <unistd.h>
@@ -25,7 +26,7 @@ int zrndv_cma_peek(pid_t pid, uint64_t address, uint32_t *word)
 	return zrndv_cma_move(pid, &op);
 }
 
-/* Leaves the last `left` bytes, which follow the `done` ones. */
+/* Drops the first `done` bytes from the iovecs, keeping `left`. Returns their new count. */
 static size_t skip(struct iovec *iov, size_t count, size_t done, size_t left)
 {
 	struct iovec rest[ZRNDV_IOV_MAX];
@@ -35,7 +36,9 @@ static size_t skip(struct iovec *iov, size_t count, size_t done, size_t left)
 	return count;
 }
 
-/* A call stops early, with no error, at 2 GiB or at a bad page; the next one tells which. */
+/*
+ * The system call stops short, with no error, at 2 GiB or at a bad page. Calling again tells which.
+ */
 int zrndv_cma_move(pid_t pid, struct zrndv_scopy_op *op)
 {
 	while (op->len) {

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The single-copy back end that uses the KNEM kernel module, through ioctls on /dev/knem. */
 #include "nic/shm/backend.h"
 
 #include <fcntl.h>

@@ -1,12 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What two local processes share. Everything read from here is the peer's word.
+ * The layout of the memory that two local processes share. It is part of the wire format. The peer
+ * can write anything here at any time, so whatever is loaded from it must be validated.
  *
- * Each direction has a ring, made by its writer. Each endpoint has a home: the
- * doorbell that its peers ring, and the pool that holds its larger payloads.
+ * Each direction of a link has a ring of cache lines, which its writer creates. Each shared-memory
+ * NIC also has one arena, which all its peers map. The arena holds the NIC's doorbell, which those
+ * peers ring, and the pool of chunks in which the NIC sends longer payloads.
  *
- *	ring line:  | mark | header ... | payload, if it is short ...
- *	               `--- place ---> home of the writer: | bell | chunk | chunk | ...
+ *	a frame in the ring:  | prefix | header | payload, if it is short |
+ *	                          |
+ *	                     prefix.slot, for a longer payload
+ *	                          |
+ *	                          `-------------------v
+ *	the writer's arena:   | doorbell | chunk | chunk | chunk | ...
+ *
+ * A position in a ring counts lines since the ring began, and does not wrap with the ring. The
+ * writer's position is the head, and the reader's is the tail. A lap is one pass round the ring.
  */
 #ifndef ZRNDV_NIC_SHM_LAYOUT_H
 #define ZRNDV_NIC_SHM_LAYOUT_H
@@ -17,12 +26,12 @@
 
 enum {
 	ZRNDV_RING_LINES = 256,
-	/* A frame that starts near the end runs on into these, and so is never split. */
+	/* Spare lines after the ring's end. A frame runs on into them, so it never wraps. */
 	ZRNDV_RING_SLACK = (ZRNDV_HEADER_MAX + ZRNDV_SHORT_MAX) / ZRNDV_LINE,
 	ZRNDV_ACCESS_WORDS = 768,
 	ZRNDV_CHUNK_SIZE = 16384,
 	ZRNDV_CHUNKS = 256,
-	/* A payload starts at a place: the start of a chunk, or its middle. */
+	/* A slot is half a chunk. A payload starts at a slot, and ends within the same chunk. */
 	ZRNDV_SLOT_SIZE = ZRNDV_CHUNK_SIZE / 2,
 	ZRNDV_SLOTS = 2 * ZRNDV_CHUNKS,
 	ZRNDV_NO_SLOT = 0xffff,
@@ -34,15 +43,22 @@ enum {
 };
 
 /*
- * The first word of a frame, stored last. The stamp is the frame's position,
- * counted in lines since the ring began, and so differs from lap to lap.
+ * The first word of a frame. The writer stores it last, so it is also the frame's ready flag: a
+ * line holds a new frame if `seq` equals the low 16 bits of the line's position. That differs from
+ * lap to lap, so the reader need not clear a line that it has read.
  */
 union zrndv_shm_prefix {
 	struct {
 		uint16_t seq;
 		uint16_t header_len;
 		uint16_t len;
-		uint16_t slot; /* ZRNDV_NO_SLOT, or its number + trial * ZRNDV_SLOTS */
+		/*
+		 * ZRNDV_NO_SLOT if the payload follows the header. Otherwise slot % ZRNDV_SLOTS
+		 * says where in the writer's pool it is, and slot / ZRNDV_SLOTS is a sample id:
+		 * unless that is 0, the reader times its copy and answers in
+		 * zrndv_ring.reader_sample.
+		 */
+		uint16_t slot;
 	};
 	uint64_t word;
 };
@@ -52,34 +68,44 @@ struct zrndv_line {
 	char bytes[ZRNDV_LINE - sizeof(uint64_t)];
 };
 
-/* What the writer has to do for the reader to see a frame. */
+/* What the writer must do after each frame so that the reader notices it. The reader chooses. */
 enum zrndv_notify_mode {
-	ZRNDV_NOTIFY_UNSET,    /* nothing yet: the reader will look when it accepts the ring */
-	ZRNDV_NOTIFY_NONE,     /* the reader polls this ring */
-	ZRNDV_NOTIFY_WAKE,     /* the same, but it may be asleep */
-	ZRNDV_NOTIFY_DOORBELL, /* ring the bell, and wake it if it is asleep */
+	ZRNDV_NOTIFY_UNSET,    /* nothing: the reader has yet to accept the ring */
+	ZRNDV_NOTIFY_NONE,     /* nothing: the reader polls this ring */
+	ZRNDV_NOTIFY_WAKE,     /* the reader polls this ring, but wake it if it is asleep */
+	ZRNDV_NOTIFY_DOORBELL, /* ring the doorbell, and wake the reader if it is asleep */
 };
 
 struct zrndv_ring {
 	struct zrndv_line line[ZRNDV_RING_LINES + ZRNDV_RING_SLACK];
 
-	/* Written by the reader: often, and rarely. */
+	/* Written often by the reader. All lines before the tail, and their chunks, are free. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t tail;
 	_Atomic uint32_t
-		reader_sample; /* the last trial that it met, times 65536, plus what that cost */
+		/*
+		 * The last sample id that the reader met, times 65536, plus its zrndv_tuner_cost.
+		 */
+		reader_sample;
+	/* Written rarely by the reader: an enum zrndv_notify_mode, and this ring's doorbell bit. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t notify_mode;
 	_Atomic uint32_t doorbell_bit;
 
-	/* Written by the writer. */
+	/* Set by the writer before it sleeps on a full ring. The reader clears it and wakes it. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t wants_room;
+	/* Set by the writer when it closes in good order, which tells that apart from a crash. */
 	_Atomic uint32_t goodbye;
 
-	/* One for each buffer that the writer has exposed; see direct.c. */
+	/* One word for each buffer that the writer has registered for the reader; see access.c. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t access[ZRNDV_ACCESS_WORDS];
 };
 
+/*
+ * A two-level bitmap in which writers say which rings have frames, so that an idle poll loads one
+ * word however many peers there are.
+ */
 struct zrndv_doorbell {
-	_Atomic uint64_t summary; /* a bit for each word of `rung` that may be non-zero */
+	_Atomic uint64_t summary; /* a bit for each word of `bits` that may be non-zero */
+	/* Set by the owner before it sleeps. The writer that clears it must wake the owner. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t asleep;
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint64_t bits[ZRNDV_DOORBELL_BITS / 64];
 };
@@ -96,6 +122,7 @@ _Static_assert(sizeof(union zrndv_shm_prefix) == 8 && sizeof(struct zrndv_ring) 
 /* Positions start at the second lap, so that zeroed memory holds no frame. */
 #define ZRNDV_RING_START ((uint32_t)ZRNDV_RING_LINES)
 
+/* The lines taken by a frame that has this many bytes after its prefix. */
 static inline uint32_t zrndv_ring_lines(size_t bytes)
 {
 	return (uint32_t)((sizeof(union zrndv_shm_prefix) + bytes + ZRNDV_LINE - 1) / ZRNDV_LINE);
@@ -111,7 +138,7 @@ static inline char *zrndv_arena_slot(struct zrndv_arena *arena, size_t slot)
 	return arena->pool + slot * ZRNDV_SLOT_SIZE;
 }
 
-/* The bytes from a place to the end of its chunk. */
+/* The bytes from the start of a slot to the end of its chunk. */
 static inline size_t zrndv_slot_capacity(size_t slot)
 {
 	return slot % 2 ? ZRNDV_SLOT_SIZE : ZRNDV_CHUNK_SIZE;

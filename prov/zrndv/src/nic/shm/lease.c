@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Whether a local peer can still read our chunks, or be in the middle of a write to our buffers.
+ * Leases, by which we know whether a local peer could still read our chunks or be in the middle of
+ * a put to our buffers. Until it cannot, that memory must not be reused.
  *
- * The link's socket cannot tell, since other code may shut it down while the peer lives. Nor can
- * a pid, which survives exec and may be in another namespace. So each link opens our home anew,
- * locks one byte through that open file, and sends that descriptor to the peer. This lock is the
- * peer's lease. The kernel drops it with the last reference to the open file, be that a message
- * waiting in a socket, a descriptor or a mapping: when the peer closes its link, exits or execs.
+ * The link's socket cannot tell us, since other code may shut it down while the peer lives. Nor can
+ * a pid, which survives exec and may be in another namespace. So for each link we open our arena's
+ * memfd anew, lock one byte through that open file (an OFD lock), and send that descriptor to the
+ * peer. The lock is the peer's lease. The kernel drops it with the last reference to the open file,
+ * be that a message waiting in a socket, a descriptor or a mapping. That is when the peer closes
+ * its link, exits or execs.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -45,7 +47,7 @@ int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	return ZRNDV_FD_OPEN(fcntl(shm->arena_fd, F_DUPFD_CLOEXEC, 0));
 }
 
-/* The kernel's word: the socket closes on exit and exec, and a pidfd outlasts the pid's reuse. */
+/* The socket hangs up on exit and on exec. A pidfd stays with its process if the pid is reused. */
 bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link)
 {
 	struct pollfd fds[] = { { link->sock, POLLRDHUP, 0 }, { link->pidfd, POLLIN, 0 } };

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Creating and mapping the memfds that hold rings and arenas. Touching a page that a file lacks
+ * raises SIGBUS, so ours are sealed and allocated in advance, and a peer's must be sealed too.
+ */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -9,7 +13,10 @@
 #include "base/log.h"
 #include "nic/shm/state.h"
 
-/* A forked child has no business with our rings, and must not keep them alive. */
+/*
+ * A forked child must not inherit the mapping, which would keep our lease alive (see lease.c).
+ * zrndv_fd_lock holds off fork until the advice is in place.
+ */
 static void *map(int fd, size_t size)
 {
 	void *at;
@@ -28,7 +35,7 @@ void zrndv_memfd_unmap(void *at, size_t size)
 		munmap(at, size);
 }
 
-/* Sealed against shrinking and backed for `backed` bytes, since a missing page is a SIGBUS. */
+/* Sets the file's size for good, and allocates its first `backed` bytes. Sets errno on failure. */
 static bool size_and_seal(int fd, size_t size, size_t backed)
 {
 	struct rlimit limit;

@@ -1,7 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Which rings a poll looks at. A few hot ones are polled directly; the writers of
- * the rest ring a bell. A reader that sleeps is woken through the link's socket.
+ * The polling set, which is the rings that every poll looks at, and going to sleep.
+ *
+ * Polling a ring gives the lowest latency, but polling all would make an idle poll grow with the
+ * number of peers. So at most ZRNDV_POLLING_SET_MAX rings are polled, and the writers of the others
+ * ring our doorbell. Each ring's notify_mode tells its writer which to do.
+ *
+ *	               doorbell rung, and room in the set
+ *	  not polled  ------------------------------------>  polled
+ *	      ^                                              |    ^
+ *	      |                         idle for EVICT_AFTER |    | a frame
+ *	      |            idle for one more tick            v    |
+ *	      `--------------------------------------------  evicting
+ *
+ * An evicting ring is still polled, though its writer has been told to ring the doorbell.
+ * fabtests/fault/model/doorbell.pml checks that no frame is missed.
  */
 #include "nic/shm/polling.h"
 
@@ -9,10 +22,11 @@
 
 #include "nic/shm/shm.h"
 
-/* So few rings are cheaper to poll than to have rung. */
+/* With so few rings in all, polling them costs less than the doorbell, so none is evicted. */
 enum { ALWAYS_POLLED = 4 };
 #define EVICT_AFTER (2 * ZRNDV_MS)
 
+/* Makes sure that the next poll looks at the link's ring, by ringing our own doorbell for it. */
 void zrndv_shm_schedule_poll(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
@@ -24,9 +38,11 @@ void zrndv_shm_schedule_poll(struct zrndv_link *base)
 static void set_notify_mode(struct zrndv_shm_link *link, enum zrndv_notify_mode notify_mode)
 {
 	atomic_store(&link->rx->notify_mode, notify_mode);
+	/* Pairs with zrndv_shm_notify_reader: it sees the mode, or our next peek sees its frame. */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
+/* Adds the link to the polling set if there is room, or calls off its eviction. */
 static void start_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	if (!link->polled) {
@@ -42,6 +58,7 @@ static void start_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 static void stop_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	for (size_t i = 0; link->polled; i++) {
+		assert(i < shm->polled_count);
 		if (shm->polled[i] == link) {
 			shm->polled[i] = shm->polled[--shm->polled_count];
 			link->polled = false;
@@ -78,6 +95,7 @@ int zrndv_shm_add_reader(struct zrndv_shm_link *link)
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	size_t empty = shm->readers_len - shm->reader_count, index;
 
+	assert(link->rx && !link->polled);
 	if (shm->reader_count == shm->reader_capacity && !grow_readers(shm))
 		return -FI_ENOMEM;
 	index = empty ? shm->free_indices[empty - 1] : shm->readers_len++;
@@ -97,15 +115,17 @@ void zrndv_shm_remove_reader(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 
+	assert(shm->readers[link->reader_index] == link);
 	stop_polling(shm, link);
 	shm->readers[link->reader_index] = NULL;
 	shm->free_indices[shm->readers_len - shm->reader_count--] = link->reader_index;
 }
 
-static void poll_doorbell_bit(struct zrndv_shm *shm, size_t number)
+/* Links share a bit once there are more than ZRNDV_DOORBELL_BITS of them. */
+static void poll_doorbell_bit(struct zrndv_shm *shm, size_t bit)
 {
-	for (; number < shm->readers_len; number += ZRNDV_DOORBELL_BITS) {
-		struct zrndv_shm_link *link = shm->readers[number];
+	for (; bit < shm->readers_len; bit += ZRNDV_DOORBELL_BITS) {
+		struct zrndv_shm_link *link = shm->readers[bit];
 
 		if (!link || link->polled)
 			continue;
@@ -119,6 +139,10 @@ void zrndv_shm_poll_doorbell(struct zrndv_shm *shm)
 {
 	struct zrndv_doorbell *doorbell = &shm->arena->doorbell;
 
+	/*
+	 * We clear the summary before the bits, and a writer sets them in the opposite order. So a
+	 * bit that we miss leaves the summary set, and for a bit that we see, we see its frame.
+	 */
 	for (uint64_t words = atomic_exchange(&doorbell->summary, 0); words; words &= words - 1) {
 		size_t word = (size_t)__builtin_ctzll(words);
 
@@ -129,9 +153,12 @@ void zrndv_shm_poll_doorbell(struct zrndv_shm *shm)
 }
 
 /*
- * A writer that we poll uses no fence, so it may miss the change to the bell while its
- * frame is still on the way to us. A ring therefore stays polled for one more tick, far
- * longer than a store takes, and a slow sweep of all rings makes that certain.
+ * Evicts idle rings from the polling set.
+ *
+ * The writer of a polled ring uses no fence (see zrndv_shm_publish). So it may miss the change of
+ * notify_mode and ring no doorbell, while its frame is not yet visible to us. An evicting ring
+ * therefore stays polled for one more tick, which is far longer than a store takes. Since no
+ * standard promises that, each tick also checks one more ring, going round them all.
  */
 void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 {
@@ -167,7 +194,10 @@ bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 	atomic_store(&shm->arena->doorbell.asleep, 1);
 	TAILQ_FOREACH(link, &shm->blocked, blocked_entry)
 		atomic_store(&link->tx->wants_room, 1);
-	/* Pairs with notify and made_room: we see their frame or tail, or they see these flags. */
+	/*
+	 * Pairs with zrndv_shm_notify_reader and zrndv_shm_notify_writer: either we see the peer's
+	 * frame or tail below, or the peer sees the flags above and wakes us.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 
 	idle = !zrndv_shm_has_input(nic);

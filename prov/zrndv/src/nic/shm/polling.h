@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The shared-memory NIC's poll, inline for the short cut. It looks at the rings in the polling set
+ * and at the doorbell. polling.c decides which rings are in the set.
+ */
 #ifndef ZRNDV_NIC_SHM_POLLING_H
 #define ZRNDV_NIC_SHM_POLLING_H
 
 #include "nic/shm/ring.h"
 
+/* Starts and stops reading the link's rx ring. */
 int zrndv_shm_add_reader(struct zrndv_shm_link *link);
 void zrndv_shm_remove_reader(struct zrndv_shm_link *link);
+/* Reads the rings whose doorbell bits are set. */
 void zrndv_shm_poll_doorbell(struct zrndv_shm *shm);
 void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now);
 bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at);
@@ -23,7 +29,7 @@ ZRNDV_INLINE bool zrndv_shm_has_input(struct zrndv_nic *nic)
 	return atomic_load_explicit(&shm->arena->doorbell.summary, memory_order_relaxed);
 }
 
-/* Uses a poll that found nothing, so that the next message need not wait for its lines. */
+/* A poll has found nothing. Uses the time to prefetch the chunk that the next send will need. */
 ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
@@ -33,11 +39,14 @@ ZRNDV_INLINE void zrndv_shm_idle(struct zrndv_nic *nic)
 		zrndv_shm_pool_prefetch(shm);
 }
 
-/* The NIC's poll, over a given host's deliver. */
+/* zrndv_nic_ops.poll. `deliver` is the deliver callback, passed so that it can be inlined. */
 ZRNDV_INLINE bool zrndv_shm_poll(struct zrndv_nic *nic, zrndv_deliver_fn *deliver)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
-	/* The frame that ends a wait goes up at once: a look at the line behind it would miss. */
+	/*
+	 * If we were idle, the program is probably waiting for just this frame. Looking for a
+	 * second one would add a cache miss to its latency, so leave that to the next poll.
+	 */
 	int quota = shm->was_idle ? 1 : ZRNDV_SHM_READ_QUOTA;
 	union zrndv_shm_prefix prefix;
 	bool any = false;

@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The sender's pool of chunks, which is larger than a core's L2 cache. Taking the one that
- * was freed longest ago goes round all of it; taking the one freed last keeps to a few.
- * A chunk comes back when the ring's tail passes its frame: no message says so.
+ * The pool of chunks in which a NIC sends its longer payloads to all its local peers.
+ *
+ * A link holds a chunk until the peer's tail passes the frame that names it; no message gives it
+ * back. So a closed link that still holds chunks lives on here until the peer has read them or
+ * gone.
+ *
+ * The pool is larger than a core's L2 cache. Reusing chunks in FIFO order goes round all of it, and
+ * in LIFO order keeps to a few. tuner.h says why either may be the faster.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,8 +23,9 @@
 #endif
 
 /*
- * A look at the reader's tail costs a cache miss, and so is shared among some chunks. But the
- * longer they take to come back, the more of the user's data they push out of the caches.
+ * In LIFO order, chunks are reclaimed after this many bytes or chunks. Loading the reader's tail is
+ * a cache miss, so we do not do it for each chunk. But the more chunks are in use, the more of the
+ * program's data they push out of the caches.
  */
 enum { BATCH_BYTES = 65536, BATCH_CHUNKS = 16 };
 
@@ -33,6 +39,7 @@ void zrndv_shm_pool_init(struct zrndv_shm_pool *pool)
 
 static void free_link(struct zrndv_shm_link *link)
 {
+	assert(link->closed && !link->blocked && !link->polled);
 	zrndv_memfd_unmap(link->tx, sizeof(*link->tx));
 	zrndv_fd_close(&link->sock);
 	free(link);
@@ -50,6 +57,7 @@ void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool)
 
 static void free_oldest_chunk(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
+	assert(link->held && pool->free_count < ZRNDV_CHUNKS);
 	pool->free[(pool->first_free + pool->free_count++) % ZRNDV_CHUNKS] = link->first_held;
 	link->first_held = pool->next_held[link->first_held];
 	if (!--link->held)
@@ -58,7 +66,9 @@ static void free_oldest_chunk(struct zrndv_shm_pool *pool, struct zrndv_shm_link
 
 static void reclaim(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
 {
-	/* Acquire: the reader has finished with the chunks before its tail. */
+	/*
+	 * Acquire: the reader's loads from the chunks before its tail precede our stores to them.
+	 */
 	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
 	link->batch_bytes = 0;
 	while (link->held && (int32_t)(link->tx_tail - pool->read_at[link->first_held]) >= 0)
@@ -71,7 +81,7 @@ static bool within_share(const struct zrndv_shm_pool *pool, const struct zrndv_s
 	return link->held < pool->free_count;
 }
 
-/* Pages that exist already cannot fail to appear, which would be a SIGBUS. */
+/* Allocates the pages now, when failure can be handled. In a page fault it would be a SIGBUS. */
 static bool allocate_pages(struct zrndv_shm *shm)
 {
 	if (fallocate(shm->arena_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->arena->pool)))
@@ -81,6 +91,7 @@ static bool allocate_pages(struct zrndv_shm *shm)
 	return true;
 }
 
+/* Reclaims what all peers have read, and says whether `link` may now have a chunk. */
 static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	struct zrndv_shm_pool *pool = &shm->pool;
@@ -96,12 +107,16 @@ static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_lin
 	return pool->backed && within_share(pool, link);
 }
 
-/* A chunk is free. Short payloads take its halves in turn, or they would all stay in L2. */
+/*
+ * The slot of the next allocation. In FIFO order, short payloads use the chunks' first and second
+ * halves on alternate rounds: otherwise they would touch so little that it all stayed in L2.
+ */
 static uint16_t next_slot(const struct zrndv_shm_pool *pool, size_t len, bool lifo)
 {
 	uint32_t at = pool->first_free + (lifo ? pool->free_count - 1 : 0);
 	bool second_half = !lifo && len <= ZRNDV_SLOT_SIZE && at / ZRNDV_CHUNKS % 2;
 
+	assert(pool->free_count);
 	return (uint16_t)(2 * pool->free[at % ZRNDV_CHUNKS] + second_half);
 }
 
@@ -127,6 +142,7 @@ uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, siz
 		return ZRNDV_NO_SLOT;
 	slot = next_slot(pool, len, lifo);
 	chunk = slot / 2;
+	assert(len <= zrndv_slot_capacity(slot));
 	pool->first_free += !lifo;
 	pool->free_count--;
 	pool->read_at[chunk] = read_at;

@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The ring's paths that are not inline: chunks, a full ring, and readers that are not hot. */
+/*
+ * The paths for writing and reading a ring that ring.h does not have inline: a payload in a chunk
+ * of the pool, a full ring, a frame of several lines, and the last frames of a peer that has gone.
+ *
+ * Now and then both sides time their copy of a chunk. tuner.c picks the copy method from that.
+ */
 #include "nic/shm/ring.h"
 
 #include "base/copy.h"
@@ -10,12 +15,15 @@ static bool find_room(struct zrndv_shm_link *link, uint32_t lines)
 {
 	if (zrndv_likely(zrndv_shm_has_room(link, lines)))
 		return true;
-	/* Acquire: the reader has finished with what lies before its tail. */
+	/* Acquire: the reader's loads from the lines before its tail precede our stores to them. */
 	link->tx_tail = atomic_load_explicit(&link->tx->tail, memory_order_acquire);
 	return zrndv_shm_has_room(link, lines);
 }
 
-/* Frames written one by one would each wait for their line. */
+/*
+ * The lines ahead are in the reader's cache from the last lap. Fetching several for writing at once
+ * overlaps the misses that each frame would otherwise wait for.
+ */
 void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link)
 {
 	if (!find_room(link, ZRNDV_SHM_PREFETCH_LINES))
@@ -24,6 +32,7 @@ void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link)
 		zrndv_claim_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
 }
 
+/* Lists the link as having no room, so that zrndv_shm_arm asks its reader to wake us. */
 static ssize_t block(struct zrndv_shm_link *link)
 {
 	if (!link->blocked)
@@ -40,30 +49,36 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link)
 	link->blocked = false;
 }
 
-/* The fence makes the clock see the stores that came before it. */
+/* The fence waits for our earlier stores, so that a timing includes their cache misses. */
 static uint64_t fenced_now(void)
 {
 	atomic_thread_fence(memory_order_seq_cst);
 	return zrndv_now();
 }
 
+/*
+ * Gives the tuners our cost for the chunk just timed, and the reader's latest report. That report
+ * is for an earlier chunk, so its sample id says which size class and method it belongs to.
+ */
 static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class size_class,
 			  uint32_t cost)
 {
 	uint32_t reader_sample =
 		atomic_load_explicit(&link->tx->reader_sample, memory_order_relaxed);
-	uint32_t reader_id = (reader_sample >> 16) - 1;
+	uint32_t id = (reader_sample >> 16) - 1;
 
-	if (reader_id < ZRNDV_SIZE_CLASSES * ZRNDV_COPY_METHODS)
-		zrndv_tuner_record(&link->tuner[reader_id / ZRNDV_COPY_METHODS],
-				   reader_id % ZRNDV_COPY_METHODS, ZRNDV_READER,
-				   (uint16_t)reader_sample);
+	if (id < ZRNDV_SIZE_CLASSES * ZRNDV_COPY_METHODS)
+		zrndv_tuner_record(&link->tuner[id / ZRNDV_COPY_METHODS], id % ZRNDV_COPY_METHODS,
+				   ZRNDV_READER, (uint16_t)reader_sample);
 	zrndv_tuner_record(&link->tuner[size_class], link->tuner[size_class].method, ZRNDV_WRITER,
 			   cost);
 	zrndv_tuner_advance(&link->tuner[size_class], size_class);
 }
 
-/* There is room in the ring. Returns the bytes that it took, or 0 if the link may have no chunk. */
+/*
+ * Sends a frame with as much of the payload as fits one chunk, and returns that length; or 0 if the
+ * link can have no chunk. The caller has checked that the ring has room for the header.
+ */
 static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_t header_len,
 			  struct zrndv_span payload)
 {
@@ -74,9 +89,11 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	struct zrndv_tuner *tuner = &link->tuner[size_class];
 	bool lifo = tuner->method == ZRNDV_COPY_LIFO;
 	uint32_t lines = zrndv_ring_lines(header_len);
-	/* What would fit one chunk goes in halves, so that its two copies overlap. */
-	size_t most = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
-	size_t len = zrndv_min(payload.len, most);
+	/*
+	 * Split what would fit one chunk, so that the reader copies one half as we copy the other.
+	 */
+	size_t max_len = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
+	size_t len = zrndv_min(payload.len, max_len);
 	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len,
 					  .len = (uint16_t)len,
 					  .slot = zrndv_shm_pool_alloc(link, link->head + lines,
@@ -88,7 +105,7 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 		return 0;
 	to = zrndv_arena_slot(shm->arena, prefix.slot);
 	payload.len = prefix.len;
-	/* The first chunk of a run may have been claimed, and says little about the others. */
+	/* The first of many chunks is not timed: it may have been prefetched, unlike the others. */
 	if ((size_class == ZRNDV_ONE_CHUNK || payload.offset) &&
 	    zrndv_unlikely(zrndv_tuner_should_time(tuner))) {
 		prefix.slot += ZRNDV_SLOTS * (1 + size_class * ZRNDV_COPY_METHODS + tuner->method);
@@ -98,8 +115,9 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(prefix),
 			       header, header_len);
 	zrndv_shm_publish(link, prefix, lines);
-	shm->pool.prefetch.len =
-		tuner->method == ZRNDV_COPY_NONTEMPORAL ? 0 : zrndv_min(payload.offset + len, most);
+	shm->pool.prefetch.len = tuner->method == ZRNDV_COPY_NONTEMPORAL ?
+					 0 :
+					 zrndv_min(payload.offset + len, max_len);
 	shm->pool.prefetch.lifo = lifo;
 	if (zrndv_unlikely(start))
 		record_sample(link, size_class, zrndv_tuner_cost(fenced_now() - start, prefix.len));
@@ -113,6 +131,7 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct zrndv_span part = *payload;
 
+	assert(zrndv_header_len_is_valid(header_len) && !link->closed);
 	if (zrndv_unlikely(base->err))
 		return -FI_EAGAIN;
 	if (part.len > ZRNDV_SHM_INLINE_MAX) {
@@ -123,7 +142,11 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 		taken = write_chunk(link, header, header_len, part);
 		if (zrndv_likely(taken))
 			return (ssize_t)taken;
-		/* Wait for this peer if it has our chunks, but never for another. */
+		/*
+		 * A peer that holds chunks will free them as it reads. If other peers hold them
+		 * all, we must not wait for those, so the payload goes through the ring in short
+		 * pieces.
+		 */
 		if (link->held)
 			return block(link);
 		part.len = zrndv_min(part.len, ZRNDV_SHORT_MAX);
@@ -136,7 +159,7 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 
 static int deliver(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix, const char *payload)
 {
-	/* The first lines travel while the host looks for their place. */
+	/* Start fetching the payload while the callback is still matching the header. */
 	for (size_t at = 0; at < zrndv_min(prefix.len, PREFETCH_BYTES); at += ZRNDV_LINE)
 		__builtin_prefetch(payload + at);
 	return link->link.nic->env->callbacks->deliver(&link->link, zrndv_shm_header(link),
@@ -196,6 +219,7 @@ bool zrndv_shm_drain(struct zrndv_link *base)
 
 	if (!link->rx)
 		return true;
+	/* Acquire: if we see the goodbye, we see every frame that was written before it. */
 	base->goodbye = atomic_load_explicit(&link->rx->goodbye, memory_order_acquire);
 	/* A ring holds no more frames than this, even if its writer is still at work. */
 	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &prefix); i++)

@@ -1,26 +1,41 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Writing and reading a ring. Inline, so that the short cut makes no call. */
+/*
+ * The common paths for writing frames to a ring and reading them from it. They are inline so that
+ * the short cut makes no call; ring.c has the rest, and layout.h the ring's format.
+ *
+ * A ring has one writer and one reader. Most of a short message's latency is cache lines moving
+ * between their two cores, and most of what looks odd here saves one such move.
+ */
 #ifndef ZRNDV_NIC_SHM_RING_H
 #define ZRNDV_NIC_SHM_RING_H
 
 #include "nic/shm/state.h"
 
 enum {
-	ZRNDV_SHM_INLINE_MAX = 208,   /* a longer payload goes in a chunk */
-	ZRNDV_SHM_READ_QUOTA = 16,    /* frames from a ring in one poll; 4 KiB count as one more */
-	ZRNDV_SHM_TAIL_EVERY = 32,    /* frames of one line; any other shows in the tail at once */
-	ZRNDV_SHM_PREFETCH_LINES = 8, /* lines that the writer takes back from the reader at once */
+	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk of the pool */
+	/*
+	 * The most frames to read from one ring in a poll. Each 4 KiB of payload counts as one
+	 * more.
+	 */
+	ZRNDV_SHM_READ_QUOTA = 16,
+	/*
+	 * The reader publishes its tail every so many one-line frames, and after any other frame.
+	 */
+	ZRNDV_SHM_TAIL_EVERY = 32,
+	/* The writer prefetches this many lines ahead of its head at a time. */
+	ZRNDV_SHM_PREFETCH_LINES = 8,
 };
 
 _Static_assert(ZRNDV_SHM_TAIL_EVERY + ZRNDV_RING_SLACK < ZRNDV_RING_LINES,
 	       "a ring that has been read shows room for any frame");
 
+/* Judges by the tail as we last loaded it, so there may be more room than this says. */
 ZRNDV_INLINE bool zrndv_shm_has_room(const struct zrndv_shm_link *link, uint32_t lines)
 {
 	return link->head - link->tx_tail <= ZRNDV_RING_LINES - lines;
 }
 
-/* Makes the frame at the head, whose bytes are in place, visible to the reader. */
+/* Makes the frame at the head visible to the reader. All but its prefix has been written. */
 ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix,
 				    uint32_t lines)
 {
@@ -29,8 +44,10 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 	_Atomic uint64_t *after = &zrndv_ring_line(ring, next)->prefix;
 
 	/*
-	 * The reader looks next at a line that may hold old payload. Touching it costs a second
-	 * cache line, so look only in the lap after a long frame, and write only if it is needed.
+	 * After this frame the reader polls the first word of the next line. If that word is old
+	 * payload, it could happen to hold the `seq` that the reader expects, so we must spoil it
+	 * first. Checking costs a second cache line, so we check only within a lap of a frame that
+	 * took several lines, since only such a frame puts payload at the start of a line.
 	 */
 	if (zrndv_unlikely(lines > 1 || link->stale_frames)) {
 		link->stale_frames = lines > 1 ? ZRNDV_RING_LINES : link->stale_frames - 1;
@@ -38,13 +55,17 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 			atomic_store_explicit(after, (uint16_t)~next, memory_order_relaxed);
 	}
 
-	/* Release: a reader that sees the mark sees the frame, its chunk and the line above. */
+	/* Release: a reader that sees the prefix sees the frame, its chunk and the store above. */
 	prefix.seq = (uint16_t)head;
 	atomic_store_explicit(&zrndv_ring_line(ring, head)->prefix, prefix.word,
 			      memory_order_release);
 	link->head = next;
 
-	/* No fence: bell.c covers a reader that stops polling us at this very moment. */
+	/*
+	 * A reader that is dropping this ring from its polling set must either see our frame or
+	 * have us see its new notify_mode. That would take a full fence for every frame, so we stop
+	 * only the compiler from reordering, and zrndv_shm_polling_tick makes up for it.
+	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (zrndv_unlikely(atomic_load_explicit(&ring->notify_mode, memory_order_relaxed) !=
 			   ZRNDV_NOTIFY_NONE))
@@ -53,7 +74,10 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 		zrndv_shm_prefetch_lines(link);
 }
 
-/* Word by word, as the caller has just stored it: a wider load would stall. */
+/*
+ * The caller has just stored the header word by word, and a wider load could not be forwarded from
+ * those stores, which stalls. The empty asm keeps the compiler from merging the loads.
+ */
 ZRNDV_INLINE void zrndv_shm_write_header(char *to, const void *header, size_t header_len)
 {
 #pragma GCC unroll 5
@@ -66,7 +90,7 @@ ZRNDV_INLINE void zrndv_shm_write_header(char *to, const void *header, size_t he
 	}
 }
 
-/* There is room for it. */
+/* Writes a frame whose payload follows its header. The caller has checked that there is room. */
 ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void *header,
 					 size_t header_len, struct zrndv_span payload)
 {
@@ -75,19 +99,22 @@ ZRNDV_INLINE void zrndv_shm_write_inline(struct zrndv_shm_link *link, const void
 					  .len = (uint16_t)payload.len,
 					  .slot = ZRNDV_NO_SLOT };
 
-	/* The line that the reader is watching is written last, and so changes hands once. */
+	/*
+	 * The reader is polling the first line. Writing it last moves it between cores only once.
+	 */
 	zrndv_span_gather(to + header_len, payload);
 	zrndv_shm_write_header(to, header, header_len);
 	zrndv_shm_publish(link, prefix, zrndv_ring_lines(header_len + payload.len));
 }
 
-/* The NIC's send, for a frame that goes into the ring itself; -FI_EAGAIN for any other. */
+/* zrndv_nic_ops.send for a short payload. -FI_EAGAIN means that zrndv_shm_send must decide. */
 ZRNDV_INLINE ssize_t zrndv_shm_send_inline(struct zrndv_link *base, const void *header,
 					   size_t header_len, const struct zrndv_span *payload,
 					   unsigned int flags, struct zrndv_nic_work *work)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 
+	assert(zrndv_header_len_is_valid(header_len));
 	if (zrndv_unlikely(payload->len > ZRNDV_SHM_INLINE_MAX ||
 			   !zrndv_shm_has_room(link, zrndv_ring_lines(header_len + payload->len))))
 		return -FI_EAGAIN;
@@ -95,9 +122,10 @@ ZRNDV_INLINE ssize_t zrndv_shm_send_inline(struct zrndv_link *base, const void *
 	return (ssize_t)payload->len;
 }
 
+/* Loads the prefix at our tail, and says whether it is that of a new frame. */
 ZRNDV_INLINE bool zrndv_shm_peek(const struct zrndv_shm_link *link, union zrndv_shm_prefix *prefix)
 {
-	/* Acquire: pairs with the writer's publish. */
+	/* Acquire: if we see the prefix, we see all that zrndv_shm_publish stored before it. */
 	prefix->word = atomic_load_explicit(&zrndv_ring_line(link->rx, link->rx_tail)->prefix,
 					    memory_order_acquire);
 	return prefix->seq == (uint16_t)link->rx_tail;
@@ -114,11 +142,11 @@ ZRNDV_INLINE const char *zrndv_shm_header(const struct zrndv_shm_link *link)
 /* Tells the writer how far we have read. */
 ZRNDV_INLINE void zrndv_shm_publish_tail(struct zrndv_shm_link *link)
 {
-	/* Release: we have finished with the lines and chunks before the writer reuses them. */
+	/* Release: a writer that sees this tail may overwrite what we have read before it. */
 	atomic_store_explicit(&link->rx->tail, link->rx_tail, memory_order_release);
 }
 
-/* Whether the host has taken the frame, given what its deliver returned. */
+/* Whether a frame is consumed, given the deliver callback's result. Fails the link if need be. */
 ZRNDV_INLINE bool zrndv_shm_was_delivered(struct zrndv_shm_link *link, int err)
 {
 	if (zrndv_likely(!err))
@@ -130,8 +158,9 @@ ZRNDV_INLINE bool zrndv_shm_was_delivered(struct zrndv_shm_link *link, int err)
 }
 
 /*
- * Delivers the frame that peek found, and says whether it is gone. One that fits a line is inline.
- * The place of the next then depends on no load, so the processor fetches it in the meantime.
+ * Delivers the frame that zrndv_shm_peek found, and says whether it is consumed. Only a frame of
+ * one line is handled here: the next frame's position is then a constant step away, and the
+ * processor can fetch it without waiting for this frame's length.
  */
 ZRNDV_INLINE bool zrndv_shm_consume(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix,
 				    zrndv_deliver_fn *deliver)
@@ -147,13 +176,13 @@ ZRNDV_INLINE bool zrndv_shm_consume(struct zrndv_shm_link *link, union zrndv_shm
 		      prefix.len, prefix.len);
 	if (!zrndv_shm_was_delivered(link, err))
 		return false;
-	/* A writer with a full ring watches the tail, and takes its line from us each time. */
+	/* Not for every frame: a blocked writer polls the tail, so each store would be a miss. */
 	if (!(++link->rx_tail % ZRNDV_SHM_TAIL_EVERY))
 		zrndv_shm_publish_tail(link);
 	return true;
 }
 
-/* Delivers from the frame that peek found, until the quota is spent. */
+/* Delivers frames, starting with the one that zrndv_shm_peek found, until the quota is spent. */
 ZRNDV_INLINE void zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix,
 				 int quota, zrndv_deliver_fn *deliver)
 {

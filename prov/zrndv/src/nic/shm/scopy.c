@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Which single-copy back end serves each peer and each move, and what the user is told when one
+ * does not work. `auto` prefers CMA, which needs no registration, and pins a buffer with KNEM only
+ * for a peer that CMA cannot reach. XPMEM is used only when asked for, since it can raise SIGBUS.
+ */
 #include "nic/shm/scopy.h"
 
 #include <stdlib.h>
@@ -8,6 +13,7 @@
 #include "nic/shm/yama.h"
 
 enum {
+	/* Bits of `back_ends`. */
 	CMA = 1 << ZRNDV_SINGLE_CMA,
 	XPMEM = 1 << ZRNDV_SINGLE_XPMEM,
 	KNEM = 1 << ZRNDV_SINGLE_KNEM,
@@ -28,9 +34,9 @@ struct zrndv_scopy_peer {
 	unsigned int back_ends; /* those that both sides have */
 	pid_t pid;
 	uint64_t probe_addr;
-	bool granted;	  /* through Yama */
-	bool yama_denied; /* by Yama, for good */
-	bool cma_works;	  /* by CMA */
+	bool granted;	  /* we called zrndv_yama_grant for it, and must revoke that */
+	bool yama_denied; /* Yama keeps it from our memory, and we cannot change that */
+	bool cma_works;	  /* we have read its probe_addr */
 	struct zrndv_xpmem_peer *xpmem;
 };
 
@@ -179,7 +185,10 @@ bool zrndv_scopy_uses_mapping(const struct zrndv_scopy_peer *peer)
 	return peer->xpmem;
 }
 
-/* We cannot try CMA in the peer's place, but what refuses it mostly refuses both ways. */
+/*
+ * Whether the peer needs KNEM to reach our buffers. We cannot test CMA in that direction, so we
+ * test it in ours: what refuses one usually refuses both.
+ */
 static bool needs_knem(struct zrndv_scopy_peer *peer)
 {
 	uint32_t word;
@@ -216,7 +225,7 @@ void zrndv_scopy_dereg(struct zrndv_scopy_peer *peer, uint64_t cookie)
 		zrndv_knem_unpin(&peer->scopy->knem, cookie);
 }
 
-/* Checks the peer's word and cuts out both sides. Sets *total to the region's size. */
+/* Validates `desc`, and fills `op` with the span's iovecs on both sides. *total is desc's size. */
 static int prepare_op(const struct zrndv_span *span, const struct zrndv_scopy_desc *desc,
 		      struct zrndv_scopy_op *op, size_t *total)
 {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Single copy between the processes of one host, through CMA, KNEM or XPMEM.
- * The shared-memory NIC decides whether an access is still allowed; this only moves bytes.
+ * Single copy ("scopy"): moving bytes straight between the buffers of two local processes, through
+ * one of the kernel's back ends, CMA, KNEM or XPMEM. This only moves bytes; access.c decides
+ * whether the owner of a buffer still allows it.
  */
 #ifndef ZRNDV_NIC_SHM_SCOPY_H
 #define ZRNDV_NIC_SHM_SCOPY_H
@@ -9,18 +10,18 @@
 #include "base/iov.h"
 #include "base/param.h"
 
-/* An endpoint's open back ends, and what it knows of one peer. */
+/* The back ends that a NIC has open, and the state for using them with one peer. */
 struct zrndv_scopy;
 struct zrndv_scopy_peer;
 
-/* Sent with the hello: what a peer needs in order to reach us. */
+/* What a peer needs in order to reach our memory. It travels in the handshake. */
 struct zrndv_scopy_attr {
 	uint64_t back_ends; /* a bit for each enum zrndv_single_copy */
 	uint64_t xpmem_segment;
-	uint64_t probe_addr; /* the address of a word to try CMA on */
+	uint64_t probe_addr; /* of zrndv_yama_flag, which a peer reads to test CMA */
 };
 
-/* Sent with each exposed buffer. */
+/* Describes a registered buffer to the peer. It travels in the rkey. */
 struct zrndv_scopy_desc {
 	uint64_t cookie; /* KNEM's, or 0 */
 	uint64_t count;
@@ -29,10 +30,12 @@ struct zrndv_scopy_desc {
 	} iov[ZRNDV_IOV_MAX];
 };
 
-/* The likely cause of a back end's error and its cure, as a static text. */
+/*
+ * A static text for a back end's error: the likely cause, then "; " and the cure if one is known.
+ */
 const char *zrndv_scopy_strerror(enum zrndv_single_copy back_end, int err);
 
-/* NULL if the settings allow no back end, none works, or memory is short. */
+/* Fills in *attr. NULL if the settings allow no back end, none works, or memory is short. */
 struct zrndv_scopy *zrndv_scopy_open(const struct zrndv_params *params, struct zrndv_stats *stats,
 				     struct zrndv_scopy_attr *attr);
 void zrndv_scopy_close(struct zrndv_scopy *scopy);
@@ -45,14 +48,15 @@ void zrndv_scopy_peer_close(struct zrndv_scopy_peer *peer);
 /* Whether moves go through a mapping, which raises SIGBUS if its owner takes the memory away. */
 bool zrndv_scopy_uses_mapping(const struct zrndv_scopy_peer *peer);
 
+/* Describes the span in *desc, and pins it if the peer needs KNEM. Undone with desc->cookie. */
 int zrndv_scopy_reg(struct zrndv_scopy_peer *peer, const struct zrndv_span *span, bool writable,
 		    struct zrndv_scopy_desc *desc);
 void zrndv_scopy_dereg(struct zrndv_scopy_peer *peer, uint64_t cookie);
 
 /*
- * Moves the whole span from or to the same offset of the peer's region, which
- * is validated here. -FI_EPERM means that no later call can succeed either. After an error,
- * *moved is the bytes from the span's start that were moved, or SIZE_MAX if nobody knows.
+ * Moves the whole span from or to the same offset of the peer's buffer. `desc` comes from the peer,
+ * and is validated here. -FI_EPERM means that no later call can succeed either. After an error,
+ * *moved is the bytes from the span's start that were moved, or SIZE_MAX if that is unknown.
  */
 int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
 		     const struct zrndv_scopy_desc *desc, bool write, size_t *moved);

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of the shared-memory NIC, of its links, and of the memory that they share. */
+/*
+ * The shared-memory transport's descriptor, and the opening and closing of its NIC and links.
+ *
+ * Each side makes its half of a link by itself: shm_create_link makes the ring that we write, so we
+ * can send before the peer has answered. The handshake passes two descriptors, that ring's and our
+ * arena's, and shm_accept maps the two that come from the peer.
+ */
 #include "nic/shm/shm.h"
 
 #include <fcntl.h>
@@ -13,7 +19,7 @@
 #include "nic/shm/polling.h"
 #include "nic/shm/unread.h"
 
-/* How often to ask whether the readers of closed links have let go of our chunks. */
+/* How often to check whether the peers of closed links have finished with our chunks. */
 #define REAP_EVERY (10 * ZRNDV_MS)
 
 static bool shm_poll(struct zrndv_nic *nic)
@@ -21,14 +27,15 @@ static bool shm_poll(struct zrndv_nic *nic)
 	return zrndv_shm_poll(nic, nic->env->callbacks->deliver);
 }
 
-/* The ring and the chunks outlive us for as long as the peer has them, even unread. */
+/* Closing loses nothing, since the ring and the chunks last as long as the peer refers to them. */
 static bool shm_finish(struct zrndv_link *link)
 {
+	/* Release: a reader that sees the goodbye sees every frame before it. */
 	atomic_store_explicit(&zrndv_shm_link_of(link)->tx->goodbye, 1, memory_order_release);
 	return true;
 }
 
-/* Frees the closed links whose readers have since let go. */
+/* Frees the closed links whose peers have since read their chunks, or gone. */
 static void reap_closed_links(struct zrndv_shm *shm)
 {
 	struct zrndv_shm_link *link;
@@ -55,20 +62,27 @@ static void shm_close(struct zrndv_link *base)
 	bool still_read = link->held && zrndv_lease_is_held(link);
 	bool needs_socket = still_read && !link->lease;
 
+	assert(!link->closed);
 	if (link->rx) {
 		zrndv_shm_remove_reader(link);
-		/* Past all that can have been written, which gives the writer its chunks back. */
+		/*
+		 * A tail beyond anything that can have been written frees all the writer's chunks.
+		 */
 		atomic_store(&link->rx->tail, link->rx_tail + 2 * ZRNDV_RING_LINES);
 	}
 	zrndv_shm_unblock(link);
 	zrndv_memfd_unmap(link->rx, sizeof(*link->rx));
 	zrndv_memfd_unmap(link->peer_arena, sizeof(*link->peer_arena));
-	if (link->scopy_reg)
-		zrndv_scopy_peer_close(link->scopy_reg);
-	if (link->scopy_move)
-		zrndv_scopy_peer_close(link->scopy_move);
+	if (link->scopy_local)
+		zrndv_scopy_peer_close(link->scopy_local);
+	if (link->scopy_remote)
+		zrndv_scopy_peer_close(link->scopy_remote);
 	zrndv_fd_close(&link->pidfd);
-	/* The peer may never read on. With no lease, its end of the socket says when it cannot. */
+	/*
+	 * The link must outlive this call if the peer may still read its chunks. Without a lease,
+	 * only the socket can tell us when the peer has gone, so keep a duplicate of it. The
+	 * shutdown shows the peer the end of file that the duplicate would otherwise hide.
+	 */
 	if (needs_socket)
 		shutdown(link->sock, SHUT_WR);
 	link->sock = needs_socket ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
@@ -151,9 +165,9 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 	link->sock = sock;
 	link->pid = pid;
 	link->pidfd = -1;
-	/* We may expose buffers before the peer's card comes, so suppose that it is like ours. */
+	/* We may have to register buffers before the peer's attributes come: assume ours. */
 	if (shm->scopy)
-		link->scopy_reg = zrndv_scopy_peer_open(shm->scopy, &shm->attr, pid);
+		link->scopy_local = zrndv_scopy_peer_open(shm->scopy, &shm->attr, pid);
 	link->link = (struct zrndv_link){
 		.ops = &shm_ops,
 		.nic = nic,
@@ -161,8 +175,8 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 		.threshold = 256 * ZRNDV_KIB,
 		.rts_eager_len = 64 * ZRNDV_KIB,
 		.segment = 128 * ZRNDV_KIB,
-		.can_get = link->scopy_reg,
-		.can_put = link->scopy_reg,
+		.can_get = link->scopy_local,
+		.can_put = link->scopy_local,
 		.mover = ZRNDV_MOVER_COPY,
 	};
 	memcpy(address->bytes, &attr, sizeof(attr));
@@ -177,6 +191,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	struct zrndv_shm_attr attr;
 	int err;
 
+	assert(!link->rx);
 	memcpy(&attr, address->bytes, sizeof(attr));
 	link->peer_arena = zrndv_memfd_attach(fds[1], sizeof(*link->peer_arena));
 	if (!link->peer_arena)
@@ -192,10 +207,10 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		return err;
 	}
 	link->peer_sleeps = attr.sleeps;
-	if (link->scopy_reg)
-		link->scopy_move = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
-							 &attr.scopy, link->pid);
-	base->can_get = base->can_put = link->scopy_move;
+	if (link->scopy_local)
+		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
+							   &attr.scopy, link->pid);
+	base->can_get = base->can_put = link->scopy_remote;
 	return 0;
 }
 

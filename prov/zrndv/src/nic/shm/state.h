@@ -1,5 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The shared-memory NIC's private state, and the calls between its files. */
+/*
+ * The shared-memory NIC's private state, and the calls between its files. layout.h describes the
+ * memory that is shared. Each file calls only those on the lines below it:
+ *
+ *	shm.c, unread.c     opening and closing; falling back to TCP
+ *	polling.c           which rings a poll looks at; sleeping
+ *	ring.c, access.c    frames; get and put
+ *	pool.c, doorbell.c, lease.c, tuner.c, scopy.c
+ *	memfd.c; cma.c, knem.c, xpmem.c, yama.c
+ */
 #ifndef ZRNDV_NIC_SHM_STATE_H
 #define ZRNDV_NIC_SHM_STATE_H
 
@@ -12,34 +21,54 @@ enum { ZRNDV_POLLING_SET_MAX = 8 };
 struct zrndv_shm_link {
 	struct zrndv_link link;
 
+	/* The ring that we write. */
 	struct zrndv_ring *tx;
-	uint32_t head;	       /* where the next frame goes */
-	uint32_t tx_tail;      /* the reader's position when we last looked */
-	uint32_t stale_frames; /* frames until every line is sure to begin with an old mark */
+	uint32_t head;	  /* the position of our next frame */
+	uint32_t tx_tail; /* tx->tail when we last loaded it */
+	/*
+	 * Frames to write before every line is sure to begin with an old prefix, and not with old
+	 * payload that could pass for a prefix. See zrndv_shm_publish.
+	 */
+	uint32_t stale_frames;
 
-	struct zrndv_ring *rx; /* NULL until the peer's has been accepted */
+	/* The ring that the peer writes, which is NULL until we have accepted it. */
+	struct zrndv_ring *rx;
 	uint32_t rx_tail;
 	bool peer_sleeps, malformed;
-	bool received; /* a frame came since the last tick */
+	bool received; /* a frame has come since the last tick */
 	struct zrndv_arena *peer_arena;
 
-	/* The pool's chunks that the peer has yet to read, oldest first. */
+	/*
+	 * The chunks of our pool that the peer has yet to read: their count, and the ends of a list
+	 * that runs from the oldest through zrndv_shm_pool.next_held.
+	 */
 	uint16_t held, first_held, last_held;
-	size_t batch_bytes; /* the bytes sent in them since we last looked for some to take back */
-	bool closed;	    /* and kept only until they come back */
+	size_t batch_bytes; /* sent in chunks since we last tried to reclaim some */
+	bool closed;	    /* the link is kept only until `held` falls to 0 */
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
 	struct zrndv_tuner tuner[ZRNDV_SIZE_CLASSES];
 
+	/* Whether the link is in zrndv_shm.polled, is about to leave it, and is in .blocked. */
 	bool polled, evicting, blocked;
 	uint32_t reader_index;
-	uint32_t blocked_tail; /* the tail that left no room */
+	uint32_t blocked_tail; /* tx_tail when a send last found no room */
 	uint64_t received_at;
 	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
 
-	off_t lease; /* the byte of our home that the peer keeps locked, or 0; see lease.c */
+	/*
+	 * The offset of the byte in our arena's file that the peer keeps locked, or 0; see lease.c.
+	 */
+	off_t lease;
+	/* `sock` is the connection manager's Unix socket. `pidfd` is -1 until a get or a put. */
 	int sock, pidfd;
 	pid_t pid;
-	struct zrndv_scopy_peer *scopy_reg, *scopy_move;
+	/*
+	 * Single-copy state, for registering our buffers and for reaching the peer's; NULL if no
+	 * back end works. They are separate because we may register before the peer's attributes
+	 * come.
+	 */
+	struct zrndv_scopy_peer *scopy_local, *scopy_remote;
+	/* The last serial number given out, and a bitmap of the words of tx->access in use. */
 	uint32_t access_serial;
 	uint64_t access_used[ZRNDV_ACCESS_WORDS / 64];
 };
@@ -47,16 +76,19 @@ struct zrndv_shm_link {
 TAILQ_HEAD(zrndv_shm_links, zrndv_shm_link);
 
 struct zrndv_shm_pool {
-	/* What the next payload is likely to need; no bytes if that has been claimed. */
+	/* A guess at the next allocation, for zrndv_shm_pool_prefetch. `len` is 0 once done. */
 	struct {
 		uint32_t len;
 		bool lifo;
 	} prefetch;
+	/* Whether the pool's pages have been allocated, which waits until the first is needed. */
 	bool backed;
 	uint32_t first_free, free_count;
-	uint16_t free[ZRNDV_CHUNKS]; /* in the order in which they were freed */
+	uint16_t free[ZRNDV_CHUNKS]; /* a circular queue, in the order of freeing */
 	uint16_t next_held[ZRNDV_CHUNKS];
-	uint32_t read_at[ZRNDV_CHUNKS]; /* the ring position by which the chunk has been read */
+	/* For each held chunk: it is free once its link's tx->tail has reached this position. */
+	uint32_t read_at[ZRNDV_CHUNKS];
+	/* The links that hold chunks. */
 	struct zrndv_shm_links holders;
 };
 
@@ -64,16 +96,21 @@ struct zrndv_shm {
 	struct zrndv_nic nic;
 	struct zrndv_arena *arena;
 	bool was_idle; /* the last poll found nothing */
+	/* The polling set: the links whose rings every poll looks at. See polling.c. */
 	size_t polled_count;
 	struct zrndv_shm_link *polled[ZRNDV_POLLING_SET_MAX];
 
-	/* The links that we read. Link i has bell i % ZRNDV_DOORBELL_BITS. */
+	/*
+	 * Every link that has an rx ring, by reader_index, with NULL in the gaps. Index i rings
+	 * doorbell bit i % ZRNDV_DOORBELL_BITS. `sweep` counts the entries that ticks have checked.
+	 */
 	struct zrndv_shm_link **readers;
 	size_t readers_len, reader_capacity, reader_count, sweep;
-	uint32_t *free_indices; /* the readers_len - reader_count slots that are empty */
+	uint32_t *free_indices; /* a stack of the readers_len - reader_count gaps */
 
-	struct zrndv_shm_links blocked; /* those that had no room for a frame */
+	struct zrndv_shm_links blocked; /* links on which a send found no room */
 	int arena_fd;
+	/* How many leases have been granted, and when next to look for closed links to free. */
 	off_t leases;
 	uint64_t reap_at;
 	struct zrndv_scopy *scopy;
@@ -92,7 +129,9 @@ static inline struct zrndv_shm *zrndv_shm_of(struct zrndv_nic *nic)
 }
 
 /* memfd.c */
+/* Creates and maps `size` bytes, with pages for the first `backed`. NULL and errno on failure. */
 void *zrndv_memfd_create(const char *name, size_t size, size_t backed, int *fd);
+/* Maps a peer's memfd. NULL and errno on failure: EPROTO if its size or its seals are wrong. */
 void *zrndv_memfd_attach(int fd, size_t size);
 void zrndv_memfd_unmap(void *at, size_t size);
 
@@ -100,10 +139,10 @@ void zrndv_memfd_unmap(void *at, size_t size);
 ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t header_len,
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
-/* Returns false if frames remain. */
+/* Delivers up to a quota of frames. False if more remain. */
 bool zrndv_shm_read_some(struct zrndv_shm_link *link);
 bool zrndv_shm_drain(struct zrndv_link *link);
-/* zrndv_shm_consume in full. */
+/* zrndv_shm_consume, for a frame of any form. */
 bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix);
 void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link);
 void zrndv_shm_unblock(struct zrndv_shm_link *link);
@@ -111,27 +150,32 @@ void zrndv_shm_unblock(struct zrndv_shm_link *link);
 /* pool.c */
 void zrndv_shm_pool_init(struct zrndv_shm_pool *pool);
 void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool);
-/* A place in a chunk that stays the link's until `read_at`; ZRNDV_NO_SLOT if it may have none. */
+/*
+ * Allocates a chunk, which the link holds until its reader's tail reaches `read_at`, and returns a
+ * slot in it with room for `len` bytes. ZRNDV_NO_SLOT if the link has had its share.
+ */
 uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool lifo);
-/* Brings the lines of the place that is likely to be taken next into our cache. */
+/* Fetches for writing the cache lines of the slot that is likely to be allocated next. */
 void zrndv_shm_pool_prefetch(struct zrndv_shm *shm);
-/* Frees the link, at once or when its reader is done with our chunks. */
+/* Frees a closed link: at once, or if its chunks are `still_read`, when they have come back. */
 void zrndv_shm_pool_release_link(struct zrndv_shm_link *link, bool still_read);
 
 /* doorbell.c */
-void zrndv_doorbell_ring(struct zrndv_doorbell *doorbell, uint32_t number);
+void zrndv_doorbell_ring(struct zrndv_doorbell *doorbell, uint32_t bit);
+/* We have written a frame: does what tx->notify_mode asks. */
 void zrndv_shm_notify_reader(struct zrndv_shm_link *link);
+/* We have read frames: wakes the peer if it sleeps until there is room. */
 void zrndv_shm_notify_writer(struct zrndv_shm_link *link);
 
 /* lease.c */
-/* The descriptor of our home that the link's peer is to map, or a negative error code. */
+/* Returns the descriptor of our arena to send to the link's peer, or a negative error code. */
 int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link);
 /* False only once the peer is sure never to touch our chunks or buffers again. */
 bool zrndv_lease_is_held(struct zrndv_shm_link *link);
 /* True only if the peer is still the same program. False does not prove that it has gone. */
 bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link);
 
-/* access.c */
+/* access.c: the zrndv_nic_ops of the same names */
 int zrndv_shm_mem_reg(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
 		      struct zrndv_memh *memh, struct zrndv_rkey *rkey);
 void zrndv_shm_mem_dereg(struct zrndv_link *link, struct zrndv_memh *memh);

@@ -1,20 +1,30 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- *	| tight | trials: tight, wide, stream | the best of them ......... | trials ...
+ * The tuner's schedule. Time is divided into epochs, each with one copy method. Three short trials
+ * measure the methods, and a long run then uses the cheapest:
  *
- * Each spell begins with chunks that are not timed, since they meet the caches as the last way
- * left them. A trial counts from the reader's first report, since the writer may be half the pool
- * ahead. Trials take about 1,000 chunks in 125,000.
+ *	| trial: LIFO | trial: FIFO | trial: non-temporal | run: the cheapest ... | trial: LIFO ...
+ *
+ * An epoch lasts for a number of samples, which are chunks that both sides time. It begins with
+ * untimed chunks, because the caches are still as the previous method left them. A trial counts its
+ * samples only from the reader's first report on that method, because the reader may be half a pool
+ * behind the writer. Trials take about 1,000 chunks in 125,000.
  */
 #include "nic/shm/tuner.h"
 
 #include "nic/shm/layout.h"
 
 enum {
+	/* Untimed chunks: at the start of a link's first trial, and of any other epoch. */
 	INITIAL_UNTIMED = 256,
 	WARM_UP = 64,
 	TRIAL_SAMPLES = 16,
-	TRIAL_GAP = 4, /* the gaps are even, or the samples would keep to one part of a message */
+	/*
+	 * The gaps are the untimed chunks between samples. They are even, so that the period is
+	 * odd: otherwise, in messages of 2^n chunks, the samples would keep to the same few
+	 * offsets.
+	 */
+	TRIAL_GAP = 4,
 	RUN_SAMPLES = 2048,
 	RUN_SAMPLES_MIN = 64,
 	RUN_GAP = 60,
@@ -61,13 +71,17 @@ static void begin_epoch(struct zrndv_tuner *tuner, enum zrndv_copy_method method
 {
 	tuner->method = method;
 	tuner->on_trial = on_trial;
+	/* FIFO is in its steady state only once it has been through every slot of the pool. */
 	tuner->untimed = method == ZRNDV_COPY_FIFO ? ZRNDV_SLOTS + WARM_UP : WARM_UP;
 	tuner->samples = on_trial ? TRIAL_SAMPLES : RUN_SAMPLES;
 	if (on_trial)
 		tuner->cost[method][ZRNDV_WRITER] = tuner->cost[method][ZRNDV_READER] = 0;
 }
 
-/* The way in use has become much slower than another was: a core has moved, or the load changed. */
+/*
+ * Whether the method of this run now costs over twice what another did in its trial, as when a
+ * process has moved to another core. The run then ends early.
+ */
 static bool has_regressed(const struct zrndv_tuner *tuner, enum zrndv_size_class size_class)
 {
 	return tuner->samples < RUN_SAMPLES - RUN_SAMPLES_MIN &&
@@ -79,7 +93,7 @@ void zrndv_tuner_advance(struct zrndv_tuner *tuner, enum zrndv_size_class size_c
 {
 	tuner->untimed = tuner->on_trial ? TRIAL_GAP : RUN_GAP;
 	if (!tuner->samples) {
-		/* A peer that is sent little never makes us touch the whole pool. */
+		/* The first call. Stay with LIFO for long, so that light use touches few chunks. */
 		begin_epoch(tuner, ZRNDV_COPY_LIFO, true);
 		tuner->untimed = INITIAL_UNTIMED;
 	} else if (!tuner->on_trial) {

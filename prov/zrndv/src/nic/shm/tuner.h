@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * How to fill chunks for one peer. What is fastest depends on the processor and on where the two
- * cores lie, by a factor of three, and no topology tells. So each way is tried now and then.
+ * The tuner, which picks the method by which a writer copies payloads into chunks for one peer.
+ *
+ * The fastest method depends on the processor and on which two cores are involved, by up to a
+ * factor of three, and the topology does not predict it. So the tuner measures each method now and
+ * then. It only keeps the figures: ring.c does the copying and the timing.
  */
 #ifndef ZRNDV_NIC_SHM_TUNER_H
 #define ZRNDV_NIC_SHM_TUNER_H
@@ -9,27 +12,33 @@
 #include "base/base.h"
 
 enum zrndv_copy_method {
-	ZRNDV_COPY_LIFO, /* a few chunks, which stay in both cores' caches */
-	ZRNDV_COPY_FIFO, /* all in rotation, so that a line has left the reader's cache by then */
-	ZRNDV_COPY_NONTEMPORAL, /* the same with non-temporal stores, for cores on different dies */
+	/* Reuse the chunk freed last, so that a few chunks stay in both cores' caches. */
+	ZRNDV_COPY_LIFO,
+	/* Go round the whole pool, so that a line has left the reader's cache before its reuse. */
+	ZRNDV_COPY_FIFO,
+	/* As FIFO, with stores that bypass the caches. It suits cores on different dies. */
+	ZRNDV_COPY_NONTEMPORAL,
 	ZRNDV_COPY_METHODS
 };
 
-/* A payload in one chunk waits for both copies in turn; in a run of chunks they overlap. */
+/*
+ * Each size class has its own tuner. For a payload sent in one piece, the writer's copy and the
+ * reader's follow each other. For one sent in several, they overlap.
+ */
 enum zrndv_size_class { ZRNDV_ONE_CHUNK, ZRNDV_MANY_CHUNKS, ZRNDV_SIZE_CLASSES };
 
 enum zrndv_ring_side { ZRNDV_WRITER, ZRNDV_READER };
 
-/* All zero at first. */
+/* A zeroed tuner is ready for use. tuner.c explains epochs and trials. */
 struct zrndv_tuner {
 	uint32_t untimed; /* chunks until the next one is timed */
-	uint32_t samples; /* that are left of this spell */
+	uint32_t samples; /* samples left in this epoch */
 	enum zrndv_copy_method method;
 	bool on_trial;
-	uint32_t cost[ZRNDV_COPY_METHODS][2]; /* for each side; 0 if it is not known */
+	uint32_t cost[ZRNDV_COPY_METHODS][2]; /* by enum zrndv_ring_side; 0 if unknown */
 };
 
-/* Whether this chunk is to be timed, by both sides. */
+/* Counts a chunk, and says whether both sides are to time their copies of it. */
 static inline bool zrndv_tuner_should_time(struct zrndv_tuner *tuner)
 {
 	if (!tuner->untimed)
@@ -38,16 +47,20 @@ static inline bool zrndv_tuner_should_time(struct zrndv_tuner *tuner)
 	return false;
 }
 
-/* What a copy cost, in a unit that depends little on its length. It is never 0. */
+/*
+ * A copy's cost, from 1 to 65535: nanoseconds for 4 KiB. The 1024 stands for a copy's fixed
+ * overhead, so that samples of different lengths can be compared.
+ */
 static inline uint32_t zrndv_tuner_cost(uint64_t time, size_t len)
 {
 	return (uint32_t)zrndv_min(time * 4096 / (len + 1024) + 1, UINT16_MAX);
 }
 
+/* Adds a sample to the running estimate of what `method` costs one side. */
 void zrndv_tuner_record(struct zrndv_tuner *tuner, enum zrndv_copy_method method,
 			enum zrndv_ring_side side, uint32_t cost);
 
-/* A chunk has been timed. This may change the way. */
+/* Call it after recording each of the writer's samples. It may change tuner->method. */
 void zrndv_tuner_advance(struct zrndv_tuner *tuner, enum zrndv_size_class size_class);
 
 #endif

@@ -1,4 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Recovering the frames in a ring that its reader could not map, as for lack of memory or
+ * descriptors. A writer sends before its ring is accepted, so such frames may already have
+ * completed. If the writer lives, it resends them over TCP. If it has gone, the reader salvages
+ * them by pread, which needs no mapping.
+ *
+ * Nobody has read such a ring, so its frames all lie in the first lap.
+ */
 #include "nic/shm/unread.h"
 
 #include <sys/mman.h>
@@ -42,9 +50,12 @@ int zrndv_shm_resend(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv
 	struct zrndv_arena *arena = zrndv_shm_of(base->nic)->arena;
 	int err = 0;
 
+	/* The peer did accept the ring, and so reads the frames itself. */
 	if (atomic_load(&link->tx->notify_mode) != ZRNDV_NOTIFY_UNSET)
 		return 0;
-	/* The peer has had the ring's descriptor, so even our own marks are checked. */
+	/*
+	 * The peer has had the ring's descriptor, so even the prefixes that we wrote are checked.
+	 */
 	if (link->head - ZRNDV_RING_START > ZRNDV_RING_LINES)
 		return -EPROTO;
 	for (uint32_t at = ZRNDV_RING_START; !err && at < link->head;) {
@@ -61,7 +72,7 @@ int zrndv_shm_resend(struct zrndv_link *base, zrndv_frame_fn *pass, struct zrndv
 			   prefix.len);
 		at += lines_of(prefix);
 	}
-	/* We have been the ring's reader, and the pool takes its chunks back as usual. */
+	/* Advance the tail as a reader would, so that the pool reclaims the chunks. */
 	atomic_store(&link->tx->tail, link->head);
 	return err;
 }
@@ -71,7 +82,7 @@ static bool read_at(int fd, void *to, size_t len, size_t offset)
 	return TEMP_FAILURE_RETRY(pread(fd, to, len, (off_t)offset)) == (ssize_t)len;
 }
 
-/* Copies out the frame at this position. False if there is none. */
+/* Copies out the frame at this position, given the ring's and the arena's fds. False if none. */
 static bool read_frame(const int fds[ZRNDV_LOCAL_FDS], uint32_t position,
 		       union zrndv_shm_prefix *prefix, void *header, void *payload)
 {
@@ -85,8 +96,7 @@ static bool read_frame(const int fds[ZRNDV_LOCAL_FDS], uint32_t position,
 	in_ring = prefix->slot == ZRNDV_NO_SLOT;
 	at = in_ring ? at + sizeof(*prefix) + prefix->header_len :
 		       ZRNDV_POOL_OFFSET + (size_t)(prefix->slot % ZRNDV_SLOTS) * ZRNDV_SLOT_SIZE;
-	/* A writer that has taken its frames back has moved the tail, and may reuse their chunks.
-	 */
+	/* Check the tail last: a writer that has resent has moved it, and may reuse the chunks. */
 	return read_at(fds[!in_ring], payload, prefix->len, at) &&
 	       read_at(fds[0], &tail, sizeof(tail), offsetof(struct zrndv_ring, tail)) &&
 	       tail == ZRNDV_RING_START;

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The single-copy back end that uses XPMEM: it maps the peer's memory and copies in user space. It
+ * loads libxpmem at run time, so the provider does not depend on that library. "Segment" and "apid"
+ * are XPMEM's terms, for an exported address space and for a permit to attach parts of one.
+ */
 #include "nic/shm/backend.h"
 
 #include <dlfcn.h>
@@ -34,7 +39,7 @@ struct zrndv_xpmem {
 struct window {
 	char *at; /* NULL if the slot is free */
 	uintptr_t start;
-	uint64_t used; /* when, by the peer's clock */
+	uint64_t used; /* zrndv_xpmem_peer.clock at its last use */
 };
 
 struct zrndv_xpmem_peer {
@@ -119,7 +124,10 @@ void zrndv_xpmem_peer_close(struct zrndv_xpmem_peer *peer)
 	free(peer);
 }
 
-/* Makes room by closing the window that was used longest ago. NULL, with errno, on failure. */
+/*
+ * Returns the window at `start`, attaching it in place of the least recently used if need be. NULL,
+ * with errno, on failure.
+ */
 static struct window *find_window(struct zrndv_xpmem_peer *peer, uintptr_t start,
 				  struct zrndv_stats *stats)
 {
@@ -161,6 +169,7 @@ int zrndv_xpmem_move(struct zrndv_xpmem_peer *peer, struct zrndv_scopy_op *op,
 			window->used = ++peer->clock;
 			local.len = zrndv_min(end - address, WINDOW_SIZE - within);
 			mapped = (struct iovec){ window->at + within, local.len };
+			/* The program may be watching the destination, so store each byte once. */
 			if (op->write)
 				zrndv_span_copy_once(
 					(struct zrndv_span){ &mapped, 1, 0, local.len }, local);

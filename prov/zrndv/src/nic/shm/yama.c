@@ -1,4 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The process's one Yama ptracer: choosing it so that it covers every local peer, and clearing it.
+ */
 #include "nic/shm/yama.h"
 
 #include <signal.h>
@@ -11,12 +14,12 @@
 #include "base/log.h"
 #include "nic/shm/backend.h"
 
-/* The kernel keeps one name per process. Guarded by the lock that holds off fork. */
+/* The kernel keeps one ptracer for a process, so all NICs share this. zrndv_fd_lock guards it. */
 static struct {
 	_Atomic uint32_t flag;
 	pid_t ptracer;
 	size_t granted;
-	unsigned int generation; /* a child does not inherit the name */
+	unsigned int generation; /* zrndv_fork_generation: a forked child inherits no ptracer */
 } grant;
 
 /* The number in a file that follows `key` at the start of a line, or 0. */
@@ -76,6 +79,7 @@ static bool is_launcher(pid_t pid)
 	return pid > 1 && (getsid(pid) == getsid(0) || (pid == getppid() && parent_of(pid) > 1));
 }
 
+/* Names as ptracer the nearest process from which both `peer` and the present ptracer descend. */
 static int widen_ptracer(pid_t peer)
 {
 	pid_t name = grant.ptracer && !kill(grant.ptracer, 0) ? grant.ptracer : peer;
@@ -97,9 +101,10 @@ static int widen_ptracer(pid_t peer)
 }
 
 /*
- * The program may have named a process itself, as Open MPI does, and there is no way to
- * ask. So act only on a sign that the peer is shut out: it shuts us out, it had to let
- * us in, or it is our descendant, which says nothing about the way back.
+ * The program may have named a ptracer itself, as Open MPI does. We cannot ask the kernel, and
+ * naming ours would replace it. So we grant only on a sign that the peer cannot reach us: we cannot
+ * reach it; or it had to name a ptracer for us; or it is our descendant, so that our reaching it
+ * proves nothing. An ancestor can always reach us.
  */
 static bool needs_grant(pid_t pid, uint64_t flag)
 {
@@ -130,6 +135,7 @@ int zrndv_yama_grant(pid_t pid, uint64_t flag)
 void zrndv_yama_revoke(void)
 {
 	zrndv_fd_lock();
+	assert(grant.granted || grant.generation != zrndv_fork_generation());
 	if (!--grant.granted) {
 		prctl(PR_SET_PTRACER, 0, 0, 0, 0);
 		grant.ptracer = 0;

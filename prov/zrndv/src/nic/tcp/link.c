@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What sending and receiving share on a TCP link: its buffers, its membership of the NIC's list of
+ * active links, and its sockets' entries in the NIC's epoll set.
+ */
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -23,6 +27,8 @@ void zrndv_tcp_buffer_put_if_empty(struct zrndv_tcp_link *link, struct zrndv_tcp
 {
 	struct zrndv_tcp_buffer **spare = &zrndv_tcp_of(link->link.nic)->spare[buffer == &link->in];
 
+	assert(buffer == &link->in || buffer == &link->out);
+	assert((*buffer)->from <= (*buffer)->to && (*buffer)->to <= sizeof((*buffer)->bytes));
 	if ((*buffer)->from < (*buffer)->to)
 		return;
 	if (*spare)

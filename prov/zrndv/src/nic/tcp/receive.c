@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reading frames from a socket: short ones many at a time, long ones straight into place. */
+/*
+ * Reading frames from a TCP link's socket. Short frames are read many at a time into link->in and
+ * delivered from there. Of a long payload, only what was read along with its header passes through
+ * link->in; the rest is read straight into the buffer that the scatter_span callback names.
+ */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -7,9 +11,11 @@
 #include "nic/tcp/state.h"
 
 /*
- * Whatever is read ahead is copied twice, which up to LONG bytes costs less than a second read.
- * So read little after a longer payload, until that is too little; a whole frame otherwise; and
- * all that fits once frames queue up.
+ * How much to read into link->in. Payload that lands there is copied twice, which up to
+ * LONG_PAYLOAD bytes costs less than a second system call. So by default we read enough for one
+ * such frame. After a longer payload we expect another, and read little more than a header. When a
+ * read fills its size, frames are queueing up, and we move to the next size: at most the whole
+ * buffer.
  */
 enum {
 	LONG_PAYLOAD = 16384,
@@ -57,7 +63,7 @@ static int handle_frame(struct zrndv_tcp_link *link, const struct zrndv_tcp_pref
 			const char *bytes, size_t have)
 {
 	struct zrndv_link *base = &link->link;
-	uint64_t header[ZRNDV_HEADER_MAX / 8]; /* aligned, as the stream is not */
+	uint64_t header[ZRNDV_HEADER_MAX / 8]; /* a copy, since the stream does not align it */
 
 	zrndv_copy(header, bytes, prefix->header_len);
 	switch (prefix->kind) {
@@ -68,6 +74,9 @@ static int handle_frame(struct zrndv_tcp_link *link, const struct zrndv_tcp_pref
 	case ZRNDV_TCP_CONTROL:
 		return zrndv_tcp_of(base->nic)->control(base, header, prefix->header_len);
 	case ZRNDV_TCP_SWITCH:
+		/*
+		 * Only one side switches, only once, and it sends nothing more on the old socket.
+		 */
 		if (link->peer_switched || link->switch_pending || link->switching ||
 		    link->rx_sock == link->tx_sock || bytes != link->in->bytes + link->in->to)
 			return -EPROTO;
@@ -81,7 +90,7 @@ static int handle_frame(struct zrndv_tcp_link *link, const struct zrndv_tcp_pref
 	}
 }
 
-/* Hands on the frames in the buffer, and says if there was one. */
+/* Delivers the complete frames in link->in, and says whether there was one. */
 static bool parse(struct zrndv_tcp_link *link)
 {
 	struct zrndv_tcp_buffer *in = link->in;
@@ -99,6 +108,7 @@ static bool parse(struct zrndv_tcp_link *link)
 			malformed(link, -EPROTO);
 			break;
 		}
+		/* A short payload is delivered whole; a long one as soon as its header is here. */
 		if (left < prefix.header_len + (prefix.len <= ZRNDV_SHORT_MAX ? prefix.len : 0))
 			break;
 		have = zrndv_min(left - prefix.header_len, prefix.len);
@@ -116,6 +126,9 @@ static bool parse(struct zrndv_tcp_link *link)
 			link->read_size = READ_AFTER_LONG;
 		flags = prefix.flags;
 	}
+	/*
+	 * Acknowledge at the next tick and no sooner, so that the sender's kernel gathers frames.
+	 */
 	if (flags & ZRNDV_TCP_ACK_SOON && !link->ack_pending) {
 		set_quickack(link, DELAY_ACKS);
 		link->ack_pending = true;
@@ -124,7 +137,7 @@ static bool parse(struct zrndv_tcp_link *link)
 	return in->from != from;
 }
 
-/* One read: the rest of a long payload, if one is owed, and then into the buffer. */
+/* One system call. It reads the rest of a long payload, if one is due, and then into link->in. */
 static ssize_t read_once(struct zrndv_tcp_link *link)
 {
 	const struct zrndv_nic_callbacks *callbacks = link->link.nic->env->callbacks;
@@ -152,6 +165,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 
 	dest = callbacks->scatter_span(&link->link, link->rx_remaining);
 	if (!dest.len) {
+		/* The payload is not wanted: read it into link->in, and drop it. */
 		dest.len = link->rx_remaining;
 		got = recv(link->rx_sock, in->bytes,
 			   zrndv_min(link->rx_remaining, sizeof(in->bytes)), 0);
@@ -164,6 +178,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 	if (got > 0) {
 		scattered = zrndv_min((size_t)got, dest.len);
 		in->to = (size_t)got - scattered;
+		assert(scattered <= link->rx_remaining);
 		link->rx_remaining -= scattered;
 		callbacks->scattered(&link->link, scattered);
 	}

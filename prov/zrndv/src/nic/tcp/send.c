@@ -1,7 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Writing frames to a socket. A packet costs microseconds, so frames share one
- * whenever they may wait: in `out` until the next flush, or else in the kernel.
+ * Writing frames to a TCP link's socket. A packet costs microseconds, so frames share one whenever
+ * they can wait. There are two places to wait:
+ *
+ * In link->out, until the NIC's next flush or poll, if the send's flags promise that one will come.
+ *
+ * Otherwise in the kernel. Nothing obliges a program to call us again after an inject, so we must
+ * write that frame at once. But when such frames come in a burst, we turn on Nagle's algorithm, and
+ * the kernel gathers them until we next poll or the peer acknowledges. ZRNDV_TCP_ACK_SOON asks the
+ * peer to do that at its next tick, and not after the 40 ms of a delayed acknowledgement.
  */
 #include <linux/sockios.h>
 #include <netinet/in.h>
@@ -12,13 +19,13 @@
 
 #include "nic/tcp/state.h"
 
-/* So many frames, each this soon after the last, and none allowed to wait, make a burst. */
+/* A burst is BURST frames written with no poll between them, each within BURST_GAP of the last. */
 enum { BURST = 4 };
 #define BURST_GAP (10 * ZRNDV_US)
 /* Longer frames gain nothing from sharing a packet. */
 #define BURST_FRAME_MAX (16 * ZRNDV_KIB)
 
-/* For a frame, and a notice ahead of it. */
+/* The most that one send adds to `out`: an urgent control message and a frame. */
 #define FRAME_ROOM \
 	(2 * sizeof(struct zrndv_tcp_prefix) + ZRNDV_URGENT_CONTROL_SIZE + ZRNDV_HEADER_MAX + \
 	 ZRNDV_SHORT_MAX)
@@ -37,9 +44,9 @@ void zrndv_tcp_end_burst(struct zrndv_tcp_link *link)
 }
 
 /*
- * Nothing obliges a program to call us again after an inject, so we cannot hold one.
- * The kernel can: in a burst, Nagle's algorithm gathers the frames until we poll, or until
- * the reader acknowledges. It does so at its next tick, and not after the kernel's 40 ms.
+ * Turns Nagle's algorithm on or off for the next frame, and returns its prefix's flags. The frame
+ * before a burst already asks for an early acknowledgement, since the first held frame waits for
+ * it.
  */
 static uint8_t update_nagle(struct zrndv_tcp_link *link)
 {
@@ -51,6 +58,7 @@ static uint8_t update_nagle(struct zrndv_tcp_link *link)
 
 static void count_in_burst(struct zrndv_tcp_link *link)
 {
+	/* A lone frame, as in a ping-pong, does not pay for reading the clock. */
 	if (link->burst++)
 		link->sent_at = zrndv_now();
 }
@@ -113,11 +121,15 @@ static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, 
 {
 	char *to = mempcpy(link->out->bytes + link->out->to, &prefix, sizeof(prefix));
 
+	assert(link->out->to + sizeof(prefix) + prefix.header_len <= sizeof(link->out->bytes));
 	zrndv_copy(to, header, prefix.header_len);
 	link->out->to += sizeof(prefix) + prefix.header_len;
 }
 
-/* Makes sure that a frame may follow in `out`, and fits. */
+/*
+ * Makes sure that `out` exists and has room for a frame. Nothing may be appended while tx_rest or a
+ * switch of sockets is due, since those must directly follow what `out` now holds.
+ */
 static bool make_room(struct zrndv_tcp_link *link)
 {
 	if (link->tx_blocked || link->link.err || link->goodbye_queued)
@@ -148,12 +160,15 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 	struct zrndv_span part = { payload->iov, payload->count, payload->offset, len };
 	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,
 					   0 };
-	/* The first frame never waits for its completion: it may be the only one. */
+	/*
+	 * The first frame since a poll may be the only one, so it does not wait for the next poll.
+	 */
 	bool waits = flags & ZRNDV_SEND_MORE || (flags & ZRNDV_SEND_POLL_FOLLOWS && link->burst);
 
 	if (!make_room(link))
 		return -FI_EAGAIN;
 
+	/* A long payload goes from the program's buffer straight to the socket. */
 	if (len > ZRNDV_SHORT_MAX) {
 		if (len > BURST_FRAME_MAX)
 			zrndv_tcp_end_burst(link);
@@ -162,6 +177,7 @@ ssize_t zrndv_tcp_send(struct zrndv_link *base, const void *header, size_t heade
 		write_out(link, &part);
 		count_in_burst(link);
 		if (part.len) {
+			assert(work && !link->tx_work && !link->tx_rest.len);
 			link->tx_rest = part;
 			link->tx_work = work;
 			work->pending = true;
@@ -240,11 +256,12 @@ int zrndv_tcp_queue(struct zrndv_link *base, const void *header, size_t header_l
 	return 0;
 }
 
-/* The frame has begun, so the rest of it must follow: from a copy. */
+/* Part of the frame is in the stream already, so the rest must follow. It goes from a copy. */
 void zrndv_tcp_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
+	assert(link->tx_work == work && work->pending);
 	link->tx_work = NULL;
 	work->pending = false;
 	if (base->err)
@@ -265,7 +282,10 @@ static bool acknowledged(int sock)
 	return sock < 0 || ioctl(sock, SIOCOUTQ, &unacknowledged) || !unacknowledged;
 }
 
-/* Closing with input unread resets the connection, which drops all that is unacknowledged. */
+/*
+ * Closing a socket that has unread input resets the connection, which drops whatever the peer has
+ * not acknowledged. So the link is finished only once the peer's kernel has everything.
+ */
 bool zrndv_tcp_finish(struct zrndv_link *base)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);

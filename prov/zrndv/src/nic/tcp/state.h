@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The TCP NIC's stream format, its private state, and the calls between its files. */
+/*
+ * The TCP NIC's stream format, its private state, and the calls between its files. tcp.c calls
+ * send.c and receive.c, and all three call link.c.
+ *
+ * A link sends on one socket and receives on one. They are the same unless both sides connected at
+ * once. Then one side switches to the other's socket, so that data and TCP's acknowledgements share
+ * packets. The sockets belong to the connection manager, and outlive the link.
+ */
 #ifndef ZRNDV_NIC_TCP_STATE_H
 #define ZRNDV_NIC_TCP_STATE_H
 
@@ -7,12 +14,14 @@
 
 enum zrndv_tcp_kind {
 	ZRNDV_TCP_FRAME,
+	/* A message for the connection manager, carried as a header with no payload. */
 	ZRNDV_TCP_CONTROL,
-	ZRNDV_TCP_SWITCH,  /* the stream goes on in the socket that the reader writes to */
+	/* The sender's stream continues on the other socket, the one on which its peer sends. */
+	ZRNDV_TCP_SWITCH,
 	ZRNDV_TCP_GOODBYE, /* nothing follows */
 };
 
-/* The kernel may be holding later frames back until this one is acknowledged. */
+/* A flag of the prefix: the sender's kernel may hold later frames until this is acknowledged. */
 enum { ZRNDV_TCP_ACK_SOON = 1 };
 
 /* The stream is a run of these, each followed by its header and its payload. */
@@ -25,7 +34,10 @@ struct zrndv_tcp_prefix {
 
 _Static_assert(sizeof(struct zrndv_tcp_prefix) == 8, "part of the wire format");
 
-/* A link has one only while bytes are in it, so an idle peer costs none. */
+/*
+ * Holds the bytes in [from, to). A link has a buffer only while it is in use, so idle peers are
+ * cheap.
+ */
 struct zrndv_tcp_buffer {
 	size_t from, to;
 	char bytes[64 * ZRNDV_KIB];
@@ -34,42 +46,53 @@ struct zrndv_tcp_buffer {
 struct zrndv_tcp_link {
 	struct zrndv_link link;
 
+	/* Sending. old_tx_sock is the socket that we have switched from, or -1. */
 	int tx_sock, old_tx_sock;
 	struct zrndv_tcp_buffer *out;
-	/* The rest of a payload that the socket took in part; it follows `out`. */
+	/*
+	 * tx_rest is the rest of a payload that the socket took only in part, and is sent after
+	 * `out`. It lies in the program's buffer, with tx_work pending, or else in tx_rest_copy.
+	 */
 	struct zrndv_nic_work *tx_work;
 	struct zrndv_span tx_rest;
-	struct iovec tx_rest_copy; /* its owner wanted it back; or frames from zrndv_tcp_queue */
-	bool tx_blocked;	   /* wait until the socket is writable */
-	bool switch_pending, switching, goodbye_queued, nagle;
-	unsigned int burst; /* frames since the last poll */
+	struct iovec tx_rest_copy; /* allocated after an abort, or to queue whole frames */
+	bool tx_blocked;	   /* the socket is full, and we wait for EPOLLOUT */
+	/* ZRNDV_TCP_SWITCH has yet to be put in `out`; it is there, but is not yet written. */
+	bool switch_pending, switching;
+	bool goodbye_queued, nagle;
+	unsigned int burst; /* frames written in quick succession; see send.c */
 	uint64_t sent_at;
+	/* A control message that found no room, and goes before the next frame. */
 	bool urgent_pending;
 	char urgent[ZRNDV_URGENT_CONTROL_SIZE];
 
-	int rx_sock; /* -1 while there is none to read */
+	int rx_sock; /* Receiving. rx_sock is -1 while there is no socket to read. */
 	struct zrndv_tcp_buffer *in;
-	size_t rx_remaining; /* what is left of the payload being placed */
+	size_t rx_remaining; /* bytes of the present frame's payload yet to be read */
 	size_t read_size;    /* how far to read ahead */
-	bool rx_stalled;     /* the host asked to have a frame again */
+	bool rx_stalled;     /* a callback gave -FI_EAGAIN for the first frame in `in` */
+	/* We have seen ZRNDV_TCP_ACK_SOON, and acknowledge at the next tick. */
 	bool ack_pending;
+	/* The peer has sent ZRNDV_TCP_SWITCH; we are ready to follow it; the stream is over. */
 	bool peer_switched, peer_may_switch, rx_ended;
 
-	bool active; /* in the NIC's list of those with something to attend to */
+	bool active; /* in zrndv_tcp.active_links */
 	TAILQ_ENTRY(zrndv_tcp_link) entry;
 };
 
 struct zrndv_tcp {
 	struct zrndv_nic nic; /* its fd is an epoll set */
 	zrndv_control_fn *control;
+	/* Links with work that no socket event will announce, such as frames waiting in `out`. */
 	TAILQ_HEAD(, zrndv_tcp_link) active_links;
-	struct zrndv_tcp_link *last_rx; /* read without asking epoll */
+	struct zrndv_tcp_link *last_rx; /* had input last, and is read without asking epoll */
+	/* A free `out` buffer and a free `in` buffer, which save a malloc for each frame. */
 	struct zrndv_tcp_buffer *spare[2];
 	size_t links, blocked_links;
 	unsigned int polls;
-	bool out_of_memory; /* there was no memory for a buffer, and no event will say when there is
-			     */
-	bool used;	    /* since the last tick */
+	/* Allocating a buffer failed. No event will say when to retry, so we must not sleep. */
+	bool out_of_memory;
+	bool used; /* there has been traffic since the last tick */
 	uint64_t used_at;
 };
 
@@ -84,12 +107,16 @@ static inline struct zrndv_tcp *zrndv_tcp_of(struct zrndv_nic *nic)
 }
 
 /* link.c */
+/* `buffer` is &link->in or &link->out. Makes sure that it is not NULL; false if memory is short. */
 bool zrndv_tcp_buffer_get(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer);
 void zrndv_tcp_buffer_put_if_empty(struct zrndv_tcp_link *link, struct zrndv_tcp_buffer **buffer);
+/* Add the link to active_links, and remove it. */
 void zrndv_tcp_activate(struct zrndv_tcp_link *link);
 void zrndv_tcp_deactivate(struct zrndv_tcp_link *link);
+/* These two also update the epoll set. */
 void zrndv_tcp_set_blocked(struct zrndv_tcp_link *link, bool tx_blocked);
 void zrndv_tcp_set_rx_sock(struct zrndv_tcp_link *link, int sock);
+/* Fails the link with a socket's error. */
 void zrndv_tcp_fail(struct zrndv_tcp_link *link, int err);
 
 /* send.c */
@@ -97,14 +124,19 @@ ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t heade
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
 void zrndv_tcp_flush_urgent(struct zrndv_tcp_link *link);
+/* Appends a prefix with no header to `out`. False if there is no room. */
 bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind);
-/* Writes what is waiting; true if nothing is left. Only `may_complete` calls the host. */
+/*
+ * Writes `out` and tx_rest, and says whether nothing is left. Completing tx_work calls the done
+ * callback, which only a poll may do; so without `may_complete`, such a link is left as it is.
+ */
 bool zrndv_tcp_flush_link(struct zrndv_tcp_link *link, bool may_complete);
 void zrndv_tcp_end_burst(struct zrndv_tcp_link *link);
 void zrndv_tcp_abort(struct zrndv_link *link, struct zrndv_nic_work *work);
 bool zrndv_tcp_finish(struct zrndv_link *link);
 
 /* receive.c */
+/* Reads and delivers a bounded amount, and says whether anything came. */
 bool zrndv_tcp_receive(struct zrndv_tcp_link *link);
 void zrndv_tcp_send_ack(struct zrndv_tcp_link *link);
 bool zrndv_tcp_drain(struct zrndv_link *link);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of the TCP NIC and its links, and which sockets a poll looks at. */
+/*
+ * The TCP transport's descriptor, the opening and closing of its NIC and links, and its progress:
+ * which sockets a poll reads, and when the frames that were allowed to wait are written.
+ */
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -9,6 +12,7 @@
 
 /* After this long without traffic, polls make no system call until the NIC's fd is readable. */
 #define IDLE_AFTER (2 * ZRNDV_MS)
+/* With several links, one poll in EPOLL_EVERY asks epoll, for up to EVENTS sockets. */
 enum { EPOLL_EVERY = 4, EVENTS = 32 };
 
 static bool read_link(struct zrndv_tcp *tcp, struct zrndv_tcp_link *link)
@@ -43,7 +47,7 @@ static bool tcp_poll(struct zrndv_nic *nic)
 	struct zrndv_tcp_link *link;
 	bool any = false;
 
-	/* What was allowed to wait has waited long enough. */
+	/* The program is polling, so it may be waiting for an answer to what we have held back. */
 	TAILQ_FOREACH(link, &tcp->active_links, entry) {
 		zrndv_tcp_flush_link(link, true);
 		zrndv_tcp_end_burst(link);
@@ -71,7 +75,7 @@ static void tcp_flush(struct zrndv_nic *nic)
 			link->switch_pending = false;
 			link->switching = true;
 		}
-		/* These frames ask for no early acknowledgement, so none may wait for one. */
+		/* These frames lack ZRNDV_TCP_ACK_SOON, so Nagle's algorithm must not hold them. */
 		if (link->out) {
 			zrndv_tcp_flush_link(link, false);
 			zrndv_tcp_end_burst(link);
@@ -95,7 +99,7 @@ static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
 
 	send_acks(tcp);
-	/* The NIC may have been made busy just now, for input that no poll has yet looked at. */
+	/* Check the fd before going idle: there may be input that no poll has looked at yet. */
 	if (tcp->used)
 		tcp->used_at = now;
 	else if (nic->busy && now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->active_links))
@@ -126,7 +130,8 @@ static void tcp_close(struct zrndv_link *base)
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 	struct zrndv_tcp *tcp = zrndv_tcp_of(base->nic);
 
-	base->err = -FI_ESHUTDOWN; /* the host wants to hear no more of it */
+	assert(!link->tx_work);
+	base->err = -FI_ESHUTDOWN; /* so that nothing below calls the failed callback */
 	zrndv_tcp_set_blocked(link, false);
 	zrndv_tcp_set_rx_sock(link, -1);
 	zrndv_tcp_deactivate(link);
@@ -143,6 +148,7 @@ static void tcp_destroy(struct zrndv_nic *nic)
 {
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
 
+	assert(!tcp->links && !tcp->blocked_links && TAILQ_EMPTY(&tcp->active_links));
 	zrndv_fd_close(&nic->fd);
 	free(tcp->spare[0]);
 	free(tcp->spare[1]);
@@ -190,7 +196,10 @@ struct zrndv_link *zrndv_tcp_link(struct zrndv_nic *nic, int sock)
 		.ops = &tcp_ops,
 		.nic = nic,
 		.transport = ZRNDV_TCP,
-		/* A sender that pauses between writes loses its pace, above all under BBR. */
+		/*
+		 * These are large because a sender that pauses for a CTS loses its sending rate,
+		 * above all under BBR congestion control.
+		 */
 		.threshold = ZRNDV_TCP_FRAME_MAX,
 		.rts_eager_len = ZRNDV_TCP_FRAME_MAX,
 		.segment = ZRNDV_TCP_FRAME_MIN,
@@ -216,6 +225,7 @@ void zrndv_tcp_converge(struct zrndv_link *base, bool we_switch)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
+	/* The peer's ZRNDV_TCP_SWITCH may have come before our own handshakes were over. */
 	if (link->peer_switched)
 		zrndv_tcp_set_rx_sock(link, link->tx_sock);
 	else
