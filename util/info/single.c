@@ -70,14 +70,14 @@ static void report(const struct zrndv_params *params, const struct outcome *outc
 	bool wanted = is_wanted(params, outcome->back_end);
 
 	if (outcome->works && wanted)
-		finding(name, VERDICT_OK, NULL, "moved data with a single copy");
+		finding(name, FINDING_OK, NULL, "moved data with a single copy");
 	else if (outcome->works)
-		finding(name, VERDICT_OFF, NULL, "works, and FI_ZRNDV_SINGLE_COPY=%s would use it",
+		finding(name, FINDING_OFF, NULL, "works, and FI_ZRNDV_SINGLE_COPY=%s would use it",
 			name);
 	else if (outcome->missing && params->single_copy != outcome->back_end)
-		finding(name, VERDICT_ABSENT, NULL, "%s", outcome->cause);
+		finding(name, FINDING_ABSENT, NULL, "%s", outcome->cause);
 	else
-		finding(name, wanted && !served ? VERDICT_WARNING : VERDICT_NOTE, outcome->cure,
+		finding(name, wanted && !served ? FINDING_WARNING : FINDING_NOTE, outcome->cure,
 			"%s", outcome->cause);
 }
 
@@ -97,7 +97,7 @@ void check_single_copy(const struct zrndv_params *params)
 	for (size_t i = 0; i < ZRNDV_COUNT(outcomes); i++)
 		report(params, &outcomes[i], served);
 	if (zrndv_yama_scope() == 1)
-		finding("yama", VERDICT_NOTE, NULL,
+		finding("yama", FINDING_NOTE, NULL,
 			"ptrace_scope is 1, so CMA serves a pair, or the processes of one "
 			"launcher");
 }

@@ -23,10 +23,10 @@ Test(self, delivers_while_no_allocation_succeeds)
 		cr_assert_eq(completions, 2);
 		cr_assert_arr_eq(got, sent, sizeof(sent));
 		if (round == 1)
-			hitch_plan(HITCH_MEMORY, 0, HITCH_FOREVER);
+			fault_plan(FAULT_MEMORY, 0, FAULT_FOREVER);
 	}
-	cr_assert_gt(hitch_count(HITCH_MEMORY), 0);
+	cr_assert_gt(fault_count(FAULT_MEMORY), 0);
 	cr_assert_eq(node->inner->stats.path[ZRNDV_SELF][ZRNDV_EAGER].bytes, 4 * sizeof(sent));
-	hitches_clear();
+	faults_clear();
 	node_close(node);
 }
