@@ -10,7 +10,7 @@
 
 #include "api/addresses.h"
 #include "api/enosys.h"
-#include "api/fabric.h"
+#include "api/handles.h"
 #include "base/log.h"
 #include "cm/route.h"
 
@@ -137,6 +137,20 @@ static int av_insertsvc(struct fid_av *fid, const char *node, const char *servic
 	return inserted;
 }
 
+/* False if there is no such entry. The caller holds the domain's lock. */
+static bool remove_one(struct zrndv_av *av, fi_addr_t addr)
+{
+	struct zrndv_worker *worker;
+
+	if (!zrndv_av_name(av, addr))
+		return false;
+	TAILQ_FOREACH(worker, &av->domain->workers, entry)
+		if (worker->av == av)
+			zrndv_vc_forget(worker, addr);
+	zrndv_av_remove(av, addr);
+	return true;
+}
+
 static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
 {
 	struct zrndv_av *av = av_of(fid);
@@ -150,7 +164,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 		return zrndv_refuse(-FI_EINVAL, "fi_av_remove: fi_addr is NULL");
 	zrndv_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++)
-		if (zrndv_av_remove(av, addrs[i]))
+		if (!remove_one(av, addrs[i]))
 			err = zrndv_refuse(-FI_EINVAL, "fi_av_remove: the AV has no entry %" PRIu64,
 					   addrs[i]);
 	zrndv_domain_unlock(av->domain);

@@ -9,7 +9,7 @@
 #include "api/info.h"
 
 #include "api/addresses.h"
-#include "api/fabric.h"
+#include "api/handles.h"
 #include "base/log.h"
 #include "cm/greeting.h"
 

@@ -3,8 +3,7 @@
 #include "core/av.h"
 
 #include <search.h>
-
-#include "core/worker.h"
+#include <stdlib.h>
 
 static void push_free_addr(struct zrndv_av *av, fi_addr_t addr)
 {
@@ -108,20 +107,13 @@ int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *
 	return 0;
 }
 
-int zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr)
+void zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr)
 {
-	struct zrndv_worker *worker;
-
-	if (!zrndv_av_name(av, addr))
-		return -FI_EINVAL;
-	TAILQ_FOREACH(worker, &av->domain->workers, entry)
-		if (worker->av == av)
-			zrndv_vc_forget(worker, addr);
+	assert(zrndv_av_name(av, addr));
 	free_entry(av, av->entry[addr]);
 	av->entry[addr] = NULL;
 	push_free_addr(av, addr);
 	av->version++;
-	return 0;
 }
 
 static void free_nothing(void *entry)

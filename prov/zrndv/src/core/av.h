@@ -37,8 +37,8 @@ struct zrndv_av {
 
 /* Inserts a name at the lowest free index, which it stores in *addr. 0 or -FI_ENOMEM. */
 int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr);
-/* Also makes each bound worker forget the index. -FI_EINVAL if there is no such entry. */
-int zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr);
+/* The entry must exist, and every bound worker must have forgotten it (zrndv_vc_forget). */
+void zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr);
 /* Frees all that the AV holds. No endpoint may be bound to it any more. */
 void zrndv_av_clear(struct zrndv_av *av);
 
