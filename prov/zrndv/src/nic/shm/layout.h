@@ -81,16 +81,14 @@ struct zrndv_ring {
 
 	/* Written often by the reader. All lines before the tail, and their chunks, are free. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t tail;
-	_Atomic uint32_t
-		/*
-		 * The last sample id that the reader met, times 65536, plus its zrndv_tuner_cost.
-		 */
-		reader_sample;
+	/* The last sample id that the reader met, times 65536, plus its zrndv_tuner_cost. */
+	_Atomic uint32_t reader_sample;
+
 	/* Written rarely by the reader: an enum zrndv_notify_mode, and this ring's doorbell bit. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t notify_mode;
 	_Atomic uint32_t doorbell_bit;
 
-	/* Set by the writer before it sleeps on a full ring. The reader clears it and wakes it. */
+	/* Set by the writer before it sleeps on a full ring. Whoever clears it must wake it. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t wants_room;
 	/* Set by the writer when it closes in good order, which tells that apart from a crash. */
 	_Atomic uint32_t goodbye;

@@ -15,9 +15,8 @@
 #include "nic/shm/layout.h"
 
 enum {
-	/* Untimed chunks: at the start of a link's first trial, and of any other epoch. */
-	INITIAL_UNTIMED = 256,
-	WARM_UP = 64,
+	INITIAL_UNTIMED = 256, /* untimed chunks at the start of a link's first trial */
+	WARM_UP = 64,	       /* untimed chunks at the start of any other epoch */
 	TRIAL_SAMPLES = 16,
 	/*
 	 * The gaps are the untimed chunks between samples. They are even, so that the period is
@@ -26,7 +25,7 @@ enum {
 	 */
 	TRIAL_GAP = 4,
 	RUN_SAMPLES = 2048,
-	RUN_SAMPLES_MIN = 64,
+	RUN_SAMPLES_MIN = 64, /* before a run may end early */
 	RUN_GAP = 60,
 };
 

@@ -57,24 +57,27 @@ struct zrndv_tcp_link {
 	struct zrndv_span tx_rest;
 	struct iovec tx_rest_copy; /* allocated after an abort, or to queue whole frames */
 	bool tx_blocked;	   /* the socket is full, and we wait for EPOLLOUT */
-	/* ZRNDV_TCP_SWITCH has yet to be put in `out`; it is there, but is not yet written. */
-	bool switch_pending, switching;
-	bool goodbye_queued, nagle;
+	bool switch_pending;	   /* ZRNDV_TCP_SWITCH has yet to be put in `out` */
+	bool switching;		   /* it is in `out`, and tx_sock changes once that is written */
+	bool goodbye_queued;
+	bool nagle;	    /* TCP_NODELAY is off on tx_sock */
 	unsigned int burst; /* frames written in quick succession; see send.c */
 	uint64_t sent_at;
 	/* A control message that found no room, and goes before the next frame. */
 	bool urgent_pending;
 	char urgent[ZRNDV_URGENT_CONTROL_SIZE];
 
-	int rx_sock; /* Receiving. rx_sock is -1 while there is no socket to read. */
+	/* Receiving. rx_sock is -1 while there is no socket to read. */
+	int rx_sock;
 	struct zrndv_tcp_buffer *in;
 	size_t rx_remaining; /* bytes of the present frame's payload yet to be read */
 	size_t read_size;    /* how far to read ahead */
 	bool rx_stalled;     /* a callback gave -FI_EAGAIN for the first frame in `in` */
 	/* We have seen ZRNDV_TCP_ACK_SOON, and acknowledge at the next tick. */
 	bool ack_pending;
-	/* The peer has sent ZRNDV_TCP_SWITCH; we are ready to follow it; the stream is over. */
-	bool peer_switched, peer_may_switch, rx_ended;
+	bool peer_switched;   /* the peer has sent ZRNDV_TCP_SWITCH */
+	bool peer_may_switch; /* once it does, we can read tx_sock at once */
+	bool rx_ended;	      /* by a goodbye, an error or the end of the stream */
 
 	bool active; /* in zrndv_tcp.active_links */
 	TAILQ_ENTRY(zrndv_tcp_link) entry;
