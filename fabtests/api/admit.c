@@ -45,7 +45,7 @@ FT_TEST(admit, wrong_token)
 
 FT_TEST(admit, no_token)
 {
-	struct ft_node *node = ft_strangers(NULL);
+	struct ft_node *node = ft_start_with_empty_av(NULL);
 	char service[8];
 
 	snprintf(service, sizeof(service), "%u", ft_port(&node->name[1]));
@@ -53,19 +53,20 @@ FT_TEST(admit, no_token)
 	shut_out(node, xfer_window(node, LARGE), NULL);
 }
 
-enum place { IN_ENDPOINT, IN_DOMAIN, IN_VARIABLE, PLACES };
+enum key_source { IN_ENDPOINT, IN_DOMAIN, IN_VARIABLE, KEY_SOURCES };
 
 /* Rank 1 is on a named service, so that only the key guards it. */
-static struct ft_node *start_with_key(const char *key, enum place place, const char *service)
+static struct ft_node *start_with_key(const char *key, enum key_source key_source,
+				      const char *service)
 {
 	struct ft_setup setup = { .hints = ft_hints() };
 
 	/* A key of the program's own takes precedence. */
-	setenv("FI_ZRNDV_AUTH_KEY", place == IN_VARIABLE || !*key ? key : "overridden", true);
-	if (*key && place == IN_ENDPOINT) {
+	setenv("FI_ZRNDV_AUTH_KEY", key_source == IN_VARIABLE || !*key ? key : "overridden", true);
+	if (*key && key_source == IN_ENDPOINT) {
 		setup.hints->ep_attr->auth_key = (uint8_t *)strdup(key);
 		setup.hints->ep_attr->auth_key_size = strlen(key);
-	} else if (*key && place == IN_DOMAIN) {
+	} else if (*key && key_source == IN_DOMAIN) {
 		setup.hints->domain_attr->auth_key = (uint8_t *)strdup(key);
 		setup.hints->domain_attr->auth_key_size = strlen(key);
 	}
@@ -87,10 +88,11 @@ FT_TEST(admit, same_key)
 {
 	const char *service = ft_service();
 
-	for (int i = 0; i < PLACES; i++) {
-		struct ft_node *node = start_with_key("sesame", (i + ft_rank) % PLACES, service);
+	for (int i = 0; i < KEY_SOURCES; i++) {
+		struct ft_node *node =
+			start_with_key("sesame", (i + ft_rank) % KEY_SOURCES, service);
 
-		ft_case("place %d", i);
+		ft_case("key source %d", i);
 		USABLE(node);
 		finish(node);
 	}
@@ -106,7 +108,7 @@ FT_TEST(admit, wrong_key)
 	const char *service = ft_service();
 
 	for (size_t i = 0; i < FT_COUNT(keys); i++) {
-		struct ft_node *node = start_with_key(keys[i][ft_rank], i % PLACES, service);
+		struct ft_node *node = start_with_key(keys[i][ft_rank], i % KEY_SOURCES, service);
 
 		ft_case("case %zu", i);
 		shut_out(node, xfer_window(node, LARGE), NULL);

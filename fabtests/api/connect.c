@@ -16,7 +16,7 @@ static void expect_text(const struct ft_op *op, const char *text)
 
 FT_TEST(connect, on_first_use)
 {
-	struct ft_node *node = ft_strangers(NULL);
+	struct ft_node *node = ft_start_with_empty_av(NULL);
 	size_t before = ft_descriptors(NULL);
 
 	for (int rank = 0; rank < ft_ranks; rank++)

@@ -45,10 +45,10 @@ static void receive_early(struct ft_node *node)
 	}
 }
 
-/* `caller` completes sends, and begins a rendezvous, before the other rank has heard of it. */
-static void talk(struct ft_node *node, int caller)
+/* `client` completes sends, and begins a rendezvous, before the other rank has heard of it. */
+static void talk(struct ft_node *node, int client)
 {
-	bool calls = caller == BOTH || caller == ft_rank;
+	bool calls = client == BOTH || client == ft_rank;
 	struct ft_op large = { 0 };
 
 	FT_TRUE(ft_hook("accept4", fault_accept_nothing));
@@ -60,7 +60,7 @@ static void talk(struct ft_node *node, int caller)
 	}
 	ft_barrier();
 	ft_hook("accept4", accept4);
-	if (caller != ft_rank) {
+	if (client != ft_rank) {
 		receive_early(node);
 		fault_receive(node, node->peer[!ft_rank], FAULT_LARGE, 1);
 	}
@@ -100,9 +100,9 @@ FT_TEST(fallback, when_one_side_cannot_map, .on = FT_TCP)
 {
 	if (ft_rank == 0)
 		fail_to_map();
-	for (int caller = 0; caller <= BOTH; caller++) {
-		ft_case("caller %d", caller);
-		talk(start(), caller);
+	for (int client = 0; client <= BOTH; client++) {
+		ft_case("client %d", client);
+		talk(start(), client);
 	}
 }
 
@@ -113,7 +113,7 @@ FT_TEST(fallback, when_neither_side_can_map, .on = FT_TCP)
 	talk(start(), BOTH);
 }
 
-/* The listener has answered, and written to its own ring, before the caller tries to map that. */
+/* The listener has answered, and written to its own ring, before the client tries to map that. */
 FT_TEST(fallback, keeps_the_listeners_messages, .on = FT_TCP)
 {
 	struct ft_node *node = start();
@@ -137,7 +137,7 @@ FT_TEST(fallback, keeps_the_listeners_messages, .on = FT_TCP)
 	ft_expect_path(node, "copy");
 }
 
-FT_TEST(fallback, reads_the_ring_of_a_caller_that_has_gone, .on = FT_SHM)
+FT_TEST(fallback, reads_the_ring_of_a_client_that_has_gone, .on = FT_SHM)
 {
 	struct ft_node *node = start();
 
@@ -161,14 +161,14 @@ static void hampered_by(void (*hamper)(void))
 {
 	struct ft_node *before[BOTH + 1];
 
-	for (int caller = 0; caller <= BOTH; caller++)
-		before[caller] = start();
+	for (int client = 0; client <= BOTH; client++)
+		before[client] = start();
 	if (ft_rank == 0)
 		hamper();
-	for (int caller = 0; caller <= BOTH; caller++) {
-		ft_case("caller %d", caller);
-		talk(before[caller], caller);
-		talk(start(), caller);
+	for (int client = 0; client <= BOTH; client++) {
+		ft_case("client %d", client);
+		talk(before[client], client);
+		talk(start(), client);
 	}
 }
 
@@ -205,8 +205,8 @@ FT_TEST(fallback, when_a_server_has_changed_its_uid, .on = FT_TCP)
 	FT_SYS(seteuid(getuid()));
 }
 
-/* It cannot call again, so its ring is read after all. */
-FT_TEST(fallback, is_not_asked_of_a_caller_that_has_gone, .on = FT_SHM)
+/* It cannot connect again, so its ring is read after all. */
+FT_TEST(fallback, is_not_asked_of_a_client_that_has_gone, .on = FT_SHM)
 {
 	struct ft_node *node = start();
 

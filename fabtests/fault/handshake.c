@@ -31,8 +31,11 @@ static int choosy_accept4(int listener, struct sockaddr *addr, socklen_t *len, i
 	return -1;
 }
 
-/* Both connect at once. Rank 1 takes rank 0's hello, and answers behind one that gets lost. */
-FT_TEST(handshake, loses_one_of_two_hellos)
+/*
+ * Both connect at once. Rank 1 accepts rank 0's request, and its responses follow its own request,
+ * which gets lost.
+ */
+FT_TEST(handshake, loses_one_of_two_requests)
 {
 	struct ft_node *node = fault_start(NULL);
 	struct fault_round round = { .node = node,
@@ -57,7 +60,7 @@ FT_TEST(handshake, loses_one_of_two_hellos)
 	fault_round_cancel(&round);
 	FT_TRUE(fault_round_finish(&round));
 	ft_barrier();
-	/* Sends had completed behind the lost hello, so both programs have to accept the gap. */
+	/* Sends had completed behind the lost request, so both programs have to accept the gap. */
 	fault_forget(node, round.peer);
 	round.peer = ft_insert(node, &node->name[!ft_rank]);
 	ft_barrier();
@@ -72,8 +75,8 @@ static int unacknowledged_ioctl(int fd, unsigned long request, int *count)
 	return ret;
 }
 
-/* A full backlog may drop a connection that its caller takes for made. No send may go into it. */
-FT_TEST(handshake, sends_nothing_behind_an_unacknowledged_hello, .on = FT_TCP)
+/* A full backlog may drop a connection that its client takes for made. No send may go into it. */
+FT_TEST(handshake, sends_nothing_behind_an_unacknowledged_request, .on = FT_TCP)
 {
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op op = { 0 };
@@ -112,8 +115,8 @@ static int deaf_epoll_wait(void)
 	return 0;
 }
 
-/* The caller computes for an hour between its connect and its hello, so the listener hangs up. */
-FT_TEST(handshake, outlasts_a_caller_that_computes, .on = FT_TCP)
+/* The client computes for an hour between its connect and its request, so the listener hangs up. */
+FT_TEST(handshake, outlasts_a_client_that_computes, .on = FT_TCP)
 {
 	struct ft_node *node = fault_start(NULL);
 	struct ft_op op = { 0 };
@@ -194,7 +197,7 @@ static void wait_for_room_in_flight(int clogged_rank)
 	fault_expect_paths(node);
 }
 
-FT_TEST(handshake, waits_to_pass_the_callers_descriptors, .on = FT_SHM)
+FT_TEST(handshake, waits_to_pass_the_clients_descriptors, .on = FT_SHM)
 {
 	wait_for_room_in_flight(1);
 }
@@ -213,10 +216,10 @@ static int slow_close(int fd)
 	return close(fd);
 }
 
-/* The caller has filled chunks for a listener that will never read them, and is still there. */
+/* The client has filled chunks for a listener that will never read them, and is still there. */
 FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 {
-	enum { CALLER, FRIEND, REFUSER };
+	enum { CLIENT, FRIEND, REFUSER };
 	struct ft_op op = { 0 };
 	struct ft_node *node;
 
@@ -226,9 +229,9 @@ FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 	if (ft_rank == REFUSER)
 		FT_TRUE(ft_hook("close", slow_close));
 	else
-		fault_greet(node, node->peer[!ft_rank]);
+		fault_connect(node, node->peer[!ft_rank]);
 	ft_barrier();
-	if (ft_rank == CALLER) {
+	if (ft_rank == CLIENT) {
 		FT_POST(fi_write(node->ep, ft_alloc(20000), 20000, NULL, node->peer[REFUSER], 0, 0,
 				 &op));
 		ft_failed(&op, FI_EACCES);
@@ -237,7 +240,7 @@ FT_TEST(handshake, refused_keeps_no_shared_memory, .ranks = 3, .on = FT_SHM)
 	/* The refuser is in the first already, and reaches the second once its close is over. */
 	ft_barrier();
 	ft_barrier();
-	if (ft_rank != CALLER)
+	if (ft_rank != CLIENT)
 		return;
 	ft_kill(FRIEND);
 	FT_UNTIL(ft_event(node, "peer_lost"));

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A connection between two live endpoints breaks. The next one must hide no lost message. */
+/*
+ * A connection between two live endpoints breaks. The next one must hide no lost message; the
+ * provider's cm/resync.h describes the check.
+ */
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,7 +28,7 @@ static struct ft_node *start_connected(void)
 	if (ft_opt.transport == FT_TCP)
 		fault_make_two_hosts();
 	node = fault_start(NULL);
-	fault_greet(node, other(node));
+	fault_connect(node, other(node));
 	ft_drive_for(0.01);
 	ft_barrier();
 	return node;
@@ -145,7 +148,7 @@ FT_TEST(reconnect, by_the_receiver_shows_a_loss)
 	expect_refusal(node);
 }
 
-/* Collective: both know of the loss, and each says hello before it can read the other's. */
+/* Collective: both know of the loss, and each sends its request before it can read the other's. */
 static void redial_at_once(struct ft_node *node, struct ft_op *op)
 {
 	if (ft_rank == RECEIVER)
@@ -327,7 +330,7 @@ FT_TEST(reconnect, carries_on_past_a_receive_that_failed, .on = FT_TCP)
 	expect_to_carry_on(node);
 }
 
-static int hang_up_on_caller(int listener, struct sockaddr *addr, socklen_t *len, int flags)
+static int hang_up_on_client(int listener, struct sockaddr *addr, socklen_t *len, int flags)
 {
 	int fd = accept4(listener, addr, len, flags);
 
@@ -340,21 +343,21 @@ static int hang_up_on_caller(int listener, struct sockaddr *addr, socklen_t *len
 	return -1;
 }
 
-/* Collective: a send completes behind the first hello, which is never read. */
+/* Collective: a send completes behind the first request, which is never read. */
 static void lose_first_connection(struct ft_node *node)
 {
 	ft_barrier_idle();
 	if (ft_rank == SENDER)
 		fault_send(node, other(node), 8, LOST);
 	else
-		FT_TRUE(ft_hook("accept4", hang_up_on_caller));
+		FT_TRUE(ft_hook("accept4", hang_up_on_client));
 	ft_barrier_idle();
 	fault_await(1);
 	ft_drive_for(0.01);
 }
 
 /* The receiver is on a named service, so nothing but its age shows that it has not restarted. */
-FT_TEST(reconnect, shows_a_loss_behind_the_first_hello, .on = SOCKETS)
+FT_TEST(reconnect, shows_a_loss_behind_the_first_request, .on = SOCKETS)
 {
 	struct ft_setup named = { .host = ft_host(RECEIVER), .service = ft_service() };
 	struct ft_node *node = fault_start(ft_rank == RECEIVER ? &named : NULL);
@@ -377,7 +380,10 @@ static void restart_receiver(bool after_a_gap)
 	ft_barrier();
 	if (ft_rank == RECEIVER) {
 		ft_close(node);
-		/* An endpoint that is not clearly younger than the hello counts as its reader. */
+		/*
+		 * An endpoint that is not clearly younger than the request counts as the one it
+		 * went to.
+		 */
 		ft_sleep(0.05);
 		node = ft_open(&named);
 	}

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The table of FI_ZRNDV_* variables, from which both their help and their parsing come. */
 #include "base/param.h"
 
 #include <ctype.h>
@@ -9,12 +10,13 @@
 #include "base/parse.h"
 
 enum kind { SIZE, COUNT, TIME, FLAG, ONE_OF, SOME_OF, TEXT };
+enum { TEXT_MAX = 128 };
 
 struct param {
 	const char *name;
 	enum kind kind;
-	size_t offset, size;
-	const char *preset; /* NULL: ZRNDV_UNSET, or no text */
+	size_t offset, size; /* of its field in struct zrndv_params */
+	const char *preset;  /* the default, as a user would type it; or NULL */
 	const char *help;
 	const char *const *choices;
 };
@@ -25,8 +27,8 @@ static const char *const movers[] = { "auto", "get", "put", "coop", "copy", NULL
 const char *const zrndv_single_copy_names[] = { "auto", "cma", "xpmem", "knem", "none", NULL };
 
 static const struct param table[] = {
-	{ "TRANSPORTS", SOME_OF, FIELD(transports), "self,shm,rc,ud,tcp",
-	  "Transports that may be used", zrndv_transport_names },
+	{ "TRANSPORTS", SOME_OF, FIELD(transports), NULL, "Transports that may be used",
+	  zrndv_transport_names },
 	{ "IFACE", TEXT, FIELD(iface), NULL,
 	  "Interface name or CIDR range that gives the endpoint its address", NULL },
 	{ "RNDV_THRESHOLD", SIZE, FIELD(rndv_threshold), NULL,
@@ -61,6 +63,21 @@ static const struct param table[] = {
 	  "Memory that those registrations may pin", NULL },
 };
 
+/* The default as a user would type it, or NULL. That of a list is every choice, written to `out`.
+ */
+static const char *preset_of(const struct param *param, char out[TEXT_MAX])
+{
+	size_t used = 0;
+
+	if (param->kind != SOME_OF)
+		return param->preset;
+	for (size_t i = 0; param->choices[i] && used < TEXT_MAX; i++)
+		used += snprintf(out + used, TEXT_MAX - used, "%s%s", i ? "," : "",
+				 param->choices[i]);
+	return out;
+}
+
+/* Writes what values the variable takes, for its help and for an error. */
 static void describe(const struct param *param, char *out, size_t size)
 {
 	static const char *const kinds[] = {
@@ -84,13 +101,14 @@ static void describe(const struct param *param, char *out, size_t size)
 
 void zrndv_params_define(void)
 {
-	char allowed[128];
-
 	for (const struct param *param = table; param < table + ZRNDV_COUNT(table); param++) {
+		char allowed[TEXT_MAX], all[TEXT_MAX];
+		const char *preset = preset_of(param, all);
+
 		describe(param, allowed, sizeof(allowed));
-		/* Strings throughout: libfabric's own parser reads "8k" as 8. */
+		/* Every variable is declared as a string, since libfabric would parse "8k" as 8. */
 		fi_param_define(&zrndv_prov, param->name, FI_PARAM_STRING, "%s: %s (default: %s)",
-				param->help, allowed, param->preset ? param->preset : "unset");
+				param->help, allowed, preset ? preset : "unset");
 	}
 }
 
@@ -122,13 +140,13 @@ int zrndv_params_read(struct zrndv_params *params)
 	memset(params, 0, sizeof(*params));
 	for (const struct param *param = table; param < table + ZRNDV_COUNT(table); param++) {
 		void *field = (char *)params + param->offset;
-		char allowed[128], *value = NULL;
+		char allowed[TEXT_MAX], all[TEXT_MAX], *value = NULL;
 		struct zrndv_text text;
 
 		fi_param_get(&zrndv_prov, param->name, &value);
 		text = zrndv_text_of(value);
 		if (!text.len)
-			text = zrndv_text_of(param->preset);
+			text = zrndv_text_of(preset_of(param, all));
 		if (!text.len && param->kind != TEXT) {
 			*(uint64_t *)field = ZRNDV_UNSET;
 		} else if (!parse(param, text, field)) {

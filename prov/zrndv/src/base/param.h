@@ -7,8 +7,10 @@
 
 enum { ZRNDV_AUTH_KEY_MAX = 256, ZRNDV_IFACE_MAX = 64 };
 
+/* The value of a number whose variable is not set and has no default. */
 #define ZRNDV_UNSET UINT64_MAX
 
+/* FI_ZRNDV_RNDV: how a rendezvous moves its bytes; see proto/mover.h. */
 enum zrndv_mover {
 	ZRNDV_MOVER_AUTO,
 	ZRNDV_MOVER_GET,
@@ -17,6 +19,7 @@ enum zrndv_mover {
 	ZRNDV_MOVER_COPY
 };
 
+/* FI_ZRNDV_SINGLE_COPY: the kernel's facility for reaching a local peer's memory. */
 enum zrndv_single_copy {
 	ZRNDV_SINGLE_AUTO,
 	ZRNDV_SINGLE_CMA,
@@ -25,12 +28,12 @@ enum zrndv_single_copy {
 	ZRNDV_SINGLE_NONE
 };
 
-/* Ends with NULL. */
+/* The values of FI_ZRNDV_SINGLE_COPY, ending with NULL. */
 extern const char *const zrndv_single_copy_names[];
 
 /* Every number is a uint64_t: bytes, nanoseconds, a mask, or one of the enums above. */
 struct zrndv_params {
-	uint64_t transports;	 /* a bit for each enum zrndv_transport */
+	uint64_t transports;	 /* a bit for each row of nic/table.h */
 	uint64_t rndv_threshold; /* ZRNDV_UNSET leaves it to each NIC */
 	uint64_t mover;
 	uint64_t single_copy;
@@ -50,13 +53,19 @@ struct zrndv_params {
 	char auth_key[ZRNDV_AUTH_KEY_MAX + 1];
 };
 
+/*
+ * The values of FI_ZRNDV_TRANSPORTS, in the order of their bits and ending with NULL. The table of
+ * transports, nic/table.c, supplies them.
+ */
+extern const char *const zrndv_transport_names[];
+
+/* Declares the variables to libfabric, so that fi_info -e lists them. */
 void zrndv_params_define(void);
 
 /* Reads the environment. A bad value gets one alert and -FI_EINVAL. */
 int zrndv_params_read(struct zrndv_params *params);
 
-static inline bool zrndv_params_allow(const struct zrndv_params *params,
-				      enum zrndv_transport transport)
+static inline bool zrndv_params_allow(const struct zrndv_params *params, unsigned int transport)
 {
 	return params->transports & (1U << transport);
 }

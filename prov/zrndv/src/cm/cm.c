@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Opens and closes the connection manager, and runs its turns: each epoll event goes to the file
+ * that owns it, and then the timers run.
+ */
 #include "cm/cm.h"
 
 #include <sys/epoll.h>
@@ -7,22 +11,27 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "cm/accept.h"
+#include "cm/confirm.h"
+#include "cm/connect.h"
+#include "cm/disconnect.h"
 #include "cm/fallback.h"
-#include "cm/handshake.h"
-#include "cm/notice.h"
-#include "nic/self/self.h"
-#include "nic/tcp/tcp.h"
+#include "cm/listen.h"
 
+/* The most epoll events in a turn, and the most bytes read for one of them. */
 enum { EVENTS = 64, WAKE_BYTES = 16 };
+/* Between the turns of a worker that polls: normally, and during a handshake. */
 #define TURN_GAP (100 * ZRNDV_US)
 #define TURN_GAP_PENDING (10 * ZRNDV_US)
+/* The least time between two runs of check_silence. */
 #define CHECK_GAP_MIN (250 * ZRNDV_MS)
 
-int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *host,
+int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *callbacks,
 		  const struct zrndv_nic_env *env, const void *key, size_t key_len)
 {
 	*cm = (struct zrndv_cm){ .env = *env,
-				 .callbacks = host,
+				 .callbacks = callbacks,
+				 .features = { ZRNDV_FEATURES_OFFERED, ZRNDV_FEATURES_REQUIRED },
 				 .key_len = key_len,
 				 .listener = { { .fd = -1 }, { .fd = -1 } },
 				 .first_uid = geteuid(),
@@ -33,18 +42,18 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *host,
 				 .listen_at = ZRNDV_NEVER };
 	memcpy(cm->key, key, key_len);
 	TAILQ_INIT(&cm->peers);
-	TAILQ_INIT(&cm->dialling);
+	TAILQ_INIT(&cm->connecting);
 	TAILQ_INIT(&cm->failed);
-	TAILQ_INIT(&cm->strangers);
+	TAILQ_INIT(&cm->pending);
 	TAILQ_INIT(&cm->closed);
-	TAILQ_INIT(&cm->ledgers.orphans);
-	TAILQ_INIT(&cm->ledgers.gaps);
+	TAILQ_INIT(&cm->resync.orphans);
+	TAILQ_INIT(&cm->resync.gaps);
 	cm->epoll = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (cm->epoll < 0)
 		return cm->epoll;
 	if (TEMP_FAILURE_RETRY(getrandom(&cm->id, sizeof(cm->id), 0)) < 0)
 		return -errno;
-	zrndv_ledgers_open(cm);
+	zrndv_resync_open(cm);
 	return zrndv_accept_keep_spare(cm);
 }
 
@@ -58,79 +67,51 @@ int zrndv_cm_allow_sleep(struct zrndv_cm *cm)
 	return zrndv_watch_set(cm, &cm->timer, ZRNDV_ROLE_TIMER, EPOLLIN);
 }
 
-static struct zrndv_nic *open_nic(struct zrndv_cm *cm, enum zrndv_transport transport)
-{
-	switch (transport) {
-	case ZRNDV_SELF:
-		return zrndv_self_open(&cm->env);
-	case ZRNDV_SHM:
-		return zrndv_shm_open(&cm->env);
-	case ZRNDV_TCP:
-		return zrndv_tcp_open(&cm->env, zrndv_notice_control);
-	default:
-		return zrndv_upgrade_open_nic(&cm->env);
-	}
-}
-
-struct zrndv_nic *zrndv_cm_nic(struct zrndv_cm *cm, enum zrndv_transport transport)
-{
-	struct zrndv_watch *watch = &cm->nic_watch[transport];
-	struct zrndv_nic *nic = cm->nic[transport];
-
-	if (nic)
-		return nic;
-	nic = open_nic(cm, transport);
-	if (!nic)
-		return NULL;
-	watch->fd = nic->fd;
-	if (nic->fd >= 0 && zrndv_watch_set(cm, watch, ZRNDV_ROLE_NIC, EPOLLIN)) {
-		nic->ops->destroy(nic);
-		return NULL;
-	}
-	cm->nics |= 1U << transport;
-	cm->nic[transport] = nic;
-	return nic;
-}
-
-/* A local peer writes to its socket only to wake us, or to give its verdict on our claim. */
-static void hear(struct zrndv_channel *channel, uint32_t events)
+/*
+ * An event on a socket whose handshake is over: it has closed, or a local peer has written to it.
+ * Such a byte is either zero, to wake us, or a confirmation.
+ */
+static void on_open_socket(struct zrndv_sock *sock, uint32_t events)
 {
 	bool hung_up = events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
-	int err = hung_up ? zrndv_socket_error(channel->watch.fd) : 0;
+	int err = hung_up ? zrndv_socket_error(sock->watch.fd) : 0;
 	uint8_t byte;
 
-	for (int i = 0;
-	     channel->local && i < WAKE_BYTES && recv(channel->watch.fd, &byte, 1, 0) > 0; i++)
-		zrndv_notice_hear(channel->peer, byte);
+	for (int i = 0; sock->local && i < WAKE_BYTES && recv(sock->watch.fd, &byte, 1, 0) > 0; i++)
+		zrndv_confirm_on_result(sock->peer, byte);
 	if (hung_up)
-		zrndv_peer_fail(channel->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
-	else if (channel->local)
-		zrndv_shm_nudge(channel->peer->bootstrap);
+		zrndv_peer_fail(sock->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
+	else if (sock->local)
+		zrndv_ops_for_local()->wake(sock->peer->bootstrap);
 }
 
 static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t events)
 {
-	struct zrndv_channel *channel = zrndv_container(watch, struct zrndv_channel, watch);
+	struct zrndv_sock *sock = zrndv_container(watch, struct zrndv_sock, watch);
 	uint64_t expirations;
 
 	switch (watch->role) {
 	case ZRNDV_ROLE_LISTENER:
 		zrndv_accept_from(cm, watch);
 		break;
-	case ZRNDV_ROLE_STRANGER:
-		zrndv_accept_read_hello(cm, channel);
+	case ZRNDV_ROLE_PENDING:
+		zrndv_accept_read_request(cm, sock);
 		break;
 	case ZRNDV_ROLE_CONNECTING:
-		if (!channel->peer->err)
-			zrndv_dial_connected(channel->peer);
+		if (!sock->peer->err)
+			zrndv_connect_on_writable(sock->peer);
 		break;
-	case ZRNDV_ROLE_GREETED:
-		zrndv_dial_read_answer(channel->peer);
+	case ZRNDV_ROLE_REQ_SENT:
+		zrndv_connect_read_reply(sock->peer);
 		break;
 	case ZRNDV_ROLE_OPEN:
-		if (channel->local || events & (EPOLLHUP | EPOLLERR) ||
-		    channel->peer->state != ZRNDV_PEER_CONNECTED)
-			hear(channel, events);
+		/*
+		 * When a connected TCP peer closes, the TCP NIC reads its last frames and reports
+		 * the end.
+		 */
+		if (sock->local || events & (EPOLLHUP | EPOLLERR) ||
+		    sock->peer->state != ZRNDV_PEER_CONNECTED)
+			on_open_socket(sock, events);
 		break;
 	case ZRNDV_ROLE_NIC:
 		cm->nic[watch - cm->nic_watch]->busy = true;
@@ -144,19 +125,20 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 	}
 }
 
+/* Fails the peers whose hosts have stopped acknowledging. Returns when it is next due. */
 static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 {
 	uint64_t timeout = cm->env.params->peer_timeout;
 	struct zrndv_peer *peer;
 
-	if (!cm->nic[ZRNDV_TCP])
+	if (!cm->nic[zrndv_transport_for(ZRNDV_REACH_TCP)])
 		return ZRNDV_NEVER;
 	if (now < cm->check_at)
 		return cm->check_at;
 	TAILQ_FOREACH(peer, &cm->peers, entry)
-		if (peer->bootstrap && !zrndv_peer_is_dialling(peer) &&
-		    (zrndv_channel_silent(peer->dialled, timeout) ||
-		     zrndv_channel_silent(peer->accepted, timeout)))
+		if (peer->bootstrap && !zrndv_peer_is_connecting(peer) &&
+		    (zrndv_sock_silent(peer->outgoing, timeout) ||
+		     zrndv_sock_silent(peer->incoming, timeout)))
 			zrndv_peer_fail(peer, -FI_ETIMEDOUT,
 					"its host was silent for FI_ZRNDV_PEER_TIMEOUT");
 	cm->check_at = now + zrndv_max(timeout / 8, CHECK_GAP_MIN);
@@ -165,10 +147,10 @@ static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 
 static void free_closed(struct zrndv_cm *cm)
 {
-	struct zrndv_channel *channel;
+	struct zrndv_sock *sock;
 
-	ZRNDV_FOREACH_SAFE(channel, &cm->closed, entry)
-		free(channel);
+	ZRNDV_FOREACH_SAFE(sock, &cm->closed, entry)
+		free(sock);
 	TAILQ_INIT(&cm->closed);
 }
 
@@ -182,11 +164,14 @@ bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now)
 
 	for (int i = 0; i < count; i++)
 		dispatch(cm, events[i].data.ptr, events[i].events);
-	/* Events that we have yet to hear of may forestall a timeout. */
+	/*
+	 * After a full batch, skip the timeouts: an event that is still queued may be the very
+	 * reply that one of them awaits.
+	 */
 	next = count == EVENTS ? now :
-				 zrndv_min(zrndv_dial_timers(cm, now), check_silence(cm, now));
+				 zrndv_min(zrndv_connect_timers(cm, now), check_silence(cm, now));
 	ZRNDV_FOREACH_SAFE(peer, &cm->failed, fail_entry)
-		any |= zrndv_peer_end(peer);
+		any |= zrndv_disconnect_failed(peer);
 	next = zrndv_min(next, zrndv_accept_timers(cm, now));
 	next = zrndv_min(next, zrndv_upgrade_turn(cm, now));
 	free_closed(cm);
@@ -194,7 +179,7 @@ bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now)
 	cm->timer_at = next;
 	if (count == EVENTS || !TAILQ_EMPTY(&cm->failed))
 		cm->turn_at = 0;
-	else if (cm->stranger_count || !TAILQ_EMPTY(&cm->dialling))
+	else if (cm->pending_count || !TAILQ_EMPTY(&cm->connecting))
 		cm->turn_at = now + TURN_GAP_PENDING;
 	else
 		cm->turn_at = now + TURN_GAP;
@@ -203,7 +188,7 @@ bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now)
 
 void zrndv_cm_wake_at(struct zrndv_cm *cm, uint64_t when)
 {
-	/* A time of zero would switch the timer off. */
+	/* The `| 1` keeps the time from being zero, which would switch the timer off. */
 	struct itimerspec at = { .it_value = { (time_t)(when / ZRNDV_SEC),
 					       (long)(when % ZRNDV_SEC) | 1 } };
 
@@ -249,12 +234,12 @@ void zrndv_cm_close(struct zrndv_cm *cm)
 	zrndv_listen_close(cm);
 	zrndv_accept_close(cm);
 	TAILQ_FOREACH(peer, &cm->peers, entry)
-		zrndv_peer_close(peer);
+		zrndv_disconnect_close(peer);
 	ZRNDV_FOREACH_SAFE(peer, &cm->peers, entry)
 		zrndv_peer_free(peer);
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
 		nic->ops->destroy(nic);
-	zrndv_ledgers_close(cm);
+	zrndv_rx_records_close(cm);
 	free_closed(cm);
 	zrndv_fd_close(&cm->timer.fd);
 	zrndv_fd_close(&cm->epoll);

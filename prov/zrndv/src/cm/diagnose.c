@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The texts for each cause of an unreachable peer, and the choice among them. */
 #include "cm/diagnose.h"
 
 #include <stdatomic.h>
@@ -7,7 +8,7 @@
 #include "cm/cm.h"
 #include "cm/route.h"
 
-/* Each refusal is a cause of its own, numbered from REFUSED. */
+/* Each reject reason is a cause of its own, numbered from REFUSED. */
 enum cause {
 	OUR_OWN_HOST,
 	NO_LISTENER,
@@ -19,6 +20,8 @@ enum cause {
 	BACKLOG,
 	REFUSED
 };
+
+_Static_assert(REFUSED + ZRNDV_REJECT_REASONS <= 32, "alert_once has a bit for each cause");
 
 #define CHOOSE_IFACE "set FI_ZRNDV_IFACE on all hosts to a network that they share"
 #define FIREWALL "let TCP through any firewall between them"
@@ -71,7 +74,7 @@ void zrndv_diagnose_unreachable(const struct zrndv_peer *peer, int err)
 
 	if (objection)
 		alert_once(peer, OUR_OWN_HOST, objection, "See zrndv_troubleshooting(7)");
-	else if (!(peer->cm->env.params->transports & ZRNDV_NETWORK))
+	else if (!zrndv_cm_allows_network(peer->cm))
 		tell(peer, NO_NETWORK);
 	else if (err == -FI_ECONNREFUSED || err == -FI_ECONNRESET)
 		tell(peer, zrndv_ip_is_loopback(&peer->named.name.ip) ? LOOPBACK : NO_LISTENER);
@@ -89,10 +92,10 @@ void zrndv_diagnose_backlog(const struct zrndv_peer *peer)
 	tell(peer, BACKLOG);
 }
 
-void zrndv_diagnose_refusal(const struct zrndv_peer *peer, unsigned int refusal)
+void zrndv_diagnose_rejection(const struct zrndv_peer *peer, unsigned int reason)
 {
-	const struct zrndv_refusal_meaning *meaning = zrndv_refusal_meaning(refusal);
+	const struct zrndv_reject_meaning *meaning = zrndv_reject_meaning(reason);
 
-	alert_once(peer, REFUSED + (refusal < ZRNDV_REFUSALS ? refusal : 0), meaning->why,
+	alert_once(peer, REFUSED + (reason < ZRNDV_REJECT_REASONS ? reason : 0), meaning->why,
 		   meaning->cure);
 }

@@ -8,12 +8,13 @@
 
 #include "cm/peer.h"
 
-/* Dialling has been given up. `err` is the last attempt's error. */
+/* We have given up connecting. `err` is the error of the last attempt. */
 void zrndv_diagnose_unreachable(const struct zrndv_peer *peer, int err);
 /* The peer was connected, and its host has stopped answering. */
 void zrndv_diagnose_silence(const struct zrndv_peer *peer);
 /* The peer's host answers, but its listener has not for FI_ZRNDV_CONNECT_TIMEOUT. */
 void zrndv_diagnose_backlog(const struct zrndv_peer *peer);
-void zrndv_diagnose_refusal(const struct zrndv_peer *peer, unsigned int refusal);
+/* The handshake ended in this enum zrndv_reject_reason, which may be any number. */
+void zrndv_diagnose_rejection(const struct zrndv_peer *peer, unsigned int reason);
 
 #endif

@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Taking a name: the TCP listener, and the local one that is named after it. */
+/*
+ * Gives the worker its name, by opening its TCP listener and the local listener that is named after
+ * it.
+ */
+#include "cm/listen.h"
+
 #include <limits.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
@@ -7,9 +12,8 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "cm/fallback.h"
-#include "cm/handshake.h"
 
+/* The local name for a port that the kernel chose may be taken. We then ask for another port. */
 enum { PORT_TRIES = 16 };
 
 void zrndv_listen_close(struct zrndv_cm *cm)
@@ -40,7 +44,7 @@ static int listen_locally(struct zrndv_cm *cm, struct zrndv_watch *listener,
 			  const struct zrndv_name *name)
 {
 	struct sockaddr_un addr;
-	socklen_t len = zrndv_local_address(name, &addr);
+	socklen_t len = zrndv_local_sockaddr(name, &addr);
 
 	listener->fd = zrndv_socket(AF_UNIX);
 	if (listener->fd < 0)
@@ -48,7 +52,17 @@ static int listen_locally(struct zrndv_cm *cm, struct zrndv_watch *listener,
 	return bind(listener->fd, (struct sockaddr *)&addr, len) ? -errno : start(cm, listener);
 }
 
-/* The local listener comes first, so that no local peer finds TCP alone. */
+/*
+ * If no local link can be made, the absence of a listener sends local peers straight to TCP.
+ * But if there is no network either, we listen, since a rejection tells them what is wrong.
+ */
+static bool wants_local_listener(const struct zrndv_cm *cm)
+{
+	return zrndv_cm_allows(cm, ZRNDV_REACH_LOCAL) &&
+	       (!zrndv_cm_allows_network(cm) || zrndv_ops_for_local()->possible());
+}
+
+/* TCP listens last, so that a local peer cannot find it before the local listener exists. */
 static int listen_both(struct zrndv_cm *cm, struct zrndv_name *name)
 {
 	struct zrndv_watch *tcp = &cm->listener[ZRNDV_LISTEN_TCP];
@@ -60,13 +74,13 @@ static int listen_both(struct zrndv_cm *cm, struct zrndv_name *name)
 	if (tcp->fd < 0)
 		return tcp->fd;
 	setsockopt(tcp->fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-	/* Local peers need the port, as our name, even while the loopback interface is down. */
+	/* The port is part of our name, so local peers need it even while loopback is down. */
 	if (zrndv_ip_is_loopback(&name->ip))
 		setsockopt(tcp->fd, IPPROTO_IP, IP_FREEBIND, &(int){ 1 }, sizeof(int));
 	if (bind(tcp->fd, &addr.any, len) || getsockname(tcp->fd, &addr.any, &len))
 		return -errno;
 	name->port = addr.in.sin_port;
-	if (zrndv_params_allow(cm->env.params, ZRNDV_SHM) && zrndv_fallback_shm_possible(cm))
+	if (wants_local_listener(cm))
 		err = listen_locally(cm, &cm->listener[ZRNDV_LISTEN_LOCAL], name);
 	return err ? err : start(cm, tcp);
 }

@@ -1,72 +1,101 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Runs the exchange that cm/upgrade.h describes. Each side tracks which transport both are trying
+ * and the last step that each has sent. Transports are compared by their position in nic/table.h: a
+ * larger one is less preferred, and a side only ever moves to a larger one.
+ */
 #include "cm/upgrade.h"
 
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cm/cm.h"
 #include "cm/iface.h"
+#include "cm/nics.h"
 #include "cm/route.h"
-#include "nic/tcp/tcp.h"
-#include "nic/verbs/verbs.h"
 
-/* Those up to MOVED are in order, so that the last one said tells how far a side has come. */
-enum word { NOTHING, OFFER, READY, PROVEN, MOVED, ASIDE };
+/*
+ * The types of message. Those up to SWITCHED are the steps, in order, so the last one sent tells
+ * how far a side has come. OOB carries a NIC's out-of-band message.
+ */
+enum type { NOTHING, ADDRESS, CONNECTED, PROBED, SWITCHED, OOB };
 
 struct message {
-	uint32_t word, transport;
+	uint32_t type, transport;
 	union {
-		struct zrndv_verbs_address address;
-		char aside[ZRNDV_VERBS_ASIDE_MAX];
+		struct zrndv_upgrade_address address;
+		char oob[ZRNDV_OOB_MAX];
 	};
 };
 
+/* The size of a message with no body. */
 #define MESSAGE_BARE offsetof(struct message, address)
 _Static_assert(sizeof(struct message) == ZRNDV_HEADER_MAX, "part of the wire format");
 
 struct side {
 	enum zrndv_transport transport;
-	enum word said; /* about that transport */
-	struct zrndv_verbs_address address;
+	enum type last; /* the last step sent for that transport */
+	struct zrndv_upgrade_address address;
 };
 
 struct zrndv_upgrade {
 	struct zrndv_peer *peer;
 	struct zrndv_link *link; /* on ours.transport; NULL before it is made, and for TCP */
 	struct side ours, theirs;
-	bool connected, probing;
-	bool offered; /* the peer has had an offer, or made one: it waits for our word */
-	bool talking, settled, finished;
-	int err; /* of the last transport that we gave up */
+	bool connected, probing; /* we have called `connect` with success, and `probe` */
+	/*
+	 * One side has sent an ADDRESS for an upgrade, so the peer must be told if we stay on TCP.
+	 * Two sides with no upgrade to try exchange nothing.
+	 */
+	bool exchanging;
+	bool active;	     /* it is on cm->upgrades.active */
+	bool on_tcp;	     /* stay_on_tcp has run */
+	bool finished;	     /* zrndv_upgrade_finish has returned true */
+	unsigned int absent; /* the transports that we have found no device for */
+	int err;	     /* with `why`: the reason for giving up the last transport */
 	const char *why;
 	LIST_ENTRY(zrndv_upgrade) entry;
 };
 
-static int say(struct zrndv_upgrade *up, enum word word, const void *body, size_t len)
+static enum zrndv_transport tcp_transport(void)
 {
-	struct message message = { .word = word, .transport = up->ours.transport };
-
-	zrndv_copy(message.aside, body, len);
-	return zrndv_tcp_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
+	return zrndv_transport_for(ZRNDV_REACH_TCP);
 }
 
-static int say_aside(struct zrndv_link *link, const void *bytes, size_t len)
+/* The most preferred upgrade that is not in the mask `skip`, or TCP if there is none. */
+static enum zrndv_transport first_upgrade(unsigned int skip)
 {
-	return say(((struct zrndv_peer *)link->owner)->upgrade, ASIDE, bytes, len);
+	unsigned int left = zrndv_transport_mask(ZRNDV_REACH_UPGRADE) & ~skip;
+
+	assert(left < 1U << tcp_transport());
+	return left ? (enum zrndv_transport)__builtin_ctz(left) : tcp_transport();
 }
 
-struct zrndv_nic *zrndv_upgrade_open_nic(const struct zrndv_nic_env *env)
+static const struct zrndv_upgrade_ops *ops_of(const struct zrndv_upgrade *up)
 {
-	return zrndv_verbs_open(env, say_aside);
+	assert(zrndv_transports[up->ours.transport]->reach == ZRNDV_REACH_UPGRADE);
+	return &zrndv_transports[up->ours.transport]->upgrade;
 }
 
-static void set_talking(struct zrndv_upgrade *up, bool talking)
+static int send_message(struct zrndv_upgrade *up, enum type type, const void *body, size_t len)
 {
-	if (talking && !up->talking)
-		LIST_INSERT_HEAD(&up->peer->cm->upgrades.talking, up, entry);
-	else if (!talking && up->talking)
+	struct message message = { .type = type, .transport = up->ours.transport };
+
+	zrndv_copy(message.oob, body, len);
+	return zrndv_ops_for_tcp()->send_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
+}
+
+static int send_oob(struct zrndv_link *link, const void *bytes, size_t len)
+{
+	return send_message(((struct zrndv_peer *)link->owner)->upgrade, OOB, bytes, len);
+}
+
+static void set_active(struct zrndv_upgrade *up, bool active)
+{
+	if (active && !up->active)
+		LIST_INSERT_HEAD(&up->peer->cm->upgrades.active, up, entry);
+	else if (!active && up->active)
 		LIST_REMOVE(up, entry);
-	up->talking = talking;
+	up->active = active;
 }
 
 int zrndv_upgrade_begin(struct zrndv_peer *peer)
@@ -76,12 +105,14 @@ int zrndv_upgrade_begin(struct zrndv_peer *peer)
 	if (!up)
 		return -FI_ENOMEM;
 	up->peer = peer;
-	up->ours.transport = up->theirs.transport = ZRNDV_RC;
-	/* Transfers may hold descriptors from shared memory, which verbs must not be given. */
+	up->ours.transport = up->theirs.transport = first_upgrade(0);
+	/*
+	 * After a fallback, transfers may hold memhs of the local link, which no other NIC can use.
+	 */
 	if (peer->fallback)
-		up->ours.transport = ZRNDV_TCP;
+		up->ours.transport = tcp_transport();
 	peer->upgrade = up;
-	set_talking(up, true);
+	set_active(up, true);
 	peer->cm->turn_at = 0;
 	return 0;
 }
@@ -90,167 +121,189 @@ static void close_link(struct zrndv_upgrade *up)
 {
 	if (!up->link)
 		return;
-	up->peer->cm->upgrades.rc_links -= up->link->transport == ZRNDV_RC;
 	up->link->ops->close(up->link);
 	up->link = NULL;
 }
 
-/* A route to one of our own addresses leads through loopback, which has no RDMA port. */
-static struct zrndv_verbs_origin origin_of(const struct zrndv_peer *peer)
+/*
+ * The interface through which the peer is reached. For a peer on this host that would be loopback,
+ * which has no RDMA port, so the interface of the worker's own address is used.
+ */
+static struct zrndv_route_source route_source_of(const struct zrndv_peer *peer)
 {
-	struct zrndv_iface_hints wish = { .choice = "", .source = &peer->cm->name.ip };
+	struct zrndv_iface_hints hints = { .choice = "", .source = &peer->cm->name.ip };
 	struct zrndv_route route;
 	struct zrndv_iface iface;
 
 	if (!zrndv_route_find(&peer->named.name.ip, &route) && !route.local)
-		return (struct zrndv_verbs_origin){ route.index, route.source };
-	if (!zrndv_iface_choose(&wish, &iface))
-		return (struct zrndv_verbs_origin){ iface.index, iface.ip };
-	return (struct zrndv_verbs_origin){ 0 };
+		return (struct zrndv_route_source){ route.index, route.source };
+	if (!zrndv_iface_choose(&hints, &iface))
+		return (struct zrndv_route_source){ iface.index, iface.ip };
+	return (struct zrndv_route_source){ 0 };
 }
 
-static void descend(struct zrndv_upgrade *up, enum zrndv_transport to)
+/* Closes our link, if any, and starts afresh with the transport `to`. */
+static void switch_to(struct zrndv_upgrade *up, enum zrndv_transport to)
 {
 	close_link(up);
 	up->ours = (struct side){ .transport = to };
 	up->connected = up->probing = false;
 }
 
+/* Goes on to the next transport in the table that is not in the mask `skip`. */
+static void try_next(struct zrndv_upgrade *up, unsigned int skip)
+{
+	unsigned int tried = (2U << up->ours.transport) - 1;
+
+	switch_to(up, first_upgrade(tried | skip));
+}
+
 static void give_up(struct zrndv_upgrade *up, int err, const char *why)
 {
 	up->err = err;
 	up->why = why;
-	descend(up, err == -FI_ENODEV ? ZRNDV_TCP : up->ours.transport + 1);
+	try_next(up, err == -FI_ENODEV ? zrndv_transports_of_nic(up->ours.transport) : 0);
 }
 
+/* Makes up->link on the transport that we are trying, or else moves on from that transport. */
 static void make_link(struct zrndv_upgrade *up)
 {
 	struct zrndv_cm *cm = up->peer->cm;
 	enum zrndv_transport transport = up->ours.transport;
-	const char *why = "cannot open the verbs NIC";
-	struct zrndv_verbs_origin origin;
+	unsigned int same_nic = zrndv_transports_of_nic(transport);
+	struct zrndv_route_source source;
 	struct zrndv_link *link;
 	struct zrndv_nic *nic;
+	const char *why;
 	int err = -FI_ENOMEM;
 
-	if (!zrndv_params_allow(cm->env.params, transport)) {
-		descend(up, transport + 1);
+	if (!zrndv_params_allow(cm->env.params, transport) || cm->upgrades.absent & same_nic) {
+		try_next(up, 0);
 		return;
 	}
-	if (transport == ZRNDV_RC && cm->upgrades.rc_links >= cm->env.params->rc_limit) {
-		cm->env.stats->event[ZRNDV_EV_RC_FULL]++;
-		give_up(up, -FI_ENOSPC, "FI_ZRNDV_RC_LIMIT is reached");
+	why = cm->nics & same_nic ? NULL : ops_of(up)->why_absent();
+	if (why) {
+		up->absent |= same_nic;
+		give_up(up, -FI_ENODEV, why);
 		return;
 	}
-	if (!cm->nic[ZRNDV_RC] && (cm->upgrades.no_device || !zrndv_verbs_present())) {
-		give_up(up, -FI_ENODEV, zrndv_verbs_absence);
-		return;
-	}
-	origin = origin_of(up->peer);
-	nic = zrndv_cm_nic(cm, ZRNDV_RC);
+	why = "cannot open the NIC";
+	source = route_source_of(up->peer);
+	nic = zrndv_cm_nic(cm, transport, send_oob);
 	if (nic)
-		err = zrndv_verbs_link(nic, transport, &origin, &link, &up->ours.address, &why);
+		err = ops_of(up)->create_link(nic, &source, &link, &up->ours.address, &why);
 	if (err) {
 		give_up(up, err, why);
 		return;
 	}
 	up->link = link;
 	link->owner = up->peer;
-	cm->upgrades.rc_links += transport == ZRNDV_RC;
 }
 
+/* No upgrade is left. Fails the peer if TCP may not carry data, and otherwise logs the reason. */
 static void stay_on_tcp(struct zrndv_upgrade *up)
 {
 	struct zrndv_cm *cm = up->peer->cm;
+	uint64_t allowed = cm->env.params->transports & zrndv_transport_mask(ZRNDV_REACH_UPGRADE);
 	const char *why = up->why ? up->why : "the peer offers no RDMA transport that we allow";
 	char name[ZRNDV_NAME_TEXT_MAX];
 
-	if (!zrndv_params_allow(cm->env.params, ZRNDV_TCP)) {
+	if (!zrndv_cm_allows(cm, ZRNDV_REACH_TCP)) {
 		zrndv_peer_fail(up->peer, -FI_ENETUNREACH, why);
 		return;
 	}
-	if (cm->upgrades.no_device || up->peer->fallback ||
-	    !(cm->env.params->transports & (1U << ZRNDV_RC | 1U << ZRNDV_UD)))
+	if (up->peer->fallback || !(allowed & ~cm->upgrades.absent))
 		return;
-	if (why == zrndv_verbs_absence)
-		cm->upgrades.no_device = true;
-	else
+	cm->upgrades.absent |= up->absent;
+	/* TCP counts as a fallback only on a host that has something better. */
+	if (allowed & ~cm->upgrades.absent)
 		cm->env.stats->event[ZRNDV_EV_TCP_FALLBACK]++;
 	zrndv_warn("%s is reached by TCP: %s%s%s", zrndv_name_text(&up->peer->named.name, name),
 		   why, up->err ? ": " : "", up->err ? fi_strerror(-up->err) : "");
 }
 
-/* The word that it is our turn to say about our link, or NOTHING. */
-static enum word next_word(struct zrndv_upgrade *up)
+/* Does the work for our next step on up->link, and returns that step; or NOTHING if we must wait.
+ */
+static enum type next_step(struct zrndv_upgrade *up)
 {
-	enum word theirs = up->theirs.transport == up->ours.transport ? up->theirs.said : NOTHING;
+	enum type theirs = up->theirs.transport == up->ours.transport ? up->theirs.last : NOTHING;
 
-	if (theirs < up->ours.said)
+	if (theirs < up->ours.last)
 		return NOTHING;
-	switch (up->ours.said) {
-	case OFFER:
+	switch (up->ours.last) {
+	case ADDRESS:
 		if (!up->connected)
-			up->connected = !zrndv_verbs_connect(up->link, &up->theirs.address);
-		return up->connected ? READY : NOTHING;
-	case READY:
+			up->connected = !ops_of(up)->connect(up->link, &up->theirs.address);
+		return up->connected ? CONNECTED : NOTHING;
+	case CONNECTED:
 		if (!up->probing)
-			zrndv_verbs_probe(up->link);
+			ops_of(up)->probe(up->link);
 		up->probing = true;
-		return zrndv_verbs_proven(up->link) ? PROVEN : NOTHING;
-	case PROVEN:
-		/* No link may carry our operations until our claim has passed. */
-		return up->peer->ledger.claim.completed ? NOTHING : MOVED;
+		return ops_of(up)->probe_passed(up->link) ? PROBED : NOTHING;
+	case PROBED:
+		/*
+		 * No link may carry our operations until our tx record has passed; see cm/resync.h.
+		 */
+		return up->peer->resync.tx_record.completed ? NOTHING : SWITCHED;
 	default:
-		return up->ours.said + 1;
+		return up->ours.last + 1;
 	}
 }
 
-/* Ends with a link that has not failed, or with TCP. */
-static enum word find_word(struct zrndv_upgrade *up)
+/*
+ * Like next_step, but first follows the peer to a later transport, and passes over those that fail.
+ * Afterwards either up->link has not failed, or we are on TCP, or the peer has failed.
+ */
+static enum type find_step(struct zrndv_upgrade *up)
 {
 	if (up->theirs.transport > up->ours.transport)
-		descend(up, up->theirs.transport);
-	while (up->ours.transport != ZRNDV_TCP) {
-		enum word word;
+		switch_to(up, up->theirs.transport);
+	while (up->ours.transport != tcp_transport()) {
+		enum type type;
 
 		if (!up->link) {
 			make_link(up);
 			continue;
 		}
-		word = up->link->err ? NOTHING : next_word(up);
+		type = up->link->err ? NOTHING : next_step(up);
 		if (!up->link->err)
-			return word;
-		/* The peer may have moved already. */
-		if (up->ours.said == PROVEN) {
+			return type;
+		/*
+		 * Once we have sent PROBED the peer may have switched, and its frames on this link
+		 * may be lost. So it is too late to try another transport.
+		 */
+		if (up->ours.last == PROBED) {
 			zrndv_peer_fail(up->peer, up->link->err, up->link->why);
 			return NOTHING;
 		}
 		give_up(up, up->link->err, up->link->why);
 	}
-	return OFFER;
+	return ADDRESS;
 }
 
-/* False if the socket has no room. */
-static bool talk(struct zrndv_upgrade *up)
+/*
+ * Sends every step that is due. False if the TCP link has no room, so that it must be tried again.
+ */
+static bool advance(struct zrndv_upgrade *up)
 {
 	struct zrndv_peer *peer = up->peer;
-	enum word word;
+	enum type type;
 
-	while (up->talking && (word = find_word(up))) {
-		bool silent = up->ours.transport == ZRNDV_TCP && !up->offered;
+	while (up->active && (type = find_step(up))) {
+		bool silent = up->ours.transport == tcp_transport() && !up->exchanging;
 
-		if (!silent &&
-		    say(up, word, &up->ours.address, word == OFFER ? sizeof(up->ours.address) : 0))
+		if (!silent && send_message(up, type, &up->ours.address,
+					    type == ADDRESS ? sizeof(up->ours.address) : 0))
 			return false;
-		up->ours.said = silent ? NOTHING : word;
-		up->offered = !silent;
-		set_talking(up, word != MOVED && up->ours.transport != ZRNDV_TCP);
-		if (word == MOVED) {
-			zrndv_verbs_commit(up->link);
+		up->ours.last = silent ? NOTHING : type;
+		up->exchanging = !silent;
+		set_active(up, type != SWITCHED && up->ours.transport != tcp_transport());
+		if (type == SWITCHED) {
+			ops_of(up)->start_sending(up->link);
 			peer->tx = up->link;
 			peer->cm->callbacks->ready(peer);
-		} else if (!up->talking && !up->settled) {
-			up->settled = true;
+		} else if (!up->active && !up->on_tcp) {
+			up->on_tcp = true;
 			stay_on_tcp(up);
 		}
 	}
@@ -261,9 +314,9 @@ uint64_t zrndv_upgrade_turn(struct zrndv_cm *cm, uint64_t now)
 {
 	uint64_t again = ZRNDV_NEVER;
 
-	for (struct zrndv_upgrade *up = LIST_FIRST(&cm->upgrades.talking), *next; up; up = next) {
+	for (struct zrndv_upgrade *up = LIST_FIRST(&cm->upgrades.active), *next; up; up = next) {
 		next = LIST_NEXT(up, entry);
-		if (!up->peer->err && !talk(up))
+		if (!up->peer->err && !advance(up))
 			again = now + ZRNDV_MS;
 	}
 	return again;
@@ -273,30 +326,35 @@ bool zrndv_upgrade_due(const struct zrndv_cm *cm)
 {
 	struct zrndv_upgrade *up;
 
-	LIST_FOREACH(up, &cm->upgrades.talking, entry)
-		if (up->link &&
-		    (up->link->err || (up->ours.said == READY && zrndv_verbs_proven(up->link))))
+	LIST_FOREACH(up, &cm->upgrades.active, entry)
+		if (up->link && (up->link->err || (up->ours.last == CONNECTED &&
+						   ops_of(up)->probe_passed(up->link))))
 			return true;
 	return false;
 }
 
-static int hear_offer(struct zrndv_upgrade *up, const struct message *message, size_t len)
+static int on_address(struct zrndv_upgrade *up, const struct message *message, size_t len)
 {
-	/* One whose probe has crossed may follow us down, but not lead. */
-	if (len != MESSAGE_BARE + sizeof(message->address) || message->transport > ZRNDV_TCP ||
-	    message->transport < up->theirs.transport + !!up->theirs.said ||
-	    (up->theirs.said >= PROVEN && up->ours.transport == up->theirs.transport))
+	/*
+	 * The peer may only move on to a later transport. Once it has sent PROBED we may have
+	 * switched, so it may then move only to follow us, when we have already left its transport.
+	 */
+	if (len != MESSAGE_BARE + sizeof(message->address) ||
+	    message->transport >= ZRNDV_TRANSPORTS ||
+	    !(zrndv_network_mask() & 1U << message->transport) ||
+	    message->transport < up->theirs.transport + !!up->theirs.last ||
+	    (up->theirs.last >= PROBED && up->ours.transport == up->theirs.transport))
 		return -EPROTO;
-	up->theirs = (struct side){ message->transport, OFFER, message->address };
-	/* We stay silent about TCP until somebody asks. */
-	if (!up->offered && message->transport != ZRNDV_TCP) {
-		up->offered = true;
-		set_talking(up, true);
+	up->theirs = (struct side){ message->transport, ADDRESS, message->address };
+	/* If we had settled on TCP without a word, the peer now needs to be told. */
+	if (!up->exchanging && message->transport != tcp_transport()) {
+		up->exchanging = true;
+		set_active(up, true);
 	}
 	return 0;
 }
 
-int zrndv_upgrade_control(struct zrndv_link *tcp, const void *bytes, size_t len)
+int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t len)
 {
 	struct zrndv_peer *peer = tcp->owner;
 	struct zrndv_upgrade *up = peer->upgrade;
@@ -306,22 +364,26 @@ int zrndv_upgrade_control(struct zrndv_link *tcp, const void *bytes, size_t len)
 	if (!up || len < MESSAGE_BARE)
 		return -EPROTO;
 	current = up->link && message->transport == up->ours.transport;
-	if (message->word == ASIDE)
-		return current ? zrndv_verbs_take_aside(up->link, message->aside,
-							len - MESSAGE_BARE) :
-				 0;
+	/* An out-of-band message for a link that we have given up is dropped. */
+	if (message->type == OOB)
+		return current ?
+			       ops_of(up)->receive_oob(up->link, message->oob, len - MESSAGE_BARE) :
+			       0;
 	peer->cm->turn_at = 0;
-	if (message->word == OFFER)
-		return hear_offer(up, message, len);
-	if (message->transport != up->theirs.transport || message->word != up->theirs.said + 1 ||
-	    (message->word == MOVED && (!current || up->ours.said < PROVEN)))
+	if (message->type == ADDRESS)
+		return on_address(up, message, len);
+	if (message->transport != up->theirs.transport || message->type != up->theirs.last + 1 ||
+	    (message->type == SWITCHED && (!current || up->ours.last < PROBED)))
 		return -EPROTO;
-	up->theirs.said = message->word;
-	if (message->word == MOVED)
-		zrndv_verbs_admit(up->link);
-	/* Its next frames may come before our next turn, and are best answered by the new link. */
-	if (up->ours.said == PROVEN && !peer->err)
-		talk(up);
+	up->theirs.last = message->type;
+	if (message->type == SWITCHED)
+		ops_of(up)->start_receiving(up->link);
+	/*
+	 * Switch now, and not in the next turn: the peer's next frames may come before that, and
+	 * are best answered on the new link.
+	 */
+	if (up->ours.last == PROBED && !peer->err)
+		advance(up);
 	return 0;
 }
 
@@ -338,9 +400,9 @@ bool zrndv_upgrade_finish(struct zrndv_peer *peer)
 
 	if (!up || up->finished)
 		return true;
-	/* TCP's goodbye comes next, and nothing may follow that. */
-	set_talking(up, false);
-	up->finished = up->ours.said != MOVED || up->link->ops->finish(up->link);
+	/* The TCP link's goodbye comes next, and no control message may follow that. */
+	set_active(up, false);
+	up->finished = up->ours.last != SWITCHED || up->link->ops->finish(up->link);
 	return up->finished;
 }
 
@@ -349,7 +411,7 @@ void zrndv_upgrade_close(struct zrndv_peer *peer)
 	if (!peer->upgrade)
 		return;
 	close_link(peer->upgrade);
-	set_talking(peer->upgrade, false);
+	set_active(peer->upgrade, false);
 	free(peer->upgrade);
 	peer->upgrade = NULL;
 }

@@ -1,44 +1,50 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Moving a remote peer from TCP to verbs. Both sides say the same things, in control frames:
+ * The upgrade: moving a peer from TCP to a faster transport, such as RDMA. It tries the
+ * ZRNDV_REACH_UPGRADE transports in the order of nic/table.h. Both sides send the same control
+ * messages over TCP, and each sends a step only once the other has caught up with its last:
  *
- *	OFFER   a transport, and our end of a link on it
- *	READY   the offers agree, and our end is connected
- *	PROVEN  our probe has crossed the link
- *	MOVED   both probes have: this was our last frame by TCP
+ *	ADDRESS    the transport that we are trying, and our end of a link on it
+ *	CONNECTED  both are trying the same transport, and our end is connected to yours
+ *	PROBED     our probe has crossed the link
+ *	SWITCHED   both probes have: this was our last frame by TCP
  *
- * A side that cannot go on offers the next transport: UD after RC, and TCP, which ends the
- * talk, after UD. The other follows it down. TCP carries the data meanwhile, if it may.
+ * A side that cannot go on sends an ADDRESS for the next transport in the table, and the other
+ * follows it there. An ADDRESS for TCP ends the upgrade. Meanwhile TCP carries the data, if
+ * FI_ZRNDV_TRANSPORTS allows.
  */
 #ifndef ZRNDV_CM_UPGRADE_H
 #define ZRNDV_CM_UPGRADE_H
 
-#include "nic/nic.h"
+#include "nic/transport.h"
 
 struct zrndv_cm;
 struct zrndv_peer;
 
-/* An endpoint's share of the state. Zero is a good start. */
+/* A worker's part of the state. All zero is its initial value. */
 struct zrndv_upgrades {
-	LIST_HEAD(, zrndv_upgrade) talking;
-	size_t rc_links;
-	bool no_device; /* found once, and said once */
+	LIST_HEAD(, zrndv_upgrade) active; /* those that have more to send */
+	/*
+	 * A bit for each transport that this host has no device for. It is looked for, and logged,
+	 * only once.
+	 */
+	unsigned int absent;
 };
 
-/* The one NIC of both RC and UD. */
-struct zrndv_nic *zrndv_upgrade_open_nic(const struct zrndv_nic_env *env);
-
-/* The peer has been connected by TCP. */
+/* The peer has just been connected by TCP. */
 int zrndv_upgrade_begin(struct zrndv_peer *peer);
-/* For the TCP NIC. */
-int zrndv_upgrade_control(struct zrndv_link *tcp, const void *bytes, size_t len);
+/* Takes one of the messages above. */
+int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t len);
 
-/* Takes each talk as far as it can go, and returns when to try again if nothing else happens. */
+/* Takes each upgrade as far as it can go. Returns when to try again if nothing else happens. */
 uint64_t zrndv_upgrade_turn(struct zrndv_cm *cm, uint64_t now);
-/* Whether a probe has ended, which calls for a turn. */
+/* Whether a probe has ended, so that the worker needs a turn and must not sleep. */
 bool zrndv_upgrade_due(const struct zrndv_cm *cm);
 
-/* A link's operations, for the peer's verbs link if any. Drain TCP first, and finish it last. */
+/*
+ * The zrndv_nic_ops of the same names, for the upgraded link if there is one. The TCP link has the
+ * older frames and the goodbye, so drain it before this one, and finish it after.
+ */
 bool zrndv_upgrade_drain(struct zrndv_peer *peer);
 bool zrndv_upgrade_finish(struct zrndv_peer *peer);
 void zrndv_upgrade_close(struct zrndv_peer *peer);

@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The contract between the protocols and a transport.
+ * The contract between the protocols and a transport. nic/transport.h says how links are made.
  *
- * A NIC serves one endpoint and has a link to each peer. A link carries frames
- * reliably and in order, and may also read and write memory that the peer has
- * exposed. A frame is a header and a payload, both opaque to the NIC.
+ * A NIC serves one worker and has a link to each peer. A link carries frames reliably and in order,
+ * and may also read and write memory that the peer has registered. A frame is a header and a
+ * payload, both opaque to the NIC.
  *
- *	protocols --- zrndv_nic_ops --->  NIC  === link ===  the peer's NIC
- *		  <-- zrndv_nic_callbacks ---
+ *	protocols ----- zrndv_nic_ops ---->  NIC  === link ===  the peer's NIC
+ *	          <- zrndv_nic_callbacks --
  *
- * Calls never overlap, and only release and abort may wait. Host calls come
- * from poll and drain alone, and may in turn call any link operation but close.
+ * Calls to one NIC never overlap, and only mem_dereg and abort may wait. Apart from `failed`, the
+ * callbacks come only from within poll and drain. A callback may call any operation on a link
+ * except close.
  */
 #ifndef ZRNDV_NIC_NIC_H
 #define ZRNDV_NIC_NIC_H
@@ -22,7 +23,7 @@
 enum {
 	ZRNDV_HEADER_MAX = 512,
 	ZRNDV_SHORT_MAX = 4096, /* a payload up to this size is never split */
-	ZRNDV_RKEY_MAX = 224,	/* the bytes that describe an exposed buffer to the peer */
+	ZRNDV_RKEY_MAX = 224,	/* the most bytes in a remote key */
 };
 
 static inline bool zrndv_header_len_is_valid(size_t len)
@@ -32,39 +33,40 @@ static inline bool zrndv_header_len_is_valid(size_t len)
 
 /* Flags of send. */
 enum {
-	ZRNDV_SEND_MORE = 1, /* another frame follows at once: it may wait for flush */
-	ZRNDV_SEND_POLL_FOLLOWS =
-		2, /* the application has yet to poll for it, so it may wait too */
+	ZRNDV_SEND_MORE = 1, /* another frame follows at once, so this one may wait for flush */
+	/* The program must still poll for the completion, so the frame may wait for flush. */
+	ZRNDV_SEND_POLL_FOLLOWS = 2,
 };
 
 struct zrndv_link;
 struct zrndv_nic;
 
 /*
- * Work on the user's memory that outlasts the call which began it. The NIC
- * sets `pending`, and clears it just before it calls the host's done.
+ * A send, get or put that goes on using the program's memory after its call has returned. The NIC
+ * sets `pending`, and clears it just before it calls the `done` callback.
  */
 struct zrndv_nic_work {
 	bool pending;
 	void *nic_data;
 	/*
 	 * After a get or a put has failed: the bytes that it did move, as offsets into the buffer,
-	 * and whether it may have stored others too. All zero if it stored nothing. The host needs
-	 * this in order to store no byte of a target's region twice when it falls back to copy.
+	 * and whether it may have stored others too. All zero if it stored nothing. When the
+	 * protocols fall back to copy, they need this in order to store no byte of a region twice.
 	 */
 	size_t stored_from, stored_to;
 	bool stored_unknown;
 };
 
-/* A buffer made ready for get and put. The NIC sets `handle` to anything but NULL. */
+/* A memory handle: a buffer that mem_reg has registered. `handle` is then not NULL. */
 struct zrndv_memh {
 	void *handle;
-	void **region_slots[ZRNDV_IOV_MAX]; /* for each iovec: NULL, or its region's slot; see
-					       forget */
-	bool peer_done; /* set before release if the peer has said that it has finished */
+	/* For each iovec: the slot of the region that it lies in, or NULL. See `forget`. */
+	void **region_slots[ZRNDV_IOV_MAX];
+	/* Set before mem_dereg if the peer has said that it has finished with the buffer. */
+	bool peer_done;
 };
 
-/* How a peer described its exposed buffer. It is the peer's word: validate it. */
+/* A remote key: a peer's description of its registered buffer. The NIC must validate it. */
 struct zrndv_rkey {
 	size_t len;
 	_Alignas(8) uint8_t bytes[ZRNDV_RKEY_MAX];
@@ -76,32 +78,42 @@ enum zrndv_access {
 	ZRNDV_LOCAL_GETS = 2, /* we get into it */
 	ZRNDV_PEER_GETS = 4,
 	ZRNDV_PEER_PUTS = 8,
-	/* The program may be watching what we get: store only the right bytes, and each just once.
+	/*
+	 * The program may poll the buffer during our get: store only final values, and each byte
+	 * only once.
 	 */
 	ZRNDV_WATCHED = 16,
 };
 
 struct zrndv_nic_callbacks {
 	/*
-	 * A frame with `len` bytes of payload, of which `have` are at `payload`. Only
-	 * a payload above ZRNDV_SHORT_MAX may be incomplete; the rest then goes through
-	 * place and placed. The header is 8-byte aligned. -FI_EAGAIN asks for the same
-	 * frame again in a later poll; any other error fails the link.
+	 * A frame has come with `len` bytes of payload, of which `have` are at `payload`. Only a
+	 * payload above ZRNDV_SHORT_MAX may be incomplete; the rest then goes through scatter_span
+	 * and scattered. The header is 8-byte aligned. -FI_EAGAIN asks for the same frame again in
+	 * a later poll; any other error fails the link.
 	 */
 	int (*deliver)(struct zrndv_link *link, const void *header, size_t header_len,
 		       const void *payload, size_t have, size_t len);
-	/* Where up to `len` more bytes go, good until poll returns; no bytes means drop them. */
+	/*
+	 * Where the next bytes of the payload go, up to `len` of them. The span is valid until poll
+	 * returns. An empty one means that they are to be dropped.
+	 */
 	struct zrndv_span (*scatter_span)(struct zrndv_link *link, size_t len);
+	/* The NIC has stored, or dropped, `len` of those bytes. */
 	void (*scattered)(struct zrndv_link *link, size_t len);
+	/* Pending work has ended. */
 	void (*done)(struct zrndv_link *link, struct zrndv_nic_work *work, int err);
-	/* Use zrndv_link_fail. It only takes note, so it may be called from anywhere. */
+	/* Called by zrndv_link_fail. It only marks the peer, so it is safe from anywhere. */
 	void (*failed)(struct zrndv_link *link);
 };
 
 struct zrndv_nic_ops {
 	/* Delivers a bounded amount, and says if anything happened. */
 	bool (*poll)(struct zrndv_nic *nic);
-	/* Optional. Ends each turn of a busy NIC: sends the frames that were allowed to wait. */
+	/*
+	 * Optional. Called after each poll of a busy NIC: sends the frames that were allowed to
+	 * wait.
+	 */
 	void (*flush)(struct zrndv_nic *nic);
 	/* Optional. Timers and housekeeping, some 20,000 times a second while polled. */
 	void (*tick)(struct zrndv_nic *nic, uint64_t now);
@@ -110,9 +122,9 @@ struct zrndv_nic_ops {
 	 * lowers *wake_at if a tick is needed by then. False if there is work already.
 	 */
 	bool (*arm)(struct zrndv_nic *nic, uint64_t *wake_at);
-	/* Optional. Nobody sleeps any more. */
+	/* Optional. Undoes arm, once no thread sleeps any more. */
 	void (*disarm)(struct zrndv_nic *nic);
-	/* Every link has been closed. */
+	/* Frees the NIC. Every link has been closed. */
 	void (*destroy)(struct zrndv_nic *nic);
 
 	/*
@@ -123,28 +135,30 @@ struct zrndv_nic_ops {
 	ssize_t (*send)(struct zrndv_link *link, const void *header, size_t header_len,
 			const struct zrndv_span *payload, unsigned int flags,
 			struct zrndv_nic_work *work);
-	/* The peer has gone: delivers what it left. False if the host asked to retry. */
+	/* The peer has gone: delivers what it left. False if `deliver` asked for a retry. */
 	bool (*drain)(struct zrndv_link *link);
 	/* No more frames follow. Called until it says that closing now would lose none. */
 	bool (*finish)(struct zrndv_link *link);
-	/* Frees the link. No work is pending on it, and no buffer is prepared. */
+	/* Frees the link. It has no pending work and no memh. */
 	void (*close)(struct zrndv_link *link);
-	/* Needed if work can be pending: ends it, with no done and no access from now on. */
+	/*
+	 * Needed if work can be pending. Ends it: no `done` follows, and no access to its memory.
+	 */
 	void (*abort)(struct zrndv_link *link, struct zrndv_nic_work *work);
 
-	/* The rest is needed only if a link has can_get or can_put. An error leads to copy. */
+	/* The rest is needed only for can_get or can_put. After an error the protocols use copy. */
 
 	/*
-	 * Registers a span that starts at offset 0. If `access` lets the peer at it, also
-	 * describes it in *remote. The iovecs stay as they are until release.
+	 * Registers a span that starts at offset 0. If `access` lets the peer get or put, also
+	 * writes the remote key to *remote. The iovecs stay as they are until mem_dereg.
 	 */
 	int (*mem_reg)(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
 		       struct zrndv_memh *buffer, struct zrndv_rkey *remote);
 	/* Revokes the peer's access, and waits out a write that is under way. */
 	void (*mem_dereg)(struct zrndv_link *link, struct zrndv_memh *buffer);
 	/*
-	 * Move a span of a prepared buffer, at most `segment` bytes, from or to the same
-	 * offset of the peer's. 0 if done or pending; -FI_EAGAIN to be tried again.
+	 * Move a span of a registered buffer, at most link->segment bytes, from or to the same
+	 * offset of the peer's. 0 if it is done or pending; -FI_EAGAIN to be tried again.
 	 */
 	int (*get)(struct zrndv_link *link, struct zrndv_memh *buffer,
 		   const struct zrndv_span *span, const struct zrndv_rkey *remote,
@@ -153,15 +167,15 @@ struct zrndv_nic_ops {
 		   const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		   struct zrndv_nic_work *work);
 	/*
-	 * Optional. Each of the user's regions has a slot, NULL at first, where a NIC may
-	 * keep what saves it a look-up. The region or the endpoint is closing: let go of all that
-	 * was kept for this slot. The domain's NICs share the slot and overwrite each other's
-	 * entries, so even an empty one does not mean that nothing is kept.
+	 * Optional. Each of the program's memory regions has a slot, whose address identifies the
+	 * region to the NICs. The NICs of a domain may run at the same time, so none may read or
+	 * write the slot itself. This call says that the region or the worker is closing: drop all
+	 * that was cached for that region. It is made with every lock of the domain held.
 	 */
 	void (*forget)(struct zrndv_nic *nic, void **slot);
 };
 
-/* What an endpoint gives to each NIC that it opens. */
+/* What a worker gives to each NIC that it opens. */
 struct zrndv_nic_env {
 	const struct zrndv_nic_callbacks *callbacks;
 	const struct zrndv_params *params;
@@ -179,18 +193,22 @@ struct zrndv_nic {
 struct zrndv_link {
 	const struct zrndv_nic_ops *ops;
 	struct zrndv_nic *nic;
-	void *owner; /* the host's */
+	void *owner; /* the struct zrndv_peer; the NIC does not use it */
 	enum zrndv_transport transport;
 
-	size_t threshold;	/* rendezvous from this size, unless the user sets another */
-	size_t rts_eager_len;	/* bytes worth sending behind a request-to-send, unasked */
-	size_t segment;		/* bytes to move in one turn of the arbiter */
-	size_t extra_in_flight; /* how many segments of one transfer may be pending beyond one */
-	bool can_get, can_put;	/* cleared by the NIC if it finds that it cannot */
-	enum zrndv_mover mover; /* what `auto` means here; with copy, no get may be left pending */
-
-	/* The protocols' own: the transfer, and the offset in it, of the payload being scattered.
+	size_t threshold;     /* rendezvous from this size, unless the user sets another */
+	size_t rts_eager_len; /* bytes worth sending eagerly behind an RTS */
+	size_t segment;	      /* bytes to move in one turn of the arbiter */
+	/* How many segments of one transfer may be pending, beyond the first. */
+	size_t extra_in_flight;
+	bool can_get, can_put; /* cleared by the NIC if it finds that it cannot */
+	/*
+	 * What FI_ZRNDV_RNDV=auto means on this link. If that is copy, a get must never be left
+	 * pending.
 	 */
+	enum zrndv_mover mover;
+
+	/* For the protocols: the transfer and offset of the payload being scattered. */
 	struct {
 		uint64_t id, offset;
 	} scatter;

@@ -3,9 +3,9 @@
  * The contract between the connection manager and a transport: how its NIC is opened, and how its
  * links are made. What a link does once it exists is in nic/nic.h.
  *
- * Each transport's folder defines one zrndv_transport_desc, and nic/table.h lists them. The
- * connection manager knows four ways to reach a peer, and each has its own set of operations. The
- * table may have any number of upgrades, and has exactly one transport of each other kind.
+ * Each transport's folder defines one zrndv_transport_desc, and nic/table.h lists them. There are
+ * four kinds of transport, by how a peer is reached, and each kind has its own operations. The
+ * table has any number of upgrades, all above TCP, and exactly one transport of each other kind.
  */
 #ifndef ZRNDV_NIC_TRANSPORT_H
 #define ZRNDV_NIC_TRANSPORT_H
@@ -100,7 +100,7 @@ struct zrndv_tcp_ops {
 	zrndv_frame_fn *queue_frame;
 };
 
-/* Our end of an upgraded link, in the transport's own format. It travels in cm/upgrade.c's OFFER. */
+/* Our end of an upgraded link, in the transport's own format. cm/upgrade.c sends it. */
 struct zrndv_upgrade_address {
 	_Alignas(8) uint8_t bytes[40];
 };
@@ -173,11 +173,27 @@ ZRNDV_TRANSPORT_TABLE(ZRNDV_ROW_DECLARATION)
 
 extern const struct zrndv_transport_desc *const zrndv_transports[ZRNDV_TRANSPORTS];
 
-/* The most preferred transport of this kind. */
-enum zrndv_transport zrndv_transport_for(enum zrndv_reach reach);
 /* A mask with a bit for each transport of this kind. */
 unsigned int zrndv_transport_mask(enum zrndv_reach reach);
-/* The first transport that shares a NIC with this one, which is itself if no earlier one does. */
-enum zrndv_transport zrndv_transport_nic(enum zrndv_transport transport);
+/* The transport of a kind that has only one, which is any but ZRNDV_REACH_UPGRADE. */
+enum zrndv_transport zrndv_transport_for(enum zrndv_reach reach);
+/* A mask of the transports that share a NIC with this one, itself included. */
+unsigned int zrndv_transports_of_nic(enum zrndv_transport transport);
+
+/* A mask of the transports whose handshake goes over TCP. */
+static inline unsigned int zrndv_network_mask(void)
+{
+	return zrndv_transport_mask(ZRNDV_REACH_UPGRADE) | zrndv_transport_mask(ZRNDV_REACH_TCP);
+}
+
+static inline const struct zrndv_local_ops *zrndv_ops_for_local(void)
+{
+	return &zrndv_transports[zrndv_transport_for(ZRNDV_REACH_LOCAL)]->local;
+}
+
+static inline const struct zrndv_tcp_ops *zrndv_ops_for_tcp(void)
+{
+	return &zrndv_transports[zrndv_transport_for(ZRNDV_REACH_TCP)]->tcp;
+}
 
 #endif

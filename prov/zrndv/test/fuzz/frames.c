@@ -31,9 +31,10 @@ static void resize(struct fake_frame *frame, struct command command)
 }
 
 /* Each acts on the frames that `node` has yet to hear. */
-static void tamper(struct stage *stage, struct command command)
+static void tamper(struct testbed *testbed, struct command command)
 {
-	struct fake_link *link = fake_link(stage->node[command.node], stage->node[!command.node]);
+	struct fake_link *link =
+		fake_link(testbed->node[command.node], testbed->node[!command.node]);
 	struct fake_frame *oldest, *newest;
 
 	if (!link)

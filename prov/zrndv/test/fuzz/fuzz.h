@@ -21,13 +21,13 @@ void damage(void *bytes, size_t len, struct command command);
 extern ssize_t (*sockets_on_write)(int sock, const struct msghdr *msg, int flags);
 ssize_t __real_sendmsg(int sock, const struct msghdr *msg, int flags);
 
-/* From now on connect reaches the stage's open nodes, and nothing else. */
-void sockets_confine(struct stage *stage);
+/* From now on connect reaches the testbed's open nodes, and nothing else. */
+void sockets_confine(struct testbed *testbed);
 /* The node's connection to the other. */
-struct zrndv_peer *sockets_peer(struct stage *stage, int node);
+struct zrndv_peer *sockets_peer(struct testbed *testbed, int node);
 /* One of that connection's sockets, or -1. */
-int sockets_pick(struct stage *stage, int node, bool accepted);
+int sockets_pick(struct testbed *testbed, int node, bool incoming);
 /* Shuts down the socket `a` % 2 of `node`, in the directions `b` % 3. */
-void sockets_cut(struct stage *stage, struct command command);
+void sockets_cut(struct testbed *testbed, struct command command);
 
 #endif

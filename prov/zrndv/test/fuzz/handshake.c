@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The handshake, on local sockets and on TCP: greetings are damaged, cut short, given the wrong
- * descriptors, and replayed by strangers. A sound peer must be served afterwards.
+ * The handshake, on local sockets and on TCP: its messages are damaged, cut short, given the wrong
+ * descriptors, and replayed on new sockets. A sound peer must be served afterwards.
  */
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,19 +10,19 @@
 #include "fuzz/fuzz.h"
 
 enum { DAMAGE, DAMAGE_PREFIX, SHORTEN, MISPASS, REPLAY, HANG_UP, CUT };
-enum { QUEUE_MAX = 8, STRANGERS = 4, PASSED_MAX = 3 };
+enum { QUEUE_MAX = 8, REPLAYERS = 4, PASSED_MAX = 3 };
 
 struct message {
-	struct zrndv_greeting greeting;
+	struct zrndv_handshake handshake;
 	size_t len, fd_count;
 	int fds[PASSED_MAX]; /* copies of our own */
 };
 
-/* All of these act on one greeting, once `spared` others have gone by. */
+/* The queued commands all act on one handshake message, once `spared` others have gone by. */
 static struct command queue[QUEUE_MAX];
 static size_t queued, spared;
-static struct message last_hello;
-static int strangers[STRANGERS];
+static struct message last_request;
+static int replayers[REPLAYERS];
 
 static void close_fds(struct message *message)
 {
@@ -36,11 +36,11 @@ static void add_fd(struct message *message, int fd)
 	message->fds[message->fd_count++] = fd;
 }
 
-static struct message copy_of(const void *greeting, const int *fds, size_t count)
+static struct message copy_of(const void *handshake, const int *fds, size_t count)
 {
-	struct message message = { .len = sizeof(message.greeting) };
+	struct message message = { .len = sizeof(message.handshake) };
 
-	memcpy(&message.greeting, greeting, message.len);
+	memcpy(&message.handshake, handshake, message.len);
 	for (size_t i = 0; i < count; i++)
 		add_fd(&message, dup(fds[i]));
 	return message;
@@ -83,11 +83,11 @@ static void spoil(struct message *message)
 	}
 	for (const struct command *command = queue; command < queue + queued; command++) {
 		if (command->verb == DAMAGE)
-			damage(&message->greeting, sizeof(message->greeting), *command);
+			damage(&message->handshake, sizeof(message->handshake), *command);
 		else if (command->verb == DAMAGE_PREFIX)
-			damage(&message->greeting, sizeof(message->greeting.prefix), *command);
+			damage(&message->handshake, sizeof(message->handshake.prefix), *command);
 		else if (command->verb == SHORTEN)
-			message->len = command->value % sizeof(message->greeting);
+			message->len = command->value % sizeof(message->handshake);
 		else
 			mispass(message, *command);
 	}
@@ -100,7 +100,7 @@ static ssize_t transmit(int sock, struct message *message)
 		struct cmsghdr header;
 		char bytes[CMSG_SPACE(sizeof(message->fds))];
 	} rights = { .bytes = { 0 } };
-	struct iovec iov = { &message->greeting, 0 };
+	struct iovec iov = { &message->handshake, 0 };
 	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1, .msg_control = &rights };
 	size_t size;
 	ssize_t sent;
@@ -118,31 +118,31 @@ static ssize_t transmit(int sock, struct message *message)
 	err = errno;
 	close_fds(message);
 	errno = err;
-	return sent < 0 ? sent : (ssize_t)sizeof(message->greeting);
+	return sent < 0 ? sent : (ssize_t)sizeof(message->handshake);
 }
 
 static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 {
-	const struct zrndv_greeting *greeting = msg->msg_iov->iov_base;
+	const struct zrndv_handshake *handshake = msg->msg_iov->iov_base;
 	const int *fds = msg->msg_control ? (int *)CMSG_DATA(CMSG_FIRSTHDR(msg)) : NULL;
 	struct message message;
 
-	if (msg->msg_iov->iov_len != sizeof(*greeting) ||
-	    memcmp(msg->msg_iov->iov_base, ZRNDV_GREETING_MAGIC, sizeof(greeting->prefix.magic)))
+	if (msg->msg_iov->iov_len != sizeof(*handshake) ||
+	    memcmp(msg->msg_iov->iov_base, ZRNDV_HANDSHAKE_MAGIC, sizeof(handshake->prefix.magic)))
 		return __real_sendmsg(sock, msg, flags);
-	if (greeting->prefix.kind == ZRNDV_HELLO) {
-		close_fds(&last_hello);
-		last_hello = copy_of(greeting, fds, fds ? ZRNDV_SHM_FDS : 0);
+	if (handshake->prefix.kind == ZRNDV_CONN_REQ) {
+		close_fds(&last_request);
+		last_request = copy_of(handshake, fds, fds ? ZRNDV_LOCAL_FDS : 0);
 	}
-	message = copy_of(greeting, fds, fds ? ZRNDV_SHM_FDS : 0);
+	message = copy_of(handshake, fds, fds ? ZRNDV_LOCAL_FDS : 0);
 	return transmit(sock, &message);
 }
 
-static void hang_up(size_t stranger)
+static void hang_up(size_t replayer)
 {
-	if (strangers[stranger] >= 0)
-		close(strangers[stranger]);
-	strangers[stranger] = -1;
+	if (replayers[replayer] >= 0)
+		close(replayers[replayer]);
+	replayers[replayer] = -1;
 }
 
 static int call(const struct zrndv_name *name, bool local)
@@ -150,7 +150,7 @@ static int call(const struct zrndv_name *name, bool local)
 	union zrndv_sockaddr tcp;
 	struct sockaddr_un unix_addr;
 	socklen_t len =
-		local ? zrndv_local_address(name, &unix_addr) : zrndv_name_sockaddr(name, &tcp);
+		local ? zrndv_local_sockaddr(name, &unix_addr) : zrndv_name_sockaddr(name, &tcp);
 	int sock = local ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0) :
 			   socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
 
@@ -159,30 +159,30 @@ static int call(const struct zrndv_name *name, bool local)
 	return sock;
 }
 
-/* Stranger `a` says the last hello again: on a new connection, unless `b` has its second bit. */
-static void replay(struct stage *stage, struct command command)
+/* Replayer `a` sends the last request again: on a new connection, unless `b` has its second bit. */
+static void replay(struct testbed *testbed, struct command command)
 {
-	size_t stranger = command.a % STRANGERS;
-	struct message message = copy_of(&last_hello.greeting, last_hello.fds,
-					 command.b % 2 ? last_hello.fd_count : 0);
+	size_t replayer = command.a % REPLAYERS;
+	struct message message = copy_of(&last_request.handshake, last_request.fds,
+					 command.b % 2 ? last_request.fd_count : 0);
 
 	if (!(command.b & 2)) {
-		hang_up(stranger);
-		strangers[stranger] =
-			call(&stage->node[command.node]->inner->cm.name, command.b % 2);
+		hang_up(replayer);
+		replayers[replayer] =
+			call(&testbed->node[command.node]->inner->cm.name, command.b % 2);
 	}
-	transmit(strangers[stranger], &message);
+	transmit(replayers[replayer], &message);
 }
 
-static void tamper(struct stage *stage, struct command command)
+static void tamper(struct testbed *testbed, struct command command)
 {
 	job_trust = TRUST_BROKEN;
 	if (command.verb == REPLAY) {
-		replay(stage, command);
+		replay(testbed, command);
 	} else if (command.verb == HANG_UP) {
-		hang_up(command.a % STRANGERS);
+		hang_up(command.a % REPLAYERS);
 	} else if (command.verb == CUT) {
-		sockets_cut(stage, command);
+		sockets_cut(testbed, command);
 	} else if (queued < QUEUE_MAX) {
 		queue[queued++] = command;
 		spared = command.node;
@@ -190,51 +190,51 @@ static void tamper(struct stage *stage, struct command command)
 }
 
 /* The second node differs from the first by the bits of medium[1]. */
-static void plan(const struct cast *cast, int node, struct node_plan *plan)
+static void plan(const struct setup *setup, int node, struct node_plan *plan)
 {
 	static const char *const choices[] = { "shm", "tcp", "self,shm,tcp", "rc,ud,tcp" };
-	unsigned int bits = cast->medium[0] ^ (node ? cast->medium[1] : 0);
+	unsigned int bits = setup->medium[0] ^ (node ? setup->medium[1] : 0);
 
 	plan->transports = choices[bits & 3];
 	plan->key = bits & 4 ? "key" : NULL;
 	plan->tokenless = bits & 8;
-	if (cast->medium[1] & 7)
+	if (setup->medium[1] & 7)
 		job_trust = zrndv_max(job_trust, TRUST_FAULTY);
 }
 
-static void join(struct stage *stage)
+static void join(struct testbed *testbed)
 {
-	last_hello = (struct message){ 0 };
-	memset(strangers, -1, sizeof(strangers));
+	last_request = (struct message){ 0 };
+	memset(replayers, -1, sizeof(replayers));
 	sockets_on_write = on_write;
-	sockets_confine(stage);
+	sockets_confine(testbed);
 }
 
-static void desert(struct stage *stage)
+static void desert(struct testbed *testbed)
 {
 	queued = spared = 0;
 	sockets_on_write = NULL;
-	close_fds(&last_hello);
-	for (size_t i = 0; i < STRANGERS; i++)
+	close_fds(&last_request);
+	for (size_t i = 0; i < REPLAYERS; i++)
 		hang_up(i);
 }
 
-static void survive(struct stage *stage, int survivor)
+static void survive(struct testbed *testbed, int survivor)
 {
 	struct node_plan same = { 0 };
 	struct node *sound;
 	struct job *job;
 
-	plan(&stage->cast, survivor, &same);
-	sound = stage->node[!survivor] = node_open(same);
-	job = job_new(sound, stage->node[survivor],
+	plan(&testbed->setup, survivor, &same);
+	sound = testbed->node[!survivor] = node_open(same);
+	job = job_new(sound, testbed->node[survivor],
 		      (struct job_plan){ .kind = JOB_WRITE, .len = 99 });
 	job_start(job);
-	script_settle(sound, stage->node[survivor]);
+	script_settle(sound, testbed->node[survivor]);
 	CHECK(!job->near.err && job->was_written, "a sound peer is not served: %s",
 	      fi_strerror(job->near.err));
 	jobs_close(sound);
-	stage->node[!survivor] = NULL;
+	testbed->node[!survivor] = NULL;
 }
 
 const struct medium handshake_medium = { plan, join, tamper, desert, survive };

@@ -48,10 +48,10 @@ static void write_seed(const char *folder, unsigned int number)
 	static const uint32_t sizes[] = { 100, NODE_THRESHOLD - 1, 3 * NODE_THRESHOLD };
 	uint64_t state = number, dice = rig_random(&state);
 	uint8_t mover = number / JOB_KINDS % 5;
-	struct cast cast = { .mover = { mover, mover },
-			     .options = { dice, dice >> 8 },
-			     .medium = { dice >> 16, number % 4 ? 0 : dice >> 24 },
-			     .closes_first = number % 2 };
+	struct setup setup = { .mover = { mover, mover },
+			       .options = { dice, dice >> 8 },
+			       .medium = { dice >> 16, number % 4 ? 0 : dice >> 24 },
+			       .closes_first = number % 2 };
 	const struct command job[SEED_COMMANDS] = {
 		{ VERB_START, 0, JOB_WRITE, 0, sizes[0] },
 		{ VERB_START, dice >> 32 & 1, JOB_SEND, 0, sizes[0] },
@@ -73,7 +73,7 @@ static void write_seed(const char *folder, unsigned int number)
 	snprintf(path, sizeof(path), "%s/seed-%u", folder, number);
 	file = fopen(path, "we");
 	CHECK(file, "cannot write %s: %s", path, strerror(errno));
-	fwrite(&cast, sizeof(cast), 1, file);
+	fwrite(&setup, sizeof(setup), 1, file);
 	for (size_t i = 0; i < SEED_COMMANDS; i++) {
 		struct command own;
 

@@ -12,7 +12,7 @@ enum { GUARD = 1 << 20, YIELDS_MAX = 1000 };
 void *__real_mmap(void *at, size_t len, int protection, int flags, int fd, off_t offset);
 int __real_munmap(void *at, size_t len);
 
-static struct stage *current;
+static struct testbed *current;
 static unsigned int yields;
 static int cma_error;
 
@@ -85,9 +85,9 @@ static void damage_from(struct zrndv_ring *ring, uint32_t position, struct comma
 }
 
 /* Each acts on what `node` writes, or on its doorbell. */
-static void tamper(struct stage *stage, struct command command)
+static void tamper(struct testbed *testbed, struct command command)
 {
-	struct zrndv_peer *peer = sockets_peer(stage, command.node);
+	struct zrndv_peer *peer = sockets_peer(testbed, command.node);
 	struct zrndv_shm_link *link =
 		peer && peer->bootstrap ? zrndv_shm_link_of(peer->bootstrap) : NULL;
 	struct zrndv_ring *ring = link ? link->tx : NULL;
@@ -121,7 +121,7 @@ static void tamper(struct stage *stage, struct command command)
 		break;
 	case CUT:
 		/* A sound peer keeps its socket for as long as it reads our chunks. */
-		sockets_cut(stage, command);
+		sockets_cut(testbed, command);
 		job_trust = TRUST_BROKEN;
 		break;
 	default:
@@ -145,17 +145,17 @@ static void on_yield(void)
 	}
 }
 
-static void plan(const struct cast *cast, int node, struct node_plan *plan)
+static void plan(const struct setup *setup, int node, struct node_plan *plan)
 {
 	plan->transports = "shm";
 }
 
-static void join(struct stage *stage)
+static void join(struct testbed *testbed)
 {
-	current = stage;
+	current = testbed;
 	yields = cma_error = 0;
 	rig_on_yield = on_yield;
-	sockets_confine(stage);
+	sockets_confine(testbed);
 }
 
 const struct medium shm_medium = { .plan = plan, .join = join, .command = tamper };

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls by which the fuzzers stand between two nodes that use real sockets. */
-#include "cm/handshake.h"
+#include "cm/listen.h"
 #include "fuzz/fuzz.h"
 
 enum { CROSSES = 128 };
@@ -9,15 +9,15 @@ enum { CROSSES = 128 };
 int __real_connect(int sock, const struct sockaddr *addr, socklen_t len);
 
 ssize_t (*sockets_on_write)(int sock, const struct msghdr *msg, int flags);
-static struct stage *confined;
+static struct testbed *confined;
 
-void sockets_confine(struct stage *stage)
+void sockets_confine(struct testbed *testbed)
 {
-	confined = stage;
-	/* Two calls by TCP cross only if neither node is quick to accept. */
-	for (int node = 0; node < 2 && stage->cast.medium[0] & CROSSES; node++) {
-		zrndv_listen_pause(&stage->node[node]->inner->cm, true);
-		stage->node[node]->inner->cm.listen_at = zrndv_now() + CROSSING_TIME;
+	confined = testbed;
+	/* Two connects by TCP are simultaneous only if neither node is quick to accept. */
+	for (int node = 0; node < 2 && testbed->setup.medium[0] & CROSSES; node++) {
+		zrndv_listen_pause(&testbed->node[node]->inner->cm, true);
+		testbed->node[node]->inner->cm.listen_at = zrndv_now() + CROSSING_TIME;
 	}
 }
 
@@ -29,7 +29,7 @@ static bool listens_on(const struct node *node, const struct sockaddr *addr, soc
 	if (!node || !node->ep)
 		return false;
 	if (addr->sa_family == AF_UNIX)
-		return len == zrndv_local_address(&node->inner->cm.name, &local) &&
+		return len == zrndv_local_sockaddr(&node->inner->cm.name, &local) &&
 		       !memcmp(addr, &local, len);
 	return len == zrndv_name_sockaddr(&node->inner->cm.name, &tcp) && !memcmp(addr, &tcp, len);
 }
@@ -56,27 +56,27 @@ ssize_t __wrap_send(int sock, const void *bytes, size_t len, int flags)
 	return __wrap_sendmsg(sock, &(struct msghdr){ .msg_iov = &iov, .msg_iovlen = 1 }, flags);
 }
 
-struct zrndv_peer *sockets_peer(struct stage *stage, int node)
+struct zrndv_peer *sockets_peer(struct testbed *testbed, int node)
 {
-	struct zrndv_named *named = zrndv_directory_find(stage->node[node]->inner->cm.by_name,
-							 &stage->node[!node]->inner->cm.name);
+	struct zrndv_named *named = zrndv_directory_find(testbed->node[node]->inner->cm.by_name,
+							 &testbed->node[!node]->inner->cm.name);
 
 	return named ? zrndv_container(named, struct zrndv_peer, named) : NULL;
 }
 
-int sockets_pick(struct stage *stage, int node, bool accepted)
+int sockets_pick(struct testbed *testbed, int node, bool incoming)
 {
-	const struct zrndv_peer *peer = sockets_peer(stage, node);
-	const struct zrndv_channel *channel;
+	const struct zrndv_peer *peer = sockets_peer(testbed, node);
+	const struct zrndv_sock *sock;
 
 	if (!peer || !peer->bootstrap)
 		return -1;
-	channel = peer->accepted && (accepted || !peer->dialled) ? peer->accepted : peer->dialled;
-	return channel ? channel->watch.fd : -1;
+	sock = peer->incoming && (incoming || !peer->outgoing) ? peer->incoming : peer->outgoing;
+	return sock ? sock->watch.fd : -1;
 }
 
-void sockets_cut(struct stage *stage, struct command command)
+void sockets_cut(struct testbed *testbed, struct command command)
 {
-	shutdown(sockets_pick(stage, command.node, command.a % 2), command.b % 3);
+	shutdown(sockets_pick(testbed, command.node, command.a % 2), command.b % 3);
 	job_trust = zrndv_max(job_trust, TRUST_FAULTY);
 }

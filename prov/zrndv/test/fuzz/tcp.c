@@ -27,8 +27,8 @@ static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 	struct command command;
 	char copy[DAMAGED_MAX];
 
-	if (first.iov_len == sizeof(struct zrndv_greeting) &&
-	    !memcmp(first.iov_base, ZRNDV_GREETING_MAGIC, strlen(ZRNDV_GREETING_MAGIC)))
+	if (first.iov_len == sizeof(struct zrndv_handshake) &&
+	    !memcmp(first.iov_base, ZRNDV_HANDSHAKE_MAGIC, strlen(ZRNDV_HANDSHAKE_MAGIC)))
 		return __real_sendmsg(sock, msg, flags);
 	for (size_t i = 0; i < span.count; i++)
 		span.len += span.iov[i].iov_len;
@@ -47,8 +47,8 @@ static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 	return __real_sendmsg(sock, &(struct msghdr){ .msg_iov = &first, .msg_iovlen = 1 }, flags);
 }
 
-/* A control frame's header begins with a word and a transport. */
-static void forge(struct stage *stage, struct command command)
+/* A control message begins with a type and a transport; see cm/upgrade.c. */
+static void forge(struct testbed *testbed, struct command command)
 {
 	struct {
 		struct zrndv_tcp_prefix prefix;
@@ -63,17 +63,17 @@ static void forge(struct stage *stage, struct command command)
 		frame.prefix = (struct zrndv_tcp_prefix){ 0, 8 + command.value % 64 * 8,
 							  ZRNDV_TCP_CONTROL, 0 };
 	iov.iov_len += zrndv_min(frame.prefix.header_len, sizeof(frame.word));
-	__real_sendmsg(sockets_pick(stage, command.node, command.b & 8),
+	__real_sendmsg(sockets_pick(testbed, command.node, command.b & 8),
 		       &(struct msghdr){ .msg_iov = &iov, .msg_iovlen = 1 }, MSG_NOSIGNAL);
 	job_trust = TRUST_BROKEN;
 }
 
-static void tamper(struct stage *stage, struct command command)
+static void tamper(struct testbed *testbed, struct command command)
 {
 	if (command.verb == FORGE || command.verb == FORGE_CONTROL) {
-		forge(stage, command);
+		forge(testbed, command);
 	} else if (command.verb == CUT) {
-		sockets_cut(stage, command);
+		sockets_cut(testbed, command);
 	} else if (command.verb == SHORTEN_ALL) {
 		write_max = 1000 + command.value % DAMAGED_MAX;
 	} else if (queued - taken < QUEUE_MAX) {
@@ -83,22 +83,22 @@ static void tamper(struct stage *stage, struct command command)
 }
 
 /* This build has no verbs, so a node that may not carry data by TCP fails its peer. */
-static void plan(const struct cast *cast, int node, struct node_plan *plan)
+static void plan(const struct setup *setup, int node, struct node_plan *plan)
 {
 	static const char *const choices[] = { "tcp", "rc,ud,tcp", "tcp", "rc" };
-	unsigned int choice = cast->medium[1] >> 2 * node & 3;
+	unsigned int choice = setup->medium[1] >> 2 * node & 3;
 
 	plan->transports = choices[choice];
 	if (choice == 3)
 		job_trust = TRUST_FAULTY;
 }
 
-static void join(struct stage *stage)
+static void join(struct testbed *testbed)
 {
 	queued = taken = 0;
 	write_max = SIZE_MAX;
 	sockets_on_write = on_write;
-	sockets_confine(stage);
+	sockets_confine(testbed);
 }
 
 const struct medium tcp_medium = { .plan = plan, .join = join, .command = tamper };

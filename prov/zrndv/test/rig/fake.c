@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The fake NIC's links and frames. */
+/* The fake NIC's links and frames; see fake.h. */
 #include "rig/fake.h"
 
 enum { PART = 2500 };
@@ -55,7 +55,7 @@ static ssize_t fake_send(struct zrndv_link *base, const void *header, size_t hea
 	struct zrndv_span part = *payload;
 
 	CHECK(work || part.len <= ZRNDV_SHORT_MAX, "a long payload came with no work");
-	if (base->err || !other || other->frames >= other->room || hitch(HITCH_FULL)) {
+	if (base->err || !other || other->frames >= other->room || fault_strikes(FAULT_FULL)) {
 		link->was_full = true;
 		return -FI_EAGAIN;
 	}
@@ -74,9 +74,9 @@ static int begin_frame(struct fake_link *link, const struct fake_frame *frame)
 	void *header = memcpy(rig_alloc(frame->header_len), frame->header, frame->header_len);
 	int err;
 
-	link->placed = in_parts ? frame->len % PART : frame->len;
+	link->scattered = in_parts ? frame->len % PART : frame->len;
 	err = link->link.nic->env->callbacks->deliver(&link->link, header, frame->header_len,
-						      frame->payload, link->placed, frame->len);
+						      frame->payload, link->scattered, frame->len);
 	free(header);
 	return err;
 }
@@ -84,18 +84,18 @@ static int begin_frame(struct fake_link *link, const struct fake_frame *frame)
 static void place_part(struct fake_link *link, const struct fake_frame *frame)
 {
 	const struct zrndv_nic_callbacks *host = link->link.nic->env->callbacks;
-	size_t left = frame->len - link->placed;
+	size_t left = frame->len - link->scattered;
 	struct zrndv_span span = host->scatter_span(&link->link, left);
 	size_t len = zrndv_min(span.len ? span.len : left, PART);
 
 	CHECK(span.len <= left, "the host has room for more than was asked");
 	span.len = zrndv_min(span.len, len);
-	zrndv_span_scatter(span, frame->payload + link->placed);
-	link->placed += len;
+	zrndv_span_scatter(span, frame->payload + link->scattered);
+	link->scattered += len;
 	host->scattered(&link->link, len);
 }
 
-/* Delivers a frame or a part of one. False if the host wants it again. */
+/* Delivers a frame or a part of one. False if `deliver` asked for a retry. */
 static bool deliver(struct fake_link *link)
 {
 	struct fake_frame *frame = TAILQ_FIRST(&link->inbox);
@@ -109,7 +109,7 @@ static bool deliver(struct fake_link *link)
 	if (err && err != -FI_EAGAIN) {
 		link->malformed = true;
 		zrndv_link_fail(&link->link, err, NULL);
-	} else if (!err && link->placed == frame->len) {
+	} else if (!err && link->scattered == frame->len) {
 		fake_frame_drop(link, frame);
 	}
 	return err != -FI_EAGAIN;
@@ -133,13 +133,13 @@ static bool fake_poll(struct zrndv_nic *nic)
 	bool any = false;
 
 	TAILQ_FOREACH(link, &fake_of(nic)->links, entry) {
-		if (!has_work(link) || hitch(HITCH_DELAY))
+		if (!has_work(link) || fault_strikes(FAULT_DELAY))
 			continue;
 		any = true;
 		link->was_full = false;
 		if (!link->other) {
 			zrndv_link_fail(&link->link, -FI_ECONNRESET, NULL);
-		} else if (hitch(HITCH_BREAK)) {
+		} else if (fault_strikes(FAULT_BREAK)) {
 			snap(link);
 			snap(link->other);
 		} else {

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A NIC that joins two nodes in this process, one step in each poll. It meets every hitch,
- * demands a registration for each get and put, and checks its host against nic/nic.h.
+ * A NIC that joins two nodes in this process, and takes one step in each poll. It obeys every
+ * injected fault, demands a registration for each get and put, and checks that the protocols keep
+ * the contract of nic/nic.h.
  */
 #ifndef ZRNDV_TEST_RIG_FAKE_H
 #define ZRNDV_TEST_RIG_FAKE_H
 
 #include "rig/node.h"
 
-/* The statistics count it under this name. No real NIC takes that place in an endpoint. */
+/* The statistics count it as this transport, whose real NIC the rig never opens. */
 #define FAKE_TRANSPORT ZRNDV_UD
 /* With no other transport allowed, a node cannot reach a lost peer again. */
 #define FAKE_ONLY "self"
@@ -37,7 +38,7 @@ struct fake_link {
 
 	TAILQ_HEAD(fake_frames, fake_frame) inbox;
 	size_t frames, room;
-	size_t placed; /* of the first frame, if it has begun */
+	size_t scattered; /* of the first frame, if it has begun */
 	bool begun, malformed, finished, was_full;
 
 	TAILQ_HEAD(, fake_work) works;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The fake NIC's work on the user's memory: loans, registrations, gets and puts. */
+/*
+ * The fake NIC's work on the program's memory: borrowed payloads (loans), registrations, gets and
+ * puts.
+ */
 #include "rig/buffer.h"
 #include "rig/fake.h"
 
@@ -51,7 +54,7 @@ static void check_loan(const struct fake_work *item)
 	CHECK(!memcmp(now, item->bytes, item->span.len), "a buffer changed while it was lent");
 }
 
-/* The serial number is the peer's word, so a wrong one is no fault of the host's. */
+/* The serial number comes from the peer, so a wrong one is no fault of the protocols. */
 static const struct fake_registration *find_exposed(const struct fake_link *link,
 						    const struct fake_work *item)
 {
@@ -74,7 +77,7 @@ static int move(struct fake_link *link, const struct fake_work *item)
 
 	far.offset = item->span.offset;
 	far.len = exposed ? item->span.len : 0;
-	if (!exposed || hitch(HITCH_FAIL)) {
+	if (!exposed || fault_strikes(FAULT_FAIL)) {
 		zrndv_span_scatter(item->puts ? far : item->span, pattern(UINT16_MAX));
 		return -FI_EIO;
 	}
@@ -115,7 +118,7 @@ int fake_prepare(struct zrndv_link *base, const struct zrndv_span *span, unsigne
 	struct fake_registration *made;
 
 	CHECK(base->can_get && !span->offset && !buffer->handle, "a wrong call to prepare");
-	if (hitch(HITCH_REFUSE))
+	if (fault_strikes(FAULT_REFUSE))
 		return -FI_ENOMEM;
 	made = buffer->handle = rig_alloc(sizeof(*made));
 	*made = (struct fake_registration){ .serial = ++link->registrations,
@@ -162,7 +165,7 @@ static int begin_move(struct fake_link *link, bool puts, struct zrndv_memh *buff
 		      span->iov == local->span.iov && span->offset + span->len <= local->span.len,
 	      "a move goes beyond its registration");
 	CHECK(span->len && span->len <= FAKE_SEGMENT, "a move of %zu bytes", span->len);
-	if (hitch(HITCH_FULL)) {
+	if (fault_strikes(FAULT_FULL)) {
 		link->was_full = true;
 		return -FI_EAGAIN;
 	}

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "cm/reach.h"
+/*
+ * Makes the sockets for a connect and for a probe. They leave from the worker's own address where
+ * they can, so that traffic stays on the network that FI_ZRNDV_IFACE chose.
+ */
+#include "cm/inet.h"
 
 #include <poll.h>
 
@@ -25,7 +29,10 @@ static void bind_source(const struct zrndv_peer *peer, int fd)
 	union zrndv_sockaddr addr;
 	socklen_t len = zrndv_name_sockaddr(&source, &addr);
 
-	/* A port that bind chose would serve one peer only, and a large job would run out. */
+	/*
+	 * Leave the port to connect, which can reuse one for different peers. A port that bind
+	 * chose would serve one peer only, and a large job would run out.
+	 */
 	if (!setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int)))
 		(void)!bind(fd, &addr.any, len);
 }
@@ -42,7 +49,7 @@ static int start_connect(const struct zrndv_peer *peer, in_port_t port)
 	fd = zrndv_socket(addr.any.sa_family);
 	if (fd < 0)
 		return fd;
-	if (!peer->dial.any_source && can_leave_from_our_address(peer))
+	if (!peer->connect.any_source && can_leave_from_our_address(peer))
 		bind_source(peer, fd);
 	if (!connect(fd, &addr.any, len) || errno == EINPROGRESS || errno == EINTR)
 		return fd;
@@ -51,27 +58,28 @@ static int start_connect(const struct zrndv_peer *peer, in_port_t port)
 	return err;
 }
 
-int zrndv_reach_listener(const struct zrndv_peer *peer)
+int zrndv_inet_connect(const struct zrndv_peer *peer)
 {
 	return start_connect(peer, peer->named.name.port);
 }
 
-int zrndv_reach_probe(const struct zrndv_peer *peer)
+int zrndv_inet_probe(const struct zrndv_peer *peer)
 {
 	return start_connect(peer, htons(DISCARD_PORT));
 }
 
-int zrndv_reach_probe_result(int probe)
+int zrndv_inet_probe_result(int probe)
 {
 	int err;
 
 	if (poll(&(struct pollfd){ probe, POLLOUT, 0 }, 1, 0) <= 0)
 		return -FI_EAGAIN;
 	err = zrndv_socket_error(probe);
+	/* A reset is an answer too. */
 	return err == -FI_ECONNREFUSED ? 0 : err;
 }
 
-bool zrndv_reach_has_other_source(const struct zrndv_peer *peer)
+bool zrndv_inet_has_other_source(const struct zrndv_peer *peer)
 {
 	struct zrndv_route route;
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One root and its callers: more than it has room for, or two that give the same name. */
+/*
+ * One server, the root, and its clients: more than it has room for, or two that give the same name.
+ */
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -14,31 +16,31 @@
 #include "harness/hook.h"
 #include "harness/usage.h"
 
-enum { ROOT, CALLERS = 24 };
+enum { ROOT, CLIENTS = 24 };
 enum { OPENED = 1, WAITED, ENDED };
 
-static struct ft_node *callers[CALLERS];
-static struct ft_op calls[CALLERS];
+static struct ft_node *clients[CLIENTS];
+static struct ft_op sends[CLIENTS];
 
 /* Each send ends only once the root has it. */
-static void call_root(void)
+static void send_to_root(void)
 {
-	for (size_t i = 0; i < CALLERS; i++) {
-		struct ft_node *node = callers[i] = ft_open(NULL);
+	for (size_t i = 0; i < CLIENTS; i++) {
+		struct ft_node *node = clients[i] = ft_open(NULL);
 		struct iovec iov = { ft_pattern(8, i), 8 };
 		struct fi_msg_tagged msg = { .msg_iov = &iov,
 					     .iov_count = 1,
 					     .addr = fault_meet(node, ROOT),
 					     .tag = i,
-					     .context = &calls[i] };
+					     .context = &sends[i] };
 
 		FT_POST(fi_tsendmsg(node->ep, &msg, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
 	}
 }
 
-static void hear_all(struct ft_node *node)
+static void receive_all(struct ft_node *node)
 {
-	for (size_t i = 0; i < CALLERS; i++)
+	for (size_t i = 0; i < CLIENTS; i++)
 		fault_receive(node, FI_ADDR_UNSPEC, 8, i);
 	ft_expect_path(node, "eager");
 }
@@ -49,12 +51,12 @@ static void compute_then_serve(unsigned int unused)
 
 	fault_step(OPENED);
 	fault_await_idle(WAITED);
-	hear_all(node);
+	receive_all(node);
 	fault_await(ENDED);
 	ft_close(node);
 }
 
-FT_TEST(callers, outlast_a_full_backlog, .ranks = 1, .on = FT_SHM | FT_TCP)
+FT_TEST(clients, outlast_a_full_backlog, .ranks = 1, .on = FT_SHM | FT_TCP)
 {
 	pid_t root;
 	int fd;
@@ -69,16 +71,16 @@ FT_TEST(callers, outlast_a_full_backlog, .ranks = 1, .on = FT_SHM | FT_TCP)
 	setenv("FI_ZRNDV_CONNECT_TIMEOUT", "400ms", true);
 	root = fault_spawn(compute_then_serve, 0);
 	fault_await_idle(OPENED);
-	call_root();
+	send_to_root();
 	ft_progress_for(1.5);
 	fault_step(WAITED);
-	for (size_t i = 0; i < CALLERS; i++)
-		ft_done(&calls[i]);
+	for (size_t i = 0; i < CLIENTS; i++)
+		ft_done(&sends[i]);
 	fault_step(ENDED);
 	fault_join(root);
 }
 
-/* The root has room for a third of its callers. */
+/* The root has room for a third of its clients. */
 static struct ft_node *start_cramped(bool hard)
 {
 	struct ft_node *node = NULL;
@@ -87,37 +89,37 @@ static struct ft_node *start_cramped(bool hard)
 	if (ft_rank == ROOT) {
 		node = fault_open(ROOT, NULL);
 		FT_SYS(getrlimit(RLIMIT_NOFILE, &limit));
-		limit.rlim_cur = ft_descriptors(NULL) + CALLERS / 3;
+		limit.rlim_cur = ft_descriptors(NULL) + CLIENTS / 3;
 		limit.rlim_max = hard ? limit.rlim_cur : limit.rlim_max;
 		FT_SYS(setrlimit(RLIMIT_NOFILE, &limit));
 	}
 	ft_barrier();
 	if (!node)
-		call_root();
+		send_to_root();
 	return node;
 }
 
-FT_TEST(callers, raise_the_soft_limit_of_descriptors, .on = FT_SHM | FT_TCP)
+FT_TEST(clients, raise_the_soft_limit_of_descriptors, .on = FT_SHM | FT_TCP)
 {
 	struct ft_node *node = start_cramped(false);
 
 	if (node)
-		hear_all(node);
-	for (size_t i = 0; !node && i < CALLERS; i++)
-		ft_done(&calls[i]);
+		receive_all(node);
+	for (size_t i = 0; !node && i < CLIENTS; i++)
+		ft_done(&sends[i]);
 }
 
-FT_TEST(callers, get_an_error_at_the_hard_limit, .on = FT_SHM | FT_TCP)
+FT_TEST(clients, get_an_error_at_the_hard_limit, .on = FT_SHM | FT_TCP)
 {
 	struct ft_node *node = start_cramped(true);
 	size_t failed = 0;
 
-	for (size_t i = 0; !node && i < CALLERS; i++) {
-		if (!ft_wait(&calls[i]))
+	for (size_t i = 0; !node && i < CLIENTS; i++) {
+		if (!ft_wait(&sends[i]))
 			continue;
-		ft_failed(&calls[i], FI_ECONNREFUSED);
-		FT_CHECK(strstr(calls[i].error, "descriptors"), "the error says \"%s\"",
-			 calls[i].error);
+		ft_failed(&sends[i], FI_ECONNREFUSED);
+		FT_CHECK(strstr(sends[i].error, "descriptors"), "the error says \"%s\"",
+			 sends[i].error);
 		failed++;
 	}
 	ft_barrier();
@@ -125,7 +127,7 @@ FT_TEST(callers, get_an_error_at_the_hard_limit, .on = FT_SHM | FT_TCP)
 		ft_expect_path(node, "eager");
 		return;
 	}
-	FT_TRUE(failed && failed < CALLERS);
+	FT_TRUE(failed && failed < CLIENTS);
 	FT_EQ(ft_output_count("ulimit -Hn"), 1);
 }
 
@@ -159,7 +161,7 @@ static void put_clients_behind_nats(void)
 }
 
 /* Learns the sender's name from FI_SOURCE_ERR, as a server does. */
-static fi_addr_t meet_caller(struct ft_node *node, uint64_t tag)
+static fi_addr_t meet_client(struct ft_node *node, uint64_t tag)
 {
 	struct fi_cq_err_entry error = { 0 };
 	struct fi_cq_tagged_entry entry;
@@ -169,7 +171,7 @@ static fi_addr_t meet_caller(struct ft_node *node, uint64_t tag)
 	FT_POST(fi_trecv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, tag, 0, NULL));
 	while ((ret = fi_cq_read(node->cq, &entry, 1)) == -FI_EAGAIN)
 		ft_relax();
-	FT_CHECK(ret == -FI_EAVAIL, "a new caller passes for a known one");
+	FT_CHECK(ret == -FI_EAVAIL, "a new client passes for a known one");
 	error.err_data = name.bytes;
 	error.err_data_size = sizeof(name.bytes);
 	FT_RET(fi_cq_readerr(node->cq, &error, 0), 1);
@@ -177,7 +179,7 @@ static fi_addr_t meet_caller(struct ft_node *node, uint64_t tag)
 	return ft_insert(node, &name);
 }
 
-FT_TEST(callers, behind_two_nats_may_have_one_name, .ranks = 3, .on = FT_TCP)
+FT_TEST(clients, behind_two_nats_may_have_one_name, .ranks = 3, .on = FT_TCP)
 {
 	fi_addr_t client[3] = { 0 }, root = FI_ADDR_NOTAVAIL;
 	struct ft_node *node;
@@ -193,7 +195,7 @@ FT_TEST(callers, behind_two_nats_may_have_one_name, .ranks = 3, .on = FT_TCP)
 		if (ft_rank == rank)
 			fault_send(node, root, 0, rank);
 		else if (ft_rank == ROOT)
-			client[rank] = meet_caller(node, rank);
+			client[rank] = meet_client(node, rank);
 	}
 	for (int rank = 1; rank < ft_ranks; rank++) {
 		if (ft_rank == rank) {
@@ -222,7 +224,7 @@ static void count_source(int fd)
 }
 
 /* Rank 1's endpoint is on an address that the kernel would not choose. */
-static void call_from(const char *address)
+static void connect_from(const char *address)
 {
 	struct ft_node *node;
 
@@ -236,14 +238,14 @@ static void call_from(const char *address)
 	ft_expect_path(node, NULL);
 }
 
-FT_TEST(callers, leave_from_their_endpoints_address, .on = FT_TCP)
+FT_TEST(clients, leave_from_their_endpoints_address, .on = FT_TCP)
 {
-	call_from("192.0.2.77");
+	connect_from("192.0.2.77");
 	FT_TRUE(!ft_rank || (from_our_address == 1 && !from_another));
 }
 
-FT_TEST(callers, leave_from_another_if_theirs_has_no_route_back, .on = FT_TCP)
+FT_TEST(clients, leave_from_another_if_theirs_has_no_route_back, .on = FT_TCP)
 {
-	call_from("10.0.0.77");
+	connect_from("10.0.0.77");
 	FT_TRUE(!ft_rank || (from_another == 1 && !from_our_address));
 }

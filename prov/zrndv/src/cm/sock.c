@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Opens, watches and closes the connection manager's sockets, and asks the kernel about their
+ * state.
+ */
+#include "cm/sock.h"
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "cm/cm.h"
+
+/* The largest values that Linux takes for these options. */
+enum { KEEPALIVE_PROBES_MAX = 127, KEEPALIVE_SECONDS_MAX = 32767, RTO_SECONDS_MAX = 120 };
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* since Linux 6.15 */
+#endif
+
+int zrndv_watch_set(struct zrndv_cm *cm, struct zrndv_watch *watch, enum zrndv_role role,
+		    uint32_t events)
+{
+	struct epoll_event event = { events, { .ptr = watch } };
+
+	watch->role = role;
+	if (epoll_ctl(cm->epoll, watch->added ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch->fd, &event))
+		return -errno;
+	watch->added = true;
+	return 0;
+}
+
+void zrndv_watch_remove(struct zrndv_cm *cm, struct zrndv_watch *watch)
+{
+	if (watch->added)
+		epoll_ctl(cm->epoll, EPOLL_CTL_DEL, watch->fd, NULL);
+	watch->added = false;
+}
+
+socklen_t zrndv_local_sockaddr(const struct zrndv_name *name, struct sockaddr_un *addr)
+{
+	char text[ZRNDV_NAME_TEXT_MAX];
+	int len;
+
+	*addr = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	len = snprintf(addr->sun_path + 1, sizeof(addr->sun_path) - 1, "zrndv/%s",
+		       zrndv_name_text(name, text));
+	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)len);
+}
+
+int zrndv_socket(int family)
+{
+	int type = family == AF_UNIX ? SOCK_SEQPACKET : SOCK_STREAM;
+
+	return ZRNDV_FD_OPEN(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int zrndv_socket_error(int fd)
+{
+	int err = 0;
+
+	return getsockopt(fd, SOL_SOCKET, SO_ERROR, &err, &(socklen_t){ sizeof(err) }) ? -errno :
+											 -err;
+}
+
+static int whole_seconds(uint64_t time)
+{
+	return (int)zrndv_min(zrndv_max((time + ZRNDV_SEC - 1) / ZRNDV_SEC, 1),
+			      KEEPALIVE_SECONDS_MAX);
+}
+
+/*
+ * Sets keepalive so that an idle connection fails after about `timeout`, FI_ZRNDV_PEER_TIMEOUT, but
+ * survives any outage shorter than nine tenths of that. The worst outage begins just before the
+ * first keepalive probe, so there are enough probes for the last to leave after its end.
+ */
+static void tune_tcp(int fd, uint64_t timeout)
+{
+	int idle = whole_seconds(timeout / 10), gap = whole_seconds(timeout / 20);
+	int probes = (int)zrndv_min(timeout / 10 * 9 / ZRNDV_SEC / (uint64_t)gap + 2,
+				    KEEPALIVE_PROBES_MAX);
+
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &gap, sizeof(gap));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof(probes));
+	/*
+	 * While the peer's window is full, the kernel sends window probes in place of keepalive,
+	 * and would back off to minutes between them. This caps the back-off. With a lower cap, the
+	 * kernel's 15 retransmissions would end before the timeout.
+	 */
+	setsockopt(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
+		   &(int){ 1000 * zrndv_min(whole_seconds(timeout / 8), RTO_SECONDS_MAX) },
+		   sizeof(int));
+}
+
+struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local)
+{
+	struct zrndv_sock *sock = malloc(sizeof(*sock));
+	struct ucred peer;
+
+	if (!sock) {
+		zrndv_fd_close(&fd);
+		return NULL;
+	}
+	*sock = (struct zrndv_sock){ .watch.fd = fd,
+				     .since = zrndv_now(),
+				     .local = local,
+				     .uid = (uid_t)-1,
+				     .probe = -1,
+				     .fds = { -1, -1 } };
+	if (!local) {
+		tune_tcp(fd, cm->env.params->peer_timeout);
+	} else if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })) {
+		sock->same_user = peer.uid == geteuid();
+		sock->pid = peer.pid;
+		sock->uid = peer.uid;
+	}
+	return sock;
+}
+
+void zrndv_sock_close_passed(struct zrndv_sock *sock)
+{
+	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
+		zrndv_fd_close(&sock->fds[i]);
+}
+
+int zrndv_sock_end_handshake(struct zrndv_cm *cm, struct zrndv_sock *sock)
+{
+	/*
+	 * Once the peer is CONNECTED, the TCP NIC finds the end of its stream, behind the last
+	 * frame. Until then we must watch for the end ourselves.
+	 */
+	uint32_t events = sock->peer->state == ZRNDV_PEER_CONNECTED ? 0 : EPOLLRDHUP;
+
+	zrndv_sock_close_passed(sock);
+	return zrndv_watch_set(cm, &sock->watch, ZRNDV_ROLE_OPEN,
+			       sock->local ? EPOLLIN | EPOLLRDHUP : events);
+}
+
+void zrndv_sock_close(struct zrndv_cm *cm, struct zrndv_sock **sock)
+{
+	if (!*sock)
+		return;
+	zrndv_watch_remove(cm, &(*sock)->watch);
+	zrndv_fd_close(&(*sock)->watch.fd);
+	zrndv_fd_close(&(*sock)->probe);
+	zrndv_sock_close_passed(*sock);
+	(*sock)->watch.role = ZRNDV_ROLE_CLOSED;
+	TAILQ_INSERT_TAIL(&cm->closed, *sock, entry);
+	*sock = NULL;
+}
+
+bool zrndv_sock_acknowledged(const struct zrndv_sock *sock)
+{
+	int unacknowledged = 0;
+
+	return ioctl(sock->watch.fd, SIOCOUTQ, &unacknowledged) || !unacknowledged;
+}
+
+bool zrndv_sock_remote(const struct zrndv_sock *sock, struct zrndv_name *name)
+{
+	union zrndv_sockaddr addr;
+	socklen_t len = sizeof(addr);
+
+	return !sock->local && !getpeername(sock->watch.fd, &addr.any, &len) &&
+	       !zrndv_name_read(FI_SOCKADDR, &addr, len, name);
+}
+
+bool zrndv_sock_hung_up(const struct zrndv_sock *sock)
+{
+	return sock && poll(&(struct pollfd){ sock->watch.fd, POLLRDHUP, 0 }, 1, 0) > 0;
+}
+
+/*
+ * Keepalive covers only an idle socket. TCP_USER_TIMEOUT would cover a busy one, but would also end
+ * the connection to a live peer that computes and leaves its window full.
+ */
+bool zrndv_sock_silent(const struct zrndv_sock *sock, uint64_t timeout)
+{
+	struct tcp_info info;
+
+	return sock && !sock->local &&
+	       !getsockopt(sock->watch.fd, IPPROTO_TCP, TCP_INFO, &info,
+			   &(socklen_t){ sizeof(info) }) &&
+	       (info.tcpi_retransmits || info.tcpi_probes > 1) &&
+	       info.tcpi_last_ack_recv * ZRNDV_MS >= timeout && !zrndv_sock_acknowledged(sock);
+}
