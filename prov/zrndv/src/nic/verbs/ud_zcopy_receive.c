@@ -103,7 +103,7 @@ static void reset(struct zrndv_ud_zcopy_qp *zcopy)
 		zrndv_ud_zcopy_qp_close(zcopy);
 }
 
-static void put_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
+static void release_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
 {
 	assert(zcopy->link && zcopy->work->pending && zrndv_ud_of(zcopy->link)->zcopy_busy);
 	reset(zcopy);
@@ -114,7 +114,7 @@ static void put_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
 
 void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 {
-	put_zcopy_qp(work->nic_data);
+	release_zcopy_qp(work->nic_data);
 }
 
 static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, size_t mtu)
@@ -139,7 +139,7 @@ static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, s
 	return 0;
 }
 
-static int get_zcopy_qp(struct zrndv_ud_link *link, struct zrndv_ud_zcopy_qp **taken)
+static int acquire_zcopy_qp(struct zrndv_ud_link *link, struct zrndv_ud_zcopy_qp **taken)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	bool has_one = false;
@@ -168,7 +168,8 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct zrndv_ud_zcopy_qp *zcopy;
-	int err = rkey->len == sizeof(zcopy->get.rkey) ? get_zcopy_qp(link, &zcopy) : -FI_EINVAL;
+	int err =
+		rkey->len == sizeof(zcopy->get.rkey) ? acquire_zcopy_qp(link, &zcopy) : -FI_EINVAL;
 
 	if (err)
 		return err;
@@ -254,7 +255,7 @@ bool zrndv_ud_zcopy_poll(struct zrndv_ud *ud)
 		base = &zcopy->link->base.link;
 		if (!err)
 			copy_out(zcopy);
-		put_zcopy_qp(zcopy);
+		release_zcopy_qp(zcopy);
 		ud->port->event[err ? ZRNDV_VERBS_EV_UD_REPAIR : ZRNDV_VERBS_EV_UD_ZCOPY]++;
 		base->nic->env->callbacks->done(base, zcopy->work, err);
 		any = true;
