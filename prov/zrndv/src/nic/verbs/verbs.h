@@ -29,21 +29,4 @@ int zrndv_verbs_describe(const struct zrndv_route_source *source,
 /* NULL if registrations can be cached in this process, or else the reason why not. */
 const char *zrndv_verbs_cache_obstacle(void);
 
-/* Former names, until their users have moved to the descriptors. */
-#define zrndv_verbs_origin zrndv_route_source
-#define zrndv_verbs_address zrndv_upgrade_address
-#define ZRNDV_VERBS_ASIDE_MAX ZRNDV_OOB_MAX
-#define zrndv_verbs_open zrndv_rc_transport.open
-#define zrndv_verbs_link(nic, transport, ...) \
-	((transport) == ZRNDV_RC ? &zrndv_rc_transport : &zrndv_ud_transport) \
-		->upgrade.create_link(nic, __VA_ARGS__)
-#define zrndv_verbs_connect zrndv_rc_transport.upgrade.connect
-#define zrndv_verbs_probe(link) \
-	((link)->transport == ZRNDV_RC ? &zrndv_rc_transport : &zrndv_ud_transport) \
-		->upgrade.probe(link)
-#define zrndv_verbs_proven zrndv_rc_transport.upgrade.probe_passed
-#define zrndv_verbs_commit zrndv_rc_transport.upgrade.start_sending
-#define zrndv_verbs_admit zrndv_rc_transport.upgrade.start_receiving
-#define zrndv_verbs_take_aside zrndv_rc_transport.upgrade.receive_oob
-
 #endif
