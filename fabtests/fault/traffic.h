@@ -57,7 +57,4 @@ void fault_receive(struct ft_node *node, fi_addr_t peer, size_t len, uint64_t ta
 /* Each side sends the other a short message, so that they are connected. */
 void fault_connect(struct ft_node *node, fi_addr_t peer);
 
-/* Former names, until their last users have changed. */
-#define fault_greet fault_connect
-
 #endif

@@ -7,22 +7,12 @@
 
 enum { TURNS_PER_YIELD = 16 };
 
-static double seconds_on(clockid_t clock)
+double ft_now(void)
 {
 	struct timespec now;
 
-	clock_gettime(clock, &now);
+	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-double ft_now(void)
-{
-	return seconds_on(CLOCK_MONOTONIC);
-}
-
-double ft_cpu_time(void)
-{
-	return seconds_on(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 void ft_sleep(double seconds)

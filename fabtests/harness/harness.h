@@ -150,8 +150,7 @@ void ft_await_gone(int rank);
 
 /* ---- Time ---- */
 
-double ft_now(void);	  /* seconds on the monotonic clock */
-double ft_cpu_time(void); /* seconds that this process has used */
+double ft_now(void); /* seconds on the monotonic clock */
 void ft_sleep(double seconds);
 /* For each turn of a loop that waits: lets other processes run. */
 void ft_relax(void);

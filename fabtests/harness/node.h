@@ -179,7 +179,4 @@ void ft_check_transports(struct ft_node *node);
 /* It carried a rendezvous, and by no mover but those that the settings lead to. */
 #define ft_expect_rendezvous(node) FT_AT(ft_check_rendezvous(node))
 
-/* Former names, until their last users have changed. */
-#define ft_strangers ft_start_with_empty_av
-
 #endif

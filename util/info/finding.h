@@ -26,12 +26,4 @@ void finding_setting(const char *name, const char *value, bool set);
 /* Returns the exit status. */
 int findings_end(void);
 
-/* Former names, until their last users have changed. */
-#define VERDICT_OK FINDING_OK
-#define VERDICT_OFF FINDING_OFF
-#define VERDICT_ABSENT FINDING_ABSENT
-#define VERDICT_NOTE FINDING_NOTE
-#define VERDICT_WARNING FINDING_WARNING
-#define VERDICT_FAILED FINDING_FAILED
-
 #endif

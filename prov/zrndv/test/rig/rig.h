@@ -56,17 +56,4 @@ bool fault_strikes(enum fault kind);
 unsigned int fault_count(enum fault kind);
 void faults_clear(void);
 
-/* Former names, until their last users have changed. */
-#define HITCH_FULL FAULT_FULL
-#define HITCH_DELAY FAULT_DELAY
-#define HITCH_REFUSE FAULT_REFUSE
-#define HITCH_FAIL FAULT_FAIL
-#define HITCH_BREAK FAULT_BREAK
-#define HITCH_MEMORY FAULT_MEMORY
-#define HITCH_FOREVER FAULT_FOREVER
-#define hitch(kind) fault_strikes(kind)
-#define hitch_plan fault_plan
-#define hitch_count fault_count
-#define hitches_clear faults_clear
-
 #endif

@@ -80,8 +80,4 @@ void script_settle(struct node *a, struct node *b);
 void script_plan_fake(const struct setup *setup, int node, struct node_plan *plan);
 void script_join_fake(struct testbed *testbed);
 
-/* Former names, until their last users have changed. */
-#define cast setup
-#define stage testbed
-
 #endif
