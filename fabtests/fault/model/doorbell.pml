@@ -2,8 +2,8 @@
  * The doorbell of nic/shm/doorbell.c and polling.c: a reader that sleeps gets every frame,
  * while it accepts rings and moves them in and out of its polling set at any moment. The
  * tick's sweep, which would hide a lost notification, is left out. The writers share a word of
- * the doorbell. Stores that a fence follows
- * are relaxed here, which is weaker and keeps the search small.
+ * the doorbell. Stores that a fence follows are relaxed here, which is weaker and keeps the
+ * search small.
  *
  * Flaw 1: zrndv_shm_notify_reader has no fence
  * Flaw 2: zrndv_shm_arm has no fence

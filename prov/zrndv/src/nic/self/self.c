@@ -4,8 +4,6 @@
  * the heap until the next poll. Its get copies straight from the sender's buffer to the receiver's.
  * This is the shortest example of nic/nic.h and nic/transport.h.
  */
-#include "nic/self/self.h"
-
 #include <stdlib.h>
 
 #include "base/copy.h"
@@ -268,13 +266,3 @@ const struct zrndv_transport_desc zrndv_self_transport = {
 	.reach = ZRNDV_REACH_IN_PROCESS,
 	.in_process = { .link = self_link },
 };
-
-struct zrndv_nic *zrndv_self_open(const struct zrndv_nic_env *env)
-{
-	return self_open(env, NULL);
-}
-
-struct zrndv_link *zrndv_self_link(struct zrndv_nic *nic)
-{
-	return self_link(nic);
-}

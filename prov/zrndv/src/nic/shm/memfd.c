@@ -81,3 +81,17 @@ void *zrndv_memfd_attach(int fd, size_t size)
 	}
 	return map(fd, size);
 }
+
+bool zrndv_shm_possible(void)
+{
+	int fd = ZRNDV_FD_OPEN(memfd_create("zrndv-probe", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int err = fd == -EPERM || fd == -EACCES || fd == -ENOSYS ? -fd : 0;
+	struct rlimit limit;
+
+	zrndv_fd_close(&fd);
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct zrndv_arena))
+		err = EFBIG;
+	if (err)
+		zrndv_warn("cannot make shared memory: %s", fi_strerror(err));
+	return !err;
+}

@@ -20,13 +20,10 @@
 
 #include <stdlib.h>
 
-#include "nic/shm/shm.h"
-
 /* With so few rings in all, polling them costs less than the doorbell, so none is evicted. */
 enum { ALWAYS_POLLED = 4 };
 #define EVICT_AFTER (2 * ZRNDV_MS)
 
-/* Makes sure that the next poll looks at the link's ring, by ringing our own doorbell for it. */
 void zrndv_shm_schedule_poll(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);

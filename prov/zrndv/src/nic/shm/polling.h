@@ -11,6 +11,8 @@
 /* Starts and stops reading the link's rx ring. */
 int zrndv_shm_add_reader(struct zrndv_shm_link *link);
 void zrndv_shm_remove_reader(struct zrndv_shm_link *link);
+/* Makes sure that the next poll looks at the link's ring, by ringing our own doorbell for it. */
+void zrndv_shm_schedule_poll(struct zrndv_link *link);
 /* Reads the rings whose doorbell bits are set. */
 void zrndv_shm_poll_doorbell(struct zrndv_shm *shm);
 void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now);

@@ -6,8 +6,6 @@
  * can send before the peer has answered. The handshake passes two descriptors, that ring's and our
  * arena's, and shm_accept maps the two that come from the peer.
  */
-#include "nic/shm/shm.h"
-
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -17,10 +15,18 @@
 #include "base/fd.h"
 #include "nic/shm/backend.h"
 #include "nic/shm/polling.h"
-#include "nic/shm/unread.h"
 
 /* How often to check whether the peers of closed links have finished with our chunks. */
 #define REAP_EVERY (10 * ZRNDV_MS)
+
+/* The contents of our zrndv_local_address. */
+struct shm_address {
+	struct zrndv_scopy_attr scopy;
+	uint64_t sleeps; /* not 0 if this side may sleep, and so needs waking */
+};
+
+_Static_assert(sizeof(struct shm_address) == sizeof(struct zrndv_local_address),
+	       "part of the wire format");
 
 static bool shm_poll(struct zrndv_nic *nic)
 {
@@ -134,7 +140,7 @@ static struct zrndv_nic *shm_open_nic(const struct zrndv_nic_env *env, zrndv_con
 		return NULL;
 	}
 	shm->nic = (struct zrndv_nic){ .ops = &shm_ops, .env = env, .fd = -1, .busy = true };
-	shm->scopy = zrndv_scopy_open(env->params, env->stats, &shm->attr);
+	shm->scopy = zrndv_scopy_open(env->params, env->stats, &shm->scopy_attr);
 	TAILQ_INIT(&shm->blocked);
 	zrndv_shm_pool_init(&shm->pool);
 	return &shm->nic;
@@ -144,7 +150,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 			   struct zrndv_local_address *address, int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
-	struct zrndv_shm_attr attr = { shm->attr, nic->env->sleeps };
+	struct shm_address ours = { shm->scopy_attr, nic->env->sleeps };
 	struct zrndv_shm_link *link = calloc(1, sizeof(*link));
 
 	if (!link)
@@ -167,7 +173,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 	link->pidfd = -1;
 	/* We may have to register buffers before the peer's attributes come: assume ours. */
 	if (shm->scopy)
-		link->scopy_local = zrndv_scopy_peer_open(shm->scopy, &shm->attr, pid);
+		link->scopy_local = zrndv_scopy_peer_open(shm->scopy, &shm->scopy_attr, pid);
 	link->link = (struct zrndv_link){
 		.ops = &shm_ops,
 		.nic = nic,
@@ -179,7 +185,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 		.can_put = link->scopy_local,
 		.mover = ZRNDV_MOVER_COPY,
 	};
-	memcpy(address->bytes, &attr, sizeof(attr));
+	memcpy(address->bytes, &ours, sizeof(ours));
 	*out = &link->link;
 	return 0;
 }
@@ -188,11 +194,11 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		      const int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	struct zrndv_shm_attr attr;
+	struct shm_address theirs;
 	int err;
 
 	assert(!link->rx);
-	memcpy(&attr, address->bytes, sizeof(attr));
+	memcpy(&theirs, address->bytes, sizeof(theirs));
 	link->peer_arena = zrndv_memfd_attach(fds[1], sizeof(*link->peer_arena));
 	if (!link->peer_arena)
 		return -errno;
@@ -206,10 +212,10 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		link->rx = NULL;
 		return err;
 	}
-	link->peer_sleeps = attr.sleeps;
+	link->peer_sleeps = theirs.sleeps;
 	if (link->scopy_local)
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
-							   &attr.scopy, link->pid);
+							   &theirs.scopy, link->pid);
 	base->can_get = base->can_put = link->scopy_remote;
 	return 0;
 }
@@ -233,26 +239,3 @@ const struct zrndv_transport_desc zrndv_shm_transport = {
 		.salvage = zrndv_shm_salvage,
 	},
 };
-
-struct zrndv_nic *zrndv_shm_open(const struct zrndv_nic_env *env)
-{
-	return shm_open_nic(env, NULL);
-}
-
-int zrndv_shm_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **link,
-		   struct zrndv_shm_attr *attr, int fds[ZRNDV_SHM_FDS])
-{
-	return shm_create_link(nic, sock, pid, link, (void *)attr, fds);
-}
-
-int zrndv_shm_accept(struct zrndv_link *link, const struct zrndv_shm_attr *attr,
-		     const int fds[ZRNDV_SHM_FDS])
-{
-	return shm_accept(link, (const void *)attr, fds);
-}
-
-void zrndv_shm_sent(int fds[ZRNDV_SHM_FDS])
-{
-	zrndv_fd_close(&fds[0]);
-	zrndv_fd_close(&fds[1]);
-}

@@ -15,6 +15,7 @@
 #include "nic/shm/layout.h"
 #include "nic/shm/scopy.h"
 #include "nic/shm/tuner.h"
+#include "nic/transport.h"
 
 enum { ZRNDV_POLLING_SET_MAX = 8 };
 
@@ -114,7 +115,7 @@ struct zrndv_shm {
 	off_t leases;
 	uint64_t reap_at;
 	struct zrndv_scopy *scopy;
-	struct zrndv_scopy_attr attr;
+	struct zrndv_scopy_attr scopy_attr;
 	struct zrndv_shm_pool pool;
 };
 
@@ -134,6 +135,8 @@ void *zrndv_memfd_create(const char *name, size_t size, size_t backed, int *fd);
 /* Maps a peer's memfd. NULL and errno on failure: EPROTO if its size or its seals are wrong. */
 void *zrndv_memfd_attach(int fd, size_t size);
 void zrndv_memfd_unmap(void *at, size_t size);
+/* False if memfd_create is denied, or RLIMIT_FSIZE is too low for an arena. */
+bool zrndv_shm_possible(void);
 
 /* ring.c */
 ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t header_len,
@@ -183,5 +186,9 @@ int zrndv_shm_get(struct zrndv_link *link, struct zrndv_memh *memh, const struct
 		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work);
 int zrndv_shm_put(struct zrndv_link *link, struct zrndv_memh *memh, const struct zrndv_span *span,
 		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work);
+
+/* unread.c: the zrndv_local_ops of the same names */
+int zrndv_shm_resend(struct zrndv_link *link, zrndv_frame_fn *pass, struct zrndv_link *to);
+bool zrndv_shm_salvage(struct zrndv_link *link, const int fds[ZRNDV_LOCAL_FDS]);
 
 #endif

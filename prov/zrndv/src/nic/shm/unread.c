@@ -7,29 +7,9 @@
  *
  * Nobody has read such a ring, so its frames all lie in the first lap.
  */
-#include "nic/shm/unread.h"
-
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/log.h"
 #include "nic/shm/state.h"
-
-bool zrndv_shm_possible(void)
-{
-	int fd = ZRNDV_FD_OPEN(memfd_create("zrndv-probe", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-	int err = fd == -EPERM || fd == -EACCES || fd == -ENOSYS ? -fd : 0;
-	struct rlimit limit;
-
-	zrndv_fd_close(&fd);
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct zrndv_arena))
-		err = EFBIG;
-	if (err)
-		zrndv_warn("cannot make shared memory: %s", fi_strerror(err));
-	return !err;
-}
 
 static bool is_frame(union zrndv_shm_prefix prefix, uint32_t position)
 {

@@ -207,7 +207,7 @@ bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind
 	return true;
 }
 
-int zrndv_tcp_control(struct zrndv_link *base, const void *bytes, size_t len)
+int zrndv_tcp_send_control(struct zrndv_link *base, const void *bytes, size_t len)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
@@ -224,7 +224,7 @@ void zrndv_tcp_flush_urgent(struct zrndv_tcp_link *link)
 		zrndv_tcp_flush_link(link, false);
 }
 
-void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
+void zrndv_tcp_send_urgent_control(struct zrndv_link *base, const void *bytes)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
@@ -234,8 +234,8 @@ void zrndv_tcp_notice(struct zrndv_link *base, const void *bytes)
 	zrndv_tcp_flush_urgent(link);
 }
 
-int zrndv_tcp_queue(struct zrndv_link *base, const void *header, size_t header_len,
-		    const void *payload, size_t len)
+int zrndv_tcp_queue_frame(struct zrndv_link *base, const void *header, size_t header_len,
+			  const void *payload, size_t len)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 	struct zrndv_tcp_prefix prefix = { (uint32_t)len, (uint16_t)header_len, ZRNDV_TCP_FRAME,

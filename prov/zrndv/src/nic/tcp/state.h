@@ -10,7 +10,11 @@
 #ifndef ZRNDV_NIC_TCP_STATE_H
 #define ZRNDV_NIC_TCP_STATE_H
 
-#include "nic/tcp/tcp.h"
+#include "nic/transport.h"
+
+/* Every peer must accept a payload of the first size in one frame. We accept up to the second. */
+#define ZRNDV_TCP_FRAME_MIN (64 * ZRNDV_KIB)
+#define ZRNDV_TCP_FRAME_MAX ZRNDV_MIB
 
 enum zrndv_tcp_kind {
 	ZRNDV_TCP_FRAME,
@@ -126,6 +130,12 @@ void zrndv_tcp_fail(struct zrndv_tcp_link *link, int err);
 ssize_t zrndv_tcp_send(struct zrndv_link *link, const void *header, size_t header_len,
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
+/* The zrndv_tcp_ops of the same names. */
+int zrndv_tcp_send_control(struct zrndv_link *link, const void *bytes, size_t len);
+void zrndv_tcp_send_urgent_control(struct zrndv_link *link, const void *bytes);
+int zrndv_tcp_queue_frame(struct zrndv_link *link, const void *header, size_t header_len,
+			  const void *payload, size_t len);
+/* Writes the pending urgent control message, if there is room now. */
 void zrndv_tcp_flush_urgent(struct zrndv_tcp_link *link);
 /* Appends a prefix with no header to `out`. False if there is no room. */
 bool zrndv_tcp_send_marker(struct zrndv_tcp_link *link, enum zrndv_tcp_kind kind);

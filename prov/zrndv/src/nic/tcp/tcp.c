@@ -168,7 +168,7 @@ static const struct zrndv_nic_ops tcp_ops = {
 	.abort = zrndv_tcp_abort,
 };
 
-struct zrndv_nic *zrndv_tcp_open(const struct zrndv_nic_env *env, zrndv_control_fn *control)
+static struct zrndv_nic *tcp_open(const struct zrndv_nic_env *env, zrndv_control_fn *control)
 {
 	struct zrndv_tcp *tcp = calloc(1, sizeof(*tcp));
 
@@ -186,7 +186,7 @@ struct zrndv_nic *zrndv_tcp_open(const struct zrndv_nic_env *env, zrndv_control_
 	return &tcp->nic;
 }
 
-struct zrndv_link *zrndv_tcp_link(struct zrndv_nic *nic, int sock)
+static struct zrndv_link *tcp_create_link(struct zrndv_nic *nic, int sock)
 {
 	struct zrndv_tcp_link *link = calloc(1, sizeof(*link));
 
@@ -211,7 +211,7 @@ struct zrndv_link *zrndv_tcp_link(struct zrndv_nic *nic, int sock)
 	return &link->link;
 }
 
-int zrndv_tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
+static int tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
 {
 	if (frame_max < ZRNDV_TCP_FRAME_MIN)
 		return -EPROTO;
@@ -221,7 +221,7 @@ int zrndv_tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
 	return 0;
 }
 
-void zrndv_tcp_converge(struct zrndv_link *base, bool we_switch)
+static void tcp_merge_sockets(struct zrndv_link *base, bool yields)
 {
 	struct zrndv_tcp_link *link = zrndv_tcp_link_of(base);
 
@@ -229,21 +229,21 @@ void zrndv_tcp_converge(struct zrndv_link *base, bool we_switch)
 	if (link->peer_switched)
 		zrndv_tcp_set_rx_sock(link, link->tx_sock);
 	else
-		link->switch_pending = we_switch;
-	link->peer_may_switch = !we_switch;
+		link->switch_pending = yields;
+	link->peer_may_switch = !yields;
 	zrndv_tcp_activate(link);
 }
 
 const struct zrndv_transport_desc zrndv_tcp_transport = {
-	.open = zrndv_tcp_open,
+	.open = tcp_open,
 	.reach = ZRNDV_REACH_TCP,
 	.tcp = {
 		.frame_max = ZRNDV_TCP_FRAME_MAX,
-		.create_link = zrndv_tcp_link,
-		.accept = zrndv_tcp_accept,
-		.merge_sockets = zrndv_tcp_converge,
-		.send_control = zrndv_tcp_control,
-		.send_urgent_control = zrndv_tcp_notice,
-		.queue_frame = zrndv_tcp_queue,
+		.create_link = tcp_create_link,
+		.accept = tcp_accept,
+		.merge_sockets = tcp_merge_sockets,
+		.send_control = zrndv_tcp_send_control,
+		.send_urgent_control = zrndv_tcp_send_urgent_control,
+		.queue_frame = zrndv_tcp_queue_frame,
 	},
 };
