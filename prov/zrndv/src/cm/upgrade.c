@@ -143,7 +143,7 @@ static struct zrndv_route_source route_source_of(const struct zrndv_peer *peer)
 }
 
 /* Closes our link, if any, and starts afresh with the transport `to`. */
-static void switch_to(struct zrndv_upgrade *up, enum zrndv_transport to)
+static void restart_with(struct zrndv_upgrade *up, enum zrndv_transport to)
 {
 	close_link(up);
 	up->ours = (struct side){ .transport = to };
@@ -155,7 +155,7 @@ static void try_next(struct zrndv_upgrade *up, unsigned int skip)
 {
 	unsigned int tried = (2U << up->ours.transport) - 1;
 
-	switch_to(up, first_upgrade(tried | skip));
+	restart_with(up, first_upgrade(tried | skip));
 }
 
 static void give_up(struct zrndv_upgrade *up, int err, const char *why)
@@ -257,7 +257,7 @@ static enum type next_step(struct zrndv_upgrade *up)
 static enum type find_step(struct zrndv_upgrade *up)
 {
 	if (up->theirs.transport > up->ours.transport)
-		switch_to(up, up->theirs.transport);
+		restart_with(up, up->theirs.transport);
 	while (up->ours.transport != tcp_transport()) {
 		enum type type;
 

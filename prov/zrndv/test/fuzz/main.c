@@ -80,9 +80,18 @@ static void write_seed(const char *folder, unsigned int number)
 		dice = rig_random(&state);
 		own = (struct command){ VERB_MEDIUM + dice % (VERBS - VERB_MEDIUM), dice >> 8 & 1,
 					dice >> 16 & 63, dice >> 24 & 7, dice >> 32 & 15 };
+		/* Some reach past the first 64 bytes, where a handshake has its features and
+		 * length. */
+		if (number % 3 == 0) {
+			own.a = dice >> 16;
+			own.b = dice >> 24 & 15;
+		}
 		if (dice >> 61 == 0)
 			fwrite(&own, sizeof(own), 1, file);
 		fwrite(&job[i], sizeof(job[i]), 1, file);
+		/* Some cancel the newest job, each at another step, which brings CANCEL frames. */
+		if (number % 7 == 0 && i == 3 + number / 7 % 6)
+			fwrite(&(struct command){ VERB_REVOKE, 0, 0, 1, 0 }, sizeof(own), 1, file);
 	}
 	CHECK(!fclose(file), "cannot write %s: %s", path, strerror(errno));
 }
