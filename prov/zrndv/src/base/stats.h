@@ -9,8 +9,6 @@
 
 #include "base/base.h"
 
-#include "nic/table.h"
-
 /* Room for the transports of nic/table.h, and for the events that each of them defines. */
 enum { ZRNDV_TRANSPORTS_MAX = 8, ZRNDV_NIC_EVENTS_MAX = 24 };
 
