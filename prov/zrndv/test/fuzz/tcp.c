@@ -10,19 +10,23 @@ enum { QUEUE_MAX = 8, DAMAGED_MAX = 8192 };
 static struct command queue[QUEUE_MAX];
 static size_t queued, taken, write_max;
 
-static ssize_t write_some(int sock, struct zrndv_span span, size_t limit, int flags)
+/* Writes at most `limit` bytes of the message, whose iovecs are the headers and a payload's. */
+static ssize_t write_some(int sock, const struct msghdr *msg, size_t limit, int flags)
 {
 	struct iovec iov[1 + ZRNDV_IOV_MAX];
+	size_t count = 0;
 
-	span.len = zrndv_min(span.len, limit);
-	return __real_sendmsg(
-		sock, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = zrndv_span_slice(span, iov) },
-		flags);
+	CHECK(msg->msg_iovlen <= ZRNDV_COUNT(iov), "a write has too many iovecs");
+	for (; count < msg->msg_iovlen && limit; count++) {
+		iov[count] = msg->msg_iov[count];
+		iov[count].iov_len = zrndv_min(iov[count].iov_len, limit);
+		limit -= iov[count].iov_len;
+	}
+	return __real_sendmsg(sock, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = count }, flags);
 }
 
 static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 {
-	struct zrndv_span span = { msg->msg_iov, msg->msg_iovlen, 0, 0 };
 	struct iovec first = msg->msg_iov[0];
 	struct command command;
 	char copy[DAMAGED_MAX];
@@ -30,13 +34,11 @@ static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 	if (first.iov_len == sizeof(struct zrndv_handshake) &&
 	    !memcmp(first.iov_base, ZRNDV_HANDSHAKE_MAGIC, strlen(ZRNDV_HANDSHAKE_MAGIC)))
 		return __real_sendmsg(sock, msg, flags);
-	for (size_t i = 0; i < span.count; i++)
-		span.len += span.iov[i].iov_len;
 	if (taken == queued)
-		return write_some(sock, span, write_max, flags);
+		return write_some(sock, msg, write_max, flags);
 	command = queue[taken++ % QUEUE_MAX];
 	if (command.verb == SHORTEN)
-		return write_some(sock, span, 1 + command.value % DAMAGED_MAX, flags);
+		return write_some(sock, msg, 1 + command.value % DAMAGED_MAX, flags);
 	if (command.verb == REFUSE) {
 		errno = command.a % 2 ? EAGAIN : EINTR;
 		return -1;
