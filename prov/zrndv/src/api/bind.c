@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * fi_ep_bind and fi_enable. Binding records a CQ or counter in the endpoint's contexts. Enabling
+ * adds the worker to the wait of each (core/wait.h), so that reading any of them drives the
+ * worker's progress, and works out which operations may be posted.
+ */
 #include "api/bind.h"
 
 #include "api/av.h"
@@ -6,14 +11,18 @@
 #include "api/cq.h"
 #include "api/eq.h"
 
-/* Where the counter for the i-th direction is kept, which is in the context of that direction. */
+/*
+ * A direction is one of the six flags from FI_READ to FI_REMOTE_WRITE (ZRNDV_DIRECTIONS). The
+ * counter for the i-th is kept in the transmit or the receive context, whichever has that
+ * direction.
+ */
 static struct zrndv_counter **counter_slot(struct zrndv_ep *ep, size_t i)
 {
 	return &(FI_READ << i & ZRNDV_TX_DIRECTIONS ? &ep->tx.ctx : &ep->rx.ctx)->counter[i];
 }
 
-/* An endpoint that is enabled already is polled through a new CQ or counter from now on. */
-static int join_late(struct zrndv_ep *ep, struct zrndv_wait *wait)
+/* Makes `wait` poll an endpoint that is enabled already. For any other, fi_enable does so. */
+static int poll_if_enabled(struct zrndv_ep *ep, struct zrndv_wait *wait)
 {
 	int err = zrndv_ep_is_enabled(ep) ? zrndv_wait_add(wait, &ep->worker) : 0;
 
@@ -33,7 +42,7 @@ static int bind_cq(struct zrndv_ep *ep, struct zrndv_cq *cq, uint64_t flags)
 	if ((flags & FI_TRANSMIT && ep->tx.ctx.cq) || (flags & FI_RECV && ep->rx.ctx.cq))
 		return zrndv_refuse(zrndv_ep_is_enabled(ep) ? -FI_EOPBADSTATE : -FI_EINVAL,
 				    "fi_ep_bind: this direction has a CQ already");
-	err = join_late(ep, &cq->wait);
+	err = poll_if_enabled(ep, &cq->wait);
 	if (err)
 		return err;
 	if (flags & FI_TRANSMIT) {
@@ -49,7 +58,7 @@ static int bind_cq(struct zrndv_ep *ep, struct zrndv_cq *cq, uint64_t flags)
 	return 0;
 }
 
-static uint64_t counted(struct zrndv_ep *ep)
+static uint64_t counted_directions(struct zrndv_ep *ep)
 {
 	uint64_t directions = 0;
 
@@ -65,9 +74,9 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 	if (flags & ~ZRNDV_DIRECTIONS)
 		return zrndv_refuse(-FI_EBADFLAGS, "fi_ep_bind: flags %#" PRIx64 " for a counter",
 				    flags);
-	if (flags & counted(ep))
+	if (flags & counted_directions(ep))
 		return zrndv_refuse(-FI_EINVAL, "fi_ep_bind: this direction has a counter already");
-	err = flags ? join_late(ep, &counter->wait) : 0;
+	err = flags ? poll_if_enabled(ep, &counter->wait) : 0;
 	if (err)
 		return err;
 	for (; flags; flags &= flags - 1) {
@@ -88,19 +97,21 @@ static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
 }
 
 /* The directions whose operations would report to neither a CQ nor a counter. */
-static uint64_t unreported(struct zrndv_ep *ep)
+static uint64_t unreported_directions(struct zrndv_ep *ep)
 {
 	uint64_t reported =
 		(ep->tx.ctx.cq ? ZRNDV_TX_DIRECTIONS : 0) | (ep->rx.ctx.cq ? FI_RECV : 0);
 
-	return (ZRNDV_TX_DIRECTIONS | FI_RECV) & ~(reported | counted(ep));
+	return (ZRNDV_TX_DIRECTIONS | FI_RECV) & ~(reported | counted_directions(ep));
 }
 
-/* Works out what an enabled endpoint can do with what it is bound to. */
+/* Works out which operations may be posted: those whose completion has somewhere to go. */
 static void apply_bindings(struct zrndv_ep *ep)
 {
 	zrndv_ep_apply_defaults(ep);
-	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps = ep->tx.ctx.caps & ~unreported(ep);
+	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps =
+		ep->tx.ctx.caps & ~unreported_directions(ep);
+	/* The inline paths of api/data.h take no mutex, so they stay closed if one is needed. */
 	if (zrndv_lock_is_plain(&ep->worker.domain->lock))
 		return;
 	ep->tx.ctx.inline_caps = ep->tx.in_batch ? 0 : ep->tx.ctx.usable_caps;
@@ -140,7 +151,7 @@ static bool is_served_by(struct zrndv_ep *ep, const struct zrndv_wait *wait)
 	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++)
 		if (*counter_slot(ep, i) && wait == &(*counter_slot(ep, i))->wait)
 			return true;
-	return wait->whole_domain || (ep->tx.ctx.cq && wait == &ep->tx.ctx.cq->wait) ||
+	return wait->polls_all_workers || (ep->tx.ctx.cq && wait == &ep->tx.ctx.cq->wait) ||
 	       (ep->rx.ctx.cq && wait == &ep->rx.ctx.cq->wait);
 }
 
@@ -171,14 +182,15 @@ void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 
 int zrndv_ep_enable(struct zrndv_ep *ep)
 {
-	uint64_t missing = ep->tx.ctx.caps & ~ep->optional & unreported(ep);
+	uint64_t missing = ep->tx.ctx.caps & ~ep->optional & unreported_directions(ep);
 	struct zrndv_wait *wait;
 	int err = 0;
 
 	assert(zrndv_domain_is_locked(ep->worker.domain));
 	if (zrndv_ep_is_enabled(ep))
 		return 0;
-	if (missing && !counted(ep))
+	/* An endpoint with any counter may lack a CQ; posting what nothing reports fails later. */
+	if (missing && !counted_directions(ep))
 		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
 				    missing & FI_RECV ? "FI_RECV" : "FI_TRANSMIT");
 	if (!ep->worker.av)

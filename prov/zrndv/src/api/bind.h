@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What an endpoint is bound to, and what it can do once it is enabled. The lock is held. */
+/*
+ * An endpoint's bindings to CQs, counters, an AV and an EQ, and what it can do once it is enabled.
+ * The caller of each function holds every lock of the domain (zrndv_domain_lock).
+ */
 #ifndef ZRNDV_API_BIND_H
 #define ZRNDV_API_BIND_H
 
@@ -9,7 +12,7 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags);
 int zrndv_ep_enable(struct zrndv_ep *ep);
 /* Lets go of the CQs, the counters and the EQ. Nothing polls the endpoint afterwards. */
 void zrndv_ep_unbind(struct zrndv_ep *ep);
-/* Works out the flags of the calls that take none. */
+/* Recomputes each context's `op_flags`, which calls with no flags argument (fi_send) use. */
 void zrndv_ep_apply_defaults(struct zrndv_ep *ep);
 
 #endif

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The loop behind fi_cq_sread, fi_cntr_wait and the progress thread, and fi_trywait. A blocking
+ * call polls until it has found no work for SPIN, and then sleeps on the wait's epoll descriptor,
+ * if it has one. core/wait.c arranges for new work to make that descriptor readable.
+ */
 #include "api/block.h"
 
 #include <poll.h>
@@ -10,16 +15,20 @@
 
 /* A sleep and a wake-up cost about this much, so a wait polls for as long before it sleeps. */
 #define SPIN (20 * ZRNDV_US)
-/* A yield that takes this long has run another process, which gave the core back as we do. */
+/*
+ * A sched_yield that takes between these two times has run another process, which soon yielded in
+ * its turn. So that process polls as we do, and the core is `crowded`: we then yield more readily.
+ */
 #define SWITCH_MIN (3 * ZRNDV_US)
 #define SWITCH_MAX (500 * ZRNDV_US)
 /* How often a wait that does not sleep lets pending signals in. */
 #define SIGNAL_GAP ZRNDV_MS
 
 /*
- * A handler that ran while a wait polled would go unnoticed. So a wait blocks signals, and admits
- * them only inside ppoll, which reports them. It begins to do so after SPIN, to keep system calls
- * out of short waits. A signal before that is like one that came just before the call.
+ * A blocking call must return when a signal handler runs, but would not notice one that ran while
+ * it polled. So it blocks signals, and admits them only inside ppoll, which reports them. It begins
+ * to do so after SPIN, to keep system calls out of short waits. To the program, a signal before
+ * that is like one that came just before the call.
  */
 struct signal_watch {
 	uint64_t due; /* when to block signals, and from then on when to admit them */
@@ -27,7 +36,7 @@ struct signal_watch {
 	sigset_t program_mask;
 };
 
-/* `mask` may be NULL. */
+/* ppoll with this signal mask, which may be NULL. False if a signal handler has run. */
 static bool sleep_masked(int fd, uint64_t deadline, const sigset_t *mask)
 {
 	uint64_t left = deadline - zrndv_min(deadline, zrndv_now());
@@ -56,19 +65,19 @@ static void block_signals(struct signal_watch *watch)
 	watch->blocking = true;
 }
 
-/* Sleeps outside the domain, with the program's signals admitted. False if a handler has run. */
+/* Sleeps without the lock, with the program's signals admitted. False if a handler has run. */
 static bool sleep_unlocked(struct zrndv_wait *wait, int fd, uint64_t deadline,
-			  const struct signal_watch *watch)
+			   const struct signal_watch *watch)
 {
-	bool quiet;
+	bool uninterrupted;
 
 	zrndv_lock_leave(zrndv_lock_of(&wait->lock));
-	quiet = sleep_masked(fd, deadline, &watch->program_mask);
+	uninterrupted = sleep_masked(fd, deadline, &watch->program_mask);
 	zrndv_lock_enter(&wait->lock);
-	return quiet;
+	return uninterrupted;
 }
 
-/* False if a handler has run. */
+/* Blocks signals when first due, and later lets pending ones in. False if a handler has run. */
 static bool watch_signals(struct zrndv_wait *wait, struct signal_watch *watch, uint64_t now)
 {
 	if (now < watch->due)
@@ -93,15 +102,15 @@ void zrndv_block_yield(struct zrndv_lock *lock)
 			      memory_order_relaxed);
 }
 
-void zrndv_block_untry(struct zrndv_wait *wait)
+void zrndv_block_end_trywait(struct zrndv_wait *wait)
 {
-	/* The reader may be another thread than the one that sleeps, which must then try again. */
+	/* The thread that called fi_trywait may be another, still asleep: wake it to try again. */
 	zrndv_wait_kick(wait);
-	wait->tried = false;
+	wait->in_trywait = false;
 	zrndv_wait_disarm(wait);
 }
 
-/* The descriptor stays readable until every sleeper has seen that it was kicked. */
+/* After a kick the descriptor stays readable until all sleepers have woken, so sleep is futile. */
 static bool can_sleep(const struct zrndv_wait *wait)
 {
 	return wait->epoll >= 0 && !(wait->sleepers && wait->kicked);
@@ -110,7 +119,7 @@ static bool can_sleep(const struct zrndv_wait *wait)
 int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done, void *arg)
 {
 	uint64_t now = zrndv_now(), spin_until = now + SPIN;
-	bool displaced = false, quiet = true, over;
+	bool owes_kick = false, uninterrupted = true, is_done;
 	struct signal_watch watch;
 	struct zrndv_lock *lock;
 
@@ -120,27 +129,31 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 	for (;;) {
 		bool worked = zrndv_progress_all(wait);
 
-		over = done(arg);
+		is_done = done(arg);
 		now = zrndv_now();
-		if (over || !quiet || now >= deadline)
+		if (is_done || !uninterrupted || now >= deadline)
 			break;
-		quiet = watch_signals(wait, &watch, now);
-		if (!quiet)
+		uninterrupted = watch_signals(wait, &watch, now);
+		if (!uninterrupted)
 			continue;
 		if (worked)
 			spin_until = now + SPIN;
-		if (wait->tried && wait->kicked) {
-			displaced = true;
-			zrndv_block_untry(wait);
+		/*
+		 * A kicked fi_trywait would keep this thread from sleeping until its caller reads
+		 * again. End it here, and repeat the kick on return so that its caller still wakes.
+		 */
+		if (wait->in_trywait && wait->kicked) {
+			owes_kick = true;
+			zrndv_block_end_trywait(wait);
 		}
 		if (now >= spin_until && can_sleep(wait) && zrndv_wait_arm(wait)) {
 			/* Arming has cleared the descriptor, perhaps of a kick just before. */
 			if (!done(arg))
-				quiet = sleep_unlocked(wait, wait->epoll, deadline, &watch);
+				uninterrupted = sleep_unlocked(wait, wait->epoll, deadline, &watch);
 			zrndv_wait_disarm(wait);
 			continue;
 		}
-		/* Another thread may be waiting for the lock. */
+		/* Let go of the lock between polls, since another thread may be waiting for it. */
 		lock = zrndv_lock_of(&wait->lock);
 		if (zrndv_lock_is_plain(lock) && !worked)
 			zrndv_block_yield(lock);
@@ -148,29 +161,29 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 			zrndv_block_leave(lock);
 		zrndv_lock_enter(&wait->lock);
 	}
-	if (displaced) {
+	if (owes_kick) {
 		wait->kicked = true;
 		zrndv_wait_signal(wait);
 	}
 	if (watch.blocking)
 		pthread_sigmask(SIG_SETMASK, &watch.program_mask, NULL);
-	if (over)
+	if (is_done)
 		return 0;
-	return quiet ? -FI_ETIMEDOUT : -FI_EINTR;
+	return uninterrupted ? -FI_ETIMEDOUT : -FI_EINTR;
 }
 
-int zrndv_block_try(struct zrndv_wait *wait, zrndv_done_fn *done, void *arg)
+int zrndv_block_trywait(struct zrndv_wait *wait, zrndv_done_fn *done, void *arg)
 {
 	if (wait->epoll < 0)
 		return zrndv_refuse(-FI_EINVAL, "fi_trywait: the object has no wait descriptor");
-	if (wait->tried) {
-		wait->tried = false;
+	if (wait->in_trywait) {
+		wait->in_trywait = false;
 		zrndv_wait_disarm(wait);
 	}
 	zrndv_progress_all(wait);
 	if (done(arg) || !zrndv_wait_arm(wait))
 		return -FI_EAGAIN;
-	wait->tried = true;
+	wait->in_trywait = true;
 	return done(arg) ? -FI_EAGAIN : 0;
 }
 

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The calls of fi_cntr(3). Reading a counter drives the progress of the endpoints that it is bound
+ * to, as reading a CQ does. The protocols increment it through core/cq.h.
+ */
 #include "api/counter.h"
 
 #include "api/block.h"
@@ -13,20 +17,21 @@ static struct zrndv_counter *counter_of(struct fid *fid)
 static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 {
 	struct zrndv_counter *counter = counter_of(&fid->fid);
+	struct zrndv_lock *lock = zrndv_lock_enter(&counter->wait.lock);
 	uint64_t value;
 
-	if (!zrndv_lock_enter(&counter->wait.lock)) {
+	if (!lock) {
 		zrndv_refuse_inherited("fi_cntr_read");
 		/* These calls return no code, so the refusal shows as one more error. */
 		return errors ? counter->errors + 1 : counter->value;
 	}
-	zrndv_block_attend(&counter->wait);
+	zrndv_block_note_poll(&counter->wait, lock);
 	zrndv_progress_all(&counter->wait);
 	if (errors)
 		value = counter->errors_seen = counter->errors;
 	else
 		value = counter->value_seen = counter->value;
-	zrndv_block_leave(zrndv_lock_of(&counter->wait.lock));
+	zrndv_block_leave(lock);
 	return value;
 }
 
@@ -40,7 +45,7 @@ static uint64_t counter_readerr(struct fid_cntr *fid)
 	return poll_and_read(fid, true);
 }
 
-/* A control call, since a program may use it from a second thread to end a wait. */
+/* It locks as a control call: even under FI_THREAD_DOMAIN, a second thread may so end a wait. */
 static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 {
 	struct zrndv_counter *counter = counter_of(&fid->fid);
@@ -78,31 +83,32 @@ static int counter_seterr(struct fid_cntr *fid, uint64_t value)
 	return change(fid, true, false, value);
 }
 
-struct awaited {
+/* fi_cntr_wait returns when the value reaches `threshold`, or the errors differ from `errors`. */
+struct wanted {
 	const struct zrndv_counter *counter;
 	uint64_t threshold, errors;
 };
 
-static bool has_come(void *arg)
+static bool is_satisfied(void *arg)
 {
-	const struct awaited *awaited = arg;
+	const struct wanted *wanted = arg;
 
-	return awaited->counter->value >= awaited->threshold ||
-	       awaited->counter->errors != awaited->errors;
+	return wanted->counter->value >= wanted->threshold ||
+	       wanted->counter->errors != wanted->errors;
 }
 
 static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct zrndv_counter *counter = counter_of(&fid->fid);
-	struct awaited awaited = { counter, threshold, 0 };
+	struct wanted wanted = { counter, threshold, 0 };
 	int err;
 
 	if (!zrndv_lock_enter(&counter->wait.lock))
 		return zrndv_refuse_inherited("fi_cntr_wait");
-	zrndv_block_attend(&counter->wait);
-	/* An operation may have failed before the wait began, even as it was posted. */
-	awaited.errors = counter->errors_seen;
-	err = zrndv_block(&counter->wait, zrndv_deadline(timeout), has_come, &awaited);
+	zrndv_block_note_poll(&counter->wait, zrndv_lock_of(&counter->wait.lock));
+	/* Any error that the program has not seen ends the wait, even one from before this call. */
+	wanted.errors = counter->errors_seen;
+	err = zrndv_block(&counter->wait, zrndv_deadline(timeout), is_satisfied, &wanted);
 	if (!err && counter->value < threshold) {
 		counter->errors_seen = counter->errors;
 		err = -FI_EAVAIL;
@@ -111,7 +117,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	return err;
 }
 
-static bool has_news(void *arg)
+static bool has_changed(void *arg)
 {
 	const struct zrndv_counter *counter = arg;
 
@@ -125,7 +131,7 @@ int zrndv_counter_trywait(struct fid *fid)
 
 	if (!zrndv_lock_enter(&counter->wait.lock))
 		return zrndv_refuse_inherited("fi_trywait");
-	err = zrndv_block_try(&counter->wait, has_news, counter);
+	err = zrndv_block_trywait(&counter->wait, has_changed, counter);
 	counter->value_seen = counter->value;
 	counter->errors_seen = counter->errors;
 	zrndv_lock_leave(zrndv_lock_of(&counter->wait.lock));
@@ -155,7 +161,7 @@ static int counter_close(struct fid *fid)
 {
 	struct zrndv_counter *counter = counter_of(fid);
 
-	return zrndv_domain_release(counter, &counter->wait, &counter->users, NULL);
+	return zrndv_domain_close_wait(counter, &counter->wait, &counter->users, NULL);
 }
 
 static struct fi_ops fid_ops = {
@@ -199,8 +205,8 @@ int zrndv_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 	if (!counter)
 		return zrndv_refuse(-FI_ENOMEM, "fi_cntr_open: cannot allocate the counter");
 	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
-	err = zrndv_domain_adopt(zrndv_domain_of(domain), &counter->wait, attr->wait_obj,
-				 "fi_cntr_open");
+	err = zrndv_domain_open_wait(zrndv_domain_of(domain), &counter->wait, attr->wait_obj,
+				     "fi_cntr_open");
 	if (err)
 		free(counter);
 	else

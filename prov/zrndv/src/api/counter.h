@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Counters. Reading one makes progress, as reading a CQ does. */
+/* Opening and recognising counters, for the rest of the API layer. */
 #ifndef ZRNDV_API_COUNTER_H
 #define ZRNDV_API_COUNTER_H
 

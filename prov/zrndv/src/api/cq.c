@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The calls of fi_cq(3). Reading a CQ is what drives the progress of the endpoints that are bound
+ * to it. Entries come from the CQ's ring, and errors from the overflow list behind it; the
+ * protocols write both through core/cq.h.
+ */
 #include "api/cq.h"
 
 #include <sys/mman.h>
@@ -11,6 +16,7 @@
 #include "api/text.h"
 #include "proto/progress.h"
 
+/* A read that finds entries waiting skips progress, but no more than so many times in a row. */
 enum { READS_PER_POLL = 16 };
 /* No program is linked below this address. */
 enum { LOWEST_ADDRESS = 1 << 16 };
@@ -20,10 +26,10 @@ static struct zrndv_cq *cq_of(struct fid *fid)
 	return zrndv_container(fid, struct zrndv_cq, fid.fid);
 }
 
-ZRNDV_INLINE void poll_for(struct zrndv_cq *cq)
+ZRNDV_INLINE void make_progress(struct zrndv_cq *cq, struct zrndv_lock *lock)
 {
 	cq->reads_before_poll = READS_PER_POLL;
-	zrndv_block_attend(&cq->wait);
+	zrndv_block_note_poll(&cq->wait, lock);
 	zrndv_progress_all(&cq->wait);
 }
 
@@ -38,7 +44,7 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_read");
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
-		poll_for(cq);
+		make_progress(cq, lock);
 	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->overflow)))
 		zrndv_cq_refill(cq);
 	first = cq->read;
@@ -64,9 +70,12 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	return (ssize_t)count;
 }
 
-/* Writes what the program gets as err_data, and returns its size. */
-static size_t describe(struct zrndv_cq *cq, const struct zrndv_request *request, char *to,
-		       size_t room)
+/*
+ * Writes an error entry's err_data, and returns its size. That is the sender's address if the error
+ * is an unknown source under FI_SOURCE_ERR, and otherwise a text for fi_cq_strerror.
+ */
+static size_t write_err_data(struct zrndv_cq *cq, const struct zrndv_request *request, char *to,
+			     size_t room)
 {
 	const char *why = request->unread.why ? request->unread.why : fi_strerror(-request->err);
 	char peer[ZRNDV_NAME_TEXT_MAX];
@@ -85,8 +94,8 @@ static size_t describe(struct zrndv_cq *cq, const struct zrndv_request *request,
 }
 
 /*
- * The code says all about an empty peek or a cancellation. Programs expect these, and some read
- * them into an entry whose err_data is whatever was on the stack.
+ * An empty peek and a cancellation need no text. Programs expect these errors, and some read them
+ * into an entry whose err_data is whatever was on the stack, so nothing may be written there.
  */
 static bool is_routine(int err)
 {
@@ -94,8 +103,8 @@ static bool is_routine(int err)
 }
 
 /* Field by field: the program's structure may be longer or shorter than ours. */
-static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
-		   struct fi_cq_err_entry *entry)
+static void fill_err_entry(struct zrndv_cq *cq, const struct zrndv_request *request,
+			   struct fi_cq_err_entry *entry)
 {
 	entry->op_context = request->result.op_context;
 	entry->flags = request->result.flags;
@@ -105,10 +114,10 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 	entry->tag = request->result.tag;
 	entry->olen = request->err == -FI_ETRUNC ? request->overflow_len : 0;
 	entry->err = entry->prov_errno = -request->err;
-	/* Such a program's entry ends with err_data. */
+	/* Before API version 1.5, the entry has no err_data_size. */
 	if (zrndv_api_before_1_5(cq->wait.domain->fabric->fid.api_version)) {
 		entry->err_data = cq->err_data;
-		describe(cq, request, cq->err_data, sizeof(cq->err_data));
+		write_err_data(cq, request, cq->err_data, sizeof(cq->err_data));
 		return;
 	}
 	/* An entry that is used again still holds our buffer, with the last text's size. */
@@ -119,7 +128,7 @@ static void report(struct zrndv_cq *cq, const struct zrndv_request *request,
 		entry->err_data_size = 0;
 		return;
 	}
-	entry->err_data_size = describe(cq, request, entry->err_data, entry->err_data_size);
+	entry->err_data_size = write_err_data(cq, request, entry->err_data, entry->err_data_size);
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -131,11 +140,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_readerr");
 	if (zrndv_cq_is_empty(cq))
-		poll_for(cq);
+		make_progress(cq, lock);
 	zrndv_cq_refill(cq);
 	request = cq->read == cq->written ? TAILQ_FIRST(&cq->overflow) : NULL;
 	if (request) {
-		report(cq, request, entry);
+		fill_err_entry(cq, request, entry);
 		zrndv_cq_pop(cq);
 	}
 	zrndv_lock_leave(lock);
@@ -150,21 +159,22 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	return zrndv_give_text(is_text ? err_data : fi_strerror(prov_errno), buf, len);
 }
 
-struct awaited {
+/* fi_cq_sread returns when the CQ has this many entries, an error, or a signal. */
+struct wanted {
 	struct zrndv_cq *cq;
 	size_t entries;
 };
 
-static bool has_come(void *arg)
+static bool is_satisfied(void *arg)
 {
-	const struct awaited *awaited = arg;
-	const struct zrndv_cq *cq = awaited->cq;
+	const struct wanted *wanted = arg;
+	const struct zrndv_cq *cq = wanted->cq;
 
-	return cq->written - cq->read >= awaited->entries || !TAILQ_EMPTY(&cq->overflow) ||
+	return cq->written - cq->read >= wanted->entries || !TAILQ_EMPTY(&cq->overflow) ||
 	       cq->signalled;
 }
 
-/* fi_cq_signal ends every wait that is under way, or else the next. */
+/* fi_cq_signal ends every fi_cq_sread under way, or else the next. The last to end clears it. */
 static bool take_signal(struct zrndv_cq *cq)
 {
 	return cq->blocked ? cq->signalled : atomic_exchange(&cq->signalled, false);
@@ -190,7 +200,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 			    const void *condition, int timeout)
 {
 	struct zrndv_cq *cq = cq_of(&fid->fid);
-	struct awaited awaited = { cq, 1 };
+	struct wanted wanted = { cq, 1 };
 	uint64_t deadline = zrndv_deadline(timeout);
 	ssize_t result;
 	bool last;
@@ -198,14 +208,14 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	if (cq->wait.kind == FI_WAIT_NONE)
 		return zrndv_refuse(-FI_EINVAL, "fi_cq_sread: the CQ was opened with FI_WAIT_NONE");
 	if (cq->threshold && count > 1)
-		awaited.entries = zrndv_max(1, zrndv_min(threshold_of(condition), count));
-	/* Another thread may take the entries first. */
+		wanted.entries = zrndv_max(1, zrndv_min(threshold_of(condition), count));
+	/* The lock is left before the read, so another thread may take the entries: wait again. */
 	do {
 		if (!zrndv_lock_enter(&cq->wait.lock))
 			return zrndv_refuse_inherited("fi_cq_sread");
-		zrndv_block_attend(&cq->wait);
+		zrndv_block_note_poll(&cq->wait, zrndv_lock_of(&cq->wait.lock));
 		cq->blocked++;
-		last = zrndv_block(&cq->wait, deadline, has_come, &awaited) < 0;
+		last = zrndv_block(&cq->wait, deadline, is_satisfied, &wanted) < 0;
 		cq->blocked--;
 		last |= zrndv_cq_is_empty(cq) && take_signal(cq);
 		zrndv_lock_leave(zrndv_lock_of(&cq->wait.lock));
@@ -240,7 +250,7 @@ int zrndv_cq_trywait(struct fid *fid)
 
 	if (!zrndv_lock_enter(&cq->wait.lock))
 		return zrndv_refuse_inherited("fi_trywait");
-	err = zrndv_block_try(&cq->wait, has_come, &(struct awaited){ cq, 1 });
+	err = zrndv_block_trywait(&cq->wait, is_satisfied, &(struct wanted){ cq, 1 });
 	if (err == -FI_EAGAIN)
 		take_signal(cq);
 	zrndv_cq_poll_on_next_read(cq);
@@ -248,6 +258,7 @@ int zrndv_cq_trywait(struct fid *fid)
 	return err;
 }
 
+/* Each format has its own read, in which the size of an entry is a constant. */
 #define FORMAT_OPS(name, type) \
 	static ssize_t read_##name(struct fid_cq *fid, void *buf, size_t count) \
 	{ \
@@ -283,7 +294,7 @@ static int cq_close(struct fid *fid)
 {
 	struct zrndv_cq *cq = cq_of(fid);
 
-	return zrndv_domain_release(cq, &cq->wait, &cq->users, cq);
+	return zrndv_domain_close_wait(cq, &cq->wait, &cq->users, cq);
 }
 
 static struct fi_ops fid_ops = {
@@ -326,7 +337,8 @@ int zrndv_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, ops[attr->format] };
 	cq->threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	zrndv_cq_init(cq, attr->size);
-	err = zrndv_domain_adopt(zrndv_domain_of(domain), &cq->wait, attr->wait_obj, "fi_cq_open");
+	err = zrndv_domain_open_wait(zrndv_domain_of(domain), &cq->wait, attr->wait_obj,
+				     "fi_cq_open");
 	if (err) {
 		free(cq);
 		return err;

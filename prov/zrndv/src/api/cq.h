@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reading a completion queue, which is also what makes progress. */
+/* Opening and recognising completion queues, for the rest of the API layer. */
 #ifndef ZRNDV_API_CQ_H
 #define ZRNDV_API_CQ_H
 

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The slow paths of the data calls: they enter the domain, and log what the protocols refuse. */
+/* The data calls' paths that are not inline: they take the lock, post, and log any refusal. */
 #include "api/data.h"
 
-/* Ends a data call, which may have changed what the worker's sleeping threads wait for. */
-static void leave(struct zrndv_worker *worker)
+/* Leaves the worker's lock. The call may have made work that its sleeping threads must do. */
+static void leave(struct zrndv_worker *worker, struct zrndv_lock *lock)
 {
 	if (zrndv_unlikely(worker->sleepers))
 		zrndv_wait_rearm(worker);
-	zrndv_lock_leave(zrndv_lock_of(&worker->lock));
+	zrndv_lock_leave(lock);
 }
 
 const char *zrndv_call_name(uint64_t kind)
@@ -40,33 +40,49 @@ static ZRNDV_NOINLINE int explain(int err, uint64_t kind, uint64_t flags, fi_add
 	return zrndv_refuse_data(err, kind, "%s; fi_addr_t %" PRId64, why, (int64_t)addr);
 }
 
-ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
+/* An entry point skips its inline path if it needs a mutex. With the mutex held, that path works.
+ */
+ZRNDV_INLINE bool may_try_inline(const struct zrndv_lock *lock, const struct zrndv_ctx *ctx,
+				 uint64_t kind)
 {
-	int err;
+	return zrndv_lock_is_plain(lock) && !zrndv_ctx_check(ctx, kind);
+}
 
-	if (!zrndv_lock_enter(&ep->worker.lock))
+ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
+{
+	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
+	int err = 0;
+
+	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
-	err = zrndv_post_op(&ep->tx, op);
-	leave(&ep->worker);
+	if (!may_try_inline(lock, &ep->tx.ctx, op->kind) || ep->tx.in_batch ||
+	    !zrndv_post_op_inline(&ep->worker, &ep->tx, op))
+		err = zrndv_post_op(&ep->tx, op);
+	leave(&ep->worker, lock);
 	return !err || err == -FI_EAGAIN ? err : explain(err, op->kind, op->flags, op->dest);
 }
 
-ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
+ssize_t zrndv_submit_recv_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
-	int err;
+	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
+	int err = 0;
 
-	if (!zrndv_lock_enter(&ep->worker.lock))
+	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
-	err = zrndv_post_recv(&ep->rx, recv);
-	leave(&ep->worker);
+	if (!may_try_inline(lock, &ep->rx.ctx, recv->kind) ||
+	    !zrndv_post_recv_inline(&ep->worker, &ep->rx, recv))
+		err = zrndv_post_recv(&ep->rx, recv);
+	leave(&ep->worker, lock);
 	return !err || err == -FI_EAGAIN ? err : explain(err, recv->kind, recv->flags, recv->from);
 }
 
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err)
 {
-	if (zrndv_lock_enter(&ep->worker.lock)) {
+	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
+
+	if (lock) {
 		zrndv_post_op_end_batch(&ep->tx);
-		leave(&ep->worker);
+		leave(&ep->worker, lock);
 	}
 	return err;
 }

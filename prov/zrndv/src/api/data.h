@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the data calls share: their flags, and the checks on their arguments. */
+/*
+ * The common body of the data calls in msg.c, tagged.c, rma.c and atomic.c: the checks on their
+ * flags and arguments, and the zrndv_submit functions, which take the lock and enter proto/.
+ *
+ * All of it is inline, so that each entry point gets a copy in which its own arguments are
+ * constants. That copy tries the inline path (no mutex, and no call), and falls back on data.c.
+ */
 #ifndef ZRNDV_API_DATA_H
 #define ZRNDV_API_DATA_H
 
@@ -9,8 +15,8 @@
 #include "proto/post_op.h"
 #include "proto/post_recv.h"
 
-/* A call may carry flags that say what it is anyway, or that mean nothing to it. */
-#define ZRNDV_IDLE_FLAGS (ZRNDV_KINDS | ZRNDV_DIRECTIONS)
+/* Programs pass flags such as FI_SEND or FI_TAGGED to the *msg calls. They are ignored. */
+#define ZRNDV_IGNORED_FLAGS (ZRNDV_KINDS | ZRNDV_DIRECTIONS)
 #define ZRNDV_TX_FLAGS (ZRNDV_TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
 #define ZRNDV_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | ZRNDV_COMPLETION_LEVELS)
 
@@ -56,34 +62,38 @@ ZRNDV_INLINE uint64_t zrndv_inject_flags(const struct zrndv_ep *ep)
 	return FI_INJECT | (ep->tx.ctx.op_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE));
 }
 
-/* The flags of a *msg call take the place of the endpoint's defaults. */
+/* Checks the flags of a *msg call, and sets or clears FI_COMPLETION as the CQ binding says. */
 ZRNDV_INLINE int zrndv_tx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64_t *flags)
 {
-	int err = zrndv_check_flags(kind, *flags, ZRNDV_TX_FLAGS | ZRNDV_IDLE_FLAGS);
+	int err = zrndv_check_flags(kind, *flags, ZRNDV_TX_FLAGS | ZRNDV_IGNORED_FLAGS);
 
 	*flags = ep->tx.ctx.cq ? *flags | ep->tx.ctx.forced_flags : *flags & ~FI_COMPLETION;
 	return err;
 }
 
+/* The same for a receive. `more` has the flags that only this kind of receive allows. */
 ZRNDV_INLINE int zrndv_rx_flags(const struct zrndv_ep *ep, uint64_t kind, uint64_t *flags,
 				uint64_t more)
 {
-	int err = zrndv_check_flags(kind, *flags, ZRNDV_RX_FLAGS | ZRNDV_IDLE_FLAGS | more);
+	int err = zrndv_check_flags(kind, *flags, ZRNDV_RX_FLAGS | ZRNDV_IGNORED_FLAGS | more);
 
 	*flags = ep->rx.ctx.cq ? *flags | ep->rx.ctx.forced_flags : *flags & ~FI_COMPLETION;
 	return err;
 }
 
-/* The data calls' slow paths, which enter the domain. */
-ssize_t zrndv_begin_slow(struct zrndv_ep *ep, const struct zrndv_op *op);
-ssize_t zrndv_receive_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv);
-/* Returns `err`, having sent what FI_MORE held back. */
+/* For whatever the inline paths below cannot post. These take the worker's lock. */
+ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op);
+ssize_t zrndv_submit_recv_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv);
+/* Returns `err`. A refused call ends a batch, so first it sends what FI_MORE held back. */
 ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err);
 /* Logs and refuses an operation of `len` bytes, which is too long. */
 ssize_t zrndv_refuse_length(struct zrndv_ep *ep, uint64_t kind, size_t len) __attribute__((cold));
 
-/* The body of every entry point that begins an operation. */
-ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
+/*
+ * Posts a send, an RMA or an atomic whose arguments have been checked. `inline_caps` is 0 unless
+ * the domain's gate is biased, and then that gate is the worker's lock too.
+ */
+ZRNDV_INLINE ssize_t zrndv_submit(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	struct zrndv_op stored;
 
@@ -97,11 +107,11 @@ ZRNDV_INLINE ssize_t zrndv_begin(struct zrndv_ep *ep, const struct zrndv_op *op)
 			return 0;
 	}
 	zrndv_op_store(&stored, op);
-	return zrndv_begin_slow(ep, &stored);
+	return zrndv_submit_slow(ep, &stored);
 }
 
-/* The body of every entry point that posts a receive. */
-ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
+/* Posts a receive whose arguments have been checked. */
+ZRNDV_INLINE ssize_t zrndv_submit_recv(struct zrndv_ep *ep, struct zrndv_recv recv)
 {
 	if (zrndv_likely((ep->rx.ctx.inline_caps & recv.kind) == recv.kind)) {
 		struct zrndv_gate *gate = &ep->worker.domain->lock.gate;
@@ -115,30 +125,31 @@ ZRNDV_INLINE ssize_t zrndv_receive(struct zrndv_ep *ep, struct zrndv_recv recv)
 	/* Only this copy has its address taken, so only this path has to store it. */
 	struct zrndv_recv stored = recv;
 
-	return zrndv_receive_slow(ep, &stored);
+	return zrndv_submit_recv_slow(ep, &stored);
 }
 
-ZRNDV_INLINE ssize_t zrndv_start(struct zrndv_ep *ep, const struct zrndv_op *op)
+/* zrndv_submit, unless the operation is longer than max_msg_size or inject_size allows. */
+ZRNDV_INLINE ssize_t zrndv_submit_if_fits(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	if (zrndv_unlikely(op->out.len + op->in.len >
 			   (op->flags & FI_INJECT ? ZRNDV_INJECT_MAX : ZRNDV_MSG_MAX)))
 		return zrndv_refuse_length(ep, op->kind, op->out.len + op->in.len);
-	return zrndv_begin(ep, op);
+	return zrndv_submit(ep, op);
 }
 
-/* A send of either kind. */
-ZRNDV_INLINE ssize_t zrndv_send(struct zrndv_ep *ep, uint64_t kind, uint64_t flags,
-				struct zrndv_span out, void **desc, fi_addr_t dest, uint64_t tag,
-				uint64_t data, void *context)
+/* Posts a send. `kind` is FI_MSG or FI_TAGGED. */
+ZRNDV_INLINE ssize_t zrndv_submit_send(struct zrndv_ep *ep, uint64_t kind, uint64_t flags,
+				       struct zrndv_span out, void **desc, fi_addr_t dest,
+				       uint64_t tag, uint64_t data, void *context)
 {
-	return zrndv_start(ep, &(struct zrndv_op){ .kind = kind | FI_SEND,
-						   .flags = flags,
-						   .dest = dest,
-						   .context = context,
-						   .tag = tag,
-						   .data = data,
-						   .out = out,
-						   .desc = desc });
+	return zrndv_submit_if_fits(ep, &(struct zrndv_op){ .kind = kind | FI_SEND,
+							    .flags = flags,
+							    .dest = dest,
+							    .context = context,
+							    .tag = tag,
+							    .data = data,
+							    .out = out,
+							    .desc = desc });
 }
 
 ZRNDV_INLINE int zrndv_check_count(uint64_t kind, const void *array, size_t count)
@@ -150,7 +161,7 @@ ZRNDV_INLINE int zrndv_check_count(uint64_t kind, const void *array, size_t coun
 				 count);
 }
 
-/* The ranges of an RMA or atomic call hold `len` bytes between them. */
+/* Checks that the remote ranges of an RMA or atomic call add up to `len` bytes. */
 ZRNDV_INLINE int zrndv_check_ranges(uint64_t kind, const struct fi_rma_iov *range, size_t count,
 				    size_t len)
 {
@@ -167,5 +178,11 @@ ZRNDV_INLINE int zrndv_check_ranges(uint64_t kind, const struct fi_rma_iov *rang
 	return zrndv_refuse_data(-FI_EINVAL, kind,
 				 "the remote ranges do not add up to the %zu local bytes", len);
 }
+
+/* Former names, until their last users have changed. */
+#define zrndv_begin zrndv_submit
+#define zrndv_start zrndv_submit_if_fits
+#define zrndv_receive zrndv_submit_recv
+#define zrndv_send zrndv_submit_send
 
 #endif

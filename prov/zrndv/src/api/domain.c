@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Opening and closing a domain. This is where the threading level and the progress model decide how
+ * its objects are locked (core/lock.h), and whether it has a progress thread.
+ */
 #include "api/domain.h"
 
 #include "api/addresses.h"
@@ -74,7 +78,11 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = ZRNDV_ENOSYS(fi_endpoint2),
 };
 
-/* libfabric 2 documents the value for `progress`, and its own providers read `control_progress`. */
+/*
+ * With FI_PROGRESS_CONTROL_UNIFIED the program serializes control calls with data calls. libfabric
+ * 2 documents that value for `progress` (our `data_progress`), but its own providers read it from
+ * `control_progress`, so either counts.
+ */
 static bool is_unified(const struct fi_domain_attr *attr)
 {
 	return (int)attr->control_progress == ZRNDV_PROGRESS_CONTROL_UNIFIED ||

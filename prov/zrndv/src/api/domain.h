@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The domain, which opens every object that moves data. */
+/* fi_domain, for the fabric's table of operations. The structure is in core/domain.h. */
 #ifndef ZRNDV_API_DOMAIN_H
 #define ZRNDV_API_DOMAIN_H
 

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An endpoint's control calls: fi_endpoint, fi_control, fi_cancel, the options, and fi_close.
+ * Closing lingers: for up to FI_ZRNDV_LINGER it goes on sending the messages that the program was
+ * told had been sent. Bindings are in bind.c, and the endpoint's name is in name.c.
+ */
 #include "api/endpoint.h"
 
 #include <sched.h>
@@ -14,14 +19,14 @@
 #include "proto/lifecycle.h"
 #include "proto/progress.h"
 
-/* A lingering close polls for the first of these, and then naps for the second between polls. */
+/* A lingering close polls without a pause for LINGER_SPIN, and then once every LINGER_SLEEP. */
 #define LINGER_SPIN ZRNDV_MS
-#define LINGER_NAP (100 * ZRNDV_US)
+#define LINGER_SLEEP (100 * ZRNDV_US)
 
-enum { MIN_MULTI_RECV = 64 };
+enum { MIN_MULTI_RECV = 64 }; /* the default of FI_OPT_MIN_MULTI_RECV */
 
-/* Whoever we wait for may be an endpoint that only this thread polls. */
-static void poll_neighbours(struct zrndv_ep *ep)
+/* The peer that a close waits for may be an endpoint of this domain that only this thread polls. */
+static void poll_other_workers(struct zrndv_ep *ep)
 {
 	struct zrndv_worker *other;
 
@@ -34,6 +39,7 @@ static void poll_neighbours(struct zrndv_ep *ep)
 	}
 }
 
+/* It is called with the domain's locks held, and lets go of them between polls. */
 static void linger(struct zrndv_ep *ep)
 {
 	uint64_t start = zrndv_now(), now = start;
@@ -41,12 +47,12 @@ static void linger(struct zrndv_ep *ep)
 
 	while (!(sent = zrndv_worker_linger(&ep->worker)) &&
 	       now - start < ep->worker.params.linger) {
-		poll_neighbours(ep);
+		poll_other_workers(ep);
 		zrndv_domain_unlock(ep->worker.domain);
 		if (now - start < LINGER_SPIN)
 			sched_yield();
 		else
-			zrndv_sleep_on(-1, now + LINGER_NAP);
+			zrndv_sleep_on(-1, now + LINGER_SLEEP);
 		zrndv_domain_lock(ep->worker.domain);
 		now = zrndv_now();
 	}
@@ -59,7 +65,7 @@ static void linger(struct zrndv_ep *ep)
 static void destroy(struct zrndv_ep *ep)
 {
 	struct zrndv_domain *domain = ep->worker.domain;
-	/* Lingering may wait for an endpoint that another thread drives. */
+	/* Lingering may wait for another thread, which a close in a fork handler must not block. */
 	bool paused = zrndv_fork_pause();
 
 	zrndv_domain_lock(domain);
@@ -144,7 +150,7 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return err;
 }
 
-/* A control call, since it may come from a second thread while the first waits. */
+/* It locks as a control call: even under FI_THREAD_DOMAIN it may come from a second thread. */
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
@@ -221,7 +227,7 @@ static struct fi_ops_ep ep_ops = {
 	.tx_size_left = ZRNDV_ENOSYS(fi_tx_size_left),
 };
 
-/* The key is the endpoint's own, or else its domain's, or else the user's. */
+/* The auth key is the endpoint's own, or else its domain's, or else FI_ZRNDV_AUTH_KEY. */
 static int open_worker(struct zrndv_ep *ep, const struct fi_ep_attr *attr)
 {
 	if (attr->auth_key && attr->auth_key_size)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opening, controlling and closing an endpoint. */
+/* fi_endpoint, for the domain's table of operations. The structure is in api/object.h. */
 #ifndef ZRNDV_API_ENDPOINT_H
 #define ZRNDV_API_ENDPOINT_H
 

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The calls of fi_mr(3). A region only records what peers may reach (core/region.h). Nothing is
+ * pinned here: a NIC that needs pinned memory registers it when a transfer uses it.
+ */
 #include "api/mr.h"
 
 #include "api/compat.h"
@@ -47,7 +51,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (flags != FI_REMOTE_WRITE)
 		return zrndv_refuse(-FI_EBADFLAGS, "fi_mr_bind: flags must be FI_REMOTE_WRITE");
 	zrndv_domain_lock(region->domain);
-	/* The write may come through any endpoint. */
+	/* A peer's write may come through any endpoint, so the counter has to poll them all. */
 	err = zrndv_wait_add_domain(&counter->wait);
 	if (!err) {
 		region->counter = counter;
@@ -73,6 +77,7 @@ static struct fi_ops fid_ops = {
 	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
+/* The old FI_MR_BASIC stands for FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, the two bits asked about. */
 static bool has_mode(const struct zrndv_domain *domain, int bit)
 {
 	return domain->mr_mode & bit || (domain->mr_mode & ~FI_MR_LOCAL) == ZRNDV_MR_BASIC;
@@ -137,7 +142,7 @@ static int mr_regv(struct fid *domain, const struct iovec *iov, size_t count, ui
 		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **fid,
 		   void *context)
 {
-	/* Under a newer flag, `iov` may be something else. */
+	/* Flags come first: under a newer one, such as FI_MR_DMABUF, `iov` is not an iovec. */
 	int err = check_flags(flags);
 
 	if (err)
@@ -156,7 +161,7 @@ static int mr_regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_
 
 	if (!attr)
 		return zrndv_refuse(-FI_EINVAL, "fi_mr_regattr: attr is NULL");
-	/* A key admits a peer to an endpoint, and not to one region. */
+	/* An auth key admits a peer to an endpoint, and not to one region. */
 	if (!zrndv_api_before_1_5(version) && attr->auth_key_size)
 		return zrndv_refuse(-FI_ENOSYS, "fi_mr_regattr: a region cannot have an auth_key");
 	return mr_regv(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,

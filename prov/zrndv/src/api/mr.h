@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Memory regions. */
+/* The domain's table of operations for memory registration. */
 #ifndef ZRNDV_API_MR_H
 #define ZRNDV_API_MR_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Counting a domain's objects, opening and closing their waits, and refusing a forked child. */
 #include "api/object.h"
 
 int zrndv_domain_check(const struct zrndv_domain *domain, const char *call)
@@ -32,8 +33,8 @@ void zrndv_domain_put(struct zrndv_domain *domain)
 	zrndv_domain_unlock(domain);
 }
 
-int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind,
-		       const char *call)
+int zrndv_domain_open_wait(struct zrndv_domain *domain, struct zrndv_wait *wait,
+			   enum fi_wait_obj kind, const char *call)
 {
 	int err = zrndv_domain_check(domain, call);
 
@@ -48,8 +49,8 @@ int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enu
 	return err ? zrndv_refuse(err, "%s: cannot open the wait object", call) : 0;
 }
 
-int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
-			 struct zrndv_cq *cq)
+int zrndv_domain_close_wait(void *object, struct zrndv_wait *wait, const size_t *users,
+			    struct zrndv_cq *cq)
 {
 	struct zrndv_domain *domain = wait->domain;
 

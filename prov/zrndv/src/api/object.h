@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the objects of a domain have in common. */
+/*
+ * The endpoint's structure, and what all objects of a domain have in common: each keeps the domain
+ * from closing, and each refuses calls from a forked child, where it is "inherited".
+ */
 #ifndef ZRNDV_API_OBJECT_H
 #define ZRNDV_API_OBJECT_H
 
@@ -34,7 +37,10 @@ ZRNDV_INLINE struct zrndv_ep *zrndv_ep_of(struct fid *fid)
 	return zrndv_container(fid, struct zrndv_ep, fid.fid);
 }
 
-/* In a forked child the parent's objects close without effect, and the lock may be stuck. */
+/*
+ * Whether this is a forked child of the process that opened the domain. Its locks may be held by
+ * threads that the child does not have, so fi_close does nothing there and other calls fail.
+ */
 static inline bool zrndv_domain_is_inherited(const struct zrndv_domain *domain)
 {
 	return zrndv_gate_is_inherited(&domain->lock.gate);
@@ -49,11 +55,14 @@ int zrndv_refuse_inherited(const char *call) __attribute__((cold));
 int zrndv_domain_hold(struct zrndv_domain *domain);
 void zrndv_domain_put(struct zrndv_domain *domain);
 
-/* The same for a CQ or a counter, whose wait is opened and closed too. */
-int zrndv_domain_adopt(struct zrndv_domain *domain, struct zrndv_wait *wait, enum fi_wait_obj kind,
-		       const char *call);
-/* Frees `object`, unless it has users. `cq` is the object if that is a CQ, or NULL. */
-int zrndv_domain_release(void *object, struct zrndv_wait *wait, const size_t *users,
-			 struct zrndv_cq *cq);
+/* zrndv_domain_hold for a CQ or a counter: it also opens the wait. `call` is for the log. */
+int zrndv_domain_open_wait(struct zrndv_domain *domain, struct zrndv_wait *wait,
+			   enum fi_wait_obj kind, const char *call);
+/*
+ * fi_close for a CQ or a counter: closes the wait and frees `object`, unless *users says that it is
+ * still bound. `cq` is the object if that is a CQ, and otherwise NULL.
+ */
+int zrndv_domain_close_wait(void *object, struct zrndv_wait *wait, const size_t *users,
+			    struct zrndv_cq *cq);
 
 #endif

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The statistics extension of fi_ext_zrndv.h: it copies a worker's counts under its lock. */
 #include "api/stats.h"
 
 static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_t count)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The extension of fi_ext_zrndv.h. */
+/* fi_open_ops on an endpoint, which gives the statistics extension of fi_ext_zrndv.h. */
 #ifndef ZRNDV_API_STATS_H
 #define ZRNDV_API_STATS_H
 

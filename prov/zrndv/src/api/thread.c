@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Automatic progress: one thread for each domain. It blocks on a wait that polls every endpoint, as
+ * fi_cq_sread would. While the program itself reads CQs or counters, the thread would only compete
+ * for the lock, so it then pauses and polls just once after each pause.
+ */
 #include "api/thread.h"
 
 #include "api/block.h"
 #include "base/spawn.h"
 #include "proto/progress.h"
 
-/* How often it looks whether the program has stopped polling. */
-#define NAP ZRNDV_MS
+/* How long the thread pauses before it looks whether the program has stopped polling. */
+#define PAUSE ZRNDV_MS
 
 struct zrndv_progress_thread {
 	pthread_t id;
@@ -14,11 +19,11 @@ struct zrndv_progress_thread {
 	bool stop;
 };
 
-static bool is_relieved(void *arg)
+static bool should_pause(void *arg)
 {
 	struct zrndv_progress_thread *thread = arg;
 
-	return thread->stop || thread->wait.domain->lock.attended;
+	return thread->stop || thread->wait.domain->lock.program_polled;
 }
 
 static void *run(void *arg)
@@ -30,14 +35,14 @@ static void *run(void *arg)
 	for (;;) {
 		bool worked;
 
-		zrndv_block(&thread->wait, ZRNDV_NEVER, is_relieved, thread);
+		zrndv_block(&thread->wait, ZRNDV_NEVER, should_pause, thread);
 		if (thread->stop)
 			break;
-		/* An endpoint that the program does not read gets no nap while it has work. */
+		/* The program may be neglecting some endpoint: if that has work, pause less. */
 		worked = zrndv_progress_all(&thread->wait);
-		domain->lock.attended = false;
+		domain->lock.program_polled = false;
 		zrndv_domain_unlock(domain);
-		zrndv_sleep_on(-1, zrndv_now() + (worked ? NAP / 16 : NAP));
+		zrndv_sleep_on(-1, zrndv_now() + (worked ? PAUSE / 16 : PAUSE));
 		zrndv_domain_lock(domain);
 	}
 	zrndv_domain_unlock(domain);
@@ -56,7 +61,7 @@ int zrndv_thread_start(struct zrndv_domain *domain)
 	zrndv_domain_lock(domain);
 	err = zrndv_wait_open(&thread->wait, domain, FI_WAIT_FD);
 	if (!err) {
-		thread->wait.whole_domain = true;
+		thread->wait.polls_all_workers = true;
 		err = zrndv_spawn(&thread->id, run, thread);
 		if (err)
 			zrndv_wait_close(&thread->wait);

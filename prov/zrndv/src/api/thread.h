@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Automatic progress: one thread for each domain, which stands back while the program polls. */
+/* Starting and stopping a domain's progress thread, which serves FI_PROGRESS_AUTO. */
 #ifndef ZRNDV_API_THREAD_H
 #define ZRNDV_API_THREAD_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The fork lock, the pthread_atfork handlers that hold it, and the count of generations. */
 #include "base/fork.h"
 
 #include <unistd.h>
@@ -6,9 +7,10 @@
 struct zrndv_fork_state zrndv_fork_state;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pid_t parent;
+static pid_t parent; /* the process that last began a fork */
 static void (*child_hook)(void);
 
+/* Whether this thread is the one that is forking, between our prepare handler and the other two. */
 static bool holds_for_fork(void)
 {
 	pthread_t thread = atomic_load_explicit(&zrndv_fork_state.forker, memory_order_relaxed);
@@ -39,7 +41,10 @@ static void enter_child(void)
 	release();
 }
 
-/* Whether this thread is in a fork handler that runs inside the lock, and in the parent. */
+/*
+ * Whether this thread is in a fork handler of the program's that runs inside the lock, in the
+ * parent. If it is in such a handler in the child, this does our child handler's work first.
+ */
 static bool is_forking(void)
 {
 	if (zrndv_likely(!holds_for_fork()))

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Fork. zrndv's handlers hold one process-wide lock across it, so that the child finds the
- * record of descriptors complete, and then tell the child's objects from the parent's.
+ * Surviving fork(2). zrndv's pthread_atfork handlers hold one process-wide lock, the fork lock,
+ * across a fork. So the child finds a complete record of the descriptors that it must close
+ * (base/fd.h). The child then counts up its generation, which tells its objects from the parent's.
  *
  * A handler that the program registered before ours runs inside that lock: after our prepare
  * handler, or before our parent or child handler. Everything here allows it to call zrndv.

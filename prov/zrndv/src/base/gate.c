@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The slow paths of a gate, and the fork handlers that leave a child's gates with no owner. */
 #include "base/gate.h"
 
 #include <linux/membarrier.h>
@@ -12,7 +13,7 @@
 /* Two timer ticks at the slowest rate: each running thread has been interrupted by then. */
 #define TICKS (20 * ZRNDV_MS)
 
-/* Under the fork lock. */
+/* Every open gate, for the fork handlers. The fork lock guards the list. */
 static LIST_HEAD(, zrndv_gate) gates;
 
 static long membarrier(int command)
@@ -35,7 +36,7 @@ static void fence_other_threads(void)
 	    (!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
 	     !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)))
 		return;
-	/* A seccomp filter has come since the gate was opened. An interrupt is a barrier too. */
+	/* A seccomp filter was installed after the gate opened. Wait for interrupts to fence. */
 	zrndv_warn("membarrier is refused, so a control call in a second thread takes 20 ms");
 	for (uint64_t end = zrndv_now() + TICKS; zrndv_now() < end;)
 		poll(NULL, 0, 1);
@@ -79,7 +80,8 @@ bool zrndv_gate_enter_slow(struct zrndv_gate *gate)
 		zrndv_gate_set_holder(gate, zrndv_thread_id());
 		return true;
 	}
-	/* A call from a fork handler does not become the owner, since the child would be one too. */
+	/* A call from a fork handler does not become the owner, since the child would be one too.
+	 */
 	atomic_store_explicit(&gate->owner, forking ? 0 : zrndv_thread_id(), memory_order_relaxed);
 	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);
 	pthread_mutex_unlock(&gate->mutex);
@@ -103,7 +105,10 @@ void zrndv_gate_close(struct zrndv_gate *gate)
 	zrndv_fork_unlock();
 }
 
-/* The forking thread keeps its id in the child, where the program's handler may run first. */
+/*
+ * The forking thread keeps its id in the child, where a fork handler of the program's may make a
+ * data call before disown_in_child has run. So that thread gives up its gates beforehand.
+ */
 static void disown_before_fork(void)
 {
 	struct zrndv_gate *gate;

@@ -31,7 +31,7 @@ struct zrndv_lock {
 
 	/* The state of the threads that poll under this lock. See api/block.c. */
 	bool yield;	     /* polls have long found nothing: offer the core after unlocking */
-	bool attended;	     /* the program has polled since the progress thread last looked */
+	bool program_polled; /* the program has polled since the progress thread last looked */
 	atomic_bool crowded; /* the last yield showed that another polling process wants the core */
 
 	/* The domain's lock guards these two. */
@@ -74,6 +74,9 @@ ZRNDV_INLINE struct zrndv_lock *zrndv_lock_enter(struct zrndv_lock_ref *ref)
 {
 	struct zrndv_lock *lock = zrndv_lock_of(ref);
 
+	/* This lets the compiler drop the caller's test for NULL from the fast path. */
+	if (!lock)
+		__builtin_unreachable();
 	return zrndv_gate_try(&lock->gate) ? lock : zrndv_lock_enter_slow(ref, lock);
 }
 

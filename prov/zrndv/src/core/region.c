@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The table of regions: one hash by key for peers, and one by descriptor for the program. */
 #include "core/region.h"
 
 struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t key)
@@ -15,13 +16,13 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 
 	if (holder && zrndv_region_is_remote(holder) && zrndv_region_is_remote(region))
 		return -FI_ENOKEY;
-	/* A number and not a pointer, since programs may pass anything where none is required. */
+	/* A number to look up, not a pointer: without FI_MR_LOCAL, `desc` may be any garbage. */
 	region->fid.mem_desc = (void *)++regions->serial; /* NOLINT(performance-no-int-to-ptr) */
 	HASH_ADD(desc_hh, regions->by_desc, fid.mem_desc, sizeof(void *), region);
 	if (!region->desc_hh.tbl)
 		return -FI_ENOMEM;
 
-	/* The keys of local regions may repeat. One holds its key only until another needs it. */
+	/* Local regions may repeat a key, and give theirs up when a remote region wants it. */
 	if (holder && !zrndv_region_is_remote(region))
 		return 0;
 	HASH_ADD(hh, regions->by_key, fid.key, sizeof(uint64_t), region);

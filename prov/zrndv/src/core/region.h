@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Registered regions. Registering pins nothing: it only says what peers may reach. */
+/*
+ * Memory regions, and a domain's table of them. Registering pins nothing: it only says what peers
+ * may reach by RMA and atomics. Any lock of the domain allows a look-up; a change needs them all.
+ */
 #ifndef ZRNDV_CORE_REGION_H
 #define ZRNDV_CORE_REGION_H
 
@@ -14,28 +17,28 @@ struct zrndv_region {
 	struct fid_mr fid;
 	uintptr_t base;
 	size_t len;
-	uint64_t first; /* the address by which peers know `base` */
+	uint64_t first; /* how peers address `base`: `base` under FI_MR_VIRT_ADDR, or else 0 */
 	uint64_t access;
-	struct zrndv_counter *counter; /* of the writes to it */
+	struct zrndv_counter *counter; /* counts peers' writes to it; or NULL */
 
 	struct zrndv_domain *domain;
-	atomic_size_t transfers; /* of peers' RMA that use it, on any worker */
-	void *slot;		 /* see the NIC's forget */
+	atomic_size_t transfers; /* peers' long reads and writes in progress, on any worker */
+	void *slot; /* its address names the region to NICs; see zrndv_nic_ops.forget */
 	UT_hash_handle hh, desc_hh;
 };
 
 struct zrndv_regions {
 	struct zrndv_region *by_key, *by_desc;
-	uintptr_t serial;
+	uintptr_t serial; /* the last descriptor that was given out */
 };
 
-/* Whether peers may reach it. */
+/* A region is "remote" if peers may reach it, and otherwise "local". */
 static inline bool zrndv_region_is_remote(const struct zrndv_region *region)
 {
 	return region->access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
 }
 
-/* Gives it a descriptor. -FI_ENOKEY if peers may reach it and its key is taken. */
+/* Adds a region and gives it a descriptor. -FI_ENOKEY if it and another remote one share a key. */
 int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region);
 void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *region);
 struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t key);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-
+/* A wait's list of workers, the lock that it shares with them, and arming it for sleep. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -7,7 +7,10 @@
 #include "core/wait.h"
 #include "core/worker.h"
 
-/* How often a sleeper polls an endpoint that was enabled with no thought of sleep. */
+/*
+ * A NIC can wake a sleeper only if `env.sleeps` was set when it opened. If a wait with a descriptor
+ * is bound later than that, its sleepers wake this often to poll the worker instead.
+ */
 #define POLL_GAP ZRNDV_MS
 
 static int watch(struct zrndv_wait *wait, int fd)
@@ -133,13 +136,14 @@ int zrndv_wait_add_domain(struct zrndv_wait *wait)
 	int err = 0;
 
 	assert(zrndv_domain_is_locked(wait->domain));
-	wait->whole_domain = true;
+	wait->polls_all_workers = true;
 	TAILQ_FOREACH(worker, &wait->domain->workers, entry)
 		if (!err && !worker->closing)
 			err = zrndv_wait_add(wait, worker);
 	return err;
 }
 
+/* False if the worker has work now, so that nobody may sleep. */
 static bool arm_worker(struct zrndv_worker *worker)
 {
 	if (!worker->cm.env.sleeps)
@@ -153,7 +157,7 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 	eventfd_t count;
 
 	assert(zrndv_lock_is_held(&wait->lock));
-	/* The last to be woken clears the event, so that it wakes them all. */
+	/* The event is cleared only when all earlier sleepers have left, so one kick wakes all. */
 	if (!wait->sleepers++) {
 		eventfd_read(wait->event, &count);
 		wait->kicked = false;
@@ -174,7 +178,7 @@ void zrndv_wait_disarm(struct zrndv_wait *wait)
 	for (size_t i = 0; i < wait->worker_count; i++) {
 		struct zrndv_worker *worker = wait->worker[i];
 
-		/* What woke us may be for the CM engine. */
+		/* What woke us may be one of the connection manager's sockets or timers. */
 		worker->wants_cm_turn = true;
 		if (!--worker->sleepers)
 			zrndv_cm_disarm(&worker->cm);

@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a CQ, a counter or the progress thread polls, and how it sleeps until there is work. */
+/*
+ * A wait: the part of a CQ, a counter or the progress thread that lists the workers it polls, and
+ * lets a thread sleep until one of them has work. api/block.c has the loop that uses it.
+ *
+ * A thread arms the wait before it sleeps on `epoll`, and disarms it afterwards. Input for a worker
+ * then makes `epoll` readable by itself. Whoever adds a completion from another thread must kick
+ * the wait, which does the same through `event`.
+ */
 #ifndef ZRNDV_CORE_WAIT_H
 #define ZRNDV_CORE_WAIT_H
 
@@ -15,15 +22,15 @@ struct zrndv_wait {
 	struct zrndv_lock_ref lock; /* the same lock as each of its workers has */
 	struct zrndv_worker **worker;
 	size_t worker_count;
-	unsigned int sleepers;
-	bool tried; /* fi_trywait counts as a sleeper, until the program is back */
-	bool kicked;
+	unsigned int sleepers; /* the threads that have armed it */
+	bool in_trywait;       /* an fi_trywait is among `sleepers`, until the next read */
+	bool kicked;	       /* `event` is readable, and need not be written again */
 
 	struct zrndv_domain *domain;
 	enum fi_wait_obj kind;
-	bool whole_domain; /* every endpoint may concern it */
-	int epoll;	   /* over `event` and the endpoints; -1 if it cannot sleep */
-	int event;
+	bool polls_all_workers; /* even those that are enabled later */
+	int epoll;		/* over `event` and the workers; -1 if `kind` has no descriptor */
+	int event;		/* an eventfd */
 	TAILQ_ENTRY(zrndv_wait) entry;
 };
 
@@ -37,21 +44,26 @@ static inline bool zrndv_wait_is_offered(enum fi_wait_obj kind)
 	return zrndv_wait_has_fd(kind) || kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD;
 }
 
-/* These hold the domain's lock. `kind` is one that is offered. */
+/* The callers of these five hold every lock of the domain. `kind` is one that is offered. */
 int zrndv_wait_open(struct zrndv_wait *wait, struct zrndv_domain *domain, enum fi_wait_obj kind);
 void zrndv_wait_close(struct zrndv_wait *wait);
+/* Makes the wait poll `worker`, if it does not already. From then on the two share a lock. */
 int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker);
 void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker);
+/* Adds every worker of the domain, now and whenever one is enabled. */
 int zrndv_wait_add_domain(struct zrndv_wait *wait);
 
-/* Counts one more sleeper, and makes any new work show on `epoll`. False if there is some. */
+/*
+ * Counts one more sleeper, and makes any new work show on `epoll`. If there is work already, it
+ * returns false and leaves the wait disarmed. The caller of either holds the wait's lock.
+ */
 bool zrndv_wait_arm(struct zrndv_wait *wait);
 void zrndv_wait_disarm(struct zrndv_wait *wait);
 
 /* Makes `epoll` readable. It needs no lock. */
 void zrndv_wait_signal(struct zrndv_wait *wait);
 
-/* What the sleepers wait for may have come about. */
+/* Wakes the sleepers, if there are any, because what they wait for may have happened. */
 ZRNDV_INLINE void zrndv_wait_kick(struct zrndv_wait *wait)
 {
 	if (zrndv_unlikely(wait->sleepers) && !wait->kicked) {
@@ -60,7 +72,10 @@ ZRNDV_INLINE void zrndv_wait_kick(struct zrndv_wait *wait)
 	}
 }
 
-/* A call by another thread may have used up, or added to, what the endpoint's sleepers await. */
+/*
+ * For a thread that has used a worker on which others sleep. Its call may have consumed a NIC's
+ * wake-up or left new work, so this arms the worker again, or wakes the sleepers to do that work.
+ */
 void zrndv_wait_rearm(struct zrndv_worker *worker);
 
 #endif

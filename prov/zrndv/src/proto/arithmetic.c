@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The table of atomic datatypes, what each operation computes, and how an element is stored. */
 #include "proto/arithmetic.h"
 
 #include <complex.h>

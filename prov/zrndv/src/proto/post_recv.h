@@ -40,7 +40,7 @@ ZRNDV_INLINE bool zrndv_post_recv_inline(struct zrndv_worker *worker, struct zrn
 					 const struct zrndv_recv *recv)
 {
 	struct zrndv_match_queues *queues = zrndv_match_queues(rx, recv->kind & FI_TAGGED);
-	bool directed = recv->from != FI_ADDR_UNSPEC && rx->ctx.inline_caps & FI_DIRECTED_RECV;
+	bool directed = recv->from != FI_ADDR_UNSPEC && rx->ctx.caps & FI_DIRECTED_RECV;
 	struct zrndv_request *receive;
 	struct zrndv_vc *from;
 
