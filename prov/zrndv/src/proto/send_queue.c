@@ -62,6 +62,7 @@ int zrndv_send_queue_add(struct zrndv_vc *vc, const struct zrndv_op *op)
 	if (!request)
 		return -FI_ENOMEM;
 	part = &request->op;
+	request->source = FI_ADDR_NOTAVAIL;
 	part->injected = (struct iovec){ 0 };
 	part->transfer = NULL;
 	if (op->flags & FI_INJECT && !copy_injected(part, op->out))

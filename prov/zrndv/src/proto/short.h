@@ -96,6 +96,7 @@ ZRNDV_INLINE bool zrndv_short_cut(struct zrndv_worker *worker, struct zrndv_tx_c
 	}
 	request = zrndv_request_get(&worker->requests, ZRNDV_REQUEST_OP);
 	request->result = result;
+	request->source = FI_ADDR_NOTAVAIL;
 	request->flags = op->flags;
 	if (op->kind & FI_READ)
 		zrndv_buffer_set(&request->buffer, op->in);
