@@ -15,6 +15,7 @@
 #include "api/name.h"
 #include "api/stats.h"
 #include "base/log.h"
+#include "nic/report.h"
 #include "proto/cancel.h"
 #include "proto/lifecycle.h"
 #include "proto/progress.h"

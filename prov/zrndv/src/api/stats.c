@@ -2,6 +2,8 @@
 /* The statistics extension of fi_ext_zrndv.h: it copies a worker's counts under its lock. */
 #include "api/stats.h"
 
+#include "nic/report.h"
+
 static size_t stats_paths(struct fid_ep *fid, struct fi_zrndv_path *paths, size_t count)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);

@@ -115,13 +115,13 @@ static bool drops_last_message(struct zrndv_vc *vc)
 	       !last->message->claimed;
 }
 
-static struct zrndv_tally tally_peer(struct zrndv_peer *peer)
+static struct zrndv_op_counts count_ops(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
 
-	return (struct zrndv_tally){ last_completed(vc),
-				     vc->streams.received - drops_last_message(vc),
-				     vc->streams.sent || vc->streams.received };
+	return (struct zrndv_op_counts){ last_completed(vc),
+					 vc->streams.received - drops_last_message(vc),
+					 vc->streams.sent || vc->streams.received };
 }
 
 static void peer_lost(struct zrndv_peer *peer)
@@ -146,6 +146,6 @@ const struct zrndv_cm_callbacks zrndv_connection_callbacks = {
 	.destroy = destroy_peer,
 	.ready = peer_ready,
 	.aliased = peer_aliased,
-	.tally = tally_peer,
+	.count_ops = count_ops,
 	.lost = peer_lost,
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A transfer's life: its beginning, its turns with the arbiter, and its end. core/transfer.h has
- *the object. sender.c and receiver.c make the transitions below; a mover (mover.h) moves the bytes.
+ * the object. sender.c and receiver.c make the transitions below; a mover (mover.h) moves the
+ *bytes.
  *
  * The frames. What is in brackets comes only if the sender has asked for it:
  *
