@@ -24,7 +24,6 @@
 
 #include "cm/peer.h"
 #include "cm/upgrade.h"
-#include "nic/report.h"
 
 enum { ZRNDV_LISTEN_LOCAL, ZRNDV_LISTEN_TCP, ZRNDV_LISTENERS };
 
@@ -34,7 +33,6 @@ struct zrndv_op_counts {
 	uint64_t accounted; /* how many of the peer's have taken effect, or failed a receive */
 	bool used;	    /* an operation has gone one way or the other */
 };
-#define zrndv_tally zrndv_op_counts
 
 /* How the CM calls the protocols, which embed each zrndv_peer in a VC. */
 struct zrndv_cm_callbacks {
@@ -46,10 +44,7 @@ struct zrndv_cm_callbacks {
 	/* peer->canonical has changed. */
 	void (*aliased)(struct zrndv_peer *peer);
 	/* Called once a failed connection has been drained, before `lost`. */
-	union {
-		struct zrndv_op_counts (*count_ops)(struct zrndv_peer *peer),
-			(*tally)(struct zrndv_peer *peer);
-	};
+	struct zrndv_op_counts (*count_ops)(struct zrndv_peer *peer);
 	/* The links are about to close because of peer->err: end all work on them. */
 	void (*lost)(struct zrndv_peer *peer);
 };
