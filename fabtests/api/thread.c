@@ -80,7 +80,8 @@ static void one_round(struct runner *r, uint64_t round, size_t len)
 	finish(r, &out);
 	ft_verify(r->in, len, ~seed);
 
-	/* No instruction adds this atomically, so the target's endpoints must exclude each other.
+	/*
+	 * No instruction adds this atomically, so the target's endpoints must exclude each other.
 	 */
 	GUARDED(r, FT_POST(fi_fetch_atomic(ep, &wide_one, 1, NULL, r->out, NULL, peer, 0,
 					   KEY_WIDE_SUM, FI_UINT128, FI_SUM, &out)));

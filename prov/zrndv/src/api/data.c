@@ -40,7 +40,8 @@ static ZRNDV_NOINLINE int explain(int err, uint64_t kind, uint64_t flags, fi_add
 	return zrndv_refuse_data(err, kind, "%s; fi_addr_t %" PRId64, why, (int64_t)addr);
 }
 
-/* An entry point skips its inline path if it needs a mutex. With the mutex held, that path works.
+/*
+ * An entry point skips its inline path if it needs a mutex. With the mutex held, that path works.
  */
 ZRNDV_INLINE bool may_try_inline(const struct zrndv_lock *lock, const struct zrndv_ctx *ctx,
 				 uint64_t kind)

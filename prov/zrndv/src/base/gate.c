@@ -80,7 +80,8 @@ bool zrndv_gate_enter_slow(struct zrndv_gate *gate)
 		zrndv_gate_set_holder(gate, zrndv_thread_id());
 		return true;
 	}
-	/* A call from a fork handler does not become the owner, since the child would be one too.
+	/*
+	 * A call from a fork handler does not become the owner, since the child would be one too.
 	 */
 	atomic_store_explicit(&gate->owner, forking ? 0 : zrndv_thread_id(), memory_order_relaxed);
 	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);

@@ -104,7 +104,7 @@ int zrndv_locks_assign(struct zrndv_lock *first, struct zrndv_lock_ref *ref, boo
 {
 	struct zrndv_lock *lock;
 
-	assert(!zrndv_lock_of(ref) && (!separate || zrndv_lock_is_plain(first)));
+	assert(first && !zrndv_lock_of(ref) && (!separate || zrndv_lock_is_plain(first)));
 	zrndv_gate_lock(&first->gate);
 	lock = separate ? unused_lock(first) : first;
 	if (lock) {

@@ -12,7 +12,8 @@
 
 /* The API layer has checked every field. The arrays belong to whoever made the structure. */
 struct zrndv_op {
-	/* The flags of its completion: FI_SEND, FI_WRITE or FI_READ, with FI_TAGGED and the like.
+	/*
+	 * The flags of its completion: FI_SEND, FI_WRITE or FI_READ, with FI_TAGGED and the like.
 	 */
 	uint64_t kind;
 	uint64_t flags; /* FI_COMPLETION is among them only if a success is to be reported */

@@ -58,7 +58,8 @@ struct zrndv_recv_part {
 	uint64_t posted_order;
 	TAILQ_ENTRY(zrndv_request) bucket_entry;
 
-	/* Each message in a multi-receive buffer has a request of its own, a child of the buffer's.
+	/*
+	 * Each message in a multi-receive buffer has a request of its own, a child of the buffer's.
 	 */
 	struct zrndv_request *parent;
 	size_t children; /* that have not completed */

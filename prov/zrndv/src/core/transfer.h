@@ -84,7 +84,8 @@ struct zrndv_transfer {
 	/* Its owner. `request` is NULL for an unexpected message, and for one that is discarded. */
 	struct zrndv_request *request;
 	struct zrndv_unexpected *message; /* in ZRNDV_RECV_UNMATCHED */
-	/* Called once, when no NIC and no peer uses the buffer any more. The object is then freed.
+	/*
+	 * Called once, when no NIC and no peer uses the buffer any more. The object is then freed.
 	 */
 	void (*ended)(struct zrndv_transfer *transfer);
 	struct zrndv_span buffer;

@@ -52,7 +52,8 @@ struct zrndv_starvation {
 struct zrndv_streams {
 	uint64_t sent, received; /* the number of the last operation in each direction */
 
-	/* The eager bytes of the peer's last operation that have yet to come, and their transfer.
+	/*
+	 * The eager bytes of the peer's last operation that have yet to come, and their transfer.
 	 */
 	size_t eager_left;
 	uint64_t eager_id; /* 0 if the operation was refused, and its bytes are to be dropped */
@@ -71,13 +72,16 @@ struct zrndv_streams {
 };
 
 struct zrndv_vc {
-	/* The short cut is open while credit.sent is below this. Only zrndv_vc_review_short_cut
-	 * sets it. */
+	/*
+	 * The short cut is open while credit.sent is below this. Only zrndv_vc_review_short_cut
+	 * sets it.
+	 */
 	uint64_t short_cut_limit;
 	struct zrndv_worker *worker;
 	struct zrndv_rx_ctx *rx;
 	struct zrndv_requests unacked; /* our short operations that await an ACK or a RESULT */
-	/* The last poll in which a message with no receive is left in the NIC. See proto/receive.h.
+	/*
+	 * The last poll in which a message with no receive is left in the NIC. See proto/receive.h.
 	 */
 	uint64_t receive_expected_until;
 	struct zrndv_credit credit;
@@ -93,7 +97,8 @@ struct zrndv_vc {
 	struct zrndv_transfers senders,
 		receivers; /* transfers of both kinds that can move bytes now */
 
-	/* The memory that the peer has added since the budget was spent, and since the CQ was full.
+	/*
+	 * The memory that the peer has added since the budget was spent, and since the CQ was full.
 	 */
 	size_t budget_excess, cq_excess;
 
@@ -120,7 +125,8 @@ void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr);
 /* The address by which the program knows this peer, or FI_ADDR_NOTAVAIL. */
 fi_addr_t zrndv_vc_address(struct zrndv_vc *vc);
 
-/* Whether the next operation must wait for earlier RMA, because the program asked for that order.
+/*
+ * Whether the next operation must wait for earlier RMA, because the program asked for that order.
  */
 bool zrndv_vc_awaits_rma(const struct zrndv_vc *vc);
 /*

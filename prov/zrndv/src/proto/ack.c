@@ -53,8 +53,10 @@ int zrndv_ack_on_header(struct zrndv_vc *vc, uint32_t ack)
 	return 0;
 }
 
-/* An injected write has no request, since nobody waits for it. If it is refused, that is still
- * told. */
+/*
+ * An injected write has no request, since nobody waits for it. If it is refused, that is still
+ * told.
+ */
 static int report_refused_inject(struct zrndv_vc *vc, int err, bool atomic)
 {
 	struct zrndv_request *request = zrndv_request_get(&vc->worker->requests, ZRNDV_REQUEST_OP);

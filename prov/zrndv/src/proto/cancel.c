@@ -86,7 +86,8 @@ static struct zrndv_request *find_op(struct zrndv_tx_ctx *tx, void *context)
 	return look_up(&search);
 }
 
-/* The request stays in its list, to take the peer's answer in silence. Another reports the error.
+/*
+ * The request stays in its list, to take the peer's answer in silence. Another reports the error.
  */
 static void cancel_unacked(struct zrndv_ctx *ctx, struct zrndv_request *request)
 {
@@ -141,7 +142,8 @@ bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context)
 	return true;
 }
 
-/* The transfer that the peer began, and calls `id`. NULL if it has arrived whole, or was refused.
+/*
+ * The transfer that the peer began, and calls `id`. NULL if it has arrived whole, or was refused.
  */
 static struct zrndv_transfer *find_by_peer_id(struct zrndv_vc *vc, uint64_t id)
 {
@@ -181,7 +183,8 @@ int zrndv_cancel_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 		return 0;
 	message = transfer->message;
 	zrndv_transfer_end(transfer, -FI_ENODATA);
-	/* The program has been promised a claimed message, so that one fails its receive instead.
+	/*
+	 * The program has been promised a claimed message, so that one fails its receive instead.
 	 */
 	if (message && !message->claimed)
 		zrndv_unexpected_withdraw(message);

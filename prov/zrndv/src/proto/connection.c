@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A VC's life as its connection comes and goes, and the counts that show whether a loss hid
- * anything. */
+/*
+ * A VC's life as its connection comes and goes, and the counts that show whether a loss hid
+ * anything.
+ */
 #include "proto/connection.h"
 
 #include "cm/fallback.h"
@@ -135,7 +137,8 @@ static void peer_lost(struct zrndv_peer *peer)
 	zrndv_connection_reset(vc, peer->err);
 	if (was_transferring)
 		zrndv_unexpected_drop_broken(vc);
-	/* A peer that closed in good order may open again, and then send what these receives await.
+	/*
+	 * A peer that closed in good order may open again, and then send what these receives await.
 	 */
 	if (peer->err != -FI_ESHUTDOWN)
 		zrndv_receives_fail_from(vc->rx, vc, peer->err);

@@ -52,7 +52,8 @@ ZRNDV_INLINE int zrndv_credit_charge(struct zrndv_vc *vc, size_t charge)
 /* A long message has come: the next review considers its sender for a larger window. */
 void zrndv_credit_note_long_message(struct zrndv_vc *vc, size_t eager_bytes);
 
-/* Gives back memory that was taken by zrndv_budget_hold, and credit with it if the peer lacks it.
+/*
+ * Gives back memory that was taken by zrndv_budget_hold, and credit with it if the peer lacks it.
  */
 void zrndv_credit_release(struct zrndv_vc *vc, size_t bytes);
 

@@ -123,8 +123,10 @@ int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t hea
 	}
 	if (!is_well_formed(vc, &frame))
 		return -EPROTO;
-	/* DATA may come by another rail, ahead of a RESULT that its `ack` would then report as
-	 * done. */
+	/*
+	 * DATA may come by another rail, ahead of a RESULT that its `ack` would then report as
+	 * done.
+	 */
 	if (!TAILQ_EMPTY(&vc->unacked) && frame.wire.header.opcode != ZRNDV_FRAME_DATA &&
 	    zrndv_ack_on_header(vc, frame.wire.header.ack))
 		return -EPROTO;

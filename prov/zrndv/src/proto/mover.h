@@ -27,7 +27,8 @@ struct zrndv_mover_ops {
 
 	/* ---- At the sender ---- */
 
-	/* Begins a frame or a put for `send.to_push`, which is not empty. NULL if no CTS is sent.
+	/*
+	 * Begins a frame or a put for `send.to_push`, which is not empty. NULL if no CTS is sent.
 	 */
 	enum zrndv_status (*push)(struct zrndv_transfer *transfer, ssize_t *quota);
 };

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The put mover: the sender writes into the receiver's buffer, with the rkey that the CTS brought.
+/*
+ * The put mover: the sender writes into the receiver's buffer, with the rkey that the CTS brought.
  */
 #include "proto/mover.h"
 

@@ -40,7 +40,8 @@ static void count_arrived(struct zrndv_transfer *transfer, size_t from, size_t t
 	zrndv_receiver_advance(transfer);
 }
 
-/* Takes the part of the payload that is at hand. `transfer` is NULL if the bytes are to be dropped.
+/*
+ * Takes the part of the payload that is at hand. `transfer` is NULL if the bytes are to be dropped.
  */
 static int take(struct zrndv_transfer *transfer, const struct zrndv_frame *frame, size_t offset)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The bytes that a sender pushes, as they arrive: in EAGER and DATA frames, or announced by
- * PUT_DONE. */
+/*
+ * The bytes that a sender pushes, as they arrive: in EAGER and DATA frames, or announced by
+ * PUT_DONE.
+ */
 #ifndef ZRNDV_PROTO_PAYLOAD_H
 #define ZRNDV_PROTO_PAYLOAD_H
 

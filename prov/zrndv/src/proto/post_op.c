@@ -86,8 +86,10 @@ static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zr
 	worker->flush_follows = true;
 	zrndv_arbiter_serve(&worker->arbiter, vc, zrndv_progress_serve, &quota);
 	worker->flush_follows = false;
-	/* A program that only posts would otherwise never take in the credit that it is waiting
-	 * for. */
+	/*
+	 * A program that only posts would otherwise never take in the credit that it is waiting
+	 * for.
+	 */
 	if (!TAILQ_EMPTY(&vc->send_queue))
 		zrndv_progress_once(worker);
 	else if (!(op->flags & FI_MORE))

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Posting a send, an RMA or an atomic: by the short cut if it is open, and else by the send queue.
+/*
+ * Posting a send, an RMA or an atomic: by the short cut if it is open, and else by the send queue.
  */
 #ifndef ZRNDV_PROTO_POST_OP_H
 #define ZRNDV_PROTO_POST_OP_H

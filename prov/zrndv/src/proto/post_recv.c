@@ -5,7 +5,8 @@
 #include "proto/probe.h"
 #include "proto/unexpected.h"
 
-/* Gives a posted receive the unexpected messages that it matches. True if it is still posted then.
+/*
+ * Gives a posted receive the unexpected messages that it matches. True if it is still posted then.
  */
 static bool take_unexpected(struct zrndv_rx_ctx *rx, struct zrndv_request *posted)
 {
@@ -75,8 +76,10 @@ int zrndv_post_recv(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv)
 	receive->recv.children = 0;
 	receive->recv.closed = false;
 	zrndv_receive_enqueue(zrndv_queues_of(rx, receive), receive, from);
-	/* A peer that died may have come back. If it has not, the failed attempt fails this
-	 * receive. */
+	/*
+	 * A peer that died may have come back. If it has not, the failed attempt fails this
+	 * receive.
+	 */
 	if (take_unexpected(rx, receive) && from && from->peer.lost &&
 	    from->peer.lost != -FI_ESHUTDOWN)
 		zrndv_peer_connect(&from->peer);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Posting a receive. It first looks in the unexpected queue, and otherwise joins the posted queue.
+/*
+ * Posting a receive. It first looks in the unexpected queue, and otherwise joins the posted queue.
  */
 #ifndef ZRNDV_PROTO_POST_RECV_H
 #define ZRNDV_PROTO_POST_RECV_H
@@ -20,7 +21,8 @@ struct zrndv_recv {
 /* Posts any receive, peek or claim. */
 int zrndv_post_recv(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv);
 
-/* Two peers have turned out to be one endpoint, so receives may match messages that they did not.
+/*
+ * Two peers have turned out to be one endpoint, so receives may match messages that they did not.
  */
 void zrndv_post_recv_match_again(struct zrndv_rx_ctx *rx);
 

@@ -54,7 +54,8 @@ static struct zrndv_unexpected *take_claim(struct zrndv_rx_ctx *rx, struct zrndv
 static void answer(struct zrndv_rx_ctx *rx, struct zrndv_request *receive,
 		   const struct zrndv_unexpected *message)
 {
-	/* An answer is of no use unless it is seen, so selective completion does not hold it back.
+	/*
+	 * An answer is of no use unless it is seen, so selective completion does not hold it back.
 	 */
 	receive->flags = FI_PEEK | FI_COMPLETION;
 	if (message) {

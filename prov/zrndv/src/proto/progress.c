@@ -8,7 +8,8 @@
 #include "proto/send_queue.h"
 #include "proto/sender.h"
 
-/* One poll in so many reads the precise clock. "Crowded" means that other processes want this core.
+/*
+ * One poll in so many reads the precise clock. "Crowded" means that other processes want this core.
  */
 enum { PRECISE_EVERY = 64, PRECISE_EVERY_CROWDED = 8 };
 #define TICK_GAP (50 * ZRNDV_US)

@@ -65,8 +65,10 @@ void zrndv_receive_complete(struct zrndv_request *receive, struct zrndv_vc *vc, 
 	receive->source = zrndv_rx_source(vc->rx, vc);
 	zrndv_receive_expect_another(vc->worker, vc);
 
-	/* A multi-receive buffer is released by its last message's entry, or by its own error
-	 * entry. */
+	/*
+	 * A multi-receive buffer is released by its last message's entry, or by its own error
+	 * entry.
+	 */
 	if (releases_parent && !parent->err)
 		receive->result.flags |= FI_MULTI_RECV;
 	zrndv_complete(ctx, receive, vc);

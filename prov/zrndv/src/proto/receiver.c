@@ -136,7 +136,8 @@ void zrndv_receiver_advance(struct zrndv_transfer *transfer)
 	/* Even a receive that is too short for them waits for all the eager bytes. */
 	if (recv->missing.count || zrndv_ranges_has_any_below(&recv->awaited, transfer->eager_len))
 		return;
-	/* An eager message counts as delivered once it is buffered, though it has no receive yet.
+	/*
+	 * An eager message counts as delivered once it is buffered, though it has no receive yet.
 	 */
 	if (transfer->state == ZRNDV_RECV_UNMATCHED) {
 		if (!recv->fin_after_match)

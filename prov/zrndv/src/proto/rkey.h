@@ -25,7 +25,8 @@ bool zrndv_rkey_is_registered(const struct zrndv_transfer *transfer);
 
 /* Whether the frame's header ends with well-formed rkeys, or with none. */
 bool zrndv_rkeys_are_valid(const struct zrndv_frame *frame);
-/* Keeps those rkeys, unless the transfer has some. If memory is short it has none, and copy serves.
+/*
+ * Keeps those rkeys, unless the transfer has some. If memory is short it has none, and copy serves.
  */
 void zrndv_rkeys_keep(struct zrndv_transfer *transfer, const struct zrndv_frame *frame);
 

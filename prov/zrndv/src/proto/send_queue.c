@@ -56,7 +56,8 @@ int zrndv_send_queue_add(struct zrndv_vc *vc, const struct zrndv_op *op)
 	struct zrndv_request *request = zrndv_request_get(&worker->requests, ZRNDV_REQUEST_OP);
 	struct zrndv_op_part *part;
 
-	/* An operation with bytes in both directions is an atomic, and those are always injected.
+	/*
+	 * An operation with bytes in both directions is an atomic, and those are always injected.
 	 */
 	assert(op->flags & FI_INJECT || !op->out.len || !op->in.len);
 	if (!request)
@@ -121,7 +122,8 @@ static bool send_short(struct zrndv_vc *vc, struct zrndv_request *request, ssize
 	return true;
 }
 
-/* Whether later operations could overtake it. They cannot pass an eager write, which goes in order.
+/*
+ * Whether later operations could overtake it. They cannot pass an eager write, which goes in order.
  */
 static bool is_unordered_rma(const struct zrndv_transfer *transfer)
 {

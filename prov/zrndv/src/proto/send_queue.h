@@ -11,8 +11,10 @@
 /* Copies the operation into a request at the end of the queue. -FI_ENOMEM leaves no trace. */
 int zrndv_send_queue_add(struct zrndv_vc *vc, const struct zrndv_op *op);
 
-/* Whether the first has FI_FENCE and waits for earlier ones, which may in turn wait for the
- * program. */
+/*
+ * Whether the first has FI_FENCE and waits for earlier ones, which may in turn wait for the
+ * program.
+ */
 bool zrndv_send_queue_is_fenced(const struct zrndv_vc *vc);
 
 /* The queue's turn with the arbiter. */

@@ -16,7 +16,8 @@ static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_li
 	return chosen == ZRNDV_UNSET ? link->threshold : chosen;
 }
 
-/* Where `auto` means copy, some eager bytes behind the RTS keep the link busy until the CTS comes.
+/*
+ * Where `auto` means copy, some eager bytes behind the RTS keep the link busy until the CTS comes.
  */
 static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrndv_link *link)
 {
@@ -126,7 +127,8 @@ void zrndv_sender_leave_eager(struct zrndv_transfer *transfer)
 	zrndv_sender_advance(transfer);
 }
 
-/* A put has failed, so the rest goes by copy. False if that would be wrong, and the transfer ends.
+/*
+ * A put has failed, so the rest goes by copy. False if that would be wrong, and the transfer ends.
  */
 static bool stop_putting(struct zrndv_transfer *transfer)
 {
@@ -173,7 +175,8 @@ void zrndv_sender_advance(struct zrndv_transfer *transfer)
 	const struct zrndv_sender *send = &transfer->send;
 
 	assert(zrndv_transfer_is_sender(transfer));
-	/* The send queue drives these states. It may have been waiting for a segment to come back.
+	/*
+	 * The send queue drives these states. It may have been waiting for a segment to come back.
 	 */
 	if (is_sending_eager(transfer)) {
 		zrndv_vc_schedule(transfer->vc);

@@ -38,7 +38,8 @@ ZRNDV_INLINE void zrndv_count_short(struct zrndv_worker *worker, enum zrndv_tran
 		&worker->stats.path[transport][kind & FI_ATOMIC ? ZRNDV_ATOMIC : ZRNDV_EAGER], len);
 }
 
-/* Sends the frame through `send`, and accounts for it. False, with no trace, if there is no room.
+/*
+ * Sends the frame through `send`, and accounts for it. False, with no trace, if there is no room.
  */
 ZRNDV_INLINE bool zrndv_short_send(struct zrndv_worker *worker, struct zrndv_vc *vc,
 				   const struct zrndv_op *op, bool wants_ack, zrndv_send_fn *send,

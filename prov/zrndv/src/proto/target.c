@@ -40,7 +40,8 @@ static void classify(const struct zrndv_header *header, struct target *target)
 		target->access |= FI_REMOTE_WRITE;
 }
 
-/* Finds the memory of each range. An error is no fault of the connection: the initiator reports it.
+/*
+ * Finds the memory of each range. An error is no fault of the connection: the initiator reports it.
  */
 static int look_up(struct zrndv_vc *vc, const struct zrndv_wire_rma *rma, struct target *target)
 {
@@ -112,7 +113,8 @@ static bool is_valid_atomic(const struct zrndv_frame *frame, const struct target
 	if (!zrndv_arithmetic_has(datatype, op) || target->span.len > ZRNDV_SHORT_MAX ||
 	    frame->len != target->span.len * zrndv_arithmetic_operands(op))
 		return false;
-	/* The lengths fit 32 bits, and a 64-bit division can cost as much as the whole operation.
+	/*
+	 * The lengths fit 32 bits, and a 64-bit division can cost as much as the whole operation.
 	 */
 	for (size_t i = 0; i < target->span.count; i++)
 		if ((uint32_t)target->iov[i].iov_len % (uint32_t)zrndv_arithmetic_size(datatype))

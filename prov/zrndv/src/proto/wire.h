@@ -165,12 +165,15 @@ enum {
 	ZRNDV_CHARGE_LONG = 2560,
 	ZRNDV_CHARGE_PAGE = 4096, /* malloc rounds a large buffer up to pages */
 	ZRNDV_CHARGE_MAX = ZRNDV_CHARGE_SHORT + 2 * ZRNDV_SHORT_MAX,
-	/* A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB
-	   too. */
+	/*
+	 * A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB
+	 * too.
+	 */
 	ZRNDV_FIRST_WINDOW = (1 << 20) - ZRNDV_CHARGE_MAX,
 };
 
-/* The charge of a long operation. Only a message's eager bytes can need a buffer, so RMA passes 0.
+/*
+ * The charge of a long operation. Only a message's eager bytes can need a buffer, so RMA passes 0.
  */
 static inline size_t zrndv_charge_long(size_t eager_len)
 {
