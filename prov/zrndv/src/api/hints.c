@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "cm/greeting.h"
+#include "cm/handshake.h"
 
 struct zrndv_hints zrndv_hints_of(const struct fi_info *info)
 {

@@ -11,7 +11,7 @@
 #include "api/addresses.h"
 #include "api/handles.h"
 #include "base/log.h"
-#include "cm/greeting.h"
+#include "cm/handshake.h"
 
 /*
  * The default tx_attr->size and rx_attr->size. It is no limit, but programs size their pools by it.

@@ -83,7 +83,7 @@ ZRNDV_INLINE bool zrndv_prefetch_helps(void)
  * Makes this core the owner of a cache line that another core has read, so that a later store to it
  * does not stall. It may do so by clearing *byte, whose value must not matter.
  */
-ZRNDV_INLINE void zrndv_claim_line(char *byte)
+ZRNDV_INLINE void zrndv_prefetch_shared_line(char *byte)
 {
 	if (zrndv_prefetch_helps())
 		zrndv_prefetch_to_write(byte);
@@ -91,11 +91,11 @@ ZRNDV_INLINE void zrndv_claim_line(char *byte)
 		*(volatile char *)byte = 0;
 }
 
-/* zrndv_claim_line for each line of a buffer that is about to be filled. */
-static inline void zrndv_copy_claim(char *shared, size_t len)
+/* zrndv_prefetch_shared_line for each line of a buffer that is about to be filled. */
+static inline void zrndv_prefetch_shared(char *shared, size_t len)
 {
 	for (size_t i = 0; i < len; i += ZRNDV_LINE)
-		zrndv_claim_line(shared + i);
+		zrndv_prefetch_shared_line(shared + i);
 }
 
 #endif

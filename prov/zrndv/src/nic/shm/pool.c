@@ -127,7 +127,7 @@ void zrndv_shm_pool_prefetch(struct zrndv_shm *shm)
 
 	pool->prefetch.len = 0;
 	if (pool->free_count)
-		zrndv_copy_claim(
+		zrndv_prefetch_shared(
 			zrndv_arena_slot(shm->arena, next_slot(pool, len, pool->prefetch.lifo)),
 			len);
 }

@@ -29,7 +29,7 @@ void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link)
 	if (!find_room(link, ZRNDV_SHM_PREFETCH_LINES))
 		return;
 	for (uint32_t i = 0; i < ZRNDV_SHM_PREFETCH_LINES; i++)
-		zrndv_claim_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
+		zrndv_prefetch_shared_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
 }
 
 /* Lists the link as having no room, so that zrndv_shm_arm asks its reader to wake us. */
