@@ -119,20 +119,20 @@ ZRNDV_INLINE ssize_t post_atomic(struct zrndv_ep *ep, enum form form,
 		out_iov[0] = (struct iovec){ both, 2 * len };
 		out = (struct zrndv_span){ out_iov, 1, 0, 2 * len };
 	}
-	return zrndv_begin(ep, &(struct zrndv_op){
-				       .kind = kind,
-				       .flags = flags | FI_INJECT,
-				       .dest = msg->addr,
-				       .context = msg->context,
-				       .data = msg->data,
-				       .out = out,
-				       .in = in,
-				       .range = range,
-				       .ranges = msg->rma_iov_count,
-				       .datatype = msg->datatype,
-				       .arithmetic = msg->op,
-				       .atomic_len = len,
-			       });
+	return zrndv_submit(ep, &(struct zrndv_op){
+					.kind = kind,
+					.flags = flags | FI_INJECT,
+					.dest = msg->addr,
+					.context = msg->context,
+					.data = msg->data,
+					.out = out,
+					.in = in,
+					.range = range,
+					.ranges = msg->rma_iov_count,
+					.datatype = msg->datatype,
+					.arithmetic = msg->op,
+					.atomic_len = len,
+				});
 }
 
 /* The vector and msg calls share this one inlined copy of post_atomic. */

@@ -179,10 +179,4 @@ ZRNDV_INLINE int zrndv_check_ranges(uint64_t kind, const struct fi_rma_iov *rang
 				 "the remote ranges do not add up to the %zu local bytes", len);
 }
 
-/* Former names, until their last users have changed. */
-#define zrndv_begin zrndv_submit
-#define zrndv_start zrndv_submit_if_fits
-#define zrndv_receive zrndv_submit_recv
-#define zrndv_send zrndv_submit_send
-
 #endif

@@ -12,12 +12,12 @@ static ssize_t recv_span(struct zrndv_ep *ep, uint64_t flags, struct zrndv_span 
 		return zrndv_post_refuse(
 			ep,
 			zrndv_refuse(-FI_EINVAL, "fi_recv: FI_MULTI_RECV takes exactly one iovec"));
-	return zrndv_receive(ep, (struct zrndv_recv){ .kind = FI_MSG | FI_RECV,
-						      .flags = flags,
-						      .from = from,
-						      .context = context,
-						      .in = in,
-						      .desc = desc });
+	return zrndv_submit_recv(ep, (struct zrndv_recv){ .kind = FI_MSG | FI_RECV,
+							  .flags = flags,
+							  .from = from,
+							  .context = context,
+							  .in = in,
+							  .desc = desc });
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
@@ -51,8 +51,8 @@ static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *d
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
-			  ZRNDV_BUFFER(buf, len), &desc, dest, 0, 0, context);
+	return zrndv_submit_send(ep, FI_MSG, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
+				 ZRNDV_BUFFER(buf, len), &desc, dest, 0, 0, context);
 }
 
 static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -60,16 +60,17 @@ static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, voi
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
-			  ZRNDV_BUFFER(buf, len), &desc, dest, 0, data, context);
+	return zrndv_submit_send(ep, FI_MSG,
+				 (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+				 ZRNDV_BUFFER(buf, len), &desc, dest, 0, data, context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, zrndv_inject_flags(ep), ZRNDV_BUFFER(buf, len), NULL, dest, 0,
-			  0, NULL);
+	return zrndv_submit_send(ep, FI_MSG, zrndv_inject_flags(ep), ZRNDV_BUFFER(buf, len), NULL,
+				 dest, 0, 0, NULL);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
@@ -77,8 +78,8 @@ static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, u
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_MSG, zrndv_inject_flags(ep) | FI_REMOTE_CQ_DATA,
-			  ZRNDV_BUFFER(buf, len), NULL, dest, 0, data, NULL);
+	return zrndv_submit_send(ep, FI_MSG, zrndv_inject_flags(ep) | FI_REMOTE_CQ_DATA,
+				 ZRNDV_BUFFER(buf, len), NULL, dest, 0, data, NULL);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
@@ -89,8 +90,8 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 
 	err = err ? err : zrndv_tx_flags(ep, FI_MSG | FI_SEND, &flags);
 	return err ? zrndv_post_refuse(ep, err) :
-		     zrndv_send(ep, FI_MSG, flags, out, msg->desc, msg->addr, 0, msg->data,
-				msg->context);
+		     zrndv_submit_send(ep, FI_MSG, flags, out, msg->desc, msg->addr, 0, msg->data,
+				       msg->context);
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,

@@ -14,16 +14,17 @@ ZRNDV_INLINE ssize_t post_rma(struct zrndv_ep *ep, uint64_t direction, uint64_t 
 	bool reads = direction == FI_READ;
 	struct zrndv_span none = { 0 };
 
-	return zrndv_start(ep, &(struct zrndv_op){ .kind = FI_RMA | direction,
-						   .flags = reads ? flags & ~NOT_FOR_READS : flags,
-						   .dest = msg->addr,
-						   .context = msg->context,
-						   .data = msg->data,
-						   .out = reads ? none : local,
-						   .in = reads ? local : none,
-						   .desc = msg->desc,
-						   .range = msg->rma_iov,
-						   .ranges = msg->rma_iov_count });
+	return zrndv_submit_if_fits(
+		ep, &(struct zrndv_op){ .kind = FI_RMA | direction,
+					.flags = reads ? flags & ~NOT_FOR_READS : flags,
+					.dest = msg->addr,
+					.context = msg->context,
+					.data = msg->data,
+					.out = reads ? none : local,
+					.in = reads ? local : none,
+					.desc = msg->desc,
+					.range = msg->rma_iov,
+					.ranges = msg->rma_iov_count });
 }
 
 /* For the calls with one local buffer and one remote range. */

@@ -12,10 +12,10 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV,
-						      ep->rx.ctx.op_flags & FI_COMPLETION, from,
-						      context, tag, ignore, ZRNDV_BUFFER(buf, len),
-						      &desc });
+	return zrndv_submit_recv(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV,
+							  ep->rx.ctx.op_flags & FI_COMPLETION, from,
+							  context, tag, ignore,
+							  ZRNDV_BUFFER(buf, len), &desc });
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -35,9 +35,9 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	err = err ? err : zrndv_rx_flags(ep, FI_TAGGED | FI_RECV, &flags, PROBE_FLAGS);
 	if (err)
 		return zrndv_post_refuse(ep, err);
-	return zrndv_receive(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV, flags, msg->addr,
-						      msg->context, msg->tag, msg->ignore, in,
-						      msg->desc });
+	return zrndv_submit_recv(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV, flags, msg->addr,
+							  msg->context, msg->tag, msg->ignore, in,
+							  msg->desc });
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -53,8 +53,8 @@ static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
-			  ZRNDV_BUFFER(buf, len), &desc, dest, tag, 0, context);
+	return zrndv_submit_send(ep, FI_TAGGED, ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS,
+				 ZRNDV_BUFFER(buf, len), &desc, dest, tag, 0, context);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -62,9 +62,9 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, 
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED,
-			  (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
-			  ZRNDV_BUFFER(buf, len), &desc, dest, tag, data, context);
+	return zrndv_submit_send(ep, FI_TAGGED,
+				 (ep->tx.ctx.op_flags & ZRNDV_TX_DEFAULTS) | FI_REMOTE_CQ_DATA,
+				 ZRNDV_BUFFER(buf, len), &desc, dest, tag, data, context);
 }
 
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,
@@ -72,8 +72,8 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED, zrndv_inject_flags(ep), ZRNDV_BUFFER(buf, len), NULL, dest,
-			  tag, 0, NULL);
+	return zrndv_submit_send(ep, FI_TAGGED, zrndv_inject_flags(ep), ZRNDV_BUFFER(buf, len),
+				 NULL, dest, tag, 0, NULL);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
@@ -81,8 +81,8 @@ static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return zrndv_send(ep, FI_TAGGED, zrndv_inject_flags(ep) | FI_REMOTE_CQ_DATA,
-			  ZRNDV_BUFFER(buf, len), NULL, dest, tag, data, NULL);
+	return zrndv_submit_send(ep, FI_TAGGED, zrndv_inject_flags(ep) | FI_REMOTE_CQ_DATA,
+				 ZRNDV_BUFFER(buf, len), NULL, dest, tag, data, NULL);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -93,8 +93,8 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 
 	err = err ? err : zrndv_tx_flags(ep, FI_TAGGED | FI_SEND, &flags);
 	return err ? zrndv_post_refuse(ep, err) :
-		     zrndv_send(ep, FI_TAGGED, flags, out, msg->desc, msg->addr, msg->tag,
-				msg->data, msg->context);
+		     zrndv_submit_send(ep, FI_TAGGED, flags, out, msg->desc, msg->addr, msg->tag,
+				       msg->data, msg->context);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,

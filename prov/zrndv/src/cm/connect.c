@@ -306,7 +306,7 @@ static int on_accept(struct zrndv_peer *peer, struct zrndv_sock *sock)
 				"the peer has lost the connection");
 		return -FI_ECONNRESET;
 	}
-	if (zrndv_resync_check(peer->cm, sock))
+	if (zrndv_resync_passes(peer->cm, sock))
 		return zrndv_connect_complete(peer, sock);
 	zrndv_confirm_send(peer, sock, ZRNDV_RESYNC_FAILED);
 	zrndv_resync_report_gap(peer, false);

@@ -16,6 +16,8 @@
 
 /* The pause after ETOOMANYREFS, before we try again to pass descriptors. */
 #define PASS_AGAIN_AFTER (50 * ZRNDV_MS)
+/* As the time to which a request is deferred: the next turn of the CM. */
+#define NEXT_TURN 0
 
 static struct zrndv_peer *known_as(struct zrndv_cm *cm, const struct zrndv_name *name)
 {
@@ -51,10 +53,13 @@ static bool is_name_collision(const struct zrndv_peer *peer, const struct zrndv_
 /*
  * The name under which we know the requester. That is the one that it states, unless the cases
  * below give it an alias: the IP address that the request came from, with the port that it states.
+ * If even that alias is taken, it goes by `seen`, which has the request's source port too.
  */
 static struct zrndv_name requester_name(struct zrndv_cm *cm, const struct zrndv_sock *sock)
 {
 	const struct zrndv_handshake *req = &sock->msg;
+	/* A local socket has no remote address, and its requester is on the host that it asked for.
+	 */
 	struct zrndv_name seen = req->to, alias;
 	bool remote = zrndv_sock_remote(sock, &seen);
 	struct zrndv_peer *by_own = known_as(cm, &req->from), *by_alias;
@@ -113,11 +118,12 @@ static void send_simultaneous(struct zrndv_peer *peer, struct zrndv_sock *sock)
 
 	adopt(peer, sock);
 	/*
-	 * If the requester has gone, our own request may have reached a new worker of the same
-	 * name, which would take our responses to the old one for responses to its own operations.
-	 * So fail the peer: its frames are still delivered, but none is answered. If the
-	 * requester's host was reset, its socket still looks open; the new worker then finds the
-	 * mismatch in our confirmation.
+	 * The requester may have gone, and a new worker have taken its name. Our own request could
+	 * then have reached that one, which must never get the ACKs and RESULTs that are meant for
+	 * the old one. So fail the peer: its frames are still delivered, but none is answered.
+	 *
+	 * This test misses a requester whose host was reset, since its socket still looks open. In
+	 * that case the new worker finds the wrong id in our confirmation.
 	 */
 	if (!err && zrndv_sock_hung_up(sock))
 		err = -FI_ECONNRESET;
@@ -153,6 +159,7 @@ static void send_accept(struct zrndv_cm *cm, struct zrndv_peer *peer, struct zrn
 					     ZRNDV_REJECT_NO_RESOURCES);
 	} else {
 		peer->resync.receiver_id = req->id;
+		/* Any socket of ours is still connecting, and has carried nothing. */
 		zrndv_sock_close(cm, &peer->outgoing);
 		adopt(peer, sock);
 	}
@@ -175,15 +182,19 @@ static void respond_to_continuation(struct zrndv_cm *cm, struct zrndv_sock *sock
 }
 
 /*
- * Whether the request needs a second peer, which has no name in the AV and so only receives. It
- * does if `peer` has a connection already. It also does if the requester's program has accepted a
- * gap in our stream and ours has not, so that our sends must go on failing.
+ * Whether the request needs a second peer: one that no look-up by name finds, so that our sends
+ * never use it and it only receives.
  */
 static bool needs_second_peer(const struct zrndv_peer *peer, const struct zrndv_handshake *req)
 {
+	/*
+	 * Our stream has a gap. The requester's program has accepted that, by removing our address
+	 * and inserting it again, which clears RECONNECT. Ours has not, so our sends must fail.
+	 */
 	if (peer->resync.tx_gap && peer->resync.tx_record.receiver_id == req->id &&
 	    !(req->flags & ZRNDV_HANDSHAKE_RECONNECT))
 		return true;
+	/* The peer has a connection already, unless we are only just dialling it. */
 	return peer->bootstrap &&
 	       (peer->state != ZRNDV_PEER_CONNECTING || zrndv_fallback_continues(peer));
 }
@@ -194,9 +205,12 @@ static void reply(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	struct zrndv_cm *cm = peer->cm;
 
 	if (peer->err && !is_simultaneous(peer, sock)) {
-		zrndv_pending_defer(cm, sock, 0);
-	} else if (!zrndv_resync_check(cm, sock)) {
-		/* If the peer is connected, that is by another alias, and has lost nothing. */
+		zrndv_pending_defer(cm, sock, NEXT_TURN);
+	} else if (!zrndv_resync_passes(cm, sock)) {
+		/*
+		 * The gap is in the requester's stream. If `peer` is connected, its connection is a
+		 * separate one, made to another of our addresses, and must not be failed for this.
+		 */
 		if (peer->state != ZRNDV_PEER_CONNECTED)
 			zrndv_resync_report_gap(peer, false);
 		zrndv_pending_reject(cm, sock, ZRNDV_REJECT_MESSAGES_LOST);
@@ -240,7 +254,7 @@ static void respond_for_peer(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	if (rx_record && rx_record->open) {
 		zrndv_peer_fail(rx_record->peer, -FI_ECONNRESET,
 				"the peer has lost the connection");
-		zrndv_pending_defer(cm, sock, 0);
+		zrndv_pending_defer(cm, sock, NEXT_TURN);
 		return;
 	}
 	if (peer->state == ZRNDV_PEER_CONNECTED && (peer->id != req->id || has_hung_up(peer)))

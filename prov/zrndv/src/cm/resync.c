@@ -96,7 +96,7 @@ static bool was_for_a_predecessor(const struct zrndv_cm *cm, const struct zrndv_
 	       (sent < cm->resync.opened_at || sent - cm->resync.opened_at < age);
 }
 
-bool zrndv_resync_check(struct zrndv_cm *cm, const struct zrndv_sock *sock)
+bool zrndv_resync_passes(struct zrndv_cm *cm, const struct zrndv_sock *sock)
 {
 	const struct zrndv_tx_record *tx_record = &sock->msg.tx_record;
 	const struct zrndv_rx_record *rx_record = zrndv_rx_record_find(cm, &sock->msg);

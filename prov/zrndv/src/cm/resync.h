@@ -67,7 +67,7 @@ void zrndv_resync_begin_stream(struct zrndv_peer *peer);
 void zrndv_resync_end_streams(struct zrndv_peer *peer, bool goodbye);
 
 /* Whether the tx record in sock->msg passes. Our rx record for it must not be open. */
-bool zrndv_resync_check(struct zrndv_cm *cm, const struct zrndv_sock *sock);
+bool zrndv_resync_passes(struct zrndv_cm *cm, const struct zrndv_sock *sock);
 
 /* Our tx record has passed. There may still be a gap in the peer's stream. */
 void zrndv_resync_drop_tx_record(struct zrndv_peer *peer);

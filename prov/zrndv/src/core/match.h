@@ -88,7 +88,7 @@ struct zrndv_unexpected_queue {
 	size_t hash_count;
 	struct zrndv_unexpected_hash hash[ZRNDV_UNEXPECTED_HASHES_MAX];
 	struct zrndv_unexpected_trie *trie; /* see core/unexpected_trie.h; usually NULL */
-	uint64_t steps; /* the entries that searches have looked at or indexed */
+	uint64_t steps; /* for tests: the entries that searches have looked at or indexed */
 };
 
 /* A receive context has one of these for tagged messages, and one for the others. */

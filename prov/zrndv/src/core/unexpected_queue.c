@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The unexpected queue: the messages that have no receive yet, and the search for the oldest one
- * that a new receive takes. core/match.h has the structures, and defines a class.
+ * that a new receive takes. core/match.h has the structures, and defines a class. In this file
+ * `wanted` is the source that a receive names, or NULL for any.
  *
  * There may be millions of messages, so they carry no list links. The queue is an array of pointers
  * in order of arrival, and indexes refer to a message by its slot. A message that leaves makes a
- * gap. Gaps are closed only when the array is resized, which drops all indexes.
+ * hole. Holes are closed only when the array is resized, which drops all indexes.
  *
  *	slot    0     1     2     3     4     5
  *	      NULL   m1    m2   NULL   m4     .   ...
@@ -13,11 +14,11 @@
  *
  * The first ZRNDV_UNEXPECTED_HASHES_MAX classes that need an index get a hash table each. All
  * others share the trie of unexpected_trie.c. An index takes in new messages only when it is
- * searched. A table's chains are circular lists of slot numbers, counted from 1 so that 0 can mean
+ * searched. A table's chains are circular lists of slots, each stored plus 1 so that 0 can mean
  * an empty chain. `last` names a chain's newest member, whose `next` is the oldest, so one word
  * gives both ends. If m1 and m4 above have the hash h:
  *
- *	last[h] = 5      next[5] = 2 (m1, the oldest)      next[2] = 5 (m4, the newest)
+ *	last[h] = 4+1      next[4+1] = 1+1 (m1, the oldest)      next[1+1] = 4+1 (m4, the newest)
  *
  * Removing a message touches no hash table: a search that meets its empty slot unchains it.
  */
@@ -25,19 +26,24 @@
 #include "core/unexpected_trie.h"
 
 enum {
-	SCAN_MAX = 16, /* so many slots are quicker to scan than to index */
+	SCAN_MAX = 16, /* up to this many slots are quicker to scan than to index */
 	SLOTS_MIN = 64,
-	SLOTS_SPARE = 256, /* so many unused slots are never a reason to shrink the array */
+	SLOTS_SPARE = 256, /* this many unused slots are no reason to shrink the array */
 	SLOTS_MAX = 1 << 30,
 	/* The first hash table has a chain for each slot. To save memory, later ones have fewer. */
 	SLOTS_PER_LATER_CHAIN = 4,
 };
 
-/* For each slot: its pointer, its node in the trie, and its part of `last` and `next`. */
-_Static_assert(2 * (sizeof(void *) + ZRNDV_UNEXPECTED_TRIE_BYTES_PER_SLOT + 8 +
-		    (ZRNDV_UNEXPECTED_HASHES_MAX - 1) * (size_t)(4 + 4 / SLOTS_PER_LATER_CHAIN)) <=
+/* What one slot costs in each kind of table: a word of `next`, and its share of `last`. */
+enum {
+	FIRST_HASH_BYTES = 2 * sizeof(uint32_t),
+	LATER_HASH_BYTES = sizeof(uint32_t) + sizeof(uint32_t) / SLOTS_PER_LATER_CHAIN,
+};
+
+_Static_assert(2 * (sizeof(void *) + ZRNDV_UNEXPECTED_TRIE_BYTES_PER_SLOT + FIRST_HASH_BYTES +
+		    (ZRNDV_UNEXPECTED_HASHES_MAX - 1) * (size_t)LATER_HASH_BYTES) <=
 		       ZRNDV_UNEXPECTED_QUEUE_BYTES_PER_MESSAGE,
-	       "the stated cost of a message, with two slots for each");
+	       "what the budget counts for a message covers the two slots that it may take");
 
 void zrndv_unexpected_queue_drop_indexes(struct zrndv_unexpected_queue *queue)
 {
@@ -58,7 +64,7 @@ void zrndv_unexpected_queue_free(struct zrndv_unexpected_queue *queue)
 	queue->capacity = 0;
 }
 
-static void close_gaps(struct zrndv_unexpected_queue *queue)
+static void close_holes(struct zrndv_unexpected_queue *queue)
 {
 	uint32_t used = 0;
 
@@ -74,8 +80,8 @@ static void close_gaps(struct zrndv_unexpected_queue *queue)
 }
 
 /*
- * Closes the gaps, and sizes the array for a third more messages than it has. If there is no memory
- * to grow it, it keeps its size.
+ * Closes the holes, and sizes the array for a third more messages than it has. If there is no
+ * memory to grow it, it keeps its size.
  */
 static void resize(struct zrndv_unexpected_queue *queue)
 {
@@ -84,10 +90,11 @@ static void resize(struct zrndv_unexpected_queue *queue)
 
 	zrndv_unexpected_queue_drop_indexes(queue);
 	if (queue->live < queue->used)
-		close_gaps(queue);
+		close_holes(queue);
 	slot = reallocarray(queue->slot, capacity, sizeof(struct zrndv_unexpected *));
 	if (slot)
 		queue->slot = slot;
+	/* An array that could not shrink is used as if it had, or every search would try again. */
 	if (slot || capacity < queue->capacity)
 		queue->capacity = (uint32_t)capacity;
 }
@@ -149,8 +156,12 @@ static struct zrndv_unexpected_hash *hash_for(struct zrndv_unexpected_queue *que
 	last = calloc((size_t)chains + queue->capacity + 1, sizeof(uint32_t));
 	if (!last)
 		return NULL;
-	*hash = (struct zrndv_unexpected_hash){ ignore, directed, queue->first,
-						chains, last,	  last + chains };
+	*hash = (struct zrndv_unexpected_hash){ .ignore = ignore,
+						.directed = directed,
+						.indexed_end = queue->first,
+						.chains = chains,
+						.last = last,
+						.next = last + chains };
 	queue->hash_count++;
 	return hash;
 }
@@ -174,7 +185,7 @@ static void update_hash(struct zrndv_unexpected_queue *queue, struct zrndv_unexp
 }
 
 /*
- * Walks one chain from its oldest member to the first match, and unchains the gaps that it meets.
+ * Walks one chain from its oldest member to the first match, and unchains the holes that it meets.
  */
 static struct zrndv_unexpected *search_hash(struct zrndv_unexpected_queue *queue,
 					    struct zrndv_unexpected_hash *hash,
@@ -183,7 +194,7 @@ static struct zrndv_unexpected *search_hash(struct zrndv_unexpected_queue *queue
 	uint32_t *last = chain_for(hash, wanted, tag);
 	uint32_t before = *last;
 
-	for (bool more = before; more; queue->steps++) {
+	for (bool more = before != 0; more; queue->steps++) {
 		uint32_t number = hash->next[before];
 		struct zrndv_unexpected *message = queue->slot[number - 1];
 
@@ -205,7 +216,7 @@ static struct zrndv_unexpected *search_hash(struct zrndv_unexpected_queue *queue
 static bool find_by_index(struct zrndv_unexpected_queue *queue, const struct zrndv_vc *wanted,
 			  uint64_t tag, uint64_t ignore, struct zrndv_unexpected **found)
 {
-	struct zrndv_unexpected_hash *hash = hash_for(queue, ignore, wanted);
+	struct zrndv_unexpected_hash *hash = hash_for(queue, ignore, wanted != NULL);
 
 	if (!hash)
 		return zrndv_unexpected_trie_find(queue, wanted, tag, ignore, found);
@@ -226,7 +237,10 @@ struct zrndv_unexpected *zrndv_unexpected_queue_find(struct zrndv_unexpected_que
 
 		if (message && zrndv_matches(wanted, tag, ignore, message->vc, message->tag))
 			return message;
-		/* The oldest message does not match. Use an index, unless the queue is short. */
+		/*
+		 * The oldest message does not match, so an index takes over. The scan goes on only
+		 * if the queue is short, or there is no memory for an index.
+		 */
 		if (i == queue->first && queue->used - i > SCAN_MAX &&
 		    find_by_index(queue, wanted, tag, ignore, &message))
 			return message;

@@ -62,7 +62,10 @@ struct zrndv_memh {
 	void *handle;
 	/* For each iovec: the slot of the region that it lies in, or NULL. See `forget`. */
 	void **region_slots[ZRNDV_IOV_MAX];
-	/* Set before mem_dereg if the peer has said that it has finished with the buffer. */
+	/*
+	 * Set before mem_dereg if the transfer has succeeded. The peer has then finished with the
+	 * buffer, except that on a link whose `mover` is not get, it may still be taking over.
+	 */
 	bool peer_done;
 };
 

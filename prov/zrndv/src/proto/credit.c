@@ -1,11 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Spending credit as a sender, and granting it as a receiver. */
+/*
+ * Spending credit as a sender, and granting it as a receiver. proto/credit.h has the model. All of
+ * these fields of struct zrndv_credit are sums of charges since the connection began:
+ *
+ *	sender     sent                           what it has started
+ *	           send_limit, eager_send_limit   its credit and eager credit, as last granted
+ *	receiver   received                       what it has taken in
+ *	           next_limit, next_eager_limit   what it has decided to grant
+ *	           receive_limit                  the limit that it last sent
+ *
+ * The receiver decides in review(), which sets `due`. proto/ack.c then sends the CREDIT frame.
+ */
 #include "proto/credit.h"
 
 #include "base/log.h"
 #include "core/budget.h"
 
-/* A review is a few comparisons, but sixteen to a window are enough. */
+/* The charges between two reviews. That makes sixteen reviews for the first window of 1 MiB. */
 #define REVIEW_EVERY (64 * ZRNDV_KIB)
 
 static void set_throttled(struct zrndv_vc *vc, bool throttled)
@@ -44,10 +55,12 @@ static uint64_t left_below(uint64_t limit, uint64_t sum)
 	return limit - zrndv_min(limit, sum);
 }
 
+/* What a long message may be charged beyond its eager bytes. */
+#define LONG_OVERHEAD (ZRNDV_CHARGE_LONG + ZRNDV_CHARGE_PAGE)
+
 size_t zrndv_credit_eager_room(const struct zrndv_vc *vc)
 {
-	return left_below(vc->credit.eager_send_limit,
-			  vc->credit.sent + ZRNDV_CHARGE_LONG + ZRNDV_CHARGE_PAGE);
+	return left_below(vc->credit.eager_send_limit, vc->credit.sent + LONG_OVERHEAD);
 }
 
 int zrndv_credit_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -64,23 +77,28 @@ int zrndv_credit_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	return 0;
 }
 
+/* The receiver's check that the sender has kept to zrndv_credit_eager_room. */
 bool zrndv_credit_allows_eager(const struct zrndv_vc *vc, size_t bytes)
 {
 	const struct zrndv_credit *credit = &vc->credit;
 
 	return bytes <= left_below(zrndv_min(credit->next_eager_limit, credit->receive_limit),
-				   credit->received + ZRNDV_CHARGE_LONG + ZRNDV_CHARGE_PAGE);
+				   credit->received + LONG_OVERHEAD);
 }
 
 void zrndv_credit_note_long_message(struct zrndv_vc *vc, size_t eager_bytes)
 {
+	/* Only a peer that uses eager credit could gain by having more of it. */
 	vc->credit.wants_larger_window |= eager_bytes > 0;
-	/* Messages by rendezvous are charged little, and would be slow to win eager credit back. */
+	/*
+	 * Review at once. A peer that has no eager credit sends by rendezvous, which is charged so
+	 * little that the next regular review, and with it new eager credit, would come late.
+	 */
 	vc->credit.review_at = 0;
 }
 
-/* What the peer has added to an overspent budget or to a full CQ, for as long as that lasts. */
-static size_t excess_of(struct zrndv_vc *vc)
+/* The peer's excess, in bytes. This forgets a part once the budget or the CQ has room again. */
+static size_t update_excess(struct zrndv_vc *vc)
 {
 	const struct zrndv_rx_ctx *rx = vc->rx;
 
@@ -110,9 +128,9 @@ static void warn_of_budget(struct zrndv_rx_ctx *rx)
 static void grant(struct zrndv_vc *vc, size_t room, bool eager)
 {
 	struct zrndv_credit *credit = &vc->credit;
-	uint64_t lowest = eager ? credit->next_eager_limit : credit->next_limit;
+	uint64_t granted = eager ? credit->next_eager_limit : credit->next_limit;
 
-	if (credit->received + room <= lowest + room / 4)
+	if (credit->received + room <= granted + room / 4)
 		return;
 	if (eager && credit->wants_larger_window)
 		room = credit->window = zrndv_budget_widen(vc->rx, credit->window);
@@ -127,7 +145,7 @@ static void grant(struct zrndv_vc *vc, size_t room, bool eager)
 static void review(struct zrndv_vc *vc)
 {
 	struct zrndv_credit *credit = &vc->credit;
-	size_t excess = excess_of(vc);
+	size_t excess = update_excess(vc);
 	bool eager = !excess && zrndv_budget_allows_eager(vc->rx);
 
 	if (!eager)
@@ -138,6 +156,7 @@ static void review(struct zrndv_vc *vc)
 	set_throttled(vc, excess);
 	if (vc->budget_excess && zrndv_credit_is_exhausted(credit)) {
 		warn_of_budget(vc->rx);
+		/* If this is a shortage of memory, proto/shortage.c has to time the peer's wait. */
 		zrndv_worker_tick_by(vc->worker, vc->rx->throttle_check_at);
 	}
 	/* The operation that uses up the peer's credit is always reviewed, and any after it. */
@@ -152,12 +171,16 @@ int zrndv_credit_review(struct zrndv_vc *vc, size_t charge)
 	return 0;
 }
 
+/* Credit without end, yet with room for a window to be added to it. */
+#define UNLIMITED INT64_MAX
+
+/* The endpoint is closing. */
 void zrndv_credit_waive(struct zrndv_vc *vc)
 {
-	if (vc->credit.next_limit == INT64_MAX)
+	if (vc->credit.next_limit == UNLIMITED)
 		return;
 	set_throttled(vc, false);
-	vc->credit.next_limit = INT64_MAX;
+	vc->credit.next_limit = UNLIMITED;
 	vc->credit.due = true;
 	zrndv_vc_schedule(vc);
 }

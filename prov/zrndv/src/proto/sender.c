@@ -1,5 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The transitions of a transfer's sender. */
+/*
+ * The transitions of a transfer's sender. proto/transfer.h draws them in full. The usual path is:
+ *
+ *	EAGER      its header has gone, and the send queue is sending its eager bytes
+ *	WAIT_CTS   the receiver has yet to ask for the rest, or gets it without asking
+ *	PUSHING    it gives the ranges in `to_push` to its mover
+ *	WAIT_FIN   it has pushed all that was asked for
+ *	DRAINING   the FIN has come, but a NIC still uses the buffer
+ *
+ * EAGER_ENDING is EAGER after an early FIN: the receiver still counts on every eager byte.
+ */
 #include "proto/sender.h"
 
 #include "proto/credit.h"
@@ -7,7 +17,7 @@
 #include "proto/mover.h"
 
 /* A sender makes way for the next one to the same peer after so many bytes. */
-#define TURN_BYTES (4 * ZRNDV_MIB)
+#define IN_A_ROW_MAX (4 * ZRNDV_MIB)
 
 static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_link *link)
 {
@@ -17,7 +27,8 @@ static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_li
 }
 
 /*
- * Where `auto` means copy, some eager bytes behind the RTS keep the link busy until the CTS comes.
+ * If the link chooses the mover and may choose copy, some eager bytes behind the RTS keep the link
+ * busy until the CTS comes.
  */
 static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrndv_link *link)
 {
@@ -35,6 +46,7 @@ static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_
 	transfer->rendezvous =
 		len && len >= threshold(vc->worker, link) && !(request->flags & FI_INJECT);
 	transfer->eager_len = transfer->rendezvous ? rts_eager_len(vc->worker, link) : len;
+	/* The result's flags say what kind of operation it is. Only a message may need a buffer. */
 	if (request->result.flags & FI_SEND && transfer->eager_len > zrndv_credit_eager_room(vc)) {
 		vc->worker->stats.event[ZRNDV_EV_OVER_BUDGET]++;
 		transfer->rendezvous = true;
@@ -68,10 +80,12 @@ void zrndv_sender_plan(struct zrndv_transfer *transfer, const struct zrndv_link 
 	struct zrndv_wire_long long_op;
 
 	assert(transfer->state == ZRNDV_SEND_EAGER);
+	/* zrndv_transfer_begin leaves this part of the object as its last user did. */
 	transfer->send.to_push.count = transfer->send.put_done.count = transfer->send.pushed = 0;
 	transfer->mover = &zrndv_mover_copy;
 	choose_protocol(transfer, link);
 	long_op = (struct zrndv_wire_long){ transfer->id, transfer->total, transfer->eager_len };
+	/* The caller has left room for it at the end of the header. */
 	memcpy(out->wire.bytes + out->len - sizeof(long_op), &long_op, sizeof(long_op));
 
 	/* A long write always waits for its FIN, which is the only way to learn of a refusal. */
@@ -106,6 +120,7 @@ bool zrndv_sender_send_eager(struct zrndv_transfer *transfer, ssize_t *quota,
 		if (STAILQ_EMPTY(&vc->priority_queue))
 			taken = zrndv_segment_send(transfer, vc->peer.tx, &header, sizeof(header),
 						   rest);
+		/* The link is full or has failed; or, with 0, it must first return a segment. */
 		if (taken <= 0) {
 			*status = taken ? ZRNDV_BLOCKED : ZRNDV_IDLE;
 			break;
@@ -121,6 +136,7 @@ bool zrndv_sender_send_eager(struct zrndv_transfer *transfer, ssize_t *quota,
 void zrndv_sender_leave_eager(struct zrndv_transfer *transfer)
 {
 	assert(is_sending_eager(transfer));
+	/* Only the target of a read has eager bytes left. The set is empty, so they fit. */
 	zrndv_ranges_add(&transfer->send.to_push, transfer->send.pushed, transfer->eager_len);
 	transfer->state =
 		transfer->state == ZRNDV_SEND_EAGER ? ZRNDV_SEND_PUSHING : ZRNDV_SEND_DRAINING;
@@ -170,6 +186,11 @@ static void announce_puts(struct zrndv_transfer *transfer)
 	done->count = 0;
 }
 
+static bool has_had_cts(const struct zrndv_transfer *transfer)
+{
+	return transfer->cts_end > transfer->eager_len;
+}
+
 void zrndv_sender_advance(struct zrndv_transfer *transfer)
 {
 	const struct zrndv_sender *send = &transfer->send;
@@ -196,7 +217,7 @@ void zrndv_sender_advance(struct zrndv_transfer *transfer)
 	} else if (send->pushed == transfer->total && !transfer->wants_fin) {
 		zrndv_transfer_end(transfer, 0);
 		return;
-	} else if (send->pushed < transfer->total && transfer->cts_end == transfer->eager_len) {
+	} else if (send->pushed < transfer->total && !has_had_cts(transfer)) {
 		transfer->state = ZRNDV_SEND_WAIT_CTS;
 	} else {
 		transfer->state = ZRNDV_SEND_WAIT_FIN;
@@ -225,8 +246,8 @@ enum zrndv_status zrndv_senders_serve(struct zrndv_vc *vc, ssize_t *quota)
 		enum zrndv_status status = push(first, quota);
 
 		vc->streams.pushed_in_a_row += (size_t)(before - *quota);
-		/* It leaves the list to wait for a segment in flight, or to go last in it. */
-		if (status == ZRNDV_IDLE || vc->streams.pushed_in_a_row >= TURN_BYTES)
+		/* It leaves the list. zrndv_sender_advance may put it back, at the end. */
+		if (status == ZRNDV_IDLE || vc->streams.pushed_in_a_row >= IN_A_ROW_MAX)
 			zrndv_transfer_set_runnable(first, false);
 		if (!first->runnable || !first->send.to_push.count)
 			vc->streams.pushed_in_a_row = 0;
@@ -240,7 +261,7 @@ enum zrndv_status zrndv_senders_serve(struct zrndv_vc *vc, ssize_t *quota)
 	return TAILQ_EMPTY(&vc->senders) ? ZRNDV_IDLE : ZRNDV_RUNNABLE;
 }
 
-/* The first CTS names put or coop. If we cannot put after all, their bytes go by copy. */
+/* For a CTS that names put or coop. If we cannot put after all, the bytes go by copy. */
 static void prepare_to_put(struct zrndv_transfer *transfer, const struct zrndv_frame *frame)
 {
 	zrndv_rkeys_keep(transfer, frame);
@@ -290,6 +311,7 @@ int zrndv_sender_on_fin(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	/* A sender that has pushed every byte, and wants no FIN, does not wait for one. */
 	if (!transfer)
 		return 0;
+	/* A sender that fails tells the receiver by a FIN too. */
 	if (!zrndv_transfer_is_sender(transfer)) {
 		if (!err)
 			return -EPROTO;

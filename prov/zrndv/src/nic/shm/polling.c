@@ -4,7 +4,8 @@
  *
  * Polling a ring gives the lowest latency, but polling all would make an idle poll grow with the
  * number of peers. So at most ZRNDV_POLLING_SET_MAX rings are polled, and the writers of the others
- * ring our doorbell. Each ring's notify_mode tells its writer which to do.
+ * ring our doorbell. Each ring's notify_mode tells its writer what to do after a frame: ring the
+ * doorbell, or nothing; or, if the ring is polled by a program that may sleep, only wake it.
  *
  *	               doorbell rung, and room in the set
  *	  not polled  ------------------------------------>  polled
@@ -20,8 +21,8 @@
 
 #include <stdlib.h>
 
-/* With so few rings in all, polling them costs less than the doorbell, so none is evicted. */
-enum { ALWAYS_POLLED = 4 };
+/* While there are no more rings than this, polling all costs less than the doorbell would. */
+enum { NO_EVICTION_UP_TO = 4 };
 #define EVICT_AFTER (2 * ZRNDV_MS)
 
 void zrndv_shm_schedule_poll(struct zrndv_link *base)
@@ -35,7 +36,10 @@ void zrndv_shm_schedule_poll(struct zrndv_link *base)
 static void set_notify_mode(struct zrndv_shm_link *link, enum zrndv_notify_mode notify_mode)
 {
 	atomic_store(&link->rx->notify_mode, notify_mode);
-	/* Pairs with zrndv_shm_notify_reader: it sees the mode, or our next peek sees its frame. */
+	/*
+	 * Pairs with zrndv_shm_notify_reader: it sees the mode, or our next peek sees its frame. A
+	 * writer does not call that under ZRNDV_NOTIFY_NONE; see zrndv_shm_polling_tick.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
@@ -47,20 +51,23 @@ static void start_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 			return;
 		shm->polled[shm->polled_count++] = link;
 	}
-	link->polled = link->received = true;
+	link->polled = true;
+	link->received = true; /* so that its idle time starts afresh */
 	link->evicting = false;
 	set_notify_mode(link, shm->nic.env->sleeps ? ZRNDV_NOTIFY_WAKE : ZRNDV_NOTIFY_NONE);
 }
 
 static void stop_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	for (size_t i = 0; link->polled; i++) {
-		assert(i < shm->polled_count);
-		if (shm->polled[i] == link) {
-			shm->polled[i] = shm->polled[--shm->polled_count];
-			link->polled = false;
-		}
-	}
+	size_t i = 0;
+
+	if (!link->polled)
+		return;
+	while (shm->polled[i] != link)
+		i++;
+	assert(i < shm->polled_count);
+	shm->polled[i] = shm->polled[--shm->polled_count];
+	link->polled = false;
 }
 
 static void schedule_if_readable(struct zrndv_shm_link *link)
@@ -87,10 +94,16 @@ static bool grow_readers(struct zrndv_shm *shm)
 	return true;
 }
 
+/* The empty places of `readers`. Their indices are on the stack `free_indices`, of this depth. */
+static size_t free_index_count(const struct zrndv_shm *shm)
+{
+	return shm->readers_len - shm->reader_count;
+}
+
 int zrndv_shm_add_reader(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	size_t empty = shm->readers_len - shm->reader_count, index;
+	size_t empty = free_index_count(shm), index;
 
 	assert(link->rx && !link->polled);
 	if (shm->reader_count == shm->reader_capacity && !grow_readers(shm))
@@ -115,7 +128,8 @@ void zrndv_shm_remove_reader(struct zrndv_shm_link *link)
 	assert(shm->readers[link->reader_index] == link);
 	stop_polling(shm, link);
 	shm->readers[link->reader_index] = NULL;
-	shm->free_indices[shm->readers_len - shm->reader_count--] = link->reader_index;
+	shm->free_indices[free_index_count(shm)] = link->reader_index;
+	shm->reader_count--;
 }
 
 /* Links share a bit once there are more than ZRNDV_DOORBELL_BITS of them. */
@@ -127,7 +141,7 @@ static void poll_doorbell_bit(struct zrndv_shm *shm, size_t bit)
 		if (!link || link->polled)
 			continue;
 		start_polling(shm, link);
-		if (!zrndv_shm_read_some(link))
+		if (!zrndv_shm_try_to_empty(link))
 			zrndv_shm_schedule_poll(&link->link);
 	}
 }
@@ -152,9 +166,9 @@ void zrndv_shm_poll_doorbell(struct zrndv_shm *shm)
 /*
  * Evicts idle rings from the polling set.
  *
- * The writer of a polled ring uses no fence (see zrndv_shm_publish). So it may miss the change of
- * notify_mode and ring no doorbell, while its frame is not yet visible to us. An evicting ring
- * therefore stays polled for one more tick, which is far longer than a store takes. Since no
+ * Under ZRNDV_NOTIFY_NONE the writer uses no fence (see zrndv_shm_publish). So it may miss the
+ * change of notify_mode and ring no doorbell, while its frame is not yet visible to us. An evicting
+ * ring therefore stays polled for one more tick, which is far longer than a store takes. Since no
  * standard promises that, each tick also checks one more ring, going round them all.
  */
 void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
@@ -172,7 +186,7 @@ void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 		} else if (link->evicting) {
 			stop_polling(shm, link);
 			schedule_if_readable(link);
-		} else if (shm->reader_count > ALWAYS_POLLED &&
+		} else if (shm->reader_count > NO_EVICTION_UP_TO &&
 			   now - link->received_at > EVICT_AFTER) {
 			link->evicting = true;
 			set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
@@ -182,6 +196,7 @@ void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 		schedule_if_readable(shm->readers[shm->sweep++ % shm->readers_len]);
 }
 
+/* True if it is safe to sleep. A blocked link is one whose ring was full at `blocked_tail`. */
 bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);

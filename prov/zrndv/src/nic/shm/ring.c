@@ -202,7 +202,7 @@ bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix 
 	return true;
 }
 
-bool zrndv_shm_read_some(struct zrndv_shm_link *link)
+bool zrndv_shm_try_to_empty(struct zrndv_shm_link *link)
 {
 	union zrndv_shm_prefix prefix;
 

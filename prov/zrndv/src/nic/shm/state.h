@@ -143,7 +143,7 @@ ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t heade
 		       const struct zrndv_span *payload, unsigned int flags,
 		       struct zrndv_nic_work *work);
 /* Delivers up to a quota of frames. False if more remain. */
-bool zrndv_shm_read_some(struct zrndv_shm_link *link);
+bool zrndv_shm_try_to_empty(struct zrndv_shm_link *link);
 bool zrndv_shm_drain(struct zrndv_link *link);
 /* zrndv_shm_consume, for a frame of any form. */
 bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix);

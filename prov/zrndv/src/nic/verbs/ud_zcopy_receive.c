@@ -2,7 +2,8 @@
 /*
  * The receiver's side of a get over UD. It takes a zero-copy QP from the port's pool, posts one
  * receive for each MTU of the destination buffer, and sends GET_REQUEST. Each get has a new Q_Key,
- * so the device drops late packets of an earlier one.
+ * so the device drops late packets of an earlier one. The peer sends the data, and then GET_REPLY.
+ * Those two are control messages, which UD resends until they arrive; data packets are not resent.
  *
  * Receives are filled in the order of arrival. A packet that is lost, repeated or overtaken
  * therefore puts all later ones at the wrong offset. The packets' numbers reveal that; the get then
@@ -99,6 +100,7 @@ static void reset(struct zrndv_ud_zcopy_qp *zcopy)
 	int err = zrndv_verbs_qp_set_state(zcopy->qp, IBV_QPS_RESET);
 
 	zrndv_verbs_cq_clear(&zcopy->cq);
+	/* Destroying the QP is then the only way to stop the device. */
 	if (err)
 		zrndv_ud_zcopy_qp_close(zcopy);
 }
@@ -117,6 +119,8 @@ void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 	release_zcopy_qp(work->nic_data);
 }
 
+/* Every receive begins with the same scratch buffer, for the header that UD puts before a packet.
+ */
 static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, size_t mtu)
 {
 	for (size_t at = 0; at < zcopy->get.len; at += mtu) {
@@ -133,6 +137,7 @@ static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, s
 			wr.num_sge = 1 + zrndv_verbs_memh_sges(zcopy->dest, zcopy->get.offset + at,
 							       &len, sge + 1, ud->sge_max - 1);
 		}
+		/* `len` has been reduced if the packet needs more SGEs than a receive has. */
 		if (len < wanted || ibv_post_recv(zcopy->qp, &wr, &bad))
 			return -FI_EIO;
 	}
@@ -153,7 +158,8 @@ static int acquire_zcopy_qp(struct zrndv_ud_link *link, struct zrndv_ud_zcopy_qp
 	}
 	/*
 	 * If this peer holds a QP, wait for it: a copy would have to wait for the same peer. If
-	 * only others do, they may be computing, so fail and let the transfer go by copy.
+	 * only others do, they may not be polling and could hold theirs for long, so fail and let
+	 * the transfer go by copy.
 	 */
 	if (has_one)
 		return -FI_EAGAIN;
@@ -199,6 +205,7 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
 	return 0;
 }
 
+/* A reply of length 0 is a refusal: no data will come, so the next poll fails the get. */
 void zrndv_ud_handle_get_reply(struct zrndv_ud_link *link, const struct zrndv_ud_get_body *get)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
@@ -212,6 +219,8 @@ void zrndv_ud_handle_get_reply(struct zrndv_ud_link *link, const struct zrndv_ud
 /* 0 once the segment is whole, -FI_EAGAIN while it may yet be, and -FI_EIO if it never will. */
 static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
 {
+	/* Before the CQ is read, so that a pause of ours cannot fail a segment that came in time.
+	 */
 	bool late = zcopy->deadline != ZRNDV_NEVER && zrndv_now() >= zcopy->deadline;
 	size_t mtu = zcopy->link->mtu;
 
@@ -229,7 +238,7 @@ static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
 	return late ? -FI_EIO : -FI_EAGAIN;
 }
 
-/* Once the segment is whole, copies out what landed in a staging buffer or a pack buffer. */
+/* For a segment that is whole: copies out what landed in a staging buffer or a pack buffer. */
 static void copy_out(const struct zrndv_ud_zcopy_qp *zcopy)
 {
 	struct zrndv_span to = { zcopy->dest->span.iov, zcopy->dest->span.count, zcopy->get.offset,
