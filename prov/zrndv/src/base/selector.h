@@ -11,8 +11,8 @@
  * regret before it is tried again, and longer after each further loss. That bounds what learning
  * can cost a short program, and lets it fade in a long one.
  */
-#ifndef ZRNDV_PROV_ZRNDV_SRC_BASE_SELECTOR_H
-#define ZRNDV_PROV_ZRNDV_SRC_BASE_SELECTOR_H
+#ifndef ZRNDV_BASE_SELECTOR_H
+#define ZRNDV_BASE_SELECTOR_H
 #include "base/base.h"
 
 enum { ZRNDV_METHODS_MAX = 3 };

@@ -6,7 +6,8 @@ const char *const zrndv_protocol_names[] = { "eager", "get", "put", "coop", "cop
 
 const char *const zrndv_event_names[ZRNDV_EVENTS] = {
 	[ZRNDV_EV_UNEXPECTED] = "unexpected",	    [ZRNDV_EV_OVER_BUDGET] = "over_budget",
-	[ZRNDV_EV_MOVER_FAILED] = "mover_failed",   [ZRNDV_EV_TAKEOVER] = "takeover",
+	[ZRNDV_EV_MOVER_FAILED] = "mover_failed",   [ZRNDV_EV_MOVER_TRIED] = "mover_tried",
+	[ZRNDV_EV_MOVER_CHANGED] = "mover_changed", [ZRNDV_EV_TAKEOVER] = "takeover",
 	[ZRNDV_EV_PEER_LOST] = "peer_lost",	    [ZRNDV_EV_PEER_REFUSED] = "peer_refused",
 	[ZRNDV_EV_MESSAGES_LOST] = "messages_lost", [ZRNDV_EV_SHM_FALLBACK] = "shm_fallback",
 	[ZRNDV_EV_TCP_FALLBACK] = "tcp_fallback",

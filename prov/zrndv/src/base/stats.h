@@ -28,6 +28,8 @@ enum zrndv_event {
 	ZRNDV_EV_UNEXPECTED,	/* a message came before its receive */
 	ZRNDV_EV_OVER_BUDGET,	/* a message went by rendezvous for want of credit */
 	ZRNDV_EV_MOVER_FAILED,	/* a registration, get or put failed, and copy took over */
+	ZRNDV_EV_MOVER_TRIED,	/* `auto` gave a transfer to a mover that is on trial */
+	ZRNDV_EV_MOVER_CHANGED, /* such a mover proved cheaper */
 	ZRNDV_EV_TAKEOVER,	/* the receiver finished a copy by get */
 	ZRNDV_EV_PEER_LOST,	/* a connection ended without a goodbye */
 	ZRNDV_EV_PEER_REFUSED,	/* an incoming connection was rejected or dropped */

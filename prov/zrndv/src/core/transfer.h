@@ -19,6 +19,7 @@
 #include "base/ranges.h"
 #include "cm/peer.h"
 #include "core/request.h"
+#include "core/tuning.h"
 
 enum zrndv_transfer_state {
 	ZRNDV_SEND_EAGER,	 /* the eager fragments are going out */
@@ -50,6 +51,7 @@ enum { ZRNDV_SEGMENTS_MAX = 4 };
 /* What has gone wrong with a get or a put since the state machine last looked. In rising order. */
 enum zrndv_fault {
 	ZRNDV_NO_FAULT,
+	ZRNDV_FAULT_REVOKED, /* a put found that the receiver had taken over, and stored nothing */
 	ZRNDV_FAULT_KNOWN,   /* the NIC has said which bytes it stored */
 	ZRNDV_FAULT_UNKNOWN, /* it may have stored any of the segment's bytes */
 };
@@ -70,6 +72,7 @@ struct zrndv_receiver {
 	struct zrndv_ranges missing; /* not yet in the buffer */
 	struct zrndv_ranges awaited; /* what the sender is to send, and has not sent yet */
 	size_t pull_end;	     /* gets have been started for all from here to `wanted` */
+	bool taken_over;	     /* it has got some of what the sender was to push */
 	bool fin_after_match;	     /* the FIN that the sender wants must wait for a receive */
 };
 
@@ -96,6 +99,7 @@ struct zrndv_transfer {
 	bool wants_fin; /* the sender waits for a FIN, even when it has pushed every byte */
 	const struct zrndv_mover_ops *mover; /* NULL until one has been chosen */
 	enum zrndv_fault fault;
+	struct zrndv_timing timing;
 
 	/* For statistics. */
 	enum zrndv_transport transport;

@@ -102,6 +102,11 @@ struct zrndv_vc {
 	 */
 	size_t budget_excess, cq_excess;
 
+	struct zrndv_tuning *tuning; /* NULL until `auto` has had a choice to make */
+	/* A bit for each size band, set if the peer last moved such a transfer of ours by no copy.
+	 */
+	uint16_t zero_copy_bands;
+
 	bool scheduled; /* it is in the arbiter's list */
 	TAILQ_ENTRY(zrndv_vc) arbiter_entry, throttled_entry;
 	fi_addr_t addr;	     /* the last result of zrndv_vc_address, */

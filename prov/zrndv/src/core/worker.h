@@ -31,7 +31,7 @@ struct zrndv_trim {
 struct zrndv_worker {
 	struct zrndv_domain *domain;
 	struct zrndv_lock_ref lock; /* guards the worker and its contexts; see core/lock.h */
-	struct zrndv_vc **vc; /* by fi_addr_t; NULL until the address is first used */
+	struct zrndv_vc **vc;	    /* by fi_addr_t; NULL until the address is first used */
 	size_t vc_count;
 	uint64_t polls;
 	unsigned int sleepers; /* threads that are blocked until this worker has work */
@@ -51,6 +51,9 @@ struct zrndv_worker {
 
 	struct zrndv_pool transfers;
 	uint32_t transfers_begun;
+	uint32_t senders; /* how many of them are senders, and have not ended */
+	/* The method that a selector last held to be the best, plus 1. See proto/mover_auto.c. */
+	uint8_t best_mover[ZRNDV_SITUATIONS][ZRNDV_SIZE_BANDS];
 	struct zrndv_index transfers_by_peer_id; /* those that peers began, for CANCEL frames */
 
 	uint64_t coarse_time, ticked_at;

@@ -160,6 +160,12 @@ struct zrndv_nic_ops {
 	/* Revokes the peer's access, and waits out a write that is under way. */
 	void (*mem_dereg)(struct zrndv_link *link, struct zrndv_memh *buffer);
 	/*
+	 * Needed if `mover` is ZRNDV_MOVER_AUTO. Revokes the peer's access and leaves ours. It
+	 * never waits: false, with nothing done, if a write is under way. mem_dereg is still to be
+	 * called.
+	 */
+	bool (*mem_revoke)(struct zrndv_link *link, struct zrndv_memh *memh);
+	/*
 	 * Move a span of a registered buffer, at most link->segment bytes, from or to the same
 	 * offset of the peer's. 0 if it is done or pending; -FI_EAGAIN to be tried again.
 	 */

@@ -31,6 +31,7 @@ static void destroy_peer(struct zrndv_peer *peer)
 	       TAILQ_EMPTY(&vc->transferring) && TAILQ_EMPTY(&vc->peer_transfers) &&
 	       STAILQ_EMPTY(&vc->priority_queue) && !vc->credit.throttled);
 	zrndv_arbiter_remove(&vc->worker->arbiter, vc);
+	free(vc->tuning);
 	free(vc);
 }
 

@@ -36,10 +36,11 @@ static const struct form {
 	[ZRNDV_FRAME_EAGER] = { zrndv_payload_on_eager, sizeof(struct zrndv_header), ANY_LENGTH,
 				ZRNDV_CUT, 0 },
 	[ZRNDV_FRAME_DATA] = { zrndv_payload_on_data, sizeof(struct zrndv_wire_data), ANY_LENGTH, 0,
-			       0 },
+			       ANY_ARG },
 	[ZRNDV_FRAME_READ_RTS] = { zrndv_receiver_on_read_rts,
 				   offsetof(struct zrndv_wire_read_rts, sender), 0, ZRNDV_RTS, 0 },
-	[ZRNDV_FRAME_CTS] = { zrndv_sender_on_cts, sizeof(struct zrndv_wire_cts), 0, 0, ANY_ARG },
+	[ZRNDV_FRAME_CTS] = { zrndv_sender_on_cts, sizeof(struct zrndv_wire_cts), 0, ZRNDV_TIMED,
+			      ANY_ARG },
 	[ZRNDV_FRAME_FIN] = { zrndv_sender_on_fin, sizeof(struct zrndv_wire_fin), 0, 0, ANY_ARG },
 	[ZRNDV_FRAME_RESULT] = { zrndv_ack_on_result, sizeof(struct zrndv_header), ZRNDV_SHORT_MAX,
 				 ZRNDV_OF_ATOMIC, ANY_ARG },
@@ -48,7 +49,7 @@ static const struct form {
 	[ZRNDV_FRAME_CANCEL] = { zrndv_cancel_on_frame, sizeof(struct zrndv_wire_cancel), 0,
 				 ZRNDV_CUT, 0 },
 	[ZRNDV_FRAME_PUT_DONE] = { zrndv_payload_on_put_done, sizeof(struct zrndv_wire_put_done), 0,
-				   0, 0 },
+				   0, ANY_ARG },
 };
 
 /* Reads the zrndv_wire_long at `rkeys_at`, moves that past it, and checks it. */

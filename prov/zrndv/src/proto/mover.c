@@ -9,7 +9,8 @@ bool zrndv_mover_send_cts(struct zrndv_transfer *transfer, size_t end, unsigned 
 	struct zrndv_outgoing out;
 
 	assert(transfer->cts_end <= end && end <= transfer->wanted);
-	out.wire.cts = (struct zrndv_wire_cts){ zrndv_header(transfer->vc, ZRNDV_FRAME_CTS, 0,
+	out.wire.cts = (struct zrndv_wire_cts){ zrndv_header(transfer->vc, ZRNDV_FRAME_CTS,
+							     transfer->timing.on ? ZRNDV_TIMED : 0,
 							     transfer->mover->id),
 						transfer->peer_id, transfer->id, end };
 	out.len = sizeof(out.wire.cts);
@@ -24,6 +25,17 @@ bool zrndv_mover_send_cts(struct zrndv_transfer *transfer, size_t end, unsigned 
 	return true;
 }
 
+static enum zrndv_status get(struct zrndv_transfer *transfer, struct zrndv_range range,
+			     ssize_t *quota)
+{
+	uint64_t start = transfer->timing.on ? zrndv_now() : 0;
+	enum zrndv_status status = zrndv_segment_get(transfer, range, quota);
+
+	if (start)
+		transfer->timing.pull_time += zrndv_now() - start;
+	return status;
+}
+
 enum zrndv_status zrndv_mover_get_down_to(struct zrndv_transfer *transfer, size_t floor,
 					  ssize_t *quota)
 {
@@ -34,7 +46,7 @@ enum zrndv_status zrndv_mover_get_down_to(struct zrndv_transfer *transfer, size_
 					     zrndv_min(recv->missing.range[i].to, recv->pull_end) };
 
 		if (range.from < range.to)
-			return zrndv_segment_get(transfer, range, quota);
+			return get(transfer, range, quota);
 	}
 	return ZRNDV_IDLE;
 }

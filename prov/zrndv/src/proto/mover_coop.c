@@ -4,6 +4,7 @@
  * is copied once, and both processes' cores work on the transfer at the same time.
  */
 #include "proto/mover.h"
+#include "proto/takeover.h"
 
 static bool coop_is_possible(const struct zrndv_transfer *transfer)
 {
@@ -22,7 +23,11 @@ static bool coop_start(struct zrndv_transfer *transfer)
 
 static enum zrndv_status coop_pull(struct zrndv_transfer *transfer, ssize_t *quota)
 {
-	return zrndv_mover_get.pull(transfer, quota);
+	enum zrndv_status status = zrndv_mover_get.pull(transfer, quota);
+
+	if (status != ZRNDV_IDLE || !zrndv_takeover_is_allowed(transfer->vc))
+		return status;
+	return zrndv_takeover_pull(transfer, quota);
 }
 
 static enum zrndv_status coop_push(struct zrndv_transfer *transfer, ssize_t *quota)

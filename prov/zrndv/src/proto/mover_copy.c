@@ -2,15 +2,10 @@
 /*
  * The copy mover: the sender streams the bytes in DATA frames, through the NIC's own buffers. It
  * works on every link, so the other movers fall back to it.
- *
- * It needs the sender to keep polling. So under `auto`, where the link can get, a receiver whose
- * sender has gone off to compute takes over: it gets bytes from the far end until the two meet.
  */
 #include "proto/header.h"
 #include "proto/mover.h"
-
-/* A sender that has pushed nothing for so long is taken to have stopped polling. */
-#define SILENCE (50 * ZRNDV_US)
+#include "proto/takeover.h"
 
 static bool copy_is_possible(const struct zrndv_transfer *transfer)
 {
@@ -22,46 +17,9 @@ static bool copy_start(struct zrndv_transfer *transfer)
 	struct zrndv_vc *vc = transfer->vc;
 
 	/* If this registration fails there is no takeover, and nothing worse. */
-	if (vc->worker->params.mover == ZRNDV_MOVER_AUTO && vc->peer.tx &&
-	    vc->peer.tx->mover == ZRNDV_MOVER_COPY &&
-	    zrndv_rkey_reaches_peer(transfer, ZRNDV_SEGMENT_GET))
+	if (zrndv_takeover_is_allowed(vc) && zrndv_rkey_reaches_peer(transfer, ZRNDV_SEGMENT_GET))
 		zrndv_rkey_register(transfer, zrndv_mover_access_to_get(transfer), NULL);
-	if (TAILQ_EMPTY(&vc->receivers))
-		vc->streams.silent_since = 0;
 	return zrndv_mover_send_cts(transfer, transfer->wanted, 0);
-}
-
-static bool sender_is_silent(struct zrndv_streams *streams)
-{
-	uint64_t now;
-
-	if (streams->payload_came) {
-		streams->payload_came = false;
-		streams->silent_since = 0;
-		return false;
-	}
-	now = zrndv_now();
-	if (!streams->silent_since)
-		streams->silent_since = now;
-	return now - streams->silent_since > SILENCE;
-}
-
-static enum zrndv_status take_over(struct zrndv_transfer *transfer, ssize_t *quota)
-{
-	size_t got_before = transfer->bytes_got;
-	enum zrndv_status status;
-
-	/* Eager bytes come whatever we do, and the transfer cannot end before they have. */
-	if (!transfer->recv.missing.count ||
-	    zrndv_ranges_last(&transfer->recv.missing).to <= transfer->eager_len)
-		return ZRNDV_IDLE;
-	if (!sender_is_silent(&transfer->vc->streams))
-		return ZRNDV_RUNNABLE;
-	status = zrndv_mover_get_down_to(transfer, transfer->eager_len, quota);
-	/* A DATA frame for the same bytes could otherwise land while the get is under way. */
-	assert(!zrndv_segments_in_flight(transfer));
-	transfer->vc->worker->stats.event[ZRNDV_EV_TAKEOVER] += !got_before && transfer->bytes_got;
-	return status;
 }
 
 /*
@@ -85,8 +43,9 @@ static enum zrndv_status push_on(struct zrndv_transfer *transfer, size_t rail, s
 {
 	struct zrndv_vc *vc = transfer->vc;
 	struct zrndv_link *link = zrndv_peer_rail(&vc->peer, rail);
-	struct zrndv_wire_data data = { zrndv_header(vc, ZRNDV_FRAME_DATA, 0, 0), transfer->peer_id,
-					0 };
+	struct zrndv_wire_data data = { zrndv_header(vc, ZRNDV_FRAME_DATA, 0,
+						     zrndv_pace(&transfer->timing.frames)),
+					transfer->peer_id, 0 };
 	struct zrndv_range range;
 	ssize_t taken;
 
@@ -124,6 +83,6 @@ const struct zrndv_mover_ops zrndv_mover_copy = {
 	.protocol = ZRNDV_GET, /* that of a takeover */
 	.is_possible = copy_is_possible,
 	.start = copy_start,
-	.pull = take_over,
+	.pull = zrndv_takeover_pull,
 	.push = copy_push,
 };

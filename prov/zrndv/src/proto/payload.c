@@ -29,6 +29,25 @@ static void store_missing(struct zrndv_transfer *transfer, size_t offset, const 
 	}
 }
 
+/* Reading the clock costs a few percent of storing a frame, so only one in so many is timed. */
+enum { TIME_EVERY = 4 };
+
+static void store_frame(struct zrndv_transfer *transfer, const struct zrndv_frame *frame,
+			size_t offset)
+{
+	struct zrndv_timing *timing = &transfer->timing;
+	bool timed = timing->on && offset >= transfer->eager_len &&
+		     !(timing->frames_seen++ % TIME_EVERY);
+	uint64_t start = timed ? zrndv_now() : 0;
+
+	store_missing(transfer, offset, frame->payload, frame->have);
+	if (timed) {
+		timing->frames.time += zrndv_now() - start;
+		timing->frames.bytes += frame->have;
+	}
+	timing->sender_pace = frame->wire.header.arg;
+}
+
 /* These bytes have come from the sender, and those that were missing are in the buffer. */
 static void count_arrived(struct zrndv_transfer *transfer, size_t from, size_t to)
 {
@@ -48,7 +67,7 @@ static int take(struct zrndv_transfer *transfer, const struct zrndv_frame *frame
 	frame->link->scatter.id = transfer ? transfer->id : 0;
 	frame->link->scatter.offset = offset + frame->have;
 	if (transfer) {
-		store_missing(transfer, offset, frame->payload, frame->have);
+		store_frame(transfer, frame, offset);
 		count_arrived(transfer, offset, offset + frame->have);
 	}
 	return 0;
@@ -107,6 +126,7 @@ int zrndv_payload_on_put_done(struct zrndv_vc *vc, const struct zrndv_frame *fra
 	if (done->to > transfer->put_end || !is_awaited(transfer, done->from, done->to))
 		return -EPROTO;
 	transfer->bytes_put += done->to - done->from;
+	transfer->timing.sender_pace = done->header.arg;
 	count_arrived(transfer, done->from, done->to);
 	return 0;
 }

@@ -2,7 +2,7 @@
 /* The transitions of a transfer's receiver. */
 #include "proto/receiver.h"
 
-#include "proto/mover.h"
+#include "proto/mover_auto.h"
 
 /* Takes in what the sender has said of the transfer. */
 static void meet_sender(struct zrndv_transfer *transfer, const struct zrndv_frame *frame)
@@ -14,6 +14,7 @@ static void meet_sender(struct zrndv_transfer *transfer, const struct zrndv_fram
 	transfer->rendezvous = flags & ZRNDV_RTS;
 	transfer->wants_fin = flags & (ZRNDV_WANT_ACK | ZRNDV_WANT_MATCH);
 	recv->fin_after_match = flags & ZRNDV_WANT_MATCH;
+	recv->taken_over = false;
 	recv->missing.count = recv->awaited.count = 0;
 	zrndv_ranges_add(&recv->missing, 0, transfer->total);
 	zrndv_ranges_add(&recv->awaited, 0, transfer->eager_len);
@@ -53,19 +54,30 @@ static bool try_mover(struct zrndv_transfer *transfer, const struct zrndv_mover_
 	return mover->start(transfer);
 }
 
+static const struct zrndv_mover_ops *choose_mover(struct zrndv_transfer *transfer)
+{
+	const struct zrndv_link *link = transfer->vc->peer.tx;
+	const struct zrndv_mover_ops *mover;
+
+	if (!link)
+		return &zrndv_mover_copy;
+	mover = zrndv_mover_ops(zrndv_mover_preferred(transfer->vc->worker, link));
+	if (!mover)
+		return zrndv_auto_choose(transfer);
+	return mover->is_possible(transfer) ? mover : &zrndv_mover_copy;
+}
+
 static void start_mover(struct zrndv_transfer *transfer)
 {
-	struct zrndv_worker *worker = transfer->vc->worker;
-	const struct zrndv_link *link = transfer->vc->peer.tx;
-	const struct zrndv_mover_ops *mover =
-		link ? zrndv_mover_ops(zrndv_mover_preferred(worker, link)) : &zrndv_mover_copy;
+	struct zrndv_vc *vc = transfer->vc;
 
-	if (!mover->is_possible(transfer))
-		mover = &zrndv_mover_copy;
-	if (!try_mover(transfer, mover)) {
-		worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
+	if (!try_mover(transfer, choose_mover(transfer))) {
+		vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
+		transfer->timing.on = false;
 		try_mover(transfer, &zrndv_mover_copy);
 	}
+	if (TAILQ_EMPTY(&vc->receivers))
+		vc->streams.silent_since = 0;
 	if (transfer->mover->pull && zrndv_rkey_is_registered(transfer)) {
 		transfer->state = ZRNDV_RECV_PULLING;
 		zrndv_transfer_set_runnable(transfer, true);
@@ -95,6 +107,7 @@ static bool stop_pulling(struct zrndv_transfer *transfer)
 		return false;
 	}
 	transfer->fault = ZRNDV_NO_FAULT;
+	transfer->timing.on = false;
 	zrndv_transfer_set_runnable(transfer, false);
 	transfer->state = ZRNDV_RECV_FALLING_BACK;
 	return true;
@@ -145,6 +158,8 @@ void zrndv_receiver_advance(struct zrndv_transfer *transfer)
 		return;
 	}
 	send_fin_if_needed(transfer);
+	if (transfer->timing.on)
+		zrndv_auto_learn(transfer);
 	zrndv_transfer_end(transfer, 0);
 }
 

@@ -74,6 +74,16 @@ static struct zrndv_range stored_by(const struct zrndv_segment *segment, int err
 	return (struct zrndv_range){ work->stored_from, work->stored_to };
 }
 
+static enum zrndv_fault fault_of(const struct zrndv_segment *segment, int err)
+{
+	if (segment->work.stored_unknown)
+		return ZRNDV_FAULT_UNKNOWN;
+	return err == -FI_ECANCELED && segment->kind == ZRNDV_SEGMENT_PUT &&
+			       segment->transfer->timing.on ?
+		       ZRNDV_FAULT_REVOKED :
+		       ZRNDV_FAULT_KNOWN;
+}
+
 void zrndv_segment_retire(struct zrndv_segment *segment, int err)
 {
 	struct zrndv_transfer *transfer = segment->transfer;
@@ -88,9 +98,7 @@ void zrndv_segment_retire(struct zrndv_segment *segment, int err)
 		return;
 	}
 	if (err)
-		transfer->fault = zrndv_max(transfer->fault, segment->work.stored_unknown ?
-								     ZRNDV_FAULT_UNKNOWN :
-								     ZRNDV_FAULT_KNOWN);
+		transfer->fault = zrndv_max(transfer->fault, fault_of(segment, err));
 	if (segment->kind == ZRNDV_SEGMENT_GET) {
 		transfer->bytes_got += stored.to - stored.from;
 		fitted = zrndv_ranges_remove(&transfer->recv.missing, stored.from, stored.to);

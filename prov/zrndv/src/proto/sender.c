@@ -15,6 +15,7 @@
 #include "proto/credit.h"
 #include "proto/header.h"
 #include "proto/mover.h"
+#include "proto/takeover.h"
 
 /* A sender makes way for the next one to the same peer after so many bytes. */
 #define IN_A_ROW_MAX (4 * ZRNDV_MIB)
@@ -32,7 +33,7 @@ static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_li
  */
 static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrndv_link *link)
 {
-	if (worker->params.mover != ZRNDV_MOVER_AUTO || link->mover != ZRNDV_MOVER_COPY)
+	if (worker->params.mover != ZRNDV_MOVER_AUTO || link->mover == ZRNDV_MOVER_GET)
 		return 0;
 	return zrndv_min(link->rts_eager_len, threshold(worker, link));
 }
@@ -46,6 +47,8 @@ static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_
 	transfer->rendezvous =
 		len && len >= threshold(vc->worker, link) && !(request->flags & FI_INJECT);
 	transfer->eager_len = transfer->rendezvous ? rts_eager_len(vc->worker, link) : len;
+	if (transfer->rendezvous && vc->zero_copy_bands >> zrndv_size_band(len) & 1)
+		transfer->eager_len = 0;
 	/* The result's flags say what kind of operation it is. Only a message may need a buffer. */
 	if (request->result.flags & FI_SEND && transfer->eager_len > zrndv_credit_eager_room(vc)) {
 		vc->worker->stats.event[ZRNDV_EV_OVER_BUDGET]++;
@@ -68,7 +71,7 @@ static void offer_rkeys(struct zrndv_transfer *transfer, struct zrndv_outgoing *
 	    worker->params.mover == ZRNDV_MOVER_COPY)
 		return;
 	if (!zrndv_rkey_register(transfer, ZRNDV_PEER_GETS | ZRNDV_LOCAL_PUTS, out) &&
-	    zrndv_mover_preferred(worker, link) != ZRNDV_MOVER_COPY)
+	    !zrndv_takeover_is_allowed(transfer->vc))
 		worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
 }
 
@@ -148,7 +151,8 @@ void zrndv_sender_leave_eager(struct zrndv_transfer *transfer)
  */
 static bool stop_putting(struct zrndv_transfer *transfer)
 {
-	transfer->vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED] += transfer->put_end > 0;
+	transfer->vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED] +=
+		transfer->put_end && transfer->fault != ZRNDV_FAULT_REVOKED;
 	/* A copy could store some bytes of the target's region for the second time. */
 	if (transfer->fault == ZRNDV_FAULT_UNKNOWN && transfer->request->result.flags & FI_WRITE) {
 		zrndv_transfer_fail_both_ends(transfer, -FI_EIO);
@@ -168,17 +172,19 @@ static bool has_puts_left(const struct zrndv_transfer *transfer)
 	return zrndv_ranges_has_any_below(&transfer->send.to_push, transfer->put_end);
 }
 
-/* The receiver cannot see a put arrive. One PUT_DONE for each run tells it, after the last put. */
+/* The receiver cannot see a put arrive. One PUT_DONE for each run tells it, after the last put; or
+ * at once, if it might take our silence for absence. */
 static void announce_puts(struct zrndv_transfer *transfer)
 {
 	struct zrndv_ranges *done = &transfer->send.put_done;
 
-	if (!done->count || has_puts_left(transfer))
+	if (!done->count || (!transfer->timing.on && has_puts_left(transfer)))
 		return;
 	for (size_t i = 0; i < done->count; i++) {
 		struct zrndv_wire_put_done frame = {
-			zrndv_header(transfer->vc, ZRNDV_FRAME_PUT_DONE, 0, 0), transfer->peer_id,
-			done->range[i].from, done->range[i].to
+			zrndv_header(transfer->vc, ZRNDV_FRAME_PUT_DONE, 0,
+				     zrndv_pace(&transfer->timing.frames)),
+			transfer->peer_id, done->range[i].from, done->range[i].to
 		};
 
 		zrndv_vc_send_priority(transfer->vc, &frame, sizeof(frame), NULL);
@@ -228,6 +234,8 @@ void zrndv_sender_advance(struct zrndv_transfer *transfer)
 /* Lets the mover push until it has to stop, or has nothing left, or the quota is spent. */
 static enum zrndv_status push(struct zrndv_transfer *transfer, ssize_t *quota)
 {
+	uint64_t start = transfer->timing.on ? zrndv_now() : 0;
+	size_t before = transfer->send.pushed;
 	enum zrndv_status status;
 
 	assert(transfer->state == ZRNDV_SEND_PUSHING);
@@ -235,6 +243,10 @@ static enum zrndv_status push(struct zrndv_transfer *transfer, ssize_t *quota)
 		status = transfer->mover->push(transfer, quota);
 	while (status == ZRNDV_RUNNABLE && *quota > 0 && transfer->send.to_push.count &&
 	       !transfer->fault);
+	if (start && transfer->send.pushed > before) {
+		transfer->timing.frames.time += zrndv_now() - start;
+		transfer->timing.frames.bytes += transfer->send.pushed - before;
+	}
 	return status;
 }
 
@@ -273,6 +285,16 @@ static void prepare_to_put(struct zrndv_transfer *transfer, const struct zrndv_f
 		transfer->vc->worker->stats.event[ZRNDV_EV_MOVER_FAILED]++;
 }
 
+/* Eager bytes behind an RTS help copy, and hinder the others. The next is likely to go as this one.
+ */
+static void note_mover(const struct zrndv_transfer *transfer, const struct zrndv_mover_ops *mover)
+{
+	uint16_t *bands = &transfer->vc->zero_copy_bands;
+	uint16_t bit = (uint16_t)(1U << zrndv_size_band(transfer->total));
+
+	*bands = mover == &zrndv_mover_copy ? *bands & ~bit : *bands | bit;
+}
+
 int zrndv_sender_on_cts(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
 	const struct zrndv_wire_cts *cts = &frame->wire.cts;
@@ -296,6 +318,8 @@ int zrndv_sender_on_cts(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (!zrndv_ranges_add(&transfer->send.to_push, transfer->cts_end, cts->end))
 		return -EPROTO;
 	transfer->cts_end = cts->end;
+	transfer->timing.on = cts->header.flags & ZRNDV_TIMED;
+	note_mover(transfer, mover);
 	if (!transfer->begun_by_peer)
 		transfer->peer_id = cts->receiver_id;
 	zrndv_sender_advance(transfer);
@@ -318,9 +342,12 @@ int zrndv_sender_on_fin(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 		zrndv_transfer_end(transfer, err);
 		return 0;
 	}
-	if (fin->bytes_got > transfer->total - transfer->bytes_put)
+	if (fin->bytes_got > transfer->total)
 		return -EPROTO;
-	transfer->bytes_got = fin->bytes_got;
+	/* A takeover may get bytes again that we had just put. */
+	transfer->bytes_got = zrndv_min(fin->bytes_got, transfer->total - transfer->bytes_put);
+	if (fin->bytes_got && !has_had_cts(transfer))
+		note_mover(transfer, &zrndv_mover_get);
 	transfer->err = transfer->err ? transfer->err : err;
 	transfer->state =
 		is_sending_eager(transfer) ? ZRNDV_SEND_EAGER_ENDING : ZRNDV_SEND_DRAINING;

@@ -20,6 +20,7 @@ void zrndv_transfer_begin(struct zrndv_transfer *transfer, struct zrndv_vc *vc,
 	transfer->total = transfer->wanted = total;
 	transfer->transport = transport;
 	transfer->zero_copy_protocol = ZRNDV_GET;
+	vc->worker->senders += zrndv_transfer_is_sender(transfer);
 }
 
 void zrndv_transfer_add_to_peers(struct zrndv_transfer *transfer, uint64_t peer_id)
@@ -119,6 +120,7 @@ void zrndv_transfer_end(struct zrndv_transfer *transfer, int err)
 	assert(transfer->id);
 	transfer->err = transfer->err ? transfer->err : err;
 	transfer->id = 0;
+	worker->senders -= zrndv_transfer_is_sender(transfer);
 	zrndv_transfer_set_runnable(transfer, false);
 	take_buffer_back(transfer);
 	free(transfer->rkeys);

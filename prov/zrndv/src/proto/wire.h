@@ -38,6 +38,7 @@ enum zrndv_wire_flag {
 	ZRNDV_TAGGED = 1,    /* SEND */
 	ZRNDV_FETCH = 1,     /* ATOMIC: it wants the old values */
 	ZRNDV_CUT = 1,	     /* EAGER, CANCEL: the remaining eager fragments will not come */
+	ZRNDV_TIMED = 1,     /* CTS: the receiver wants to know the sender's pace */
 	ZRNDV_OF_ATOMIC = 1, /* RESULT: it answers an ATOMIC */
 
 	ZRNDV_CQ_DATA = 2,     /* `data` is remote CQ data */
@@ -48,8 +49,9 @@ enum zrndv_wire_flag {
 };
 
 /*
- * `arg` holds an error number in FIN and RESULT, and an enum zrndv_mover in CTS. In WRITE, READ and
- * ATOMIC it is as below, and in all others 0.
+ * `arg` holds an error number in FIN and RESULT, an enum zrndv_mover in CTS, and the sender's pace
+ * (core/tuning.h) in DATA and PUT_DONE. In WRITE, READ and ATOMIC it
+ * is as below, and in all others 0.
  *
  *	15              10 9               4 3       0
  *	|  atomic's fi_op | its fi_datatype |  ranges |

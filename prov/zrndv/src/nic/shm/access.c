@@ -103,6 +103,16 @@ int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, un
 	return 0;
 }
 
+bool zrndv_shm_mem_revoke(struct zrndv_link *base, struct zrndv_memh *memh)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	const struct registration *reg = memh->handle;
+	uint32_t seen = reg->value;
+
+	return atomic_compare_exchange_strong(&link->tx->access[reg->word], &seen, 0) ||
+	       seen != (reg->value | CLAIMED);
+}
+
 void zrndv_shm_mem_dereg(struct zrndv_link *base, struct zrndv_memh *memh)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);

@@ -122,6 +122,7 @@ static const struct zrndv_nic_ops shm_ops = {
 	.finish = shm_finish,
 	.close = shm_close,
 	.mem_reg = zrndv_shm_mem_reg,
+	.mem_revoke = zrndv_shm_mem_revoke,
 	.mem_dereg = zrndv_shm_mem_dereg,
 	.get = zrndv_shm_get,
 	.put = zrndv_shm_put,
@@ -183,7 +184,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 		.segment = 128 * ZRNDV_KIB,
 		.can_get = link->scopy_local,
 		.can_put = link->scopy_local,
-		.mover = ZRNDV_MOVER_COPY,
+		.mover = ZRNDV_MOVER_AUTO,
 	};
 	memcpy(address->bytes, &ours, sizeof(ours));
 	*out = &link->link;

@@ -181,6 +181,7 @@ bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link);
 /* access.c: the zrndv_nic_ops of the same names */
 int zrndv_shm_mem_reg(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
 		      struct zrndv_memh *memh, struct zrndv_rkey *rkey);
+bool zrndv_shm_mem_revoke(struct zrndv_link *base, struct zrndv_memh *memh);
 void zrndv_shm_mem_dereg(struct zrndv_link *link, struct zrndv_memh *memh);
 int zrndv_shm_get(struct zrndv_link *link, struct zrndv_memh *memh, const struct zrndv_span *span,
 		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work);

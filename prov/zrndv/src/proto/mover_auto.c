@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Finding a transfer's selector, and turning what the transfer has measured into a cost. */
+#include "proto/mover_auto.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+/* Below this a mover's fixed costs, which are not timed, would decide. Copy has the least. */
+#define TUNED_MIN (32 * ZRNDV_KIB)
+
+/* Copy comes first, since it is what a selector begins with. Put would gain nothing over get. */
+enum { COPY, GET, COOP, METHODS };
+static const struct zrndv_mover_ops *const movers[METHODS] = { &zrndv_mover_copy, &zrndv_mover_get,
+							       &zrndv_mover_coop };
+static const char *const names[METHODS] = { "copy", "get", "coop" };
+
+_Static_assert((int)METHODS <= ZRNDV_METHODS_MAX, "a selector has room for each mover");
+
+static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
+{
+	return &transfer->vc->tuning
+			->selector[transfer->timing.situation][zrndv_size_band(transfer->wanted)];
+}
+
+/* What the worker last found best for this size with any peer, or else for the nearest size. */
+static uint8_t best_so_far(const struct zrndv_transfer *transfer)
+{
+	const uint8_t *found = transfer->vc->worker->best_mover[transfer->timing.situation];
+	unsigned int band = zrndv_size_band(transfer->wanted);
+
+	for (unsigned int away = 0; away < ZRNDV_SIZE_BANDS; away++) {
+		if (away <= band && found[band - away])
+			return found[band - away] - 1;
+		if (band + away < ZRNDV_SIZE_BANDS && found[band + away])
+			return found[band + away] - 1;
+	}
+	return COPY;
+}
+
+/*
+ * Coop does the work of get on two cores, which is no gain if both are busy. And its takeover may
+ * store a byte twice, which a region that the program is watching does not allow.
+ */
+static unsigned int allowed_methods(const struct zrndv_transfer *transfer)
+{
+	bool may_coop = transfer->timing.situation == ZRNDV_ONE_WAY &&
+			!zrndv_transfer_is_watched(transfer) &&
+			zrndv_mover_coop.is_possible(transfer);
+
+	return 1U << COPY | 1U << GET | (unsigned int)may_coop << COOP;
+}
+
+const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
+{
+	struct zrndv_timing *timing = &transfer->timing;
+	struct zrndv_vc *vc = transfer->vc;
+	struct zrndv_selector *selector;
+	unsigned int allowed;
+
+	if (transfer->wanted - transfer->eager_len < TUNED_MIN ||
+	    !zrndv_mover_get.is_possible(transfer))
+		return &zrndv_mover_copy;
+	if (!vc->tuning && !(vc->tuning = calloc(1, sizeof(*vc->tuning))))
+		return &zrndv_mover_copy;
+	timing->on = true;
+	timing->situation = vc->worker->senders ? ZRNDV_TWO_WAY : ZRNDV_ONE_WAY;
+	selector = selector_of(transfer);
+	if (!selector->jobs)
+		selector->best = best_so_far(transfer);
+	allowed = allowed_methods(transfer);
+	timing->method = (uint8_t)zrndv_selector_choose(selector, allowed);
+	vc->worker->stats.event[ZRNDV_EV_MOVER_TRIED] +=
+		timing->method != selector->best && allowed >> selector->best & 1;
+	return movers[timing->method];
+}
+
+/* In nanoseconds for ZRNDV_PACE_BYTES. The eager bytes do not count: no mover moved them. */
+static uint32_t cost_of(const struct zrndv_transfer *transfer)
+{
+	const struct zrndv_timing *timing = &transfer->timing;
+	size_t moved = transfer->wanted - transfer->eager_len;
+	size_t pushed = moved - zrndv_min(moved, transfer->bytes_got);
+	size_t stored = pushed - zrndv_min(pushed, transfer->bytes_put);
+	uint64_t sender = (uint64_t)timing->sender_pace * pushed / moved;
+	uint64_t receiver =
+		(timing->pull_time * ZRNDV_PACE_BYTES + zrndv_pace(&timing->frames) * stored) /
+		moved;
+	uint64_t cost = sender + receiver;
+
+	/* The faster side still delays the first segment, or the last. */
+	if (timing->situation == ZRNDV_ONE_WAY)
+		cost = zrndv_max(sender, receiver) + zrndv_min(sender, receiver) / 8;
+	return (uint32_t)zrndv_min(cost + 1, UINT32_MAX);
+}
+
+void zrndv_auto_learn(const struct zrndv_transfer *transfer)
+{
+	const struct zrndv_timing *timing = &transfer->timing;
+	struct zrndv_worker *worker = transfer->vc->worker;
+	struct zrndv_selector *selector = selector_of(transfer);
+	unsigned int former = selector->best;
+
+	if (zrndv_selector_note(selector, timing->method, cost_of(transfer))) {
+		worker->stats.event[ZRNDV_EV_MOVER_CHANGED]++;
+		zrndv_info(
+			"%s transfers of about %zu KiB now go by %s, which cost %u ns for 16 KiB "
+			"where %s cost %u",
+			timing->situation == ZRNDV_ONE_WAY ? "one-way" : "two-way",
+			transfer->wanted / ZRNDV_KIB, names[selector->best],
+			zrndv_selector_cost(selector, selector->best), names[former],
+			zrndv_selector_cost(selector, former));
+	}
+	worker->best_mover[timing->situation][zrndv_size_band(transfer->wanted)] =
+		selector->best + 1;
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * FI_ZRNDV_RNDV=auto, on a link whose bytes are moved by the two processes' own cores. Which mover
+ * is fastest there depends on the processor, on where the cores lie, on the size and on what else
+ * the program is doing, so the receiver measures. It keeps a selector (base/selector.h) for each
+ * peer, size band and situation.
+ *
+ * What it measures is the processor time at each end, and not the time from start to finish. That
+ * would depend on when the program polls, and on the movers that other processes have picked.
+ *
+ *	ZRNDV_TWO_WAY   each core has other work, so a mover costs the sum of the two times
+ *	ZRNDV_ONE_WAY   the two work side by side, so it costs little more than the greater
+ *
+ * The sender reports its time in its DATA and PUT_DONE frames. If it has stopped polling, the
+ * receiver takes over, and the time for which it had waited counts against the mover.
+ */
+#ifndef ZRNDV_PROTO_MOVER_AUTO_H
+#define ZRNDV_PROTO_MOVER_AUTO_H
+#include "proto/mover.h"
+
+/* The mover for a receiver that has a buffer. This also switches the transfer's timing on. */
+const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer);
+
+/* A receiver whose timing is on has all its bytes. */
+void zrndv_auto_learn(const struct zrndv_transfer *transfer);
+
+#endif
