@@ -64,6 +64,8 @@ static ssize_t fake_send(struct zrndv_link *base, const void *header, size_t hea
 	if (link->style != FAKE_MEMORY && part.len > ZRNDV_SHORT_MAX)
 		fake_borrow(link, part, work);
 	link->bytes_moved += part.len;
+	if (part.len > ZRNDV_SHORT_MAX)
+		clock_skip(link->frame_time);
 	return (ssize_t)part.len;
 }
 
@@ -214,6 +216,7 @@ static const struct zrndv_nic_ops fake_ops = {
 	.close = fake_close,
 	.abort = fake_abort,
 	.mem_reg = fake_prepare,
+	.mem_revoke = fake_revoke,
 	.mem_dereg = fake_release,
 	.get = fake_get,
 	.put = fake_put,

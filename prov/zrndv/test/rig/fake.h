@@ -44,6 +44,8 @@ struct fake_link {
 	TAILQ_HEAD(, fake_work) works;
 	LIST_HEAD(, fake_registration) registered;
 	uint64_t registrations;
+	uint64_t frame_time,
+		move_time;  /* what a long frame, and a get or a put, add to the clock */
 	size_t most_works;  /* that were pending at once */
 	size_t bytes_moved; /* by this end, in frames, gets and puts */
 };
@@ -74,6 +76,7 @@ void fake_work(struct fake_link *link);
 void fake_abort(struct zrndv_link *link, struct zrndv_nic_work *work);
 int fake_prepare(struct zrndv_link *link, const struct zrndv_span *span, unsigned int access,
 		 struct zrndv_memh *buffer, struct zrndv_rkey *remote);
+bool fake_revoke(struct zrndv_link *link, struct zrndv_memh *buffer);
 void fake_release(struct zrndv_link *link, struct zrndv_memh *buffer);
 int fake_get(struct zrndv_link *link, struct zrndv_memh *buffer, const struct zrndv_span *span,
 	     const struct zrndv_rkey *remote, struct zrndv_nic_work *work);

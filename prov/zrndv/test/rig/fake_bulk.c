@@ -77,11 +77,14 @@ static int move(struct fake_link *link, const struct fake_work *item)
 
 	far.offset = item->span.offset;
 	far.len = exposed ? item->span.len : 0;
+	if (!exposed && item->puts)
+		return -FI_ECANCELED;
 	if (!exposed || fault_strikes(FAULT_FAIL)) {
 		zrndv_span_scatter(item->puts ? far : item->span, pattern(UINT16_MAX));
 		return -FI_EIO;
 	}
 	link->bytes_moved += item->span.len;
+	clock_skip(link->move_time);
 	if (item->puts)
 		zrndv_span_copy(far, item->span);
 	else
@@ -139,6 +142,13 @@ static struct fake_registration *demand(struct fake_link *link, const struct zrn
 			break;
 	CHECK(held, "a buffer is not registered");
 	return held;
+}
+
+/* One thread runs both nodes, so no put is ever under way. */
+bool fake_revoke(struct zrndv_link *link, struct zrndv_memh *buffer)
+{
+	demand(fake_link_of(link), buffer)->access &= ~(unsigned int)ZRNDV_PEER_PUTS;
+	return true;
 }
 
 void fake_release(struct zrndv_link *base, struct zrndv_memh *buffer)

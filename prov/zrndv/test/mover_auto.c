@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* `auto` on a link that measures, where the fake NIC and the simulated clock set the costs. */
+#include "pair.h"
+
+enum { SIZE = 40 * FAKE_SEGMENT, ROUNDS = 30 };
+
+/* Each reading of the clock takes 10 us, which is all that a frame or a move costs by itself. */
+static void open_with_costs(uint64_t frame_time, uint64_t move_time)
+{
+	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
+	for (int end = 0; end < 2; end++) {
+		struct fake_link *link = end ? fake_link(near, far) : fake_link(far, near);
+
+		link->link.mover = ZRNDV_MOVER_AUTO;
+		link->frame_time = frame_time;
+		link->move_time = move_time;
+	}
+}
+
+static void send_one_way(enum job_kind kind)
+{
+	START(kind, SIZE);
+	pair_settle();
+}
+
+static void exchange(enum job_kind kind)
+{
+	START(kind, SIZE);
+	START_BACK(kind, SIZE);
+	pair_settle();
+}
+
+/* After some rounds to learn in, `mover` must carry most of the bytes of as many again. */
+static void expect_to_settle_on(enum zrndv_protocol mover, void (*round)(enum job_kind kind),
+				enum job_kind kind)
+{
+	uint64_t before = 0;
+
+	for (int i = 0; i < 2 * ROUNDS; i++) {
+		if (i == ROUNDS)
+			before = pair_path(far, mover).bytes;
+		round(kind);
+	}
+	cr_assert_gt(pair_path(far, mover).bytes - before,
+		     (round == exchange ? 2 : 1) * (uint64_t)SIZE * ROUNDS * 3 / 4);
+	cr_assert_gt(node_event(far, ZRNDV_EV_MOVER_TRIED), 0);
+	cr_assert_eq(node_event(near, ZRNDV_EV_MOVER_FAILED), 0);
+	cr_assert_eq(node_event(far, ZRNDV_EV_MOVER_FAILED), 0);
+}
+
+Test(mover_auto, keeps_copy_where_single_copy_is_slow)
+{
+	open_with_costs(0, 100 * ZRNDV_US);
+	expect_to_settle_on(ZRNDV_COPY, send_one_way, JOB_SEND);
+	expect_to_settle_on(ZRNDV_COPY, exchange, JOB_SEND);
+	cr_assert_eq(node_event(far, ZRNDV_EV_MOVER_CHANGED), 0);
+	pair_close();
+}
+
+Test(mover_auto, uses_both_cores_one_way_and_gets_in_an_exchange)
+{
+	open_with_costs(20 * ZRNDV_US, 0);
+	expect_to_settle_on(ZRNDV_COOP, send_one_way, JOB_SEND);
+	expect_to_settle_on(ZRNDV_GET, exchange, JOB_SEND);
+	cr_assert_gt(node_event(far, ZRNDV_EV_MOVER_CHANGED), 0);
+	pair_close();
+}
+
+Test(mover_auto, never_has_a_region_written_by_coop)
+{
+	open_with_costs(20 * ZRNDV_US, 0);
+	expect_to_settle_on(ZRNDV_GET, send_one_way, JOB_WRITE);
+	cr_assert_eq(pair_path(far, ZRNDV_COOP).ops, 0);
+	pair_close();
+}
+
+static void send_and_compute(enum job_kind kind)
+{
+	struct job *job = START(kind, SIZE);
+
+	job_receive(job);
+	for (int polls = 0; job->far.state != SIDE_ENDED; polls++) {
+		cr_assert_lt(polls, 1000, "the receiver never finished by itself");
+		jobs_poll(far);
+	}
+	pair_settle();
+}
+
+/* The sender may come back at any moment. Once the receive is over, its buffer has been freed. */
+Test(mover_auto, receiver_takes_over_the_half_of_an_absent_sender)
+{
+	bool alone = false;
+
+	open_with_costs(20 * ZRNDV_US, 0);
+	expect_to_settle_on(ZRNDV_COOP, send_one_way, JOB_SEND);
+	for (unsigned int polls = 0; !alone; polls++) {
+		uint64_t takeovers = node_event(far, ZRNDV_EV_TAKEOVER);
+		struct job *job = START(JOB_SEND, SIZE);
+
+		rig_case("the sender is back after %u polls", polls);
+		cr_assert_lt(polls, 40, "the receiver never finished by itself");
+		job_receive(job);
+		for (unsigned int i = 0; i < polls; i++)
+			jobs_poll(far);
+		alone = job->far.state == SIDE_ENDED;
+		cr_assert(!alone || node_event(far, ZRNDV_EV_TAKEOVER) == takeovers + 1);
+		pair_settle();
+		/* Two good rounds keep coop the best. */
+		send_one_way(JOB_SEND);
+		send_one_way(JOB_SEND);
+	}
+	cr_assert_eq(node_event(near, ZRNDV_EV_MOVER_FAILED), 0);
+	pair_close();
+}
+
+Test(mover_auto, stops_waiting_for_a_sender_that_always_computes)
+{
+	uint64_t takeovers = 0;
+
+	open_with_costs(0, 0);
+	for (int i = 0; i < 2 * ROUNDS; i++) {
+		if (i == ROUNDS)
+			takeovers = node_event(far, ZRNDV_EV_TAKEOVER);
+		send_and_compute(JOB_SEND);
+	}
+	cr_assert_gt(takeovers, 0);
+	cr_assert_lt(node_event(far, ZRNDV_EV_TAKEOVER) - takeovers, ROUNDS / 4);
+	pair_close();
+}
