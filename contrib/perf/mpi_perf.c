@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Usage: mpi_perf TEST:N...
- * zrndv_perf's lat, pp, use, rate and bw for two MPI ranks on one host, as one of its --command
- * contenders. Other tests get no answer.
+ * zrndv_perf's xchg, halo, lat, pp, use, rate and bw for two MPI ranks on one host, as one of its
+ * --command contenders. Other tests get no answer.
  */
 #include <fcntl.h>
 #include <limits.h>
@@ -17,7 +17,7 @@
 #include "common/pattern.h"
 #include "perf/distance.h"
 
-enum { WINDOW = 64, WINDOW_BYTES = 64 << 20 };
+enum { HALO_MESSAGES = 4, WINDOW = 64, WINDOW_BYTES = 64 << 20 };
 #define SAMPLE_SECONDS 0.04
 #define WORLD MPI_COMM_WORLD
 
@@ -27,6 +27,9 @@ struct stream {
 	bool ping_pong, touch, erase;
 	double before, after; /* the distance between the cores */
 };
+
+/* The batches' lengths, in samples. Each is sized from the one before; all but the last warm up. */
+static const double shares[] = { 0, 0.1, 0.2, 1 };
 
 static int me;
 static struct distance *probe;
@@ -124,10 +127,8 @@ static double run_batch(struct stream *stream, long count, uint64_t seed)
 	return took / (double)count / (stream->ping_pong ? 2 : stream->window);
 }
 
-/* Each batch is sized from the one before; all but the last warm up. */
 static double measure(struct stream *stream)
 {
-	static const double shares[] = { 0, 0.1, 0.2, 1 };
 	struct stream last = *stream;
 	double each = 1;
 
@@ -143,6 +144,56 @@ static double measure(struct stream *stream)
 	return each;
 }
 
+/* Each rank writes `messages` of `size` bytes, swaps them with the other, and reads what came. */
+static void swap(char *data, int size, int messages)
+{
+	static uint64_t steps;
+	MPI_Request requests[2 * HALO_MESSAGES];
+	MPI_Status statuses[2 * HALO_MESSAGES];
+	size_t len = (size_t)size * messages;
+	uint64_t stamp = 2 * ++steps;
+
+	pattern_stamp(data, len, stamp + me);
+	for (int i = 0; i < messages; i++)
+		MPI_Irecv(data + len + (size_t)i * size, size, MPI_BYTE, !me, i, WORLD,
+			  &requests[i]);
+	for (int i = 0; i < messages; i++)
+		MPI_Isend(data + (size_t)i * size, size, MPI_BYTE, !me, i, WORLD,
+			  &requests[messages + i]);
+	MPI_Waitall(2 * messages, requests, statuses);
+	if (!pattern_has_stamp(data + len, len, stamp + !me))
+		fail("wrong data");
+}
+
+static void run_exchange(const char *word, int messages)
+{
+	unsigned long long size = strtoull(strchr(word, ':') + 1, NULL, 10);
+	double each = 1, before = 0, after;
+	char *data;
+
+	if (size > INT_MAX)
+		return;
+	if (posix_memalign((void **)&data, 4096, 2 * size * messages))
+		fail("out of memory");
+	for (size_t i = 0; i < ZRNDV_COUNT(shares); i++) {
+		long count = (long)(shares[i] * SAMPLE_SECONDS / each) + 2;
+		double start;
+
+		MPI_Bcast(&count, 1, MPI_LONG, 0, WORLD);
+		MPI_Barrier(WORLD);
+		before = distance_measure(probe, me);
+		start = MPI_Wtime();
+		for (long step = 0; step < count; step++)
+			swap(data, (int)size, messages);
+		each = (MPI_Wtime() - start) / (double)count;
+	}
+	MPI_Barrier(WORLD);
+	after = distance_measure(probe, me);
+	if (!me)
+		printf("%s %g %g %g\n", word, each * 1e6, before, after);
+	free(data);
+}
+
 static bool is_test(const char *word, const char *prefix)
 {
 	return !strncmp(word, prefix, strlen(prefix));
@@ -156,6 +207,8 @@ static void run_case(const char *word)
 	unsigned long long size;
 	double each;
 
+	if (is_test(word, "xchg:") || is_test(word, "halo:"))
+		run_exchange(word, is_test(word, "halo:") ? HALO_MESSAGES : 1);
 	if (!stream.ping_pong && !rate && !is_test(word, "bw:"))
 		return;
 	size = strtoull(strchr(word, ':') + 1, NULL, 10);

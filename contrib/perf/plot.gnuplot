@@ -1,5 +1,5 @@
 # gnuplot -c plot.gnuplot CSV SVG TITLE
-# Draws zrndv_perf's lat, pp and bw against size, with a line for each provider.
+# Draws zrndv_perf's xchg, lat and pp against size, with a line for each provider.
 csv = ARG1
 set datafile separator comma
 set datafile columnheaders
@@ -34,11 +34,11 @@ set offsets graph 0.03, graph 0.03, 0, 0
 set yrange [0:*]
 unset key
 
+set title "Exchange, data written and read (GB/s each way)"
+plot for [i = 1:count] csv using "n":(column("n") / figure("xchg", i) / 1000) with linespoints linetype i
 set title "Latency, one way (ns): lower is better"
 plot for [i = 1:count] csv using "n":(figure("lat", i)) with linespoints linetype i
 set title "Ping-pong (GB/s)"
-plot for [i = 1:count] csv using "n":(figure("pp", i) / 1000) with linespoints linetype i
-set title "Stream (GB/s)"
 set key at screen 0.5, 0.08 center center vertical maxrows 2 Left reverse
-plot for [i = 1:count] csv using "n":(figure("bw", i) / 1000) with linespoints linetype i title names[i]
+plot for [i = 1:count] csv using "n":(figure("pp", i) / 1000) with linespoints linetype i title names[i]
 unset multiplot

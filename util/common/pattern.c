@@ -33,3 +33,20 @@ size_t pattern_check(const void *data, size_t len, uint64_t seed)
 		at++, expected++;
 	return at;
 }
+
+void pattern_stamp(void *data, size_t len, uint64_t stamp)
+{
+	for (size_t at = 0; at + sizeof(stamp) <= len; at += ZRNDV_LINE)
+		memcpy((char *)data + at, &stamp, sizeof(stamp));
+}
+
+bool pattern_has_stamp(const void *data, size_t len, uint64_t stamp)
+{
+	uint64_t word, wrong = 0;
+
+	for (size_t at = 0; at + sizeof(word) <= len; at += ZRNDV_LINE) {
+		memcpy(&word, (const char *)data + at, sizeof(word));
+		wrong |= word ^ stamp;
+	}
+	return !wrong;
+}

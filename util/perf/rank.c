@@ -74,3 +74,23 @@ void rank_verify(const struct node *node, size_t len, uint64_t seed)
 	if (at < len)
 		quit(OUTCOME_FAILED, "wrong data at byte %zu of %zu", at, len);
 }
+
+/* Each batch is sized from the one before; all but the last warm up. */
+double rank_time(struct rank *rank, void (*run)(struct rank *rank, void *state, uint64_t count),
+		 void *state)
+{
+	static const double shares[] = { 0, 0.1, 0.2, 1 };
+	double each = 1;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(shares); i++) {
+		uint64_t count = rank_agree(rank, (uint64_t)(shares[i] * rank->time / each) + 2);
+		uint64_t start;
+
+		rank->sample.before = rank_distance(rank);
+		start = zrndv_now();
+		run(rank, state, count);
+		each = (double)(zrndv_now() - start) / count;
+	}
+	rank->sample.after = rank_distance(rank);
+	return each;
+}

@@ -162,23 +162,11 @@ static void fetch_add(struct rank *rank, struct stream *stream, uint64_t count)
 	signal_from(rank, 0);
 }
 
-/* Each batch is sized from the one before; all but the last warm up. Nanoseconds an exchange. */
-static double time_steps(struct rank *rank, struct stream *stream)
+static void take_steps(struct rank *rank, void *state, uint64_t count)
 {
-	static const double shares[] = { 0, 0.1, 0.2, 1 };
-	double each = 1;
+	struct stream *stream = state;
 
-	for (size_t i = 0; i < ZRNDV_COUNT(shares); i++) {
-		uint64_t count = rank_agree(rank, (uint64_t)(shares[i] * rank->time / each) + 2);
-		uint64_t start;
-
-		rank->sample.before = rank_distance(rank);
-		start = zrndv_now();
-		stream->step(rank, stream, count);
-		each = (double)(zrndv_now() - start) / count;
-	}
-	rank->sample.after = rank_distance(rank);
-	return each;
+	stream->step(rank, stream, count);
 }
 
 static void load(struct rank *rank, size_t len, uint64_t seed)
@@ -208,7 +196,7 @@ static double time_checked(struct rank *rank, struct stream stream)
 	double each;
 
 	load(rank, len, 1);
-	each = time_steps(rank, &stream);
+	each = rank_time(rank, take_steps, &stream);
 	verify(rank, &stream, len, 1);
 	load(rank, len, 2);
 	stream.erase = true;
@@ -297,5 +285,5 @@ double run_fetch_add(struct rank *rank)
 	rank_open(rank, FI_ATOMIC, 2 * sizeof(uint64_t));
 	if (fi_fetch_atomicvalid(rank->node.ep, FI_UINT64, FI_SUM, &count))
 		rank_unsupported(rank, "a 64-bit fetch-and-add");
-	return time_steps(rank, &(struct stream){ .step = fetch_add });
+	return rank_time(rank, take_steps, &(struct stream){ .step = fetch_add });
 }

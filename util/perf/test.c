@@ -11,6 +11,9 @@
 const char *const units[] = { "ns", "us", "ms", "MB/s", "M/s" };
 
 const struct test tests[] = {
+	{ "xchg", "8,64k,1M", "both sides write N bytes, swap them and read them", UNIT_US, true,
+	  SIZES(8), run_exchange },
+	{ "halo", "256k", "xchg with four messages each way", UNIT_US, true, SIZES(8), run_halo },
 	{ "lat", "8,1k", "one way of a ping-pong of N bytes", UNIT_NS, true, SIZES(0),
 	  run_latency },
 	{ "rate", "8", "windows of N-byte messages", UNIT_MOPS, true, SIZES(0), run_rate },

@@ -52,7 +52,15 @@ _Noreturn void rank_unsupported(struct rank *rank, const char *lack);
 /* Quits unless the node starts with `len` bytes of this pattern. */
 void rank_verify(const struct node *node, size_t len, uint64_t seed);
 
-/* stream.c: the same exchange, again and again. */
+/* Times `run`, which takes `count` steps on both ranks. Nanoseconds a step. */
+double rank_time(struct rank *rank, void (*run)(struct rank *rank, void *state, uint64_t count),
+		 void *state);
+
+/* exchange.c: both ranks send, receive and use their data at once. */
+double run_exchange(struct rank *rank);
+double run_halo(struct rank *rank);
+
+/* stream.c: one rank at a time sends, again and again. */
 double run_latency(struct rank *rank);
 double run_ping_pong(struct rank *rank);
 double run_use(struct rank *rank);
