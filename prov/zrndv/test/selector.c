@@ -39,7 +39,7 @@ static double loss(const struct simulation *sim)
 	return (double)sim->clock / (double)sim->ideal_clock - 1;
 }
 
-Test(selector, finds_the_cheapest_within_ten_jobs)
+Test(selector, finds_the_cheapest_within_sixteen_jobs)
 {
 	for (unsigned int first = 0; first < ZRNDV_METHODS_MAX; first++) {
 		for (unsigned int best = 0; best < ZRNDV_METHODS_MAX; best++) {
@@ -47,7 +47,7 @@ Test(selector, finds_the_cheapest_within_ten_jobs)
 						  .cost = { 1500, 1200, 3000 } };
 
 			sim.cost[best] = 1000;
-			run(&sim, 10, ALL);
+			run(&sim, 16, ALL);
 			cr_assert_eq(sim.selector.best, best);
 		}
 	}
@@ -115,6 +115,17 @@ Test(selector, follows_a_change_in_another_method_in_the_end)
 	cr_assert_eq(sim.selector.best, 2);
 }
 
+Test(selector, a_hastened_method_is_tried_at_once)
+{
+	struct simulation sim = { .cost = { 1000, 1500, 1500 } };
+
+	run(&sim, 24, ALL);
+	sim.cost[2] = 700;
+	zrndv_selector_hasten(&sim.selector, 2);
+	run(&sim, 4, ALL);
+	cr_assert_eq(sim.selector.best, 2);
+}
+
 Test(selector, uses_only_what_is_allowed)
 {
 	struct simulation sim = { .cost = { 3000, 1000, 2000 } };
@@ -138,7 +149,7 @@ Test(selector, a_window_of_jobs_holds_one_trial)
 		for (size_t i = 0; i < ZRNDV_COUNT(window); i++)
 			finish_job(&sim, window[i]);
 	}
-	cr_assert_eq(sim.uses[1], 3);
+	cr_assert_eq(sim.uses[1], 4);
 	cr_assert_eq(sim.selector.best, 2);
 }
 
@@ -146,7 +157,7 @@ Test(selector, a_trial_whose_jobs_never_end_is_given_up)
 {
 	struct simulation sim = { .cost = { 1000, 2000, 500 } };
 
-	run(&sim, 2, ALL);
+	run(&sim, 4, ALL);
 	while (zrndv_selector_choose(&sim.selector, ALL) == 1)
 		;
 	run(&sim, 300, ALL);

@@ -2,9 +2,11 @@
 /* When a selector holds a trial, and how it judges one. */
 #include "base/selector.h"
 
+#include <string.h>
+
 enum {
-	/* The first job of a trial meets the caches as another method left them. */
-	TRIAL_JOBS = 3,
+	/* The first jobs of a trial meet the caches as another method left them. */
+	TRIAL_JOBS = ZRNDV_COSTS_KEPT,
 	/* A trial whose results have not come after so many further jobs is given up. */
 	TRIAL_PATIENCE = 256,
 	/* Regret is counted in these parts of a job. Even a near tie is charged with the least. */
@@ -16,12 +18,15 @@ enum {
 	DOUBLINGS_MAX = 4,
 };
 
-/* An interrupt can only make a job take longer, so the lesser of two costs is the truer. */
+/* An interrupt or a cold cache can only make a job take longer, so the least cost is the truest. */
 uint32_t zrndv_selector_cost(const struct zrndv_selector *selector, unsigned int method)
 {
 	const uint32_t *cost = selector->method[method].cost;
+	uint32_t least = cost[0];
 
-	return (uint32_t)zrndv_min(cost[0], cost[1]);
+	for (size_t i = 1; i < ZRNDV_COSTS_KEPT && cost[i]; i++)
+		least = (uint32_t)zrndv_min(least, cost[i]);
+	return least;
 }
 
 static bool is_due(const struct zrndv_selector *selector, unsigned int method)
@@ -29,7 +34,7 @@ static bool is_due(const struct zrndv_selector *selector, unsigned int method)
 	const struct zrndv_method_record *record = &selector->method[method];
 	uint32_t wait = (uint32_t)record->regret * WAIT_PER_REGRET / REGRET_UNIT;
 
-	if (!record->losses)
+	if (!record->losses || record->hastened)
 		return true;
 	return selector->jobs - record->lost_at >= wait << (record->losses - 1);
 }
@@ -41,14 +46,14 @@ static void end_trial(struct zrndv_selector *selector, unsigned int loser, uint6
 	record->lost_at = selector->jobs;
 	record->regret = (uint16_t)zrndv_min(zrndv_max(regret, REGRET_MIN), REGRET_MAX);
 	record->losses += record->losses <= DOUBLINGS_MAX;
-	selector->to_hand_out = selector->results_due = 0;
+	selector->to_hand_out = selector->results_due = selector->run = 0;
 	selector->settled_cost = zrndv_selector_cost(selector, selector->best);
 }
 
 static void begin_trial_if_due(struct zrndv_selector *selector, unsigned int allowed)
 {
-	/* There must be something to compare it with. */
-	if (!zrndv_selector_cost(selector, selector->best))
+	/* The best method gets as many jobs to warm up in as its challenger does. */
+	if (selector->run < TRIAL_JOBS)
 		return;
 	for (unsigned int method = 0; method < ZRNDV_METHODS_MAX; method++) {
 		if (method == selector->best || !(allowed >> method & 1) ||
@@ -57,7 +62,9 @@ static void begin_trial_if_due(struct zrndv_selector *selector, unsigned int all
 		selector->challenger = (uint8_t)method;
 		selector->to_hand_out = selector->results_due = TRIAL_JOBS;
 		selector->trial_began_at = selector->jobs;
-		selector->method[method].cost[0] = selector->method[method].cost[1] = 0;
+		selector->is_hastened = selector->method[method].hastened;
+		selector->method[method].hastened = false;
+		memset(selector->method[method].cost, 0, sizeof(selector->method[method].cost));
 		return;
 	}
 }
@@ -78,7 +85,14 @@ unsigned int zrndv_selector_choose(struct zrndv_selector *selector, unsigned int
 	return selector->challenger;
 }
 
-/* If the best method's cost has moved by a third, so may the others': their losses count no more. */
+void zrndv_selector_hasten(struct zrndv_selector *selector, unsigned int method)
+{
+	if (method != selector->best && !(selector->results_due && method == selector->challenger))
+		selector->method[method].hastened = true;
+}
+
+/* If the best method's cost has moved by a third, so may the others': their losses count no more.
+ */
 static void notice_change(struct zrndv_selector *selector)
 {
 	uint64_t now = zrndv_selector_cost(selector, selector->best), then = selector->settled_cost;
@@ -97,11 +111,11 @@ static bool judge_trial(struct zrndv_selector *selector)
 	uint64_t tried = zrndv_selector_cost(selector, selector->challenger);
 	unsigned int former = selector->best;
 
-	/* A method that costs half as much again, twice in a row, needs no third chance. */
-	if (selector->results_due && 2 * tried <= 3 * best)
+	/* A method that costs half as much again, twice in a row, needs no further chance. */
+	if (selector->results_due && (jobs < 2 || 2 * tried <= 3 * best))
 		return false;
-	/* It has to win by a twentieth, or noise would swap two equals back and forth. */
-	if (20 * tried >= 19 * best) {
+	/* It has to win by a twelfth, or noise would swap two equals back and forth. */
+	if (12 * tried >= 11 * best) {
 		end_trial(selector, selector->challenger,
 			  tried > best ? REGRET_UNIT * jobs * (tried - best) / best : 0);
 		return false;
@@ -117,9 +131,11 @@ bool zrndv_selector_note(struct zrndv_selector *selector, unsigned int method, u
 	struct zrndv_method_record *record = &selector->method[method];
 
 	assert(method < ZRNDV_METHODS_MAX && cost);
-	record->cost[1] = record->cost[0];
+	memmove(record->cost + 1, record->cost, sizeof(record->cost) - sizeof(cost));
 	record->cost[0] = cost;
-	if (method == selector->best)
+	if (method == selector->best) {
+		selector->run += selector->run < TRIAL_JOBS;
 		notice_change(selector);
+	}
 	return selector->results_due && method == selector->challenger && judge_trial(selector);
 }

@@ -15,13 +15,14 @@
 #define ZRNDV_BASE_SELECTOR_H
 #include "base/base.h"
 
-enum { ZRNDV_METHODS_MAX = 3 };
+enum { ZRNDV_METHODS_MAX = 3, ZRNDV_COSTS_KEPT = 4 };
 
 struct zrndv_method_record {
-	uint32_t cost[2]; /* of its last two jobs, the latest first; 0 if there was none */
-	uint32_t lost_at; /* the value of `jobs` when its last trial ended */
-	uint16_t regret;  /* of that trial, in sixteenths of a job by the best method */
-	uint8_t losses;	  /* in a row */
+	uint32_t cost[ZRNDV_COSTS_KEPT]; /* of its last jobs, the latest first; 0 if none */
+	uint32_t lost_at;		 /* the value of `jobs` when its last trial ended */
+	uint16_t regret; /* of that trial, in sixteenths of a job by the best method */
+	uint8_t losses;	 /* in a row */
+	bool hastened;
 };
 
 /* With all else zero, `best` is the method to begin with. */
@@ -30,7 +31,9 @@ struct zrndv_selector {
 	uint8_t challenger;  /* the method on trial, if `results_due` is not 0 */
 	uint8_t to_hand_out; /* the jobs of that trial that have yet to be asked for */
 	uint8_t results_due; /* and those whose cost has yet to come */
-	uint32_t jobs;	     /* how often a method has been asked for */
+	bool is_hastened;    /* that trial came of zrndv_selector_hasten */
+	uint8_t run;   /* the results of `best` since the last trial, up to ZRNDV_COSTS_KEPT */
+	uint32_t jobs; /* how often a method has been asked for */
 	uint32_t trial_began_at;
 	uint32_t settled_cost; /* what `best` cost when the last trial ended */
 	struct zrndv_method_record method[ZRNDV_METHODS_MAX];
@@ -38,6 +41,9 @@ struct zrndv_selector {
 
 /* The method for the next job. `allowed` has a bit for each that could do it, and is not 0. */
 unsigned int zrndv_selector_choose(struct zrndv_selector *selector, unsigned int allowed);
+
+/* Has the method tried next, unless it is the best or on trial already. */
+void zrndv_selector_hasten(struct zrndv_selector *selector, unsigned int method);
 
 /*
  * A job has ended. Costs may be in any unit, and may come late, in any order, or never. True if

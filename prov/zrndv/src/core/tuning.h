@@ -39,6 +39,7 @@ struct zrndv_timing {
 
 	/* At the receiver only. */
 	uint8_t situation, method; /* the selector that chose the mover, and its choice */
+	bool invites;		   /* its CTS asks the peer to join a trial */
 	uint16_t sender_pace;	   /* as the sender last reported it */
 	uint32_t frames_seen;
 	uint64_t pull_time; /* spent on gets, and on waiting in vain for the sender */

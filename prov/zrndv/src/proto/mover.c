@@ -6,11 +6,12 @@
 
 bool zrndv_mover_send_cts(struct zrndv_transfer *transfer, size_t end, unsigned int access)
 {
+	unsigned int flags = (transfer->timing.on ? ZRNDV_TIMED : 0) |
+			     (transfer->timing.invites ? ZRNDV_TRIAL : 0);
 	struct zrndv_outgoing out;
 
 	assert(transfer->cts_end <= end && end <= transfer->wanted);
-	out.wire.cts = (struct zrndv_wire_cts){ zrndv_header(transfer->vc, ZRNDV_FRAME_CTS,
-							     transfer->timing.on ? ZRNDV_TIMED : 0,
+	out.wire.cts = (struct zrndv_wire_cts){ zrndv_header(transfer->vc, ZRNDV_FRAME_CTS, flags,
 							     transfer->mover->id),
 						transfer->peer_id, transfer->id, end };
 	out.len = sizeof(out.wire.cts);

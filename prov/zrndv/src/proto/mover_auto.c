@@ -3,6 +3,7 @@
 #include "proto/mover_auto.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
@@ -70,9 +71,37 @@ const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
 		selector->best = best_so_far(transfer);
 	allowed = allowed_methods(transfer);
 	timing->method = (uint8_t)zrndv_selector_choose(selector, allowed);
-	vc->worker->stats.event[ZRNDV_EV_MOVER_TRIED] +=
-		timing->method != selector->best && allowed >> selector->best & 1;
+	if (timing->method != selector->best && allowed >> selector->best & 1) {
+		vc->worker->stats.event[ZRNDV_EV_MOVER_TRIED]++;
+		/* If a side that had joined a trial invited in its turn, the two might never stop.
+		 */
+		timing->invites = timing->method == COPY && timing->situation == ZRNDV_TWO_WAY &&
+				  !selector->is_hastened;
+	}
 	return movers[timing->method];
+}
+
+void zrndv_auto_join_trial(struct zrndv_vc *vc, size_t len)
+{
+	if (vc->tuning)
+		zrndv_selector_hasten(&vc->tuning->selector[ZRNDV_TWO_WAY][zrndv_size_band(len)],
+				      COPY);
+}
+
+/*
+ * A single copy has one cost that no clock of ours sees. It leaves one side's buffer in the other's
+ * cache, so the program's next use of it has to fetch each line back. That matters only if a send
+ * buffer and a receive buffer stay in the cache together, and is then taken to add a quarter.
+ */
+static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost)
+{
+	static _Atomic long cache_size;
+
+	if (!cache_size)
+		cache_size = sysconf(_SC_LEVEL2_CACHE_SIZE) | 1;
+	if (transfer->timing.method == COPY || (long)(2 * transfer->wanted) > cache_size)
+		return 0;
+	return cost / 4;
 }
 
 /* In nanoseconds for ZRNDV_PACE_BYTES. The eager bytes do not count: no mover moved them. */
@@ -91,6 +120,7 @@ static uint32_t cost_of(const struct zrndv_transfer *transfer)
 	/* The faster side still delays the first segment, or the last. */
 	if (timing->situation == ZRNDV_ONE_WAY)
 		cost = zrndv_max(sender, receiver) + zrndv_min(sender, receiver) / 8;
+	cost += unseen_cost(transfer, cost);
 	return (uint32_t)zrndv_min(cost + 1, UINT32_MAX);
 }
 

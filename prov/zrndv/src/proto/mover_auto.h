@@ -21,6 +21,12 @@
 /* The mover for a receiver that has a buffer. This also switches the transfer's timing on. */
 const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer);
 
+/*
+ * The peer is trying copy for our transfers of this size, in an exchange. Copy is at its best when
+ * it is used in both directions (see nic/shm/shuttle.h), so we try it for the peer's as well.
+ */
+void zrndv_auto_join_trial(struct zrndv_vc *vc, size_t len);
+
 /* A receiver whose timing is on has all its bytes. */
 void zrndv_auto_learn(const struct zrndv_transfer *transfer);
 

@@ -14,7 +14,7 @@
 
 #include "proto/credit.h"
 #include "proto/header.h"
-#include "proto/mover.h"
+#include "proto/mover_auto.h"
 #include "proto/takeover.h"
 
 /* A sender makes way for the next one to the same peer after so many bytes. */
@@ -320,6 +320,8 @@ int zrndv_sender_on_cts(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	transfer->cts_end = cts->end;
 	transfer->timing.on = cts->header.flags & ZRNDV_TIMED;
 	note_mover(transfer, mover);
+	if (cts->header.flags & ZRNDV_TRIAL)
+		zrndv_auto_join_trial(vc, transfer->total);
 	if (!transfer->begun_by_peer)
 		transfer->peer_id = cts->receiver_id;
 	zrndv_sender_advance(transfer);

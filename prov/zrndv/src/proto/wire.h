@@ -41,6 +41,7 @@ enum zrndv_wire_flag {
 	ZRNDV_TIMED = 1,     /* CTS: the receiver wants to know the sender's pace */
 	ZRNDV_OF_ATOMIC = 1, /* RESULT: it answers an ATOMIC */
 
+	ZRNDV_TRIAL = 2, /* CTS: the receiver is trying copy in an exchange, and asks us to join */
 	ZRNDV_CQ_DATA = 2,     /* `data` is remote CQ data */
 	ZRNDV_WANT_ACK = 4,    /* say when it has all arrived: by `ack`, or by FIN if it is long */
 	ZRNDV_LONG = 8,	       /* zrndv_wire_long follows, and the frame has no payload */

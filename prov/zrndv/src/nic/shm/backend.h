@@ -8,16 +8,8 @@
 
 #include "base/iov.h"
 #include "base/stats.h"
+#include "nic/shm/event.h"
 #include "nic/table.h"
-
-/* The transport's counters in zrndv_stats.nic_event. shm.c gives the names that users see. */
-enum zrndv_shm_event {
-	ZRNDV_SHM_EV_CMA_MOVE,
-	ZRNDV_SHM_EV_KNEM_MOVE,
-	ZRNDV_SHM_EV_KNEM_DMA_MOVE,
-	ZRNDV_SHM_EV_XPMEM_MOVE,
-	ZRNDV_SHM_EV_XPMEM_ATTACH,
-};
 
 /* One get or put. Both lists hold `len` bytes, and have no empty iovec. */
 struct zrndv_scopy_op {

@@ -35,6 +35,8 @@ enum {
 	ZRNDV_SLOT_SIZE = ZRNDV_CHUNK_SIZE / 2,
 	ZRNDV_SLOTS = 2 * ZRNDV_CHUNKS,
 	ZRNDV_NO_SLOT = 0xffff,
+	ZRNDV_SHUTTLES = 16,	   /* for each ring; see shuttle.h */
+	ZRNDV_IN_SHUTTLE = 0x8000, /* a flag in a prefix's `slot` */
 	ZRNDV_DOORBELL_BITS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
 	ZRNDV_NO_FALSE_SHARING = 2 * ZRNDV_LINE,
@@ -56,7 +58,8 @@ union zrndv_shm_prefix {
 		 * ZRNDV_NO_SLOT if the payload follows the header. Otherwise slot % ZRNDV_SLOTS
 		 * says where in the writer's pool it is, and slot / ZRNDV_SLOTS is a sample id:
 		 * unless that is 0, the reader times its copy and answers in
-		 * zrndv_ring.reader_sample.
+		 * zrndv_ring.reader_sample. With ZRNDV_IN_SHUTTLE added, the slot is twice the
+		 * number of a shuttle.
 		 */
 		uint16_t slot;
 	};
@@ -96,6 +99,18 @@ struct zrndv_ring {
 	/* One word for each buffer that the writer has registered for the reader; see access.c. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t access[ZRNDV_ACCESS_WORDS];
 };
+
+/* A ring's memfd. The shuttles have no pages until its writer launches them. */
+struct zrndv_ring_file {
+	struct zrndv_ring ring;
+	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_ring)];
+	char shuttle[ZRNDV_SHUTTLES][ZRNDV_CHUNK_SIZE];
+};
+
+static inline struct zrndv_ring_file *zrndv_ring_file_of(struct zrndv_ring *ring)
+{
+	return zrndv_container(ring, struct zrndv_ring_file, ring);
+}
 
 /*
  * A two-level bitmap in which writers say which rings have frames, so that an idle poll loads one

@@ -17,11 +17,6 @@
 #include "base/fd.h"
 #include "nic/shm/state.h"
 
-/* Linux 5.14. An older kernel refuses the advice, and each page then faults in on first use. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
 /*
  * In LIFO order, chunks are reclaimed after this many bytes or chunks. Loading the reader's tail is
  * a cache miss, so we do not do it for each chunk. But the more chunks are in use, the more of the
@@ -40,7 +35,7 @@ void zrndv_shm_pool_init(struct zrndv_shm_pool *pool)
 static void free_link(struct zrndv_shm_link *link)
 {
 	assert(link->closed && !link->blocked && !link->polled);
-	zrndv_memfd_unmap(link->tx, sizeof(*link->tx));
+	zrndv_memfd_unmap(link->tx, sizeof(struct zrndv_ring_file));
 	zrndv_fd_close(&link->sock);
 	free(link);
 }
@@ -86,7 +81,7 @@ static bool allocate_pages(struct zrndv_shm *shm)
 {
 	if (fallocate(shm->arena_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->arena->pool)))
 		return false;
-	/* One call costs less than a fault for each page. */
+	/* One call costs less than a fault for each page, which is what an older kernel gets. */
 	madvise(shm->arena->pool, sizeof(shm->arena->pool), MADV_POPULATE_WRITE);
 	return true;
 }

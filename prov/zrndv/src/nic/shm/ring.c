@@ -8,6 +8,7 @@
 #include "nic/shm/ring.h"
 
 #include "base/copy.h"
+#include "nic/shm/event.h"
 
 enum { PREFETCH_BYTES = 512 };
 
@@ -75,6 +76,48 @@ static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class siz
 	zrndv_tuner_advance(&link->tuner[size_class], size_class);
 }
 
+/* So many links of a NIC may launch their shuttles, which take 256 KiB for each. */
+enum { LAUNCHED_MAX = 8 };
+
+/* The advice allocates their pages, and fails where a page fault would raise SIGBUS. */
+static void launch_shuttles(struct zrndv_shm_link *link)
+{
+	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
+	struct zrndv_ring_file *file = zrndv_ring_file_of(link->tx);
+
+	link->may_launch = false;
+	/* A peer that has not accepted our ring may yet fall back to TCP, which knows no shuttles.
+	 */
+	if (shm->launched == LAUNCHED_MAX ||
+	    atomic_load(&link->tx->notify_mode) == ZRNDV_NOTIFY_UNSET ||
+	    madvise(file->shuttle, sizeof(file->shuttle), MADV_POPULATE_WRITE))
+		return;
+	shm->launched++;
+	zrndv_shuttles_launch(&link->shuttles);
+}
+
+static char *shuttle_bytes(const struct zrndv_shm_link *link, unsigned int number)
+{
+	struct zrndv_ring *ring = number < ZRNDV_SHUTTLES ? link->tx : link->rx;
+
+	return zrndv_ring_file_of(ring)->shuttle[number % ZRNDV_SHUTTLES];
+}
+
+/*
+ * The peer's shuttles are sent back whatever our own method is. So the pair uses shuttles if either
+ * side's tuner wants to, and neither is judged by how they do when only one side takes part.
+ */
+static unsigned int take_shuttle(struct zrndv_shm_link *link, enum zrndv_copy_method method)
+{
+	bool own_too = method == ZRNDV_COPY_SHUTTLE;
+
+	if (!own_too && !zrndv_shuttles_hold_peers(&link->shuttles))
+		return ZRNDV_NO_SHUTTLE;
+	if (own_too && zrndv_unlikely(!link->shuttles.launched && link->may_launch))
+		launch_shuttles(link);
+	return zrndv_shuttles_take(&link->shuttles, own_too);
+}
+
 /*
  * Sends a frame with as much of the payload as fits one chunk, and returns that length; or 0 if the
  * link can have no chunk. The caller has checked that the ring has room for the header.
@@ -87,38 +130,46 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	enum zrndv_size_class size_class =
 		end > ZRNDV_SLOT_SIZE ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
 	struct zrndv_tuner *tuner = &link->tuner[size_class];
-	bool lifo = tuner->method == ZRNDV_COPY_LIFO;
+	enum zrndv_copy_method method = tuner->method;
+	unsigned int shuttle = take_shuttle(link, method);
 	uint32_t lines = zrndv_ring_lines(header_len);
 	/*
 	 * Split what would fit one chunk, so that the reader copies one half as we copy the other.
+	 * A shuttle is filled too quickly for that to pay.
 	 */
-	size_t max_len = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
-	size_t len = zrndv_min(payload.len, max_len);
-	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len,
-					  .len = (uint16_t)len,
-					  .slot = zrndv_shm_pool_alloc(link, link->head + lines,
-								       len, lifo) };
+	size_t max_len = end > ZRNDV_CHUNK_SIZE || shuttle != ZRNDV_NO_SHUTTLE ? ZRNDV_CHUNK_SIZE :
+										 ZRNDV_SLOT_SIZE;
+	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len };
 	uint64_t start = 0;
 	char *to;
 
-	if (zrndv_unlikely(prefix.slot == ZRNDV_NO_SLOT))
-		return 0;
-	to = zrndv_arena_slot(shm->arena, prefix.slot);
-	payload.len = prefix.len;
+	prefix.len = (uint16_t)(payload.len = zrndv_min(payload.len, max_len));
+	shm->pool.prefetch.len = 0;
+	if (shuttle != ZRNDV_NO_SHUTTLE) {
+		method = ZRNDV_COPY_SHUTTLE;
+		prefix.slot = (uint16_t)(ZRNDV_IN_SHUTTLE + 2 * shuttle);
+		to = shuttle_bytes(link, shuttle);
+	} else {
+		bool lifo = method == ZRNDV_COPY_LIFO || method == ZRNDV_COPY_SHUTTLE;
+
+		prefix.slot = zrndv_shm_pool_alloc(link, link->head + lines, payload.len, lifo);
+		if (zrndv_unlikely(prefix.slot == ZRNDV_NO_SLOT))
+			return 0;
+		to = zrndv_arena_slot(shm->arena, prefix.slot);
+		if (method != ZRNDV_COPY_NONTEMPORAL)
+			shm->pool.prefetch.len = zrndv_min(payload.offset + payload.len, max_len);
+		shm->pool.prefetch.lifo = lifo;
+	}
 	/* The first of many chunks is not timed: it may have been prefetched, unlike the others. */
-	if ((size_class == ZRNDV_ONE_CHUNK || payload.offset) &&
+	if (method == tuner->method && (size_class == ZRNDV_ONE_CHUNK || payload.offset) &&
 	    zrndv_unlikely(zrndv_tuner_should_time(tuner))) {
-		prefix.slot += ZRNDV_SLOTS * (1 + size_class * ZRNDV_COPY_METHODS + tuner->method);
+		prefix.slot += ZRNDV_SLOTS * (1 + size_class * ZRNDV_COPY_METHODS + method);
 		start = fenced_now();
 	}
-	zrndv_copy_in(to, &payload, tuner->method == ZRNDV_COPY_NONTEMPORAL);
+	zrndv_copy_in(to, &payload, method == ZRNDV_COPY_NONTEMPORAL);
 	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(prefix),
 			       header, header_len);
 	zrndv_shm_publish(link, prefix, lines);
-	shm->pool.prefetch.len = tuner->method == ZRNDV_COPY_NONTEMPORAL ?
-					 0 :
-					 zrndv_min(payload.offset + len, max_len);
-	shm->pool.prefetch.lifo = lifo;
 	if (zrndv_unlikely(start))
 		record_sample(link, size_class, zrndv_tuner_cost(fenced_now() - start, prefix.len));
 	return prefix.len;
@@ -167,13 +218,32 @@ static int deliver(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix, c
 						       prefix.len);
 }
 
+static int deliver_shuttle(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
+{
+	unsigned int number =
+		zrndv_shuttles_from_peer(&link->shuttles, prefix.slot % ZRNDV_SLOTS / 2);
+	int err;
+
+	if (number == ZRNDV_NO_SHUTTLE)
+		return -EPROTO;
+	err = deliver(link, prefix, shuttle_bytes(link, number));
+	if (err)
+		return err;
+	zrndv_shuttles_put(&link->shuttles, number);
+	link->link.nic->env->stats->nic_event[ZRNDV_SHM][ZRNDV_SHM_EV_SHUTTLE]++;
+	return 0;
+}
+
 static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
-	uint32_t sample_id = prefix.slot / ZRNDV_SLOTS;
+	uint32_t sample_id = prefix.slot % ZRNDV_IN_SHUTTLE / ZRNDV_SLOTS;
 	uint64_t start = sample_id ? zrndv_now() : 0;
-	int err = deliver(link, prefix,
-			  zrndv_arena_slot(link->peer_arena, prefix.slot % ZRNDV_SLOTS));
+	int err = prefix.slot & ZRNDV_IN_SHUTTLE ?
+			  deliver_shuttle(link, prefix) :
+			  deliver(link, prefix,
+				  zrndv_arena_slot(link->peer_arena, prefix.slot % ZRNDV_SLOTS));
 
+	link->may_launch = true;
 	if (zrndv_unlikely(sample_id) && !err)
 		atomic_store_explicit(&link->rx->reader_sample,
 				      sample_id << 16 |

@@ -76,8 +76,9 @@ static void shm_close(struct zrndv_link *base)
 		 */
 		atomic_store(&link->rx->tail, link->rx_tail + 2 * ZRNDV_RING_LINES);
 	}
+	zrndv_shm_of(base->nic)->launched -= link->shuttles.launched;
 	zrndv_shm_unblock(link);
-	zrndv_memfd_unmap(link->rx, sizeof(*link->rx));
+	zrndv_memfd_unmap(link->rx, sizeof(struct zrndv_ring_file));
 	zrndv_memfd_unmap(link->peer_arena, sizeof(*link->peer_arena));
 	if (link->scopy_local)
 		zrndv_scopy_peer_close(link->scopy_local);
@@ -156,14 +157,15 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 
 	if (!link)
 		return -FI_ENOMEM;
-	link->tx = zrndv_memfd_create("zrndv-ring", sizeof(*link->tx), sizeof(*link->tx), &fds[0]);
+	link->tx = zrndv_memfd_create("zrndv-ring", sizeof(struct zrndv_ring_file),
+				      sizeof(*link->tx), &fds[0]);
 	fds[1] = link->tx ? zrndv_lease_grant(shm, link) : -errno;
 	if (fds[1] < 0) {
 		int err = fds[1];
 
 		zrndv_fd_close(&fds[0]);
 		zrndv_fd_close(&fds[1]);
-		zrndv_memfd_unmap(link->tx, sizeof(*link->tx));
+		zrndv_memfd_unmap(link->tx, sizeof(struct zrndv_ring_file));
 		free(link);
 		return err;
 	}
@@ -181,7 +183,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 		.transport = ZRNDV_SHM,
 		.threshold = 256 * ZRNDV_KIB,
 		.rts_eager_len = 64 * ZRNDV_KIB,
-		.segment = 128 * ZRNDV_KIB,
+		.segment = 512 * ZRNDV_KIB,
 		.can_get = link->scopy_local,
 		.can_put = link->scopy_local,
 		.mover = ZRNDV_MOVER_AUTO,
@@ -204,12 +206,12 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	if (!link->peer_arena)
 		return -errno;
 	mprotect(link->peer_arena->pool, sizeof(link->peer_arena->pool), PROT_READ);
-	link->rx = zrndv_memfd_attach(fds[0], sizeof(*link->rx));
+	link->rx = zrndv_memfd_attach(fds[0], sizeof(struct zrndv_ring_file));
 	if (!link->rx)
 		return -errno;
 	err = zrndv_shm_add_reader(link);
 	if (err) {
-		zrndv_memfd_unmap(link->rx, sizeof(*link->rx));
+		zrndv_memfd_unmap(link->rx, sizeof(struct zrndv_ring_file));
 		link->rx = NULL;
 		return err;
 	}
@@ -229,6 +231,7 @@ const struct zrndv_transport_desc zrndv_shm_transport = {
 		[ZRNDV_SHM_EV_KNEM_DMA_MOVE] = "knem_dma_move",
 		[ZRNDV_SHM_EV_XPMEM_MOVE] = "xpmem_move",
 		[ZRNDV_SHM_EV_XPMEM_ATTACH] = "xpmem_attach",
+		[ZRNDV_SHM_EV_SHUTTLE] = "shuttle",
 	},
 	.reach = ZRNDV_REACH_LOCAL,
 	.local = {

@@ -12,12 +12,20 @@
 #ifndef ZRNDV_NIC_SHM_STATE_H
 #define ZRNDV_NIC_SHM_STATE_H
 
+#include <sys/mman.h>
+
 #include "nic/shm/layout.h"
 #include "nic/shm/scopy.h"
+#include "nic/shm/shuttle.h"
 #include "nic/shm/tuner.h"
 #include "nic/transport.h"
 
 enum { ZRNDV_POLLING_SET_MAX = 8 };
+
+/* Linux 5.14. An older kernel refuses the advice. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 struct zrndv_shm_link {
 	struct zrndv_link link;
@@ -48,6 +56,8 @@ struct zrndv_shm_link {
 	bool closed;	    /* the link is kept only until `held` falls to 0 */
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
 	struct zrndv_tuner tuner[ZRNDV_SIZE_CLASSES];
+	struct zrndv_shuttles shuttles;
+	bool may_launch; /* the peer has sent a chunk since we last thought of launching ours */
 
 	/* Whether the link is in zrndv_shm.polled, is about to leave it, and is in .blocked. */
 	bool polled, evicting, blocked;
@@ -110,6 +120,7 @@ struct zrndv_shm {
 	uint32_t *free_indices; /* a stack of the readers_len - reader_count gaps */
 
 	struct zrndv_shm_links blocked; /* links on which a send found no room */
+	size_t launched;		/* how many links have launched their shuttles */
 	int arena_fd;
 	/* How many leases have been granted, and when next to look for closed links to free. */
 	off_t leases;

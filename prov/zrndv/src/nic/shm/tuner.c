@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The tuner's schedule. Time is divided into epochs, each with one copy method. Three short trials
+ * The tuner's schedule. Time is divided into epochs, each with one copy method. Four short trials
  * measure the methods, and a long run then uses the cheapest:
  *
- *	| trial: LIFO | trial: FIFO | trial: non-temporal | run: the cheapest ... | trial: LIFO ...
+ *	| trials: LIFO | FIFO | non-temporal | shuttle | run: the cheapest ... | trials: LIFO ...
  *
  * An epoch lasts for a number of samples, which are chunks that both sides time. It begins with
  * untimed chunks, because the caches are still as the previous method left them. A trial counts its
  * samples only from the reader's first report on that method, because the reader may be half a pool
- * behind the writer. Trials take about 1,000 chunks in 125,000.
+ * behind the writer. Trials take about 1,200 chunks in 125,000.
  */
 #include "nic/shm/tuner.h"
 

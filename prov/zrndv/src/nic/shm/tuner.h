@@ -18,6 +18,8 @@ enum zrndv_copy_method {
 	ZRNDV_COPY_FIFO,
 	/* As FIFO, with stores that bypass the caches. It suits cores on different dies. */
 	ZRNDV_COPY_NONTEMPORAL,
+	/* Fill a shuttle (shuttle.h) if one is at hand, and otherwise do as LIFO. */
+	ZRNDV_COPY_SHUTTLE,
 	ZRNDV_COPY_METHODS
 };
 
