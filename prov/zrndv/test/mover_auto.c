@@ -84,6 +84,8 @@ static void send_and_compute(enum job_kind kind)
 		jobs_poll(far);
 	}
 	pair_settle();
+	/* The sender's late frames must not fill the link that the next RTS needs. */
+	pair_rest();
 }
 
 /* The sender may come back at any moment. Once the receive is over, its buffer has been freed. */
@@ -124,6 +126,7 @@ Test(mover_auto, stops_waiting_for_a_sender_that_always_computes)
 		send_and_compute(JOB_SEND);
 	}
 	cr_assert_gt(takeovers, 0);
-	cr_assert_lt(node_event(far, ZRNDV_EV_TAKEOVER) - takeovers, ROUNDS / 4);
+	/* Those that remain are trials of copy and of coop. */
+	cr_assert_lt(node_event(far, ZRNDV_EV_TAKEOVER) - takeovers, ROUNDS / 3);
 	pair_close();
 }

@@ -7,9 +7,10 @@
 /* What a chunk costs the writer and the reader, by each copy method. */
 typedef uint32_t machine[ZRNDV_COPY_METHODS][2];
 
-static const machine small_wins = { { 290, 480 }, { 480, 560 }, { 810, 500 } };
-static const machine same_die = { { 500, 150 }, { 150, 150 }, { 140, 280 } };
-static const machine other_die = { { 1300, 900 }, { 1200, 900 }, { 150, 270 } };
+static const machine small_wins = { { 290, 480 }, { 480, 560 }, { 810, 500 }, { 400, 520 } };
+static const machine same_die = { { 500, 150 }, { 150, 150 }, { 140, 280 }, { 400, 150 } };
+static const machine other_die = { { 1300, 900 }, { 1200, 900 }, { 150, 270 }, { 1100, 900 } };
+static const machine lines_migrate = { { 450, 480 }, { 600, 560 }, { 810, 500 }, { 200, 480 } };
 
 enum { LAG_MAX = 128 }; /* a peer may hold half of the pool */
 
@@ -56,18 +57,22 @@ static size_t share(struct zrndv_tuner *tuner, enum zrndv_size_class size_class,
 
 Test(tuner, settles_on_the_fastest_method)
 {
-	struct zrndv_tuner tuner[3] = { 0 };
+	struct zrndv_tuner tuner[4] = { 0 };
 
 	cr_expect_geq(share(&tuner[0], ZRNDV_MANY_CHUNKS, small_wins, 500000, ZRNDV_COPY_LIFO), 98);
 	cr_expect_geq(share(&tuner[1], ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_COPY_FIFO), 98);
 	cr_expect_geq(
 		share(&tuner[2], ZRNDV_MANY_CHUNKS, other_die, 500000, ZRNDV_COPY_NONTEMPORAL), 98);
+	cr_expect_geq(
+		share(&tuner[3], ZRNDV_MANY_CHUNKS, lines_migrate, 500000, ZRNDV_COPY_SHUTTLE), 98);
 }
 
 Test(tuner, waits_for_a_reader_that_lags)
 {
 	/* A tuner that ended a trial before the reader had reported would choose wrongly here. */
-	static const machine slow_reader = { { 480, 700 }, { 350, 600 }, { 470, 750 } };
+	static const machine slow_reader = {
+		{ 480, 700 }, { 350, 600 }, { 470, 750 }, { 480, 700 }
+	};
 
 	for (size_t lag = 0; lag <= LAG_MAX; lag += 16) {
 		struct zrndv_tuner tuner = { 0 };
@@ -91,7 +96,7 @@ Test(tuner, follows_a_core_that_moves)
 
 Test(tuner, a_single_chunk_pays_for_both_copies)
 {
-	static const machine uneven = { { 400, 400 }, { 100, 550 }, { 900, 900 } };
+	static const machine uneven = { { 400, 400 }, { 100, 550 }, { 900, 900 }, { 500, 500 } };
 	struct zrndv_tuner tuner[2] = { 0 };
 
 	cr_expect_geq(share(&tuner[0], ZRNDV_MANY_CHUNKS, uneven, 500000, ZRNDV_COPY_LIFO), 98);

@@ -99,9 +99,9 @@ static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost
 
 	if (!cache_size)
 		cache_size = sysconf(_SC_LEVEL2_CACHE_SIZE) | 1;
-	if (transfer->timing.method == COPY || (long)(2 * transfer->wanted) > cache_size)
+	if ((long)(2 * transfer->wanted) > cache_size)
 		return 0;
-	return cost / 4;
+	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted / 4;
 }
 
 /* In nanoseconds for ZRNDV_PACE_BYTES. The eager bytes do not count: no mover moved them. */
