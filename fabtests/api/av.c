@@ -267,6 +267,26 @@ FT_TEST(av, unknown_sender)
 }
 
 /* The error entry is the whole completion, and carries a name good enough to answer to. */
+/* The send reuses the request of the receive before it, which did have a source. */
+FT_TEST(av, sends_have_no_source)
+{
+	struct ft_node *node = ft_start(&(struct ft_setup){ .caps = FI_SOURCE });
+
+	EACH_CLASS(len) {
+		struct xfer *send, *recv;
+
+		DELIVERED(SEND(node, .len = MEDIUM), RECV(node, .len = MEDIUM));
+		send = SEND(node, .from = 1, .to = 0, .len = len, .flags = FI_DELIVERY_COMPLETE);
+		recv = RECV(node, .from = 1, .to = 0, .len = len);
+		if (send->mine) {
+			ft_wait(&send->op);
+			FT_EQ(send->op.source, FI_ADDR_NOTAVAIL);
+		}
+		DELIVERED(send, recv);
+	}
+	ft_expect_path(node, "eager");
+}
+
 FT_TEST(av, source_error)
 {
 	struct ft_node *node = ft_start_with_empty_av(&(struct ft_setup){ .caps = FI_SOURCE_ERR });

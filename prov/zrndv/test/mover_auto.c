@@ -115,6 +115,42 @@ Test(mover_auto, receiver_takes_over_the_half_of_an_absent_sender)
 	pair_close();
 }
 
+/* The get finds the buffer gone, and the fake NIC then leaves garbage over bytes that were put. */
+Test(mover_auto, a_failed_takeover_is_not_hidden_by_a_late_put_done)
+{
+	const struct zrndv_transfer *receiver;
+	struct fake_link *inbound;
+	struct job *job;
+
+	open_with_costs(20 * ZRNDV_US, 0);
+	expect_to_settle_on(ZRNDV_COOP, send_one_way, JOB_SEND);
+	inbound = fake_link(far, near);
+	job = START(JOB_SEND, SIZE);
+	job_receive(job);
+	while (!fake_link(near, far)->frames)
+		jobs_poll(far);
+	receiver = TAILQ_FIRST(&zrndv_vc_of(inbound->link.owner)->receivers);
+
+	/* The sender puts its half, but its frames are held up. */
+	inbound->room = 0;
+	for (int i = 0; i < 20; i++)
+		jobs_poll(near);
+	while (receiver->bytes_got < SIZE / 2)
+		jobs_poll(far);
+	job_cancel(job);
+	for (int i = 0; i < 20; i++)
+		jobs_poll(far);
+	cr_assert_eq(node_event(far, ZRNDV_EV_MOVER_FAILED), 1);
+
+	inbound->room = FAKE_ROOM;
+	job_trust = TRUST_FAULTY;
+	pair_settle();
+	pair_rest();
+	cr_assert_eq(job->far.state, SIDE_ENDED);
+	cr_assert_neq(job->far.err, 0);
+	pair_close();
+}
+
 Test(mover_auto, stops_waiting_for_a_sender_that_always_computes)
 {
 	uint64_t takeovers = 0;

@@ -73,7 +73,9 @@ struct zrndv_receiver {
 	struct zrndv_ranges awaited; /* what the sender is to send, and has not sent yet */
 	size_t pull_end;	     /* gets have been started for all from here to `wanted` */
 	bool taken_over;	     /* it has got some of what the sender was to push */
-	bool fin_after_match;	     /* the FIN that the sender wants must wait for a receive */
+	bool puts_revoked;	     /* a takeover has withdrawn the sender's right to put */
+	bool puts_spoilt;     /* and then a get has failed, perhaps over bytes that were put */
+	bool fin_after_match; /* the FIN that the sender wants must wait for a receive */
 };
 
 struct zrndv_transfer {

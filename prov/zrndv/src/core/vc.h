@@ -103,8 +103,7 @@ struct zrndv_vc {
 	size_t budget_excess, cq_excess;
 
 	struct zrndv_tuning *tuning; /* NULL until `auto` has had a choice to make */
-	/* A bit for each size band, set if the peer last moved such a transfer of ours by no copy.
-	 */
+	/* A bit for each size band: our last such transfer went by a mover other than copy. */
 	uint16_t zero_copy_bands;
 
 	bool scheduled; /* it is in the arbiter's list */

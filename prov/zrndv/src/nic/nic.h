@@ -160,9 +160,9 @@ struct zrndv_nic_ops {
 	/* Revokes the peer's access, and waits out a write that is under way. */
 	void (*mem_dereg)(struct zrndv_link *link, struct zrndv_memh *buffer);
 	/*
-	 * Needed if `mover` is ZRNDV_MOVER_AUTO. Revokes the peer's access and leaves ours. It
-	 * never waits: false, with nothing done, if a write is under way. mem_dereg is still to be
-	 * called.
+	 * Needed if the link's `mover` is auto. Revokes the peer's access but not ours, so
+	 * mem_dereg still follows. It never waits: if a write is under way, it does nothing and
+	 * says false.
 	 */
 	bool (*mem_revoke)(struct zrndv_link *link, struct zrndv_memh *memh);
 	/*

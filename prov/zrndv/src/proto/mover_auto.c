@@ -73,7 +73,7 @@ const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
 	timing->method = (uint8_t)zrndv_selector_choose(selector, allowed);
 	if (timing->method != selector->best && allowed >> selector->best & 1) {
 		vc->worker->stats.event[ZRNDV_EV_MOVER_TRIED]++;
-		/* If a side that had joined a trial invited in its turn, the two might never stop.
+		/* A side that has only joined a trial invites nobody, or the two might never stop.
 		 */
 		timing->invites = timing->method == COPY && timing->situation == ZRNDV_TWO_WAY &&
 				  !selector->is_hastened;

@@ -125,6 +125,11 @@ int zrndv_payload_on_put_done(struct zrndv_vc *vc, const struct zrndv_frame *fra
 		return 0;
 	if (done->to > transfer->put_end || !is_awaited(transfer, done->from, done->to))
 		return -EPROTO;
+	/* The sender counts these bytes as sent, so nothing would ever put them right. */
+	if (transfer->recv.puts_spoilt) {
+		zrndv_transfer_fail_both_ends(transfer, -FI_EIO);
+		return 0;
+	}
 	transfer->bytes_put += done->to - done->from;
 	transfer->timing.sender_pace = done->header.arg;
 	count_arrived(transfer, done->from, done->to);

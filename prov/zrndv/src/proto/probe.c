@@ -123,6 +123,13 @@ int zrndv_probe_claim(struct zrndv_rx_ctx *rx, struct zrndv_request *receive)
 
 void zrndv_probe_drop_claims(struct zrndv_rx_ctx *rx)
 {
-	while (rx->claims)
-		zrndv_unexpected_discard(take_claim(rx, rx->claims));
+	struct zrndv_claim *claim = rx->claims, *next;
+
+	/* This frees the table, and leaves its members linked to each other. */
+	HASH_CLEAR(hh, rx->claims);
+	for (; claim; claim = next) {
+		next = claim->hh.next;
+		zrndv_unexpected_discard(claim->message);
+		free(claim);
+	}
 }

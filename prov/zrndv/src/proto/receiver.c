@@ -14,7 +14,7 @@ static void meet_sender(struct zrndv_transfer *transfer, const struct zrndv_fram
 	transfer->rendezvous = flags & ZRNDV_RTS;
 	transfer->wants_fin = flags & (ZRNDV_WANT_ACK | ZRNDV_WANT_MATCH);
 	recv->fin_after_match = flags & ZRNDV_WANT_MATCH;
-	recv->taken_over = false;
+	recv->taken_over = recv->puts_revoked = recv->puts_spoilt = false;
 	recv->missing.count = recv->awaited.count = 0;
 	zrndv_ranges_add(&recv->missing, 0, transfer->total);
 	zrndv_ranges_add(&recv->awaited, 0, transfer->eager_len);
@@ -106,6 +106,7 @@ static bool stop_pulling(struct zrndv_transfer *transfer)
 		zrndv_transfer_fail_both_ends(transfer, -FI_EIO);
 		return false;
 	}
+	transfer->recv.puts_spoilt = transfer->recv.puts_revoked;
 	transfer->fault = ZRNDV_NO_FAULT;
 	transfer->timing.on = false;
 	zrndv_transfer_set_runnable(transfer, false);

@@ -35,6 +35,7 @@ static bool revoke_puts(struct zrndv_transfer *transfer)
 		if (link && !link->ops->mem_revoke(link, &registration->memh))
 			return false;
 	}
+	transfer->recv.puts_revoked = true;
 	return true;
 }
 
@@ -49,9 +50,9 @@ enum zrndv_status zrndv_takeover_pull(struct zrndv_transfer *transfer, ssize_t *
 	if (!recv->missing.count || zrndv_ranges_last(&recv->missing).to <= transfer->eager_len)
 		return ZRNDV_IDLE;
 	/* A sender whose puts have been revoked is not waited for again. */
-	if (!(recv->taken_over && transfer->put_end) && !sender_is_silent(streams))
+	if (!recv->puts_revoked && !sender_is_silent(streams))
 		return ZRNDV_RUNNABLE;
-	if (transfer->put_end && !revoke_puts(transfer)) {
+	if (transfer->put_end && !recv->puts_revoked && !revoke_puts(transfer)) {
 		streams->silent_since = 0;
 		return ZRNDV_RUNNABLE;
 	}

@@ -76,7 +76,8 @@ void zrndv_transfer_send_fin(struct zrndv_vc *vc, uint64_t id, int err, size_t b
 static void count(const struct zrndv_transfer *transfer)
 {
 	struct zrndv_path_stats *path = transfer->vc->worker->stats.path[transfer->transport];
-	size_t zero_copy = transfer->bytes_put + transfer->bytes_got;
+	/* A takeover may get bytes that have been put as well. */
+	size_t zero_copy = zrndv_min(transfer->bytes_put + transfer->bytes_got, transfer->wanted);
 	/* Bytes that the receiver got are not counted again if the sender had pushed them too. */
 	size_t pushed = transfer->wanted - transfer->bytes_got;
 

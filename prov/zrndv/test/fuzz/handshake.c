@@ -23,6 +23,7 @@ static struct command queue[QUEUE_MAX];
 static size_t queued, spared;
 static struct message last_request;
 static int replayers[REPLAYERS];
+static uint16_t ports[2]; /* of the two nodes */
 
 static void close_fds(struct message *message)
 {
@@ -206,6 +207,8 @@ static void join(struct testbed *testbed)
 {
 	last_request = (struct message){ 0 };
 	memset(replayers, -1, sizeof(replayers));
+	for (int node = 0; node < 2; node++)
+		ports[node] = testbed->node[node]->inner->cm.name.port;
 	sockets_on_write = on_write;
 	sockets_confine(testbed);
 }
@@ -226,7 +229,11 @@ static void survive(struct testbed *testbed, int survivor)
 	struct job *job;
 
 	plan(&testbed->setup, survivor, &same);
-	sound = testbed->node[!survivor] = node_open(same);
+	/* One that got the closed node's port could rightly be told of messages lost on the way
+	 * there. */
+	while ((sound = node_open(same))->inner->cm.name.port == ports[!survivor])
+		node_close(sound);
+	testbed->node[!survivor] = sound;
 	job = job_new(sound, testbed->node[survivor],
 		      (struct job_plan){ .kind = JOB_WRITE, .len = 99 });
 	job_start(job);

@@ -76,48 +76,6 @@ static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class siz
 	zrndv_tuner_advance(&link->tuner[size_class], size_class);
 }
 
-/* So many links of a NIC may launch their shuttles, which take 256 KiB for each. */
-enum { LAUNCHED_MAX = 8 };
-
-/* The advice allocates their pages, and fails where a page fault would raise SIGBUS. */
-static void launch_shuttles(struct zrndv_shm_link *link)
-{
-	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	struct zrndv_ring_file *file = zrndv_ring_file_of(link->tx);
-
-	link->may_launch = false;
-	/* A peer that has not accepted our ring may yet fall back to TCP, which knows no shuttles.
-	 */
-	if (shm->launched == LAUNCHED_MAX ||
-	    atomic_load(&link->tx->notify_mode) == ZRNDV_NOTIFY_UNSET ||
-	    madvise(file->shuttle, sizeof(file->shuttle), MADV_POPULATE_WRITE))
-		return;
-	shm->launched++;
-	zrndv_shuttles_launch(&link->shuttles);
-}
-
-static char *shuttle_bytes(const struct zrndv_shm_link *link, unsigned int number)
-{
-	struct zrndv_ring *ring = number < ZRNDV_SHUTTLES ? link->tx : link->rx;
-
-	return zrndv_ring_file_of(ring)->shuttle[number % ZRNDV_SHUTTLES];
-}
-
-/*
- * The peer's shuttles are sent back whatever our own method is. So the pair uses shuttles if either
- * side's tuner wants to, and neither is judged by how they do when only one side takes part.
- */
-static unsigned int take_shuttle(struct zrndv_shm_link *link, enum zrndv_copy_method method)
-{
-	bool own_too = method == ZRNDV_COPY_SHUTTLE;
-
-	if (!own_too && !zrndv_shuttles_hold_peers(&link->shuttles))
-		return ZRNDV_NO_SHUTTLE;
-	if (own_too && zrndv_unlikely(!link->shuttles.launched && link->may_launch))
-		launch_shuttles(link);
-	return zrndv_shuttles_take(&link->shuttles, own_too);
-}
-
 /*
  * Sends a frame with as much of the payload as fits one chunk, and returns that length; or 0 if the
  * link can have no chunk. The caller has checked that the ring has room for the header.
@@ -131,7 +89,7 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 		end > ZRNDV_SLOT_SIZE ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
 	struct zrndv_tuner *tuner = &link->tuner[size_class];
 	enum zrndv_copy_method method = tuner->method;
-	unsigned int shuttle = take_shuttle(link, method);
+	unsigned int shuttle = zrndv_shm_take_shuttle(link, method);
 	uint32_t lines = zrndv_ring_lines(header_len);
 	/*
 	 * Split what would fit one chunk, so that the reader copies one half as we copy the other.
@@ -148,7 +106,7 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	if (shuttle != ZRNDV_NO_SHUTTLE) {
 		method = ZRNDV_COPY_SHUTTLE;
 		prefix.slot = (uint16_t)(ZRNDV_IN_SHUTTLE + 2 * shuttle);
-		to = shuttle_bytes(link, shuttle);
+		to = zrndv_shm_shuttle_bytes(link, shuttle);
 	} else {
 		bool lifo = method == ZRNDV_COPY_LIFO || method == ZRNDV_COPY_SHUTTLE;
 
@@ -226,7 +184,7 @@ static int deliver_shuttle(struct zrndv_shm_link *link, union zrndv_shm_prefix p
 
 	if (number == ZRNDV_NO_SHUTTLE)
 		return -EPROTO;
-	err = deliver(link, prefix, shuttle_bytes(link, number));
+	err = deliver(link, prefix, zrndv_shm_shuttle_bytes(link, number));
 	if (err)
 		return err;
 	zrndv_shuttles_put(&link->shuttles, number);

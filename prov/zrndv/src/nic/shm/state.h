@@ -174,6 +174,11 @@ void zrndv_shm_pool_prefetch(struct zrndv_shm *shm);
 /* Frees a closed link: at once, or if its chunks are `still_read`, when they have come back. */
 void zrndv_shm_pool_release_link(struct zrndv_shm_link *link, bool still_read);
 
+/* shuttle.c */
+/* The shuttle in which to send the next chunk under this copy method, or ZRNDV_NO_SHUTTLE. */
+unsigned int zrndv_shm_take_shuttle(struct zrndv_shm_link *link, enum zrndv_copy_method method);
+char *zrndv_shm_shuttle_bytes(const struct zrndv_shm_link *link, unsigned int number);
+
 /* doorbell.c */
 void zrndv_doorbell_ring(struct zrndv_doorbell *doorbell, uint32_t bit);
 /* We have written a frame: does what tx->notify_mode asks. */
