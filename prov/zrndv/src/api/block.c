@@ -11,6 +11,7 @@
 #include <signal.h>
 
 #include "api/object.h"
+#include "base/spawn.h"
 #include "proto/progress.h"
 
 /* A sleep and a wake-up cost about this much, so a wait polls for as long before it sleeps. */
@@ -54,13 +55,9 @@ bool zrndv_sleep_on(int fd, uint64_t deadline)
 
 static void block_signals(struct signal_watch *watch)
 {
-	/* A fault whose signal is blocked would kill the process, past the program's handler. */
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
 	sigset_t blocked;
 
-	sigfillset(&blocked);
-	for (size_t i = 0; i < ZRNDV_COUNT(faults); i++)
-		sigdelset(&blocked, faults[i]);
+	zrndv_blockable_signals(&blocked);
 	pthread_sigmask(SIG_BLOCK, &blocked, &watch->program_mask);
 	watch->blocking = true;
 }
