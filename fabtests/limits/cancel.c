@@ -84,6 +84,8 @@ FT_TEST(cancel, leaves_injected_operations_alone)
 
 	FT_OK(fi_cancel(&node->ep->fid, NULL));
 	cancel(fenced);
+	/* An earlier receive could finish the first send, and so let the fenced one go. */
+	ft_barrier();
 	DELIVERED(first, RECV(node, .len = LARGE));
 	DELIVERED(injected, RECV(node, .len = SMALL));
 	ft_expect_rendezvous(node);
