@@ -183,7 +183,7 @@ static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zr
 		.transport = ZRNDV_SHM,
 		.threshold = 256 * ZRNDV_KIB,
 		.rts_eager_len = 64 * ZRNDV_KIB,
-		.segment = 512 * ZRNDV_KIB,
+		.segment = ZRNDV_MIB,
 		.can_get = link->scopy_local,
 		.can_put = link->scopy_local,
 		.mover = ZRNDV_MOVER_AUTO,
