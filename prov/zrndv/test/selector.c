@@ -126,6 +126,18 @@ Test(selector, a_hastened_method_is_tried_at_once)
 	cr_assert_eq(sim.selector.best, 2);
 }
 
+Test(selector, a_new_one_skips_the_trials_that_another_lost_clearly)
+{
+	struct simulation first = { .cost = { 2000, 1000, 1050 } }, second = first;
+	struct zrndv_findings findings;
+
+	run(&first, 100, ALL);
+	findings = zrndv_selector_findings(&first.selector);
+	zrndv_selector_inherit(&second.selector, &findings);
+	run(&second, 30, ALL);
+	cr_assert(!second.uses[0] && second.uses[2] && !second.changes);
+}
+
 Test(selector, uses_only_what_is_allowed)
 {
 	struct simulation sim = { .cost = { 3000, 1000, 2000 } };

@@ -29,6 +29,27 @@ uint32_t zrndv_selector_cost(const struct zrndv_selector *selector, unsigned int
 	return least;
 }
 
+/* A near miss is not passed on, since a slightly different job may turn it round. */
+struct zrndv_findings zrndv_selector_findings(const struct zrndv_selector *selector)
+{
+	struct zrndv_findings findings = { .known = true, .best = selector->best };
+
+	for (size_t i = 0; i < ZRNDV_METHODS_MAX; i++)
+		if (i != selector->best && selector->method[i].regret >= REGRET_UNIT)
+			findings.regret[i] = selector->method[i].regret;
+	return findings;
+}
+
+void zrndv_selector_inherit(struct zrndv_selector *selector, const struct zrndv_findings *findings)
+{
+	assert(!selector->jobs);
+	selector->best = findings->best;
+	for (size_t i = 0; i < ZRNDV_METHODS_MAX; i++) {
+		selector->method[i].regret = findings->regret[i];
+		selector->method[i].losses = findings->regret[i] > 0;
+	}
+}
+
 static bool is_due(const struct zrndv_selector *selector, unsigned int method)
 {
 	const struct zrndv_method_record *record = &selector->method[method];

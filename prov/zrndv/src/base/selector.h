@@ -39,6 +39,17 @@ struct zrndv_selector {
 	struct zrndv_method_record method[ZRNDV_METHODS_MAX];
 };
 
+/* What one selector has found, for another that faces a similar job. All zero means nothing. */
+struct zrndv_findings {
+	bool known;
+	uint8_t best;
+	uint16_t regret[ZRNDV_METHODS_MAX]; /* of the methods that lost clearly; else 0 */
+};
+
+struct zrndv_findings zrndv_selector_findings(const struct zrndv_selector *selector);
+/* Starts an unused selector as if it had held those trials itself. */
+void zrndv_selector_inherit(struct zrndv_selector *selector, const struct zrndv_findings *findings);
+
 /* The method for the next job. `allowed` has a bit for each that could do it, and is not 0. */
 unsigned int zrndv_selector_choose(struct zrndv_selector *selector, unsigned int allowed);
 

@@ -52,8 +52,8 @@ struct zrndv_worker {
 	struct zrndv_pool transfers;
 	uint32_t transfers_begun;
 	uint32_t senders; /* how many of them are senders, and have not ended */
-	/* The method that a selector last held to be the best, plus 1. See proto/mover_auto.c. */
-	uint8_t best_mover[ZRNDV_SITUATIONS][ZRNDV_SIZE_BANDS];
+	/* What the selector of any peer has last found. See proto/mover_auto.h. */
+	struct zrndv_findings findings[ZRNDV_SITUATIONS][ZRNDV_SIZE_BANDS];
 	struct zrndv_index transfers_by_peer_id; /* those that peers began, for CANCEL frames */
 
 	uint64_t coarse_time, ticked_at;

@@ -24,19 +24,20 @@ static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
 			->selector[transfer->timing.situation][zrndv_size_band(transfer->wanted)];
 }
 
-/* What the worker last found best for this size with any peer, or else for the nearest size. */
-static uint8_t best_so_far(const struct zrndv_transfer *transfer)
+/* What the worker last found for this size with any peer, or else for the nearest size. */
+static const struct zrndv_findings *nearest_findings(const struct zrndv_transfer *transfer)
 {
-	const uint8_t *found = transfer->vc->worker->best_mover[transfer->timing.situation];
+	const struct zrndv_findings *all =
+		transfer->vc->worker->findings[transfer->timing.situation];
 	unsigned int band = zrndv_size_band(transfer->wanted);
 
 	for (unsigned int away = 0; away < ZRNDV_SIZE_BANDS; away++) {
-		if (away <= band && found[band - away])
-			return found[band - away] - 1;
-		if (band + away < ZRNDV_SIZE_BANDS && found[band + away])
-			return found[band + away] - 1;
+		if (away <= band && all[band - away].known)
+			return &all[band - away];
+		if (band + away < ZRNDV_SIZE_BANDS && all[band + away].known)
+			return &all[band + away];
 	}
-	return COPY;
+	return &all[band];
 }
 
 /*
@@ -68,7 +69,7 @@ const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
 	timing->situation = vc->worker->senders ? ZRNDV_TWO_WAY : ZRNDV_ONE_WAY;
 	selector = selector_of(transfer);
 	if (!selector->jobs)
-		selector->best = best_so_far(transfer);
+		zrndv_selector_inherit(selector, nearest_findings(transfer));
 	allowed = allowed_methods(transfer);
 	timing->method = (uint8_t)zrndv_selector_choose(selector, allowed);
 	if (timing->method != selector->best && allowed >> selector->best & 1) {
@@ -90,16 +91,17 @@ void zrndv_auto_join_trial(struct zrndv_vc *vc, size_t len)
 
 /*
  * A single copy has one cost that no clock of ours sees. It leaves one side's buffer in the other's
- * cache, so the program's next use of it has to fetch each line back. That matters only if a send
- * buffer and a receive buffer stay in the cache together, and is then taken to add a quarter.
+ * cache, so the program's next use of it has to fetch each line back. That matters only if the
+ * buffers, one for each direction, stay in the cache. It is then taken to add a quarter.
  */
 static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost)
 {
 	static _Atomic long cache_size;
+	size_t buffers = transfer->timing.situation == ZRNDV_TWO_WAY ? 2 : 1;
 
 	if (!cache_size)
 		cache_size = sysconf(_SC_LEVEL2_CACHE_SIZE) | 1;
-	if ((long)(2 * transfer->wanted) > cache_size)
+	if ((long)(buffers * transfer->wanted) > cache_size)
 		return 0;
 	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted / 4;
 }
@@ -141,6 +143,6 @@ void zrndv_auto_learn(const struct zrndv_transfer *transfer)
 			zrndv_selector_cost(selector, selector->best), names[former],
 			zrndv_selector_cost(selector, former));
 	}
-	worker->best_mover[timing->situation][zrndv_size_band(transfer->wanted)] =
-		selector->best + 1;
+	worker->findings[timing->situation][zrndv_size_band(transfer->wanted)] =
+		zrndv_selector_findings(selector);
 }
