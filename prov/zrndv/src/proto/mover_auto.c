@@ -106,6 +106,16 @@ static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost
 	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted / 4;
 }
 
+/*
+ * Whether we have asked for copy in an exchange in which the peer gets our bytes. It then has to
+ * push as well as get, and both sides wait for it, so its time counts twice.
+ */
+static bool is_lopsided(const struct zrndv_transfer *transfer)
+{
+	return transfer->timing.method == COPY &&
+	       transfer->vc->zero_copy_bands >> zrndv_size_band(transfer->wanted) & 1;
+}
+
 /* In nanoseconds for ZRNDV_PACE_BYTES. The eager bytes do not count: no mover moved them. */
 static uint32_t cost_of(const struct zrndv_transfer *transfer)
 {
@@ -122,6 +132,8 @@ static uint32_t cost_of(const struct zrndv_transfer *transfer)
 	/* The faster side still delays the first segment, or the last. */
 	if (timing->situation == ZRNDV_ONE_WAY)
 		cost = zrndv_max(sender, receiver) + zrndv_min(sender, receiver) / 8;
+	else if (is_lopsided(transfer))
+		cost += sender;
 	cost += unseen_cost(transfer, cost);
 	return (uint32_t)zrndv_min(cost + 1, UINT32_MAX);
 }
