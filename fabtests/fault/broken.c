@@ -297,8 +297,10 @@ static ssize_t late_put(pid_t pid, const struct iovec *local, unsigned long loca
 
 FT_TEST(broken, socket_during_a_put, .on = FT_SHM)
 {
+	/* Several puts long, so that the sender cannot finish by copy before it sees the break. */
+	const size_t len = 4 * (size_t)LARGE;
 	struct put_race *race = ft_shared();
-	char *buf = ft_pattern(LARGE, 1);
+	char *buf = ft_pattern(len, 1);
 	struct ft_op op = { 0 };
 	struct ft_node *node;
 
@@ -310,16 +312,16 @@ FT_TEST(broken, socket_during_a_put, .on = FT_SHM)
 		ft_skip("this host does not allow process_vm_writev");
 	FT_TRUE(ft_hook("process_vm_writev", late_put));
 	if (ft_rank == 0)
-		FT_POST(fi_send(node->ep, buf, LARGE, NULL, node->peer[1], &op));
+		FT_POST(fi_send(node->ep, buf, len, NULL, node->peer[1], &op));
 	else
-		FT_POST(fi_recv(node->ep, buf, LARGE, NULL, FI_ADDR_UNSPEC, &op));
+		FT_POST(fi_recv(node->ep, buf, len, NULL, FI_ADDR_UNSPEC, &op));
 	FT_TRUE(ft_wait(&op));
 	if (ft_rank == 1) {
-		memset(buf, FT_BLANK, LARGE);
+		memset(buf, FT_BLANK, len);
 		race->taken_back = true;
 	}
 	ft_barrier();
 	FT_TRUE(race->begun);
 	if (ft_rank == 1)
-		ft_verify_blank(buf, LARGE);
+		ft_verify_blank(buf, len);
 }
