@@ -112,7 +112,9 @@ void zrndv_selector_hasten(struct zrndv_selector *selector, unsigned int method)
 		selector->method[method].hastened = true;
 }
 
-/* If the best method's cost has moved by a third, so may the others': their losses count no more.
+/*
+ * If the best method's cost has moved by a third, the others' may have too. Each then waits for its
+ * next trial only as long as after a first loss.
  */
 static void notice_change(struct zrndv_selector *selector)
 {

@@ -212,8 +212,9 @@ struct zrndv_link {
 	size_t extra_in_flight;
 	bool can_get, can_put; /* cleared by the NIC if it finds that it cannot */
 	/*
-	 * What FI_ZRNDV_RNDV=auto means on this link. If that is copy, a get must never be left
-	 * pending.
+	 * What FI_ZRNDV_RNDV=auto means on this link: get, copy, or auto itself, which has the
+	 * protocols measure the movers (proto/mover_auto.h). Unless it is get, the receiver may
+	 * take over from the sender, so a get must never be left pending.
 	 */
 	enum zrndv_mover mover;
 
