@@ -34,6 +34,14 @@ struct zrndv_wait {
 	TAILQ_ENTRY(zrndv_wait) entry;
 };
 
+/* What the progress thread keeps for one worker. The domain's own lock guards it. */
+struct zrndv_standby {
+	bool serving;	/* the program is not polling the worker, so the thread does */
+	bool armed;	/* the thread is among the worker's sleepers */
+	uint64_t polls; /* what the worker's count would be, had the program made none since... */
+	uint64_t since; /* ...this time */
+};
+
 static inline bool zrndv_wait_has_fd(enum fi_wait_obj kind)
 {
 	return kind == FI_WAIT_UNSPEC || kind == FI_WAIT_FD;
