@@ -11,6 +11,7 @@
 #include "core/arbiter.h"
 #include "core/av.h"
 #include "core/domain.h"
+#include "core/wait.h"
 
 /* For deciding when a polling thread has nothing to do, and should offer its core to others. */
 struct zrndv_idleness {
@@ -58,6 +59,7 @@ struct zrndv_worker {
 
 	uint64_t coarse_time, ticked_at;
 	struct zrndv_trim trim;
+	struct zrndv_standby standby;
 	bool lost_at_close; /* while closing, it had messages for a peer that it could not reach */
 	struct zrndv_params params;
 	TAILQ_ENTRY(zrndv_worker) entry; /* in the domain's list, once it is enabled */
