@@ -115,7 +115,8 @@ static struct ibv_mr *refuse_packs(struct ibv_pd *pd, void *at, size_t len, uint
 {
 	/* Only pack buffers are registered with exactly this access. */
 	errno = ENOMEM;
-	if (access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ))
+	if ((access & ~IBV_ACCESS_RELAXED_ORDERING) ==
+	    (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ))
 		return NULL;
 	return ibv_reg_mr_iova2(pd, at, len, iova, access);
 }

@@ -3,6 +3,8 @@
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 
+#include <rdma/fi_endpoint.h>
+
 #include "base/parse.h"
 #include "nic/table.h"
 #include "rig/node.h"
@@ -55,6 +57,66 @@ Test(settings, counts_and_flags)
 	TRY(zrndv_parse_count, { " 64 ", 64 }, { "1k", BAD }, { "1.0", BAD });
 	TRY(zrndv_parse_flag, { "1", 1 }, { "YES", 1 }, { "On", 1 }, { "true ", 1 }, { "0", 0 },
 	    { "no", 0 }, { "OFF", 0 }, { "False", 0 }, { "2", BAD }, { "o", BAD }, { "onn", BAD });
+}
+
+Test(settings, codes)
+{
+	TRY(zrndv_parse_code, { "106", 106 }, { "010", 10 }, { " 0x8001 ", 0x8001 },
+	    { "0XfF", 255 }, { "0x", BAD }, { "0x-1", BAD }, { "0x 1", BAD }, { "0x0x1", BAD },
+	    { "ff", BAD }, { "0x10000000000000001", BAD });
+}
+
+static int read_with(const char *name, const char *value, struct zrndv_params *params)
+{
+	clearenv();
+	setenv(name, value, true);
+	return zrndv_params_read(params);
+}
+
+Test(settings, devices, .init = cr_redirect_stderr)
+{
+	static const char *const bad[] = { ":1", "a:0", "a:256", "a:b", "a:1:1", "a,b,c,d,e" };
+	struct zrndv_params params;
+
+	provider_load();
+	cr_assert_eq(read_with("FI_ZRNDV_DEVICE", " mlx5_0 , ,mlx5_1 : 2,", &params), 0);
+	cr_assert_eq(params.devices.count, 2);
+	cr_assert_str_eq(params.devices.entry[0].name, "mlx5_0");
+	cr_assert_eq(params.devices.entry[0].port, 0);
+	cr_assert_str_eq(params.devices.entry[1].name, "mlx5_1");
+	cr_assert_eq(params.devices.entry[1].port, 2);
+	for (size_t i = 0; i < ZRNDV_COUNT(bad); i++)
+		cr_expect_eq(read_with("FI_ZRNDV_DEVICE", bad[i], &params), -FI_EINVAL, "%s",
+			     bad[i]);
+}
+
+Test(settings, a_code_has_a_limit, .init = cr_redirect_stderr)
+{
+	struct zrndv_params params;
+
+	provider_load();
+	cr_assert_eq(read_with("FI_ZRNDV_SERVICE_LEVEL", "15", &params), 0);
+	cr_assert_eq(params.service_level, 15);
+	cr_assert_eq(read_with("FI_ZRNDV_SERVICE_LEVEL", "16", &params), -FI_EINVAL);
+	cr_assert_stderr_eq_str("zrndv: FI_ZRNDV_SERVICE_LEVEL=\"16\" is not valid; it takes a "
+				"number from 0 to 15 or 0xf\n");
+}
+
+Test(settings, a_hint_replaces_the_traffic_class)
+{
+	struct zrndv_params params = { .traffic_class = 106 };
+
+	cr_assert(zrndv_params_take_tclass(&params, FI_TC_UNSPEC));
+	cr_assert_not(zrndv_params_take_tclass(&params, fi_tc_dscp_set(64)));
+	cr_assert_not(zrndv_params_take_tclass(&params, FI_TC_NETWORK_CTRL + 1));
+	cr_assert_not(zrndv_params_take_tclass(&params, 26));
+	cr_assert_eq(params.traffic_class, 106);
+	cr_assert(zrndv_params_take_tclass(&params, fi_tc_dscp_set(46)));
+	cr_assert_eq(params.traffic_class, 184);
+	cr_assert(zrndv_params_take_tclass(&params, FI_TC_BULK_DATA));
+	cr_assert_eq(params.traffic_class, 40);
+	cr_assert(zrndv_params_take_tclass(&params, FI_TC_BEST_EFFORT));
+	cr_assert_eq(params.traffic_class, 0);
 }
 
 static bool parse_transports(struct zrndv_text text, uint64_t *mask)

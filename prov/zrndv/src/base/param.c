@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <rdma/fi_endpoint.h>
+
 #include "base/log.h"
 #include "base/parse.h"
 
-enum kind { SIZE, COUNT, TIME, FLAG, ONE_OF, SOME_OF, TEXT };
+enum kind { SIZE, COUNT, TIME, FLAG, ONE_OF, SOME_OF, TEXT, CODE, DEVICES };
 enum { TEXT_MAX = 128 };
 
 struct param {
@@ -19,6 +21,7 @@ struct param {
 	const char *preset;  /* the default, as a user would type it; or NULL */
 	const char *help;
 	const char *const *choices;
+	uint64_t max; /* of a CODE, which is a number that goes into a packet's header */
 };
 
 #define FIELD(field) offsetof(struct zrndv_params, field), sizeof((struct zrndv_params){ 0 }.field)
@@ -27,40 +30,51 @@ static const char *const movers[] = { "auto", "get", "put", "coop", "copy", NULL
 const char *const zrndv_single_copy_names[] = { "auto", "cma", "xpmem", "knem", "none", NULL };
 
 static const struct param table[] = {
-	{ "TRANSPORTS", SOME_OF, FIELD(transports), NULL, "Transports that may be used",
-	  zrndv_transport_names },
+	{ "TRANSPORTS", SOME_OF, FIELD(transports), NULL, .help = "Transports that may be used",
+	  .choices = zrndv_transport_names },
 	{ "IFACE", TEXT, FIELD(iface), NULL,
-	  "Interface name or CIDR range that gives the endpoint its address", NULL },
+	  .help = "Interface name or CIDR range that gives the endpoint its address" },
 	{ "RNDV_THRESHOLD", SIZE, FIELD(rndv_threshold), NULL,
-	  "Size from which a transfer goes by rendezvous", NULL },
-	{ "RNDV", ONE_OF, FIELD(mover), "auto", "How rendezvous moves its bytes", movers },
-	{ "SINGLE_COPY", ONE_OF, FIELD(single_copy), "auto", "How a local peer's memory is reached",
-	  zrndv_single_copy_names },
+	  .help = "Size from which a transfer goes by rendezvous" },
+	{ "RNDV", ONE_OF, FIELD(mover), "auto", .help = "How rendezvous moves its bytes",
+	  .choices = movers },
+	{ "SINGLE_COPY", ONE_OF, FIELD(single_copy), "auto",
+	  .help = "How a local peer's memory is reached", .choices = zrndv_single_copy_names },
 	{ "KNEM_DMA_THRESHOLD", SIZE, FIELD(knem_dma_threshold), "2MiB",
-	  "Size of transfer from which KNEM uses a DMA engine, if it has one", NULL },
-	{ "STATS", FLAG, FIELD(stats), "0", "Print the paths used when an endpoint closes", NULL },
+	  .help = "Size of transfer from which KNEM uses a DMA engine, if it has one" },
+	{ "STATS", FLAG, FIELD(stats), "0",
+	  .help = "Print the paths used when an endpoint closes" },
 	{ "AUTO_PROGRESS", FLAG, FIELD(auto_progress), "0",
-	  "Run a progress thread even if the program asks for none", NULL },
+	  .help = "Run a progress thread even if the program asks for none" },
 	{ "AUTH_KEY", TEXT, FIELD(auth_key), NULL,
-	  "Key that peers must share, for programs that set no auth_key", NULL },
+	  .help = "Key that peers must share, for programs that set no auth_key" },
 	{ "CONNECT_TIMEOUT", TIME, FIELD(connect_timeout), "30s",
-	  "How long to retry a peer that is not there yet", NULL },
+	  .help = "How long to retry a peer that is not there yet" },
 	{ "PEER_TIMEOUT", TIME, FIELD(peer_timeout), "60s",
-	  "How long a peer's host may stay silent", NULL },
+	  .help = "How long a peer's host may stay silent" },
 	{ "LINGER", TIME, FIELD(linger), "10s",
-	  "How long closing an endpoint waits for completed sends to leave", NULL },
+	  .help = "How long closing an endpoint waits for completed sends to leave" },
 	{ "UNEXPECTED_LIMIT", SIZE, FIELD(unexpected_limit), "1GiB",
-	  "Memory for messages that have no receive, past which senders are held back", NULL },
+	  .help = "Memory for messages that have no receive, past which senders are held back" },
+	{ "DEVICE", DEVICES, FIELD(devices), NULL, .help = "RDMA device and port of each rail" },
+	{ "GID_INDEX", CODE, FIELD(gid_index), NULL, .help = "Entry of the RDMA port's GID table",
+	  .max = UINT8_MAX },
+	{ "PKEY", CODE, FIELD(pkey), NULL, .help = "InfiniBand partition", .max = UINT16_MAX },
+	{ "SERVICE_LEVEL", CODE, FIELD(service_level), "0", .help = "Service level of RDMA packets",
+	  .max = 15 },
+	{ "TRAFFIC_CLASS", CODE, FIELD(traffic_class), NULL,
+	  .help = "Traffic class byte of RDMA and TCP packets, which is four times the DSCP",
+	  .max = UINT8_MAX },
 	{ "RC_LIMIT", COUNT, FIELD(rc_limit), "64",
-	  "Peers that an endpoint reaches by RC; further ones use UD", NULL },
+	  .help = "Peers that an endpoint reaches by RC; further ones use UD" },
 	{ "VERBS_BUFFERS", COUNT, FIELD(verbs_buffers), "256",
-	  "Receive buffers that all RC peers share; UD has twice as many", NULL },
+	  .help = "Receive buffers that all RC peers share; UD has twice as many" },
 	{ "UD_ZCOPY_QPS", COUNT, FIELD(ud_zcopy_qps), "4",
-	  "Queue pairs for zero-copy receives over UD", NULL },
+	  .help = "Queue pairs for zero-copy receives over UD" },
 	{ "MR_CACHE_COUNT", COUNT, FIELD(mr_cache_count), "1024",
-	  "Registrations that are kept for reuse; 0 keeps none", NULL },
+	  .help = "Registrations that are kept for reuse; 0 keeps none" },
 	{ "MR_CACHE_SIZE", SIZE, FIELD(mr_cache_size), "4GiB",
-	  "Memory that those registrations may pin", NULL },
+	  .help = "Memory that those registrations may pin" },
 };
 
 /* The default as a user would type it, or NULL. That of a list is every choice, written to `out`.
@@ -87,11 +101,17 @@ static void describe(const struct param *param, char *out, size_t size)
 		[FLAG] = "1, yes, on, true, 0, no, off or false",
 		[ONE_OF] = "one of",
 		[SOME_OF] = "a comma-separated list from",
+		[DEVICES] = "up to four such as mlx5_0 or mlx5_1:2, with commas between",
 	};
 	size_t used;
 
 	if (param->kind == TEXT) {
 		snprintf(out, size, "text of at most %zu characters", param->size - 1);
+		return;
+	}
+	if (param->kind == CODE) {
+		snprintf(out, size, "a number from 0 to %" PRIu64 " or 0x%" PRIx64, param->max,
+			 param->max);
 		return;
 	}
 	used = snprintf(out, size, "%s", kinds[param->kind]);
@@ -112,6 +132,26 @@ void zrndv_params_define(void)
 	}
 }
 
+static bool parse_devices(struct zrndv_text list, struct zrndv_device_list *devices)
+{
+	while (list.len) {
+		struct zrndv_text port = zrndv_text_cut(&list, ','), name;
+		struct zrndv_device_choice *choice = &devices->entry[devices->count];
+
+		if (!port.len)
+			continue;
+		name = zrndv_text_cut(&port, ':');
+		if (devices->count++ == ZRNDV_COUNT(devices->entry) || !name.len ||
+		    name.len >= sizeof(choice->name))
+			return false;
+		memcpy(choice->name, name.at, name.len);
+		if (port.len && (!zrndv_parse_count(port, &choice->port) || !choice->port ||
+				 choice->port > UINT8_MAX))
+			return false;
+	}
+	return true;
+}
+
 static bool parse(const struct param *param, struct zrndv_text text, void *field)
 {
 	switch (param->kind) {
@@ -127,6 +167,10 @@ static bool parse(const struct param *param, struct zrndv_text text, void *field
 		return zrndv_parse_choice(text, param->choices, field);
 	case SOME_OF:
 		return zrndv_parse_choices(text, param->choices, field);
+	case CODE:
+		return zrndv_parse_code(text, field) && *(uint64_t *)field <= param->max;
+	case DEVICES:
+		return parse_devices(text, field);
 	default:
 		if (text.len >= param->size)
 			return false;
@@ -147,7 +191,7 @@ int zrndv_params_read(struct zrndv_params *params)
 		text = zrndv_text_of(value);
 		if (!text.len)
 			text = zrndv_text_of(preset_of(param, all));
-		if (!text.len && param->kind != TEXT) {
+		if (!text.len && param->kind != TEXT && param->kind != DEVICES) {
 			*(uint64_t *)field = ZRNDV_UNSET;
 		} else if (!parse(param, text, field)) {
 			describe(param, allowed, sizeof(allowed));
@@ -157,4 +201,24 @@ int zrndv_params_read(struct zrndv_params *params)
 		}
 	}
 	return 0;
+}
+
+/* A label gets the DSCP that RFC 4594 gives to the nearest service class. */
+bool zrndv_params_take_tclass(struct zrndv_params *params, uint32_t tclass)
+{
+	static const struct {
+		uint32_t label, dscp;
+	} labels[] = {
+		{ FI_TC_BEST_EFFORT, 0 },	{ FI_TC_SCAVENGER, 8 },
+		{ FI_TC_BULK_DATA, 10 },	{ FI_TC_LOW_LATENCY, 18 },
+		{ FI_TC_DEDICATED_ACCESS, 46 }, { FI_TC_NETWORK_CTRL, 48 },
+	};
+	uint32_t dscp = tclass ^ FI_TC_DSCP;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(labels); i++)
+		if (tclass == labels[i].label)
+			dscp = labels[i].dscp;
+	if (dscp < 64)
+		params->traffic_class = dscp << 2;
+	return dscp < 64 || tclass == FI_TC_UNSPEC;
 }

@@ -5,7 +5,7 @@
 
 #include "base/stats.h"
 
-enum { ZRNDV_AUTH_KEY_MAX = 256, ZRNDV_IFACE_MAX = 64 };
+enum { ZRNDV_AUTH_KEY_MAX = 256, ZRNDV_IFACE_MAX = 255 };
 
 /* The value of a number whose variable is not set and has no default. */
 #define ZRNDV_UNSET UINT64_MAX
@@ -31,6 +31,15 @@ enum zrndv_single_copy {
 /* The values of FI_ZRNDV_SINGLE_COPY, ending with NULL. */
 extern const char *const zrndv_single_copy_names[];
 
+/* FI_ZRNDV_DEVICE: an RDMA device for each rail. */
+struct zrndv_device_list {
+	uint64_t count;
+	struct zrndv_device_choice {
+		char name[64];
+		uint64_t port; /* 0 leaves the choice to the NIC */
+	} entry[4];
+};
+
 /* Every number is a uint64_t: bytes, nanoseconds, a mask, or one of the enums above. */
 struct zrndv_params {
 	uint64_t transports;	 /* a bit for each row of nic/table.h */
@@ -44,6 +53,11 @@ struct zrndv_params {
 	uint64_t peer_timeout;
 	uint64_t linger;
 	uint64_t unexpected_limit;
+	struct zrndv_device_list devices;
+	uint64_t gid_index, pkey; /* each may be ZRNDV_UNSET */
+	uint64_t service_level;
+	uint64_t traffic_class; /* the IP header's byte, whose upper six bits are the DSCP; or unset
+				 */
 	uint64_t rc_limit;
 	uint64_t verbs_buffers;
 	uint64_t ud_zcopy_qps;
@@ -64,6 +78,12 @@ void zrndv_params_define(void);
 
 /* Reads the environment. A bad value gets one alert and -FI_EINVAL. */
 int zrndv_params_read(struct zrndv_params *params);
+
+/*
+ * Lets the `tclass` of an fi_info replace FI_ZRNDV_TRAFFIC_CLASS, unless it is FI_TC_UNSPEC. False
+ * if it is neither a label that we know nor a DSCP.
+ */
+bool zrndv_params_take_tclass(struct zrndv_params *params, uint32_t tclass);
 
 static inline bool zrndv_params_allow(const struct zrndv_params *params, unsigned int transport)
 {

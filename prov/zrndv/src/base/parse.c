@@ -3,6 +3,7 @@
 #include "base/parse.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A table of units ends with a `scale` of 0, and each list of spellings with NULL. */
@@ -27,6 +28,15 @@ struct zrndv_text zrndv_text_of(const char *string)
 	return trim(string, string + strlen(string));
 }
 
+struct zrndv_text zrndv_text_cut(struct zrndv_text *list, char separator)
+{
+	const char *from = list->at, *end = from + list->len;
+	const char *at = memchr(from, separator, list->len);
+
+	*list = trim(at ? at + 1 : end, end);
+	return trim(from, at ? at : end);
+}
+
 bool zrndv_parse_choice(struct zrndv_text text, const char *const *choices, uint64_t *index)
 {
 	for (size_t i = 0; choices[i]; i++) {
@@ -40,15 +50,11 @@ bool zrndv_parse_choice(struct zrndv_text text, const char *const *choices, uint
 
 bool zrndv_parse_choices(struct zrndv_text text, const char *const *choices, uint64_t *mask)
 {
-	const char *end = text.at + text.len;
-
 	*mask = 0;
-	for (const char *at = text.at, *comma; at < end; at = comma + 1) {
-		struct zrndv_text item;
+	while (text.len) {
+		struct zrndv_text item = zrndv_text_cut(&text, ',');
 		uint64_t index;
 
-		comma = strchrnul(at, ',');
-		item = trim(at, comma);
 		if (!item.len)
 			continue;
 		if (!zrndv_parse_choice(item, choices, &index))
@@ -109,6 +115,16 @@ bool zrndv_parse_count(struct zrndv_text text, uint64_t *count)
 	static const struct unit units[] = { { 1, { "" } }, { 0 } };
 
 	return parse_scaled(text, units, count);
+}
+
+bool zrndv_parse_code(struct zrndv_text text, uint64_t *code)
+{
+	char *end;
+
+	if (text.len < 3 || strncasecmp(text.at, "0x", 2))
+		return zrndv_parse_count(text, code);
+	*code = strtoull(text.at, &end, 16);
+	return end == text.at + text.len && text.len <= 2 + 15;
 }
 
 bool zrndv_parse_size(struct zrndv_text text, uint64_t *bytes)

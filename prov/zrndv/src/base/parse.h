@@ -16,8 +16,12 @@ struct zrndv_text {
 
 /* NULL gives the empty text. */
 struct zrndv_text zrndv_text_of(const char *string);
+/* Takes from *list the part before its first `separator`, or all of it, and returns that part. */
+struct zrndv_text zrndv_text_cut(struct zrndv_text *list, char separator);
 
 bool zrndv_parse_count(struct zrndv_text text, uint64_t *count);
+/* A count, or up to 15 hexadecimal digits after 0x. */
+bool zrndv_parse_code(struct zrndv_text text, uint64_t *code);
 /* k, KB and KiB all mean 1024. */
 bool zrndv_parse_size(struct zrndv_text text, uint64_t *bytes);
 /* A bare number means seconds. */

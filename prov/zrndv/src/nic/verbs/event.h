@@ -22,6 +22,14 @@ enum zrndv_verbs_event {
 	ZRNDV_VERBS_EV_UD_ZCOPY,      /* a segment of a get over UD arrived whole */
 	ZRNDV_VERBS_EV_UD_REPAIR,     /* such a segment failed, and goes by copy */
 	ZRNDV_VERBS_EV_UD_POOL_EMPTY, /* such a segment found no free zero-copy QP */
+	ZRNDV_VERBS_EV_RC_REBUILT,    /* an RC link got its RDMA back */
+	ZRNDV_VERBS_EV_RC_PROMOTED,   /* a busy UD peer was given a place among the RC peers */
+	ZRNDV_VERBS_EV_RC_DEMOTED,    /* a quiet RC peer lost its place */
+	ZRNDV_VERBS_EV_MTU_CUT,	      /* a link came up with less than its port's MTU */
+	ZRNDV_VERBS_EV_PORT_CHANGED,  /* a port went down, or its address changed */
+	ZRNDV_VERBS_EV_UD_NEW_QP,     /* a UD QP was replaced, since it could not be reset */
+	ZRNDV_VERBS_EV_REG_REGION,    /* a region was registered whole */
+	ZRNDV_VERBS_EV_REG_DECLINED,  /* a buffer was not worth registering without the cache */
 };
 
 /* The worker's counters, indexed by zrndv_verbs_event. UD's are in RC's row, as is its NIC. */

@@ -70,6 +70,7 @@ struct zrndv_verbs_port {
 	struct ibv_device_attr limits;
 	struct ibv_port_attr attr;
 	struct ibv_gid_entry gid; /* it has the port's number too */
+	uint16_t pkey_index;
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 
@@ -93,7 +94,8 @@ struct zrndv_verbs_link {
 	struct zrndv_verbs_port *port;
 	uint32_t index, peer_index; /* in our port's table, and in the peer's */
 	uint32_t nonce;		    /* as in our zrndv_verbs_link_address */
-	bool probe_passed;	    /* something that we sent has been acknowledged */
+	bool path_exists;	    /* an empty packet of ours has been acknowledged */
+	bool probe_passed;	    /* so has one of the full MTU */
 	bool sending, receiving;    /* start_sending and start_receiving have been called */
 	bool rx_stopped;	    /* a frame was bad or lost, so no later one may be delivered */
 
@@ -137,6 +139,12 @@ static inline int zrndv_verbs_errno(void)
 static inline unsigned int zrndv_verbs_mtu_bytes(enum ibv_mtu mtu)
 {
 	return 128U << mtu;
+}
+
+/* How many receive buffers FI_ZRNDV_VERBS_BUFFERS allows; `usual` if it is not set. */
+static inline size_t zrndv_verbs_buffers(const struct zrndv_verbs_port *port, size_t usual)
+{
+	return port->params->verbs_buffers == ZRNDV_UNSET ? usual : port->params->verbs_buffers;
 }
 
 /* device.c */
