@@ -5,7 +5,7 @@
  * Polling a ring gives the lowest latency, but polling all would make an idle poll grow with the
  * number of peers. So at most ZRNDV_POLLING_SET_MAX rings are polled, and the writers of the others
  * ring our doorbell. Each ring's notify_mode tells its writer what to do after a frame: ring the
- * doorbell, or nothing; or, if the ring is polled by a program that may sleep, only wake it.
+ * doorbell, or nothing; or, if the ring is polled by a program that has slept lately, only wake it.
  *
  *	               doorbell rung, and room in the set
  *	  not polled  ------------------------------------>  polled
@@ -24,6 +24,10 @@
 /* While there are no more rings than this, polling all costs less than the doorbell would. */
 enum { NO_EVICTION_UP_TO = 4 };
 #define EVICT_AFTER (2 * ZRNDV_MS)
+/* For how long after a sleep the writers of polled rings go on checking whether we sleep. */
+#define DROWSY_FOR (2 * ZRNDV_MS)
+/* Far longer than a store takes to become visible. */
+#define STORE_VISIBLE_AFTER (100 * ZRNDV_US)
 
 void zrndv_shm_schedule_poll(struct zrndv_link *base)
 {
@@ -54,7 +58,16 @@ static void start_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	link->polled = true;
 	link->received = true; /* so that its idle time starts afresh */
 	link->evicting = false;
-	set_notify_mode(link, shm->nic.env->sleeps ? ZRNDV_NOTIFY_WAKE : ZRNDV_NOTIFY_NONE);
+	set_notify_mode(link, shm->drowsy ? ZRNDV_NOTIFY_WAKE : ZRNDV_NOTIFY_NONE);
+}
+
+static void set_drowsy(struct zrndv_shm *shm, bool drowsy)
+{
+	shm->drowsy = drowsy;
+	for (size_t i = 0; i < shm->polled_count; i++)
+		if (!shm->polled[i]->evicting)
+			set_notify_mode(shm->polled[i],
+					drowsy ? ZRNDV_NOTIFY_WAKE : ZRNDV_NOTIFY_NONE);
 }
 
 static void stop_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
@@ -175,6 +188,8 @@ void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
 
+	if (shm->drowsy && !shm->armed && now > shm->armed_at + DROWSY_FOR)
+		set_drowsy(shm, false);
 	for (size_t i = shm->polled_count; i--;) {
 		struct zrndv_shm_link *link = shm->polled[i];
 
@@ -196,13 +211,27 @@ void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 		schedule_if_readable(shm->readers[shm->sweep++ % shm->readers_len]);
 }
 
-/* True if it is safe to sleep. A blocked link is one whose ring was full at `blocked_tail`. */
+/*
+ * True if it is safe to sleep. A blocked link is one whose ring was full at `blocked_tail`.
+ *
+ * A writer can miss the end of ZRNDV_NOTIFY_NONE while its frame is not yet visible to us, just as
+ * in an eviction. So the first sleep after a spell of polling is a short one.
+ */
 bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
 	struct zrndv_shm_link *link;
 	bool idle;
 
+	shm->armed = true;
+	shm->armed_at = zrndv_now();
+	if (!shm->drowsy) {
+		set_drowsy(shm, true);
+		if (shm->polled_count)
+			shm->look_again_at = zrndv_now() + STORE_VISIBLE_AFTER;
+	}
+	if (shm->armed_at < shm->look_again_at)
+		*wake_at = zrndv_min(*wake_at, shm->look_again_at);
 	atomic_store(&shm->arena->doorbell.asleep, 1);
 	TAILQ_FOREACH(link, &shm->blocked, blocked_entry)
 		atomic_store(&link->tx->wants_room, 1);
@@ -224,5 +253,8 @@ bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 
 void zrndv_shm_disarm(struct zrndv_nic *nic)
 {
-	atomic_store_explicit(&zrndv_shm_of(nic)->arena->doorbell.asleep, 0, memory_order_relaxed);
+	struct zrndv_shm *shm = zrndv_shm_of(nic);
+
+	shm->armed = false;
+	atomic_store_explicit(&shm->arena->doorbell.asleep, 0, memory_order_relaxed);
 }

@@ -227,6 +227,10 @@ bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix 
 		return false;
 	link->rx_tail += lines;
 	zrndv_shm_publish_tail(link);
+	/* A writer waits either for a chunk, or with far more than ZRNDV_SHM_TAIL_EVERY lines
+	 * unread. */
+	if (link->peer_sleeps && (!in_ring || link->rx_tail % ZRNDV_SHM_TAIL_EVERY < lines))
+		zrndv_shm_notify_writer(link);
 	return true;
 }
 

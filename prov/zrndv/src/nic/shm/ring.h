@@ -177,8 +177,11 @@ ZRNDV_INLINE bool zrndv_shm_consume(struct zrndv_shm_link *link, union zrndv_shm
 	if (!zrndv_shm_was_delivered(link, err))
 		return false;
 	/* Not for every frame: a blocked writer polls the tail, so each store would be a miss. */
-	if (!(++link->rx_tail % ZRNDV_SHM_TAIL_EVERY))
+	if (!(++link->rx_tail % ZRNDV_SHM_TAIL_EVERY)) {
 		zrndv_shm_publish_tail(link);
+		if (link->peer_sleeps)
+			zrndv_shm_notify_writer(link);
+	}
 	return true;
 }
 
@@ -195,8 +198,6 @@ ZRNDV_INLINE void zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_shm_pr
 		if (!zrndv_shm_peek(link, &prefix))
 			break;
 	}
-	if (zrndv_unlikely(link->peer_sleeps))
-		zrndv_shm_notify_writer(link);
 }
 
 #endif

@@ -81,6 +81,8 @@ struct zrndv_shm_link {
 	struct zrndv_scopy_peer *scopy_local, *scopy_remote;
 	/* The last serial number given out, and a bitmap of the words of tx->access in use. */
 	uint32_t access_serial;
+	/* Other reasons than those words for which `tx` must keep its pages and its contents. */
+	uint32_t ring_holds;
 	uint64_t access_used[ZRNDV_ACCESS_WORDS / 64];
 };
 
@@ -110,6 +112,12 @@ struct zrndv_shm {
 	/* The polling set: the links whose rings every poll looks at. See polling.c. */
 	size_t polled_count;
 	struct zrndv_shm_link *polled[ZRNDV_POLLING_SET_MAX];
+	/*
+	 * Whether we are armed now, and whether we have been so lately that the polled rings are in
+	 * ZRNDV_NOTIFY_WAKE. No sleep may last beyond `look_again_at`, unless that has passed.
+	 */
+	bool armed, drowsy;
+	uint64_t armed_at, look_again_at;
 
 	/*
 	 * Every link that has an rx ring, by reader_index, with NULL in the gaps. Index i rings
