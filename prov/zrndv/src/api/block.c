@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The loop behind fi_cq_sread, fi_cntr_wait and the progress thread, and fi_trywait. A blocking
- * call polls until it has found no work for SPIN, and then sleeps on the wait's epoll descriptor,
- * if it has one. core/wait.c arranges for new work to make that descriptor readable.
+ * The loop behind fi_cq_sread and fi_cntr_wait, and fi_trywait. A blocking
+ * call polls until it has found no work for ZRNDV_SPIN, and then sleeps on the wait's epoll
+ * descriptor, if it has one. core/wait.c arranges for new work to make that descriptor readable.
  */
 #include "api/block.h"
 
@@ -14,8 +14,6 @@
 #include "base/spawn.h"
 #include "proto/progress.h"
 
-/* A sleep and a wake-up cost about this much, so a wait polls for as long before it sleeps. */
-#define SPIN (20 * ZRNDV_US)
 /*
  * A sched_yield that takes between these two times has run another process, which soon yielded in
  * its turn. So that process polls as we do, and the core is `crowded`: we then yield more readily.
@@ -28,8 +26,8 @@
 /*
  * A blocking call must return when a signal handler runs, but would not notice one that ran while
  * it polled. So it blocks signals, and admits them only inside ppoll, which reports them. It begins
- * to do so after SPIN, to keep system calls out of short waits. To the program, a signal before
- * that is like one that came just before the call.
+ * to do so after ZRNDV_SPIN, to keep system calls out of short waits. To the program, a signal
+ * before that is like one that came just before the call.
  */
 struct signal_watch {
 	uint64_t due; /* when to block signals, and from then on when to admit them */
@@ -115,7 +113,7 @@ static bool can_sleep(const struct zrndv_wait *wait)
 
 int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done, void *arg)
 {
-	uint64_t now = zrndv_now(), spin_until = now + SPIN;
+	uint64_t now = zrndv_now(), spin_until = now + ZRNDV_SPIN;
 	bool owes_kick = false, uninterrupted = true, is_done;
 	struct signal_watch watch;
 	struct zrndv_lock *lock;
@@ -134,7 +132,7 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 		if (!uninterrupted)
 			continue;
 		if (worked)
-			spin_until = now + SPIN;
+			spin_until = now + ZRNDV_SPIN;
 		/*
 		 * A kicked fi_trywait would keep this thread from sleeping until its caller reads
 		 * again. End it here, and repeat the kick on return so that its caller still wakes.
@@ -152,7 +150,7 @@ int zrndv_block(struct zrndv_wait *wait, uint64_t deadline, zrndv_done_fn *done,
 		}
 		/* Let go of the lock between polls, since another thread may be waiting for it. */
 		lock = zrndv_lock_of(&wait->lock);
-		if (zrndv_lock_is_plain(lock) && !worked)
+		if (zrndv_gate_is_locked(&lock->gate) && !worked)
 			zrndv_block_yield(lock);
 		else
 			zrndv_block_leave(lock);

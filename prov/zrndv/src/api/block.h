@@ -11,6 +11,9 @@
 #include "core/domain.h"
 #include "core/wait.h"
 
+/* A sleep and a wake-up cost about this much, so a thread polls for as long before it sleeps. */
+#define ZRNDV_SPIN (20 * ZRNDV_US)
+
 /* Whether a blocking call may return. It is called with the lock held, and changes nothing. */
 typedef bool zrndv_done_fn(void *arg);
 
@@ -35,10 +38,9 @@ int zrndv_block_trywait(struct zrndv_wait *wait, zrndv_done_fn *done, void *arg)
 /* The program reads again, so it is no longer taken to be asleep on the descriptor. */
 void zrndv_block_end_trywait(struct zrndv_wait *wait);
 
-/* Begins a read: tells the progress thread that it is not needed, and ends an fi_trywait. */
+/* Begins a read: that ends an fi_trywait. */
 ZRNDV_INLINE void zrndv_block_note_poll(struct zrndv_wait *wait, struct zrndv_lock *lock)
 {
-	lock->program_polled = true;
 	if (zrndv_unlikely(wait->in_trywait))
 		zrndv_block_end_trywait(wait);
 }

@@ -40,15 +40,7 @@ static ZRNDV_NOINLINE int explain(int err, uint64_t kind, uint64_t flags, fi_add
 	return zrndv_refuse_data(err, kind, "%s; fi_addr_t %" PRId64, why, (int64_t)addr);
 }
 
-/*
- * An entry point skips its inline path if it needs a mutex. With the mutex held, that path works.
- */
-ZRNDV_INLINE bool may_try_inline(const struct zrndv_lock *lock, const struct zrndv_ctx *ctx,
-				 uint64_t kind)
-{
-	return zrndv_lock_is_plain(lock) && !zrndv_ctx_check(ctx, kind);
-}
-
+/* Only a gate's owner has tried the inline path already, and it does not have the mutex. */
 ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
 	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
@@ -56,8 +48,7 @@ ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 
 	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
-	if (!may_try_inline(lock, &ep->tx.ctx, op->kind) || ep->tx.in_batch ||
-	    !zrndv_post_op_inline(&ep->worker, &ep->tx, op))
+	if (!zrndv_gate_is_locked(&lock->gate) || !zrndv_try_op_inline(ep, op))
 		err = zrndv_post_op(&ep->tx, op);
 	leave(&ep->worker, lock);
 	return !err || err == -FI_EAGAIN ? err : explain(err, op->kind, op->flags, op->dest);
@@ -70,8 +61,7 @@ ssize_t zrndv_submit_recv_slow(struct zrndv_ep *ep, const struct zrndv_recv *rec
 
 	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
-	if (!may_try_inline(lock, &ep->rx.ctx, recv->kind) ||
-	    !zrndv_post_recv_inline(&ep->worker, &ep->rx, recv))
+	if (!zrndv_gate_is_locked(&lock->gate) || !zrndv_try_recv_inline(ep, recv))
 		err = zrndv_post_recv(&ep->rx, recv);
 	leave(&ep->worker, lock);
 	return !err || err == -FI_EAGAIN ? err : explain(err, recv->kind, recv->flags, recv->from);

@@ -89,20 +89,29 @@ ssize_t zrndv_post_refuse(struct zrndv_ep *ep, ssize_t err);
 /* Logs and refuses an operation of `len` bytes, which is too long. */
 ssize_t zrndv_refuse_length(struct zrndv_ep *ep, uint64_t kind, size_t len) __attribute__((cold));
 
-/*
- * Posts a send, an RMA or an atomic whose arguments have been checked. `inline_caps` is 0 unless
- * the domain's gate is biased, and then that gate is the worker's lock too.
- */
+/* The inline paths, for a caller that holds the worker's lock. If false, they leave no trace. */
+ZRNDV_INLINE bool zrndv_try_op_inline(struct zrndv_ep *ep, const struct zrndv_op *op)
+{
+	return zrndv_likely((ep->tx.ctx.inline_caps & op->kind) == op->kind) &&
+	       zrndv_post_op_inline(&ep->worker, &ep->tx, op);
+}
+
+ZRNDV_INLINE bool zrndv_try_recv_inline(struct zrndv_ep *ep, const struct zrndv_recv *recv)
+{
+	return zrndv_likely((ep->rx.ctx.inline_caps & recv->kind) == recv->kind) &&
+	       zrndv_post_recv_inline(&ep->worker, &ep->rx, recv);
+}
+
+/* Posts a send, an RMA or an atomic whose arguments have been checked. */
 ZRNDV_INLINE ssize_t zrndv_submit(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
+	struct zrndv_seat *seat = zrndv_gate_try(&zrndv_lock_of(&ep->worker.lock)->gate);
 	struct zrndv_op stored;
 
-	if (zrndv_likely((ep->tx.ctx.inline_caps & op->kind) == op->kind)) {
-		struct zrndv_gate *gate = &ep->worker.domain->lock.gate;
-		bool posted =
-			zrndv_gate_try(gate) && zrndv_post_op_inline(&ep->worker, &ep->tx, op);
+	if (zrndv_likely(seat)) {
+		bool posted = zrndv_try_op_inline(ep, op);
 
-		zrndv_gate_leave(gate);
+		zrndv_seat_leave(seat);
 		if (zrndv_likely(posted))
 			return 0;
 	}
@@ -113,12 +122,12 @@ ZRNDV_INLINE ssize_t zrndv_submit(struct zrndv_ep *ep, const struct zrndv_op *op
 /* Posts a receive whose arguments have been checked. */
 ZRNDV_INLINE ssize_t zrndv_submit_recv(struct zrndv_ep *ep, struct zrndv_recv recv)
 {
-	if (zrndv_likely((ep->rx.ctx.inline_caps & recv.kind) == recv.kind)) {
-		struct zrndv_gate *gate = &ep->worker.domain->lock.gate;
-		bool posted =
-			zrndv_gate_try(gate) && zrndv_post_recv_inline(&ep->worker, &ep->rx, &recv);
+	struct zrndv_seat *seat = zrndv_gate_try(&zrndv_lock_of(&ep->worker.lock)->gate);
 
-		zrndv_gate_leave(gate);
+	if (zrndv_likely(seat)) {
+		bool posted = zrndv_try_recv_inline(ep, &recv);
+
+		zrndv_seat_leave(seat);
 		if (zrndv_likely(posted))
 			return 0;
 	}

@@ -3,13 +3,10 @@
  * The gate: a mutex that may be biased towards one thread, and that refuses a forked child.
  *
  * A data call is one that posts an operation or reads completions. All others, such as fi_mr_reg,
- * are control calls. At a plain gate both kinds take the mutex.
+ * are control calls. A thread that keeps making data calls becomes the gate's owner, and then
+ *passes it with plain loads and stores. Any other thread takes the mutex, and revokes that bias:
  *
- * A biased gate serves FI_THREAD_DOMAIN, where the program keeps data calls apart from each other,
- * but a control call may come from another thread at any time. The thread that made the last data
- * call is the gate's owner, and passes it with plain loads and stores:
- *
- *	data call			control call in another thread
+ *	the owner's data call		any call in another thread
  *					lock the mutex
  *	inside = true			owner = none
  *					membarrier
@@ -17,9 +14,11 @@
  *	...				...
  *	inside = false			unlock the mutex
  *
- * This is Dekker's algorithm, in which membarrier(2) supplies the fence of both sides. The slow
- * path waits for the mutex and makes its thread the owner again. A control call by the owner
- * itself, such as an MPI library's fi_mr_reg, only takes the mutex.
+ * This is Dekker's algorithm, in which membarrier(2) supplies the fence of both sides. A control
+ * call by the owner itself, such as an MPI library's fi_mr_reg, only takes the mutex.
+ *
+ * `owner` and `inside` are in a seat. A former owner may still be about to set and clear `inside`,
+ * so threads that could make data calls at the same time never have the same seat.
  *
  * A gate that was opened before a fork is "inherited" in the child. There it has no owner, so every
  * data call reaches the slow path, which fails without touching a mutex that may be locked forever.
@@ -32,27 +31,41 @@
 
 #include "base/fork.h"
 
+/* What the program promises about its calls. */
 enum zrndv_gate_kind {
-	ZRNDV_GATE_PLAIN,
-	ZRNDV_GATE_BIASED,
-	/* Biased, and the program keeps control calls apart from data calls too: no membarrier. */
-	ZRNDV_GATE_UNIFIED,
+	ZRNDV_GATE_SHARED,     /* nothing */
+	ZRNDV_GATE_SERIALIZED, /* no two data calls overlap, as under FI_THREAD_DOMAIN */
+	ZRNDV_GATE_UNIFIED,    /* no two calls overlap, so a revocation needs no membarrier */
+};
+
+#define ZRNDV_GATE_PLAIN ZRNDV_GATE_SHARED
+#define ZRNDV_GATE_BIASED ZRNDV_GATE_SERIALIZED
+#define zrndv_gates_have_barrier() true
+
+struct zrndv_seat {
+	_Atomic uintptr_t owner; /* `thread` while that is the gate's owner, and otherwise 0 */
+	atomic_bool inside;	 /* it is making a data call without the mutex */
+	uintptr_t thread;	 /* a zrndv_thread_id */
+	struct zrndv_seat *next;
 };
 
 struct zrndv_gate {
-	_Atomic uintptr_t owner; /* a zrndv_thread_id, or 0; always 0 at a plain gate */
-	atomic_bool inside;	 /* a data call is under way without the mutex */
+	struct zrndv_seat *_Atomic seat; /* that of the owner, or of the last one */
+	_Atomic uintptr_t holder; /* the thread that has the mutex and has excluded the owner */
+	struct zrndv_seat seats;  /* the first of a list */
+
 	enum zrndv_gate_kind kind;
+	bool may_bias;
 	unsigned int fork_generation;
+	/* The thread that took the mutex last, and its data calls since another did. */
+	uintptr_t last_holder;
+	unsigned int streak;
 	pthread_mutex_t mutex;
-	_Atomic uintptr_t holder; /* the thread that has the mutex; kept only for assertions */
 	LIST_ENTRY(zrndv_gate) entry;
 };
 
 /* Registers the gates' fork handlers. Call it once, straight after zrndv_fork_init. */
 int zrndv_gates_init(void);
-/* Whether the kernel has the membarrier that ZRNDV_GATE_BIASED needs. */
-bool zrndv_gates_have_barrier(void);
 
 void zrndv_gate_open(struct zrndv_gate *gate, enum zrndv_gate_kind kind);
 void zrndv_gate_close(struct zrndv_gate *gate);
@@ -78,14 +91,13 @@ ZRNDV_INLINE uintptr_t zrndv_thread_id(void)
 #endif
 }
 
-ZRNDV_INLINE void zrndv_gate_set_holder(struct zrndv_gate *gate, uintptr_t thread)
+ZRNDV_INLINE struct zrndv_seat *zrndv_gate_seat(const struct zrndv_gate *gate)
 {
-#ifndef NDEBUG
-	atomic_store_explicit(&gate->holder, thread, memory_order_relaxed);
-#endif
+	/* Acquire: another thread may just have made the seat. */
+	return atomic_load_explicit(&gate->seat, memory_order_acquire);
 }
 
-/* For assertions: whether this thread has the mutex. */
+/* Whether this thread has the mutex. */
 static inline bool zrndv_gate_is_locked(const struct zrndv_gate *gate)
 {
 	return atomic_load_explicit(&gate->holder, memory_order_relaxed) == zrndv_thread_id();
@@ -95,54 +107,51 @@ static inline bool zrndv_gate_is_locked(const struct zrndv_gate *gate)
 static inline bool zrndv_gate_is_held(const struct zrndv_gate *gate)
 {
 	return zrndv_gate_is_locked(gate) ||
-	       (gate->kind != ZRNDV_GATE_PLAIN &&
-		atomic_load_explicit(&gate->inside, memory_order_relaxed));
+	       atomic_load_explicit(&zrndv_gate_seat(gate)->inside, memory_order_relaxed);
 }
 
 /* Begins a control call, which excludes all other calls. The gate must not be inherited. */
 void zrndv_gate_lock(struct zrndv_gate *gate);
+/* Ends a call that has the mutex. */
+void zrndv_gate_unlock(struct zrndv_gate *gate);
 
-/* Ends a control call, or a data call at a plain gate. */
-ZRNDV_INLINE void zrndv_gate_unlock(struct zrndv_gate *gate)
+/* Ends a data call of the owner's. A thread that sees this sees all that the call wrote. */
+ZRNDV_INLINE void zrndv_seat_leave(struct zrndv_seat *seat)
 {
-	assert(zrndv_gate_is_locked(gate));
-	zrndv_gate_set_holder(gate, 0);
-	pthread_mutex_unlock(&gate->mutex);
+	atomic_store_explicit(&seat->inside, false, memory_order_release);
 }
 
 /*
- * Begins a data call at a biased gate, if this thread is the owner. Whatever this returns,
- * zrndv_gate_leave must follow. The fences bind only the compiler: membarrier binds the CPU.
+ * Begins a data call if this thread is the owner, and returns its seat; otherwise NULL. The fences
+ * bind only the compiler: membarrier binds the CPU.
  */
-ZRNDV_INLINE bool zrndv_gate_try(struct zrndv_gate *gate)
+ZRNDV_INLINE struct zrndv_seat *zrndv_gate_try(struct zrndv_gate *gate)
 {
-	bool mine;
+	struct zrndv_seat *seat = zrndv_gate_seat(gate);
+	uintptr_t me = zrndv_thread_id();
 
-	atomic_store_explicit(&gate->inside, true, memory_order_relaxed);
+	if (zrndv_unlikely(atomic_load_explicit(&seat->owner, memory_order_relaxed) != me))
+		return NULL;
+	atomic_store_explicit(&seat->inside, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	mine = atomic_load_explicit(&gate->owner, memory_order_relaxed) == zrndv_thread_id();
+	if (zrndv_unlikely(atomic_load_explicit(&seat->owner, memory_order_relaxed) != me)) {
+		zrndv_seat_leave(seat);
+		return NULL;
+	}
 	atomic_signal_fence(memory_order_seq_cst);
-	return zrndv_likely(mine);
+	return seat;
 }
 
-/* Ends a data call at a biased gate. A control call that sees this sees all that the call wrote. */
-ZRNDV_INLINE void zrndv_gate_leave(struct zrndv_gate *gate)
-{
-	atomic_store_explicit(&gate->inside, false, memory_order_release);
-}
-
-/* Begins a data call at any gate, by way of the mutex. False if the gate is inherited. */
+/* Begins a data call by way of the mutex. False if the gate is inherited. */
 bool zrndv_gate_enter_slow(struct zrndv_gate *gate);
 
-/* Begins a data call at a plain gate. False if the gate is inherited. */
-ZRNDV_INLINE bool zrndv_gate_enter_plain(struct zrndv_gate *gate)
+/* Ends a data call, however it began. */
+ZRNDV_INLINE void zrndv_gate_leave(struct zrndv_gate *gate)
 {
-	if (zrndv_unlikely(!zrndv_fork_none_since(gate->fork_generation)))
-		return zrndv_gate_enter_slow(gate);
-	assert(!zrndv_gate_is_locked(gate));
-	pthread_mutex_lock(&gate->mutex);
-	zrndv_gate_set_holder(gate, zrndv_thread_id());
-	return true;
+	if (zrndv_unlikely(atomic_load_explicit(&gate->holder, memory_order_relaxed)))
+		zrndv_gate_unlock(gate);
+	else
+		zrndv_seat_leave(zrndv_gate_seat(gate));
 }
 
 #endif

@@ -6,11 +6,7 @@
 
 struct zrndv_lock *zrndv_lock_enter_slow(struct zrndv_lock_ref *ref, struct zrndv_lock *lock)
 {
-	zrndv_gate_leave(&lock->gate);
-	/* A biased lock is the only one of its domain, so no merge can replace it. */
-	if (zrndv_unlikely(!zrndv_lock_is_plain(lock)))
-		return zrndv_gate_enter_slow(&lock->gate) ? lock : NULL;
-	while (zrndv_gate_enter_plain(&lock->gate)) {
+	while (zrndv_gate_enter_slow(&lock->gate)) {
 		if (zrndv_likely(lock == zrndv_lock_of(ref)))
 			return lock;
 		zrndv_gate_unlock(&lock->gate);
@@ -95,7 +91,7 @@ static struct zrndv_lock *unused_lock(struct zrndv_lock *first)
 	*link = aligned_alloc(ZRNDV_LINE, size);
 	if (*link) {
 		**link = (struct zrndv_lock){ 0 };
-		zrndv_gate_open(&(*link)->gate, ZRNDV_GATE_PLAIN);
+		zrndv_gate_open(&(*link)->gate, ZRNDV_GATE_SHARED);
 	}
 	return *link;
 }
@@ -104,7 +100,8 @@ int zrndv_locks_assign(struct zrndv_lock *first, struct zrndv_lock_ref *ref, boo
 {
 	struct zrndv_lock *lock;
 
-	assert(first && !zrndv_lock_of(ref) && (!separate || zrndv_lock_is_plain(first)));
+	assert(first && !zrndv_lock_of(ref) &&
+	       (!separate || first->gate.kind == ZRNDV_GATE_SHARED));
 	zrndv_gate_lock(&first->gate);
 	lock = separate ? unused_lock(first) : first;
 	if (lock) {

@@ -12,7 +12,7 @@
  *
  * A worker is born with a lock of its own, and a CQ or counter with the domain's. When a CQ or
  * counter begins to poll a worker, the two come to share a lock (zrndv_wait_add), and locks that
- * have been merged in this way never part again. Under FI_THREAD_DOMAIN, or with a progress thread,
+ * have been merged in this way never part again. Under FI_THREAD_DOMAIN with no progress thread,
  * separate locks would gain nothing, and everything uses the domain's.
  *
  * What all workers read, such as an AV or the table of regions, is changed only by a control call
@@ -31,7 +31,6 @@ struct zrndv_lock {
 
 	/* The state of the threads that poll under this lock. See api/block.c. */
 	bool yield;	     /* polls have long found nothing: offer the core after unlocking */
-	bool program_polled; /* the program has polled since the progress thread last looked */
 	atomic_bool crowded; /* the last yield showed that another polling process wants the core */
 
 	/* The domain's lock guards these two. */
@@ -42,7 +41,8 @@ struct zrndv_lock {
 /*
  * An object's reference to its lock. A merge changes it while holding both the old and the new
  * lock, so a thread that has waited for a lock must check that the reference still names that one.
- * It can do so safely because no lock is freed before its domain is.
+ * It can do so safely because no lock is freed before its domain is. A gate's owner need not check,
+ * since a merge in another thread revokes its bias.
  */
 struct zrndv_lock_ref {
 	struct zrndv_lock *_Atomic lock;
@@ -60,10 +60,9 @@ static inline bool zrndv_lock_is_held(const struct zrndv_lock_ref *ref)
 	return zrndv_gate_is_held(&zrndv_lock_of(ref)->gate);
 }
 
-/* Whether data calls take a mutex, and so may come from several threads at once. */
-ZRNDV_INLINE bool zrndv_lock_is_plain(const struct zrndv_lock *lock)
+static inline bool zrndv_lock_is_plain(const struct zrndv_lock *lock)
 {
-	return lock->gate.kind == ZRNDV_GATE_PLAIN;
+	return false;
 }
 
 /* The rest of zrndv_lock_enter, after zrndv_gate_try has failed at `lock`. */
@@ -82,10 +81,7 @@ ZRNDV_INLINE struct zrndv_lock *zrndv_lock_enter(struct zrndv_lock_ref *ref)
 
 ZRNDV_INLINE void zrndv_lock_leave(struct zrndv_lock *lock)
 {
-	if (zrndv_unlikely(zrndv_lock_is_plain(lock)))
-		zrndv_gate_unlock(&lock->gate);
-	else
-		zrndv_gate_leave(&lock->gate);
+	zrndv_gate_leave(&lock->gate);
 }
 
 /* Around a control call that concerns only one endpoint, CQ or counter. Not in a forked child. */

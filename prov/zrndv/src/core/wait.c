@@ -78,8 +78,8 @@ static void share_lock(struct zrndv_wait *wait, struct zrndv_worker *worker)
 
 	if (from == to)
 		return;
-	/* A wait with no worker is tied to nothing else, so it alone changes its lock. */
-	if (!wait->worker_count) {
+	/* A wait with no other worker is tied to nothing else, so it alone changes its lock. */
+	if (wait->worker_count == 1) {
 		zrndv_lock_ref_set(&wait->lock, from);
 		return;
 	}
@@ -110,8 +110,13 @@ int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker)
 	}
 	if (err)
 		return err;
-	share_lock(wait, worker);
 	wait->worker[wait->worker_count++] = worker;
+	if (wait->in_background) {
+		worker->standby = (struct zrndv_standby){ .serving = true };
+		zrndv_wait_signal(wait);
+		return 0;
+	}
+	share_lock(wait, worker);
 	worker->sleepers += wait->sleepers;
 	zrndv_wait_kick(wait);
 	return 0;
@@ -128,6 +133,8 @@ void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker)
 		epoll_ctl(wait->epoll, EPOLL_CTL_DEL, worker->cm.epoll, NULL);
 	wait->worker[i] = wait->worker[--wait->worker_count];
 	worker->sleepers -= wait->sleepers;
+	if (wait->in_background)
+		zrndv_standby_disarm(worker);
 }
 
 int zrndv_wait_add_domain(struct zrndv_wait *wait)
@@ -171,18 +178,44 @@ bool zrndv_wait_arm(struct zrndv_wait *wait)
 	return idle;
 }
 
+static void remove_sleeper(struct zrndv_worker *worker)
+{
+	/* What woke it may be one of the connection manager's sockets or timers. */
+	worker->wants_cm_turn = true;
+	if (!--worker->sleepers)
+		zrndv_cm_disarm(&worker->cm);
+}
+
 void zrndv_wait_disarm(struct zrndv_wait *wait)
 {
 	assert(zrndv_lock_is_held(&wait->lock) && wait->sleepers);
 	wait->sleepers--;
-	for (size_t i = 0; i < wait->worker_count; i++) {
-		struct zrndv_worker *worker = wait->worker[i];
+	for (size_t i = 0; i < wait->worker_count; i++)
+		remove_sleeper(wait->worker[i]);
+}
 
-		/* What woke us may be one of the connection manager's sockets or timers. */
-		worker->wants_cm_turn = true;
-		if (!--worker->sleepers)
-			zrndv_cm_disarm(&worker->cm);
-	}
+void zrndv_standby_set_serving(struct zrndv_wait *wait, struct zrndv_worker *worker, bool serving)
+{
+	struct epoll_event event = { .events = serving ? EPOLLIN : 0 };
+
+	worker->standby.serving = serving;
+	epoll_ctl(wait->epoll, EPOLL_CTL_MOD, worker->cm.epoll, &event);
+}
+
+bool zrndv_standby_arm(struct zrndv_worker *worker)
+{
+	assert(zrndv_worker_is_locked(worker));
+	worker->sleepers += !worker->standby.armed;
+	worker->standby.armed = true;
+	return arm_worker(worker);
+}
+
+void zrndv_standby_disarm(struct zrndv_worker *worker)
+{
+	assert(zrndv_worker_is_locked(worker));
+	if (worker->standby.armed)
+		remove_sleeper(worker);
+	worker->standby.armed = false;
 }
 
 void zrndv_wait_signal(struct zrndv_wait *wait)

@@ -6,6 +6,9 @@
  * A thread arms the wait before it sleeps on `epoll`, and disarms it afterwards. Input for a worker
  * then makes `epoll` readable by itself. Whoever adds a completion from another thread must kick
  * the wait, which does the same through `event`.
+ *
+ * The progress thread's wait is `in_background`. It leaves each worker its own lock, and so is
+ * armed for one worker at a time, by the zrndv_standby functions.
  */
 #ifndef ZRNDV_CORE_WAIT_H
 #define ZRNDV_CORE_WAIT_H
@@ -19,7 +22,7 @@
 struct zrndv_worker;
 
 struct zrndv_wait {
-	struct zrndv_lock_ref lock; /* the same lock as each of its workers has */
+	struct zrndv_lock_ref lock; /* that of all its workers, unless it is in_background */
 	struct zrndv_worker **worker;
 	size_t worker_count;
 	unsigned int sleepers; /* the threads that have armed it */
@@ -29,8 +32,9 @@ struct zrndv_wait {
 	struct zrndv_domain *domain;
 	enum fi_wait_obj kind;
 	bool polls_all_workers; /* even those that are enabled later */
-	int epoll;		/* over `event` and the workers; -1 if `kind` has no descriptor */
-	int event;		/* an eventfd */
+	bool in_background;
+	int epoll; /* over `event` and the workers; -1 if `kind` has no descriptor */
+	int event; /* an eventfd */
 	TAILQ_ENTRY(zrndv_wait) entry;
 };
 
@@ -67,6 +71,12 @@ int zrndv_wait_add_domain(struct zrndv_wait *wait);
  */
 bool zrndv_wait_arm(struct zrndv_wait *wait);
 void zrndv_wait_disarm(struct zrndv_wait *wait);
+
+/* For a wait that is in_background: whether work for this worker is to make `epoll` readable. */
+void zrndv_standby_set_serving(struct zrndv_wait *wait, struct zrndv_worker *worker, bool serving);
+/* With the worker's lock held. If arming finds work it says false, but the worker stays armed. */
+bool zrndv_standby_arm(struct zrndv_worker *worker);
+void zrndv_standby_disarm(struct zrndv_worker *worker);
 
 /* Makes `epoll` readable. It needs no lock. */
 void zrndv_wait_signal(struct zrndv_wait *wait);

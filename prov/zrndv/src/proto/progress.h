@@ -51,10 +51,13 @@ ZRNDV_INLINE bool zrndv_progress_has_others(const struct zrndv_worker *worker)
 ZRNDV_INLINE bool zrndv_progress(struct zrndv_worker *worker)
 {
 	struct zrndv_nic *inline_nic = worker->cm.nic[ZRNDV_INLINE_TRANSPORT];
+	uint64_t polls = worker->polls + 1;
 	bool any = false;
 
 	assert(zrndv_worker_is_locked(worker));
-	if (zrndv_unlikely(!(++worker->polls % ZRNDV_CLOCK_EVERY) || worker->wants_cm_turn))
+	/* The progress thread reads this without the lock, to see whether it is needed. */
+	__atomic_store_n(&worker->polls, polls, __ATOMIC_RELAXED);
+	if (zrndv_unlikely(!(polls % ZRNDV_CLOCK_EVERY) || worker->wants_cm_turn))
 		zrndv_progress_clock(worker);
 	if (inline_nic && zrndv_inline_nic_has_input(inline_nic))
 		any = zrndv_progress_inline_nic(inline_nic);
@@ -70,7 +73,7 @@ ZRNDV_INLINE bool zrndv_progress(struct zrndv_worker *worker)
 /* The same, not inline. */
 bool zrndv_progress_once(struct zrndv_worker *worker);
 
-/* Polls each worker that a CQ, a counter or the progress thread serves. */
+/* Polls each worker that a CQ or a counter serves. */
 ZRNDV_INLINE bool zrndv_progress_all(struct zrndv_wait *wait)
 {
 	bool any = false;
