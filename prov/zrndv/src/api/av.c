@@ -14,6 +14,8 @@
 #include "base/log.h"
 #include "cm/route.h"
 
+enum { RX_CTX_BITS_MAX = 32 };
+
 static struct zrndv_av *av_of(struct fid_av *fid)
 {
 	return zrndv_container(fid, struct zrndv_av, fid);
@@ -258,9 +260,9 @@ int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 	if (attr->name || attr->flags & (FI_EVENT | FI_READ))
 		return zrndv_refuse(-FI_ENOSYS,
 				    "fi_av_open: no named or asynchronous AV is offered");
-	if (attr->rx_ctx_bits)
-		return zrndv_refuse(-FI_ENOSYS,
-				    "fi_av_open: rx_ctx_bits is for scalable endpoints");
+	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > RX_CTX_BITS_MAX)
+		return zrndv_refuse(-FI_EINVAL, "fi_av_open: rx_ctx_bits must be from 0 to %d",
+				    RX_CTX_BITS_MAX);
 	if (attr->flags & ~FI_SYMMETRIC)
 		return zrndv_refuse(-FI_EBADFLAGS, "fi_av_open: the only flag is FI_SYMMETRIC");
 	av = calloc(1, sizeof(*av));
@@ -268,6 +270,7 @@ int zrndv_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
 	av->domain = zrndv_domain_of(domain);
+	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
 	av->remote_comm_on_loopback =
 		zrndv_fabric_find_domain(domain, &record) && record.remote_comm_on_loopback;
 	err = zrndv_domain_hold(av->domain);

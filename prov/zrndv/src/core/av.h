@@ -32,6 +32,7 @@ struct zrndv_av {
 	void *by_port, *by_token;
 	uint64_t version;	      /* grows with every change, so that look-ups can be cached */
 	size_t users;		      /* the endpoints that are bound to it */
+	unsigned int rx_ctx_bits;     /* the top bits of an fi_addr_t that name a receive context */
 	bool remote_comm_on_loopback; /* see struct zrndv_domain_record */
 };
 
