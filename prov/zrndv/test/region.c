@@ -107,13 +107,13 @@ Test(region, descriptor_counts_only_for_memory_within_it)
 	region.base = next.base = (uintptr_t)(memory + 1);
 	cr_assert_eq(zrndv_regions_add(&regions, &region), 0);
 	desc = region.fid.mem_desc;
-	cr_assert_eq(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 1, 100 }),
-		     &region.slot);
-	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory, 2 }));
-	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 2, 100 }));
-	cr_assert_null(zrndv_regions_slot(&regions, memory, &(struct iovec){ memory + 1, 1 }));
+	cr_assert_eq(zrndv_regions_holding(&regions, desc, &(struct iovec){ memory + 1, 100 }),
+		     &region);
+	cr_assert_null(zrndv_regions_holding(&regions, desc, &(struct iovec){ memory, 2 }));
+	cr_assert_null(zrndv_regions_holding(&regions, desc, &(struct iovec){ memory + 2, 100 }));
+	cr_assert_null(zrndv_regions_holding(&regions, memory, &(struct iovec){ memory + 1, 1 }));
 	zrndv_regions_remove(&regions, &region);
 	cr_assert_eq(zrndv_regions_add(&regions, &next), 0);
-	cr_assert_null(zrndv_regions_slot(&regions, desc, &(struct iovec){ memory + 1, 1 }));
+	cr_assert_null(zrndv_regions_holding(&regions, desc, &(struct iovec){ memory + 1, 1 }));
 	zrndv_regions_remove(&regions, &next);
 }

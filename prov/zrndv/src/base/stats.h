@@ -10,9 +10,9 @@
 #include "base/base.h"
 
 /* Room for the transports of nic/table.h, and for the events that each of them defines. */
-enum { ZRNDV_TRANSPORTS_MAX = 8, ZRNDV_NIC_EVENTS_MAX = 24 };
+enum { ZRNDV_TRANSPORTS_MAX = 8, ZRNDV_NIC_EVENTS_MAX = 32 };
 
-/* How an operation's bytes moved: eagerly, by one of the four movers, or as an atomic. */
+/* How an operation's bytes moved: eagerly, by one of the four movers, as an atomic, or directly. */
 enum zrndv_protocol {
 	ZRNDV_EAGER,
 	ZRNDV_GET,
@@ -20,6 +20,7 @@ enum zrndv_protocol {
 	ZRNDV_COOP,
 	ZRNDV_COPY,
 	ZRNDV_ATOMIC,
+	ZRNDV_DIRECT,
 	ZRNDV_PROTOCOLS
 };
 
@@ -36,6 +37,11 @@ enum zrndv_event {
 	ZRNDV_EV_MESSAGES_LOST, /* a handshake found that completed sends had not arrived */
 	ZRNDV_EV_SHM_FALLBACK,	/* a local peer moved to TCP, for want of shared memory */
 	ZRNDV_EV_TCP_FALLBACK,	/* a peer stays on TCP, though this host has an RDMA device */
+	ZRNDV_EV_PARKED,	/* we closed an idle socket, and kept its connection */
+	ZRNDV_EV_RESUMED,	/* such a connection got a socket again */
+	ZRNDV_EV_MEMORY_LENT,	/* a handshake named its descriptors, and did not pass them */
+	ZRNDV_EV_RECALLED,	/* a short read or write was taken back from the link */
+	ZRNDV_EV_DIRECT_FAILED, /* a direct read or write failed, and frames took over */
 	ZRNDV_EVENTS
 };
 

@@ -10,12 +10,25 @@ struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t 
 	return region;
 }
 
+static struct zrndv_nic_region describe(const struct zrndv_region *region)
+{
+	uint64_t access = region->access;
+
+	return (struct zrndv_nic_region){
+		region->base, region->len, region->fid.key,
+		(access & FI_REMOTE_READ ? ZRNDV_PEER_GETS : 0) |
+			(access & FI_REMOTE_WRITE ? ZRNDV_PEER_PUTS : 0) |
+			(access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) ? ZRNDV_LOCAL_GETS : 0)
+	};
+}
+
 int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region)
 {
 	struct zrndv_region *holder = zrndv_regions_find(regions, region->fid.key);
 
 	if (holder && zrndv_region_is_remote(holder) && zrndv_region_is_remote(region))
 		return -FI_ENOKEY;
+	region->for_nics = describe(region);
 	/* A number to look up, not a pointer: without FI_MR_LOCAL, `desc` may be any garbage. */
 	region->fid.mem_desc = (void *)++regions->serial; /* NOLINT(performance-no-int-to-ptr) */
 	HASH_ADD(desc_hh, regions->by_desc, fid.mem_desc, sizeof(void *), region);
@@ -44,7 +57,8 @@ void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *re
 		HASH_DELETE(hh, regions->by_key, region);
 }
 
-void **zrndv_regions_slot(struct zrndv_regions *regions, void *desc, const struct iovec *iov)
+struct zrndv_region *zrndv_regions_holding(struct zrndv_regions *regions, void *desc,
+					   const struct iovec *iov)
 {
 	struct zrndv_region *region;
 	uintptr_t offset;
@@ -53,5 +67,5 @@ void **zrndv_regions_slot(struct zrndv_regions *regions, void *desc, const struc
 	if (!region)
 		return NULL;
 	offset = (uintptr_t)iov->iov_base - region->base;
-	return offset <= region->len && iov->iov_len <= region->len - offset ? &region->slot : NULL;
+	return offset <= region->len && iov->iov_len <= region->len - offset ? region : NULL;
 }

@@ -11,7 +11,7 @@
 #include <rdma/fi_domain.h>
 
 #include "base/hash.h"
-#include "base/iov.h"
+#include "nic/nic.h"
 
 struct zrndv_region {
 	struct fid_mr fid;
@@ -23,7 +23,10 @@ struct zrndv_region {
 
 	struct zrndv_domain *domain;
 	atomic_size_t transfers; /* peers' long reads and writes in progress, on any worker */
-	void *slot; /* its address names the region to NICs; see zrndv_nic_ops.forget */
+	union {
+		struct zrndv_nic_region for_nics;
+		void *slot; /* see zrndv_nic_ops.forget */
+	};
 	UT_hash_handle hh, desc_hh;
 };
 
@@ -43,8 +46,9 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *region);
 struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t key);
 
-/* The slot of the region that `desc` names, if there is one and it holds the whole iovec. */
-void **zrndv_regions_slot(struct zrndv_regions *regions, void *desc, const struct iovec *iov);
+/* The region that `desc` names, if there is one and it holds the whole iovec. */
+struct zrndv_region *zrndv_regions_holding(struct zrndv_regions *regions, void *desc,
+					   const struct iovec *iov);
 
 /* zrndv_regions_find, with a cache of one. Whoever removes a region must clear every *last. */
 ZRNDV_INLINE struct zrndv_region *

@@ -9,9 +9,9 @@
  *	protocols ----- zrndv_nic_ops ---->  NIC  === link ===  the peer's NIC
  *	          <- zrndv_nic_callbacks --
  *
- * Calls to one NIC never overlap, and only mem_dereg and abort may wait. Apart from `failed`, the
- * callbacks come only from within poll and drain. A callback may call any operation on a link
- * except close.
+ * Calls to one NIC never overlap, and only abort and those that end a peer's access may wait. Apart
+ * from `failed`, the callbacks come only from within poll and drain. A callback may call any
+ * operation on a link except close.
  */
 #ifndef ZRNDV_NIC_NIC_H
 #define ZRNDV_NIC_NIC_H
@@ -47,6 +47,7 @@ struct zrndv_nic;
  */
 struct zrndv_nic_work {
 	bool pending;
+	bool is_direct; /* for the protocols: it was given to `direct` */
 	void *nic_data;
 	/*
 	 * After a get or a put has failed: the bytes that it did move, as offsets into the buffer,
@@ -57,11 +58,24 @@ struct zrndv_nic_work {
 	bool stored_unknown;
 };
 
+/* A region from fi_mr_reg. This never changes, and its address names the region to the NICs. */
+struct zrndv_nic_region {
+	uintptr_t base;
+	size_t len;
+	uint64_t key;
+	/* ZRNDV_PEER_GETS and ZRNDV_PEER_PUTS as peers may; ZRNDV_LOCAL_GETS if it is writable. */
+	unsigned int access;
+};
+
 /* A memory handle: a buffer that mem_reg has registered. `handle` is then not NULL. */
 struct zrndv_memh {
 	void *handle;
-	/* For each iovec: the slot of the region that it lies in, or NULL. See `forget`. */
-	void **region_slots[ZRNDV_IOV_MAX];
+	/* For each iovec: the region that it lies in, or NULL. A slot is the same address. */
+	union {
+		const struct zrndv_nic_region *regions[ZRNDV_IOV_MAX];
+		void **region_slots[ZRNDV_IOV_MAX];
+	};
+	bool for_target; /* it serves a peer's RMA, and so ends before its regions are withdrawn */
 	/*
 	 * Set before mem_dereg if the transfer has succeeded. The peer has then finished with the
 	 * buffer, except that on a link whose `mover` is not get, it may still be taking over.
@@ -87,6 +101,40 @@ enum zrndv_access {
 	 */
 	ZRNDV_WATCHED = 16,
 };
+
+/* How a link reads and writes the peer's regions directly, that is, with no help from the peer. */
+enum zrndv_direct_way {
+	ZRNDV_DIRECT_NEVER,
+	ZRNDV_DIRECT_BY_TABLE, /* the NIC itself looks keys up in the peer's region table */
+	ZRNDV_DIRECT_BY_GRANT, /* with a remote key that the peer's NIC has made by `grant` */
+};
+
+/* A direct read or write of one range, or of the first part of it. */
+struct zrndv_direct_io {
+	bool write;
+	bool after_reads; /* the write must not pass a pending read */
+	bool to_memory;	  /* it is done once it is in the peer's memory, and not just its device */
+	/* Our bytes: at most link->direct_max, from offset 0. The iovecs may hold more. */
+	struct zrndv_span local;
+	const struct zrndv_nic_region *regions[ZRNDV_IOV_MAX]; /* as in zrndv_memh */
+	uint64_t key;
+	/* By table: the range as the program gave it, which the NIC checks. */
+	uint64_t addr, len;
+	/* By grant: the range begins `offset` bytes into the region, and has been checked. */
+	const struct zrndv_rkey *rkey;
+	uint64_t offset;
+};
+
+/* A frame that we have sent, and that the peer may not have taken in. See `recall`. */
+struct zrndv_sent_frame {
+	void *header;
+	const void *payload;
+	uint16_t header_len, len;
+};
+
+enum { ZRNDV_RECALL_MAX = 288 };
+
+struct zrndv_region_table;
 
 struct zrndv_nic_callbacks {
 	/*
@@ -182,6 +230,63 @@ struct zrndv_nic_ops {
 	 * that was cached for that region. It is made with every lock of the domain held.
 	 */
 	void (*forget)(struct zrndv_nic *nic, void **slot);
+	/*
+	 * Optional. The region or the worker is closing, or the region has lost a right: drops all
+	 * that was cached for it, and ends peers' direct access before it returns. It is called
+	 * with every lock of the domain held, once the region table shows the change.
+	 */
+	void (*withdraw)(struct zrndv_nic *nic, const struct zrndv_nic_region *region);
+
+	/* The rest is for direct reads and writes, and is needed as the link's `direct` says. */
+
+	/*
+	 * Reads or writes the peer's region. 0 if that is done or pending; -FI_EAGAIN to be tried
+	 * again. By table, -FI_EKEYREJECTED and -FI_EACCES are the peer's verdict on the range.
+	 * After any other error, here or through `done`, the protocols send a message for the bytes
+	 * that `work` does not report as stored. A write that the peer refused for a stale key has
+	 * stored nothing, and nor has one behind it.
+	 *
+	 * The NIC registers or copies our bytes as it needs. *io lasts only for the call, but the
+	 * iovecs and their bytes last while the work is pending. A link's direct operations take
+	 * effect and end in the order of the calls, except that a write may pass a pending read.
+	 * Once one fails, so do all that are pending behind it.
+	 */
+	int (*direct)(struct zrndv_link *link, const struct zrndv_direct_io *io,
+		      struct zrndv_nic_work *work);
+	/*
+	 * Makes a remote key for the whole region, or fails if it is too large or cannot be pinned.
+	 * It may be called again for one region and link. The key works until `withdraw`, but the
+	 * NIC may end it sooner without a word.
+	 */
+	int (*grant)(struct zrndv_link *link, const struct zrndv_nic_region *region,
+		     struct zrndv_rkey *rkey);
+	/*
+	 * Lets the peer find regions in `table`, for ZRNDV_PEER_GETS, ZRNDV_PEER_PUTS, both or
+	 * neither. If that takes a right away, it waits out an operation that is under way.
+	 * *received counts the peer's operations that we have taken in, for its `recall`.
+	 */
+	void (*publish)(struct zrndv_link *link, const struct zrndv_region_table *table,
+			unsigned int access, const uint64_t *received);
+
+	/* These are for a link on which frames are faster than `direct` while the peer polls. */
+
+	/* Whether the peer has been polling just now, and without pause. */
+	bool (*peer_polls)(struct zrndv_link *link);
+	/*
+	 * Lists our latest frames, oldest first, among which are all that the peer has not taken
+	 * in. Returns how many, or -FI_EAGAIN if the peer is in `hold`. *received is the peer's
+	 * count (see `publish`) as of its last hold, or with `exact` perhaps a later one, which
+	 * costs more. Until end_recall the peer cannot hold, so headers may be changed.
+	 */
+	int (*recall)(struct zrndv_link *link, struct zrndv_sent_frame frames[ZRNDV_RECALL_MAX],
+		      bool exact, uint64_t *received);
+	void (*end_recall)(struct zrndv_link *link);
+	/*
+	 * Called from `deliver` if the link `needs_hold`, before reading a header that the peer may
+	 * change in a recall. It keeps recalls out for the rest of the poll. `deliver` returns any
+	 * error.
+	 */
+	int (*hold)(struct zrndv_link *link);
 };
 
 /* What a worker gives to each NIC that it opens. */
@@ -195,8 +300,9 @@ struct zrndv_nic_env {
 struct zrndv_nic {
 	const struct zrndv_nic_ops *ops;
 	const struct zrndv_nic_env *env;
-	int fd;	   /* readable when there is work, at least once armed; or -1 */
-	bool busy; /* poll on every turn; otherwise only once fd is readable */
+	int fd;	       /* readable when there is work, at least once armed; or -1 */
+	bool busy;     /* poll on every turn; otherwise only once fd is readable */
+	bool readable; /* set by the CM when fd has shown input; the NIC clears it */
 };
 
 struct zrndv_link {
@@ -217,6 +323,9 @@ struct zrndv_link {
 	 * take over from the sender, so a get must never be left pending.
 	 */
 	enum zrndv_mover mover;
+	enum zrndv_direct_way direct; /* the NIC may change it at any time */
+	size_t direct_max;	      /* the most bytes in one call of `direct` */
+	bool needs_hold;
 
 	/* For the protocols: the transfer and offset of the payload being scattered. */
 	struct {

@@ -7,17 +7,17 @@ static size_t padded(size_t len)
 	return (len + 7) & ~(size_t)7;
 }
 
-/* Where a NIC may keep the registration of the region that holds the i-th iovec; or NULL. */
-static void **region_slot(const struct zrndv_transfer *transfer, size_t i)
+/* The region that holds the i-th iovec, or NULL. */
+static struct zrndv_region *region_of(const struct zrndv_transfer *transfer, size_t i)
 {
 	const struct zrndv_request *request = transfer->request;
 
 	if (request->kind == ZRNDV_REQUEST_TARGET)
-		return &request->target.region[i]->slot;
+		return request->target.region[i];
 	if (!request->buffer.desc[i])
 		return NULL;
-	return zrndv_regions_slot(&transfer->vc->worker->domain->regions, request->buffer.desc[i],
-				  &request->buffer.iov[i]);
+	return zrndv_regions_holding(&transfer->vc->worker->domain->regions,
+				     request->buffer.desc[i], &request->buffer.iov[i]);
 }
 
 static void add_rkey(struct zrndv_outgoing *out, size_t rail, const struct zrndv_link *link,
@@ -61,9 +61,13 @@ bool zrndv_rkey_register(struct zrndv_transfer *transfer, unsigned int access,
 
 		struct zrndv_rkey rkey = { 0 };
 
-		registration->memh = (struct zrndv_memh){ 0 };
-		for (size_t i = 0; i < span.count; i++)
-			registration->memh.region_slots[i] = region_slot(transfer, i);
+		registration->memh = (struct zrndv_memh){ .for_target = transfer->request->kind ==
+									ZRNDV_REQUEST_TARGET };
+		for (size_t i = 0; i < span.count; i++) {
+			struct zrndv_region *region = region_of(transfer, i);
+
+			registration->memh.regions[i] = region ? &region->for_nics : NULL;
+		}
 		if (link->ops->mem_reg(link, &span, access, &registration->memh, &rkey))
 			continue;
 		registration->link = link;

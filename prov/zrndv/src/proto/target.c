@@ -325,11 +325,30 @@ static void revoke_from(struct zrndv_vc *vc, const struct zrndv_region *region)
 			zrndv_transfer_fail_both_ends(transfer, -FI_EKEYREJECTED);
 }
 
+static void withdraw(struct zrndv_worker *worker, struct zrndv_region *region)
+{
+	struct zrndv_nic *nic;
+
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U) {
+		if (nic->ops->forget)
+			nic->ops->forget(nic, (void **)&region->for_nics);
+		if (nic->ops->withdraw)
+			nic->ops->withdraw(nic, &region->for_nics);
+	}
+}
+
+void zrndv_target_withdraw_all(struct zrndv_worker *worker)
+{
+	struct zrndv_region *region, *next;
+
+	HASH_ITER(desc_hh, worker->domain->regions.by_desc, region, next)
+		withdraw(worker, region);
+}
+
 void zrndv_target_revoke(struct zrndv_region *region)
 {
 	struct zrndv_worker *worker;
 	struct zrndv_peer *peer;
-	struct zrndv_nic *nic;
 
 	assert(zrndv_domain_is_locked(region->domain));
 	TAILQ_FOREACH(worker, &region->domain->workers, entry) {
@@ -337,9 +356,7 @@ void zrndv_target_revoke(struct zrndv_region *region)
 		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && region->transfers;
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
-		ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U)
-			if (nic->ops->forget)
-				nic->ops->forget(nic, &region->slot);
+		withdraw(worker, region);
 		if (worker->sleepers)
 			zrndv_wait_rearm(worker);
 	}
