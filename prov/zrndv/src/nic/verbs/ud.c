@@ -186,3 +186,8 @@ int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_link_a
 	link->ah = ibv_create_ah(port->pd, &path);
 	return link->ah ? 0 : zrndv_verbs_errno();
 }
+
+void zrndv_ud_probe(struct zrndv_ud_link *link)
+{
+	zrndv_ud_send_control(link, ZRNDV_UD_CREDITS, NULL);
+}

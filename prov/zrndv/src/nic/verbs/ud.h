@@ -176,6 +176,7 @@ static inline struct zrndv_ud *zrndv_ud_of(const struct zrndv_ud_link *link)
 int zrndv_ud_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 			 struct zrndv_verbs_link_address *address, const char **why);
 int zrndv_ud_connect(struct zrndv_ud_link *link, const struct zrndv_verbs_link_address *peer);
+void zrndv_ud_probe(struct zrndv_ud_link *link);
 void zrndv_ud_destroy(struct zrndv_ud *ud);
 
 /* ud_progress.c */
