@@ -23,8 +23,7 @@ static void set_in_batch(struct zrndv_tx_ctx *tx, bool in_batch)
 		zrndv_progress_flush(worker);
 	tx->in_batch = in_batch;
 	/* The inline path does not flush, so it cannot be the call that ends a batch. */
-	if (!zrndv_lock_is_plain(&worker->domain->lock))
-		tx->ctx.inline_caps = in_batch ? 0 : tx->ctx.usable_caps;
+	tx->ctx.inline_caps = in_batch ? 0 : tx->ctx.usable_caps;
 }
 
 static bool try_short_cut(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
