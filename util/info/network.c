@@ -112,7 +112,7 @@ static void explain_no_port(const char *name, const struct zrndv_iface *iface)
 
 static bool check_verbs(const struct zrndv_params *params, const struct zrndv_iface *iface)
 {
-	struct zrndv_route_source source = { iface->index, iface->ip };
+	struct zrndv_route_source source = { .ifindex = iface->index, .ip = iface->ip };
 	struct zrndv_verbs_port_info port;
 	bool found = !zrndv_verbs_describe(&source, &port), tried = false, works = false;
 	char how[160];

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Runs the exchange that cm/upgrade.h describes. Each side tracks which transport both are trying
- * and the last step that each has sent. Transports are compared by their position in nic/table.h: a
- * larger one is less preferred, and a side only ever moves to a larger one.
+ * and the last step that each has sent. A side's position is its transport's row in nic/table.h and
+ * then its attempt on that transport. A larger one is less preferred, and a side only ever moves to
+ * a larger one.
  */
 #include "cm/upgrade.h"
 
@@ -20,7 +21,8 @@
 enum type { NOTHING, ADDRESS, CONNECTED, PROBED, SWITCHED, OOB };
 
 struct message {
-	uint32_t type, transport;
+	uint32_t type;
+	uint16_t transport, attempt;
 	union {
 		struct zrndv_upgrade_address address;
 		char oob[ZRNDV_OOB_MAX];
@@ -33,7 +35,8 @@ _Static_assert(sizeof(struct message) == ZRNDV_HEADER_MAX, "part of the wire for
 
 struct side {
 	enum zrndv_transport transport;
-	enum type last; /* the last step sent for that transport */
+	unsigned int attempt;
+	enum type last; /* the last step sent in that attempt */
 	struct zrndv_upgrade_address address;
 };
 
@@ -61,6 +64,16 @@ static enum zrndv_transport tcp_transport(void)
 	return zrndv_transport_for(ZRNDV_REACH_TCP);
 }
 
+static unsigned int position(unsigned int transport, unsigned int attempt)
+{
+	return transport * ZRNDV_ATTEMPTS_MAX + attempt;
+}
+
+static unsigned int position_of(const struct side *side)
+{
+	return position(side->transport, side->attempt);
+}
+
 /* The most preferred upgrade that is not in the mask `skip`, or TCP if there is none. */
 static enum zrndv_transport first_upgrade(unsigned int skip)
 {
@@ -78,7 +91,9 @@ static const struct zrndv_upgrade_ops *ops_of(const struct zrndv_upgrade *up)
 
 static int send_message(struct zrndv_upgrade *up, enum type type, const void *body, size_t len)
 {
-	struct message message = { .type = type, .transport = up->ours.transport };
+	struct message message = { .type = type,
+				   .transport = up->ours.transport,
+				   .attempt = up->ours.attempt };
 
 	zrndv_copy(message.oob, body, len);
 	return zrndv_ops_for_tcp()->send_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
@@ -136,17 +151,17 @@ static struct zrndv_route_source route_source_of(const struct zrndv_peer *peer)
 	struct zrndv_iface iface;
 
 	if (!zrndv_route_find(&peer->named.name.ip, &route) && !route.local)
-		return (struct zrndv_route_source){ route.index, route.source };
+		return (struct zrndv_route_source){ .ifindex = route.index, .ip = route.source };
 	if (!zrndv_iface_choose(&hints, &iface))
-		return (struct zrndv_route_source){ iface.index, iface.ip };
+		return (struct zrndv_route_source){ .ifindex = iface.index, .ip = iface.ip };
 	return (struct zrndv_route_source){ 0 };
 }
 
 /* Closes our link, if any, and starts afresh with the transport `to`. */
-static void restart_with(struct zrndv_upgrade *up, enum zrndv_transport to)
+static void restart_with(struct zrndv_upgrade *up, enum zrndv_transport to, unsigned int attempt)
 {
 	close_link(up);
-	up->ours = (struct side){ .transport = to };
+	up->ours = (struct side){ .transport = to, .attempt = attempt };
 	up->connected = up->probing = false;
 }
 
@@ -155,14 +170,21 @@ static void try_next(struct zrndv_upgrade *up, unsigned int skip)
 {
 	unsigned int tried = (2U << up->ours.transport) - 1;
 
-	restart_with(up, first_upgrade(tried | skip));
+	restart_with(up, first_upgrade(tried | skip), 0);
 }
 
 static void give_up(struct zrndv_upgrade *up, int err, const char *why)
 {
+	unsigned int attempt =
+		up->link && ops_of(up)->next_attempt ? ops_of(up)->next_attempt(up->link) : 0;
+
+	assert(attempt < ZRNDV_ATTEMPTS_MAX);
 	up->err = err;
 	up->why = why;
-	try_next(up, err == -FI_ENODEV ? zrndv_transports_of_nic(up->ours.transport) : 0);
+	if (attempt > up->ours.attempt)
+		restart_with(up, up->ours.transport, attempt);
+	else
+		try_next(up, err == -FI_ENODEV ? zrndv_transports_of_nic(up->ours.transport) : 0);
 }
 
 /* Makes up->link on the transport that we are trying, or else moves on from that transport. */
@@ -189,6 +211,7 @@ static void make_link(struct zrndv_upgrade *up)
 	}
 	why = "cannot open the NIC";
 	source = route_source_of(up->peer);
+	source.attempt = (uint8_t)up->ours.attempt;
 	nic = zrndv_cm_nic(cm, transport, send_oob);
 	if (nic)
 		err = ops_of(up)->create_link(nic, &source, &link, &up->ours.address, &why);
@@ -226,7 +249,8 @@ static void stay_on_tcp(struct zrndv_upgrade *up)
  */
 static enum type next_step(struct zrndv_upgrade *up)
 {
-	enum type theirs = up->theirs.transport == up->ours.transport ? up->theirs.last : NOTHING;
+	enum type theirs =
+		position_of(&up->theirs) == position_of(&up->ours) ? up->theirs.last : NOTHING;
 
 	if (theirs < up->ours.last)
 		return NOTHING;
@@ -256,8 +280,8 @@ static enum type next_step(struct zrndv_upgrade *up)
  */
 static enum type find_step(struct zrndv_upgrade *up)
 {
-	if (up->theirs.transport > up->ours.transport)
-		restart_with(up, up->theirs.transport);
+	if (position_of(&up->theirs) > position_of(&up->ours))
+		restart_with(up, up->theirs.transport, up->theirs.attempt);
 	while (up->ours.transport != tcp_transport()) {
 		enum type type;
 
@@ -336,16 +360,18 @@ bool zrndv_upgrade_due(const struct zrndv_cm *cm)
 static int on_address(struct zrndv_upgrade *up, const struct message *message, size_t len)
 {
 	/*
-	 * The peer may only move on to a later transport. Once it has sent PROBED we may have
-	 * switched, so it may then move only to follow us, when we have already left its transport.
+	 * The peer may only move on to a later position. Once it has sent PROBED we may have
+	 * switched, so it may then move only to follow us, when we have already left its position.
 	 */
 	if (len != MESSAGE_BARE + sizeof(message->address) ||
 	    message->transport >= ZRNDV_TRANSPORTS ||
 	    !(zrndv_network_mask() & 1U << message->transport) ||
-	    message->transport < up->theirs.transport + !!up->theirs.last ||
-	    (up->theirs.last >= PROBED && up->ours.transport == up->theirs.transport))
+	    position(message->transport, message->attempt) <
+		    position_of(&up->theirs) + !!up->theirs.last ||
+	    (up->theirs.last >= PROBED && position_of(&up->ours) == position_of(&up->theirs)))
 		return -EPROTO;
-	up->theirs = (struct side){ message->transport, ADDRESS, message->address };
+	up->theirs =
+		(struct side){ message->transport, message->attempt, ADDRESS, message->address };
 	/* If we had settled on TCP without a word, the peer now needs to be told. */
 	if (!up->exchanging && message->transport != tcp_transport()) {
 		up->exchanging = true;
@@ -359,11 +385,13 @@ int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	struct zrndv_peer *peer = tcp->owner;
 	struct zrndv_upgrade *up = peer->upgrade;
 	const struct message *message = bytes;
+	unsigned int at;
 	bool current;
 
-	if (!up || len < MESSAGE_BARE)
+	if (!up || len < MESSAGE_BARE || message->attempt >= ZRNDV_ATTEMPTS_MAX)
 		return -EPROTO;
-	current = up->link && message->transport == up->ours.transport;
+	at = position(message->transport, message->attempt);
+	current = up->link && at == position_of(&up->ours);
 	/* An out-of-band message for a link that we have given up is dropped. */
 	if (message->type == OOB)
 		return current ?
@@ -372,7 +400,7 @@ int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	peer->cm->turn_at = 0;
 	if (message->type == ADDRESS)
 		return on_address(up, message, len);
-	if (message->transport != up->theirs.transport || message->type != up->theirs.last + 1 ||
+	if (at != position_of(&up->theirs) || message->type != up->theirs.last + 1 ||
 	    (message->type == SWITCHED && (!current || up->ours.last < PROBED)))
 		return -EPROTO;
 	up->theirs.last = message->type;

@@ -9,9 +9,9 @@
  *	PROBED     our probe has crossed the link
  *	SWITCHED   both probes have: this was our last frame by TCP
  *
- * A side that cannot go on sends an ADDRESS for the next transport in the table, and the other
- * follows it there. An ADDRESS for TCP ends the upgrade. Meanwhile TCP carries the data, if
- * FI_ZRNDV_TRANSPORTS allows.
+ * A side that cannot go on sends an ADDRESS for a later attempt on the same transport, or for the
+ * next transport in the table, and the other follows it there. An ADDRESS for TCP ends the upgrade.
+ *Meanwhile TCP carries the data, if FI_ZRNDV_TRANSPORTS allows.
  */
 #ifndef ZRNDV_CM_UPGRADE_H
 #define ZRNDV_CM_UPGRADE_H

@@ -109,7 +109,14 @@ struct zrndv_upgrade_address {
 struct zrndv_route_source {
 	unsigned int ifindex;
 	struct in6_addr ip;
+	/* Above 0 for a bulk rail, which takes that entry of FI_ZRNDV_DEVICE if it is set. */
+	uint8_t rail;
+	uint8_t attempt; /* see next_attempt */
+	bool own_port;	 /* no port will do but the interface's own */
 };
+
+/* Attempts on one transport are numbered from 0, and stay below this. */
+enum { ZRNDV_ATTEMPTS_MAX = 8 };
 
 /* The most bytes in one out-of-band message. */
 enum { ZRNDV_OOB_MAX = ZRNDV_HEADER_MAX - 8 };
@@ -136,6 +143,12 @@ struct zrndv_upgrade_ops {
 	/* Both ends are connected: tests the path. In a later poll the probe passes, or fails. */
 	void (*probe)(struct zrndv_link *link);
 	bool (*probe_passed)(struct zrndv_link *link);
+	/*
+	 * Optional. The link has failed before its probe passed at both ends. Returns a later
+	 * attempt on the same transport that may work, as with a smaller MTU; or 0 if there is
+	 * none.
+	 */
+	unsigned int (*next_attempt)(struct zrndv_link *link);
 	/* Our frames go by this link from now on. Until now, a failure calls no NIC callback. */
 	void (*start_sending)(struct zrndv_link *link);
 	/* The peer's last frame by TCP has been delivered. Until now, the link delivers none. */
