@@ -133,6 +133,15 @@ static inline bool zrndv_transfer_is_sender(const struct zrndv_transfer *transfe
 	return transfer->state < ZRNDV_RECV_WAIT_RTS;
 }
 
+/* The buffer's registration on a rail, or NULL. */
+static inline struct zrndv_registration *
+zrndv_transfer_registration(const struct zrndv_transfer *transfer, size_t rail)
+{
+	const struct zrndv_registration *registration = &transfer->registration[rail];
+
+	return registration->link ? (struct zrndv_registration *)registration : NULL;
+}
+
 /* The buffer's bytes from offset `from` up to `to`. */
 static inline struct zrndv_span zrndv_transfer_span(const struct zrndv_transfer *transfer,
 						    size_t from, size_t to)

@@ -45,6 +45,12 @@ struct zrndv_transfer *zrndv_transfer_find(struct zrndv_vc *vc, uint64_t id)
 	return transfer && transfer->id == id && transfer->vc == vc ? transfer : NULL;
 }
 
+struct zrndv_registration *zrndv_transfer_new_registration(struct zrndv_transfer *transfer,
+							   size_t rail, unsigned int access)
+{
+	return &transfer->registration[rail];
+}
+
 void zrndv_transfer_set_runnable(struct zrndv_transfer *transfer, bool runnable)
 {
 	struct zrndv_vc *vc = transfer->vc;

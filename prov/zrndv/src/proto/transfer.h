@@ -77,6 +77,10 @@ static inline bool zrndv_transfer_is_watched(const struct zrndv_transfer *transf
 	return transfer->request && transfer->request->result.flags & FI_REMOTE_WRITE;
 }
 
+/* Where to keep a registration for `access` on a rail. NULL if that rail is not to be used. */
+struct zrndv_registration *zrndv_transfer_new_registration(struct zrndv_transfer *transfer,
+							   size_t rail, unsigned int access);
+
 /* Gives it turns at moving bytes, after those that have them already, or takes them away. */
 void zrndv_transfer_set_runnable(struct zrndv_transfer *transfer, bool runnable);
 
