@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The TCP NIC's stream format, its private state, and the calls between its files. tcp.c calls
- * send.c and receive.c, and all three call link.c.
+ * send.c and receive.c, those three call resume.c, and all four call link.c.
  *
  * A link sends on one socket and receives on one. They are the same unless both sides connected at
  * once. Then one side switches to the other's socket, so that data and TCP's acknowledgements share
- * packets. The sockets belong to the connection manager, and outlive the link.
+ * packets. The sockets belong to the connection manager.
  */
 #ifndef ZRNDV_NIC_TCP_STATE_H
 #define ZRNDV_NIC_TCP_STATE_H
@@ -83,7 +83,8 @@ struct zrndv_tcp_link {
 	bool peer_may_switch; /* once it does, we can read tx_sock at once */
 	bool rx_ended;	      /* by a goodbye, an error or the end of the stream */
 
-	bool active; /* in zrndv_tcp.active_links */
+	struct zrndv_tcp_resume *resume; /* NULL unless it may outlive its sockets; see resume.h */
+	bool active;			 /* in zrndv_tcp.active_links */
 	TAILQ_ENTRY(zrndv_tcp_link) entry;
 };
 
