@@ -98,6 +98,7 @@ struct zrndv_tcp_ops {
 	void (*send_urgent_control)(struct zrndv_link *link, const void *bytes);
 	/* Queues a copy of a frame, however full the socket. Only before the link's first send. */
 	zrndv_frame_fn *queue_frame;
+	const struct zrndv_resume_ops *resume; /* see nic/resume.h */
 };
 
 /* Our end of an upgraded link, in the transport's own format. cm/upgrade.c sends it. */
