@@ -29,8 +29,8 @@ static bool sender_is_silent(struct zrndv_streams *streams)
 static bool revoke_puts(struct zrndv_transfer *transfer)
 {
 	for (size_t i = 0; i < ZRNDV_RAILS_MAX; i++) {
-		struct zrndv_registration *registration = &transfer->registration[i];
-		struct zrndv_link *link = registration->link;
+		struct zrndv_registration *registration = zrndv_transfer_registration(transfer, i);
+		struct zrndv_link *link = registration ? registration->link : NULL;
 
 		if (link && !link->ops->mem_revoke(link, &registration->memh))
 			return false;

@@ -164,11 +164,10 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 	}
 
 	dest = callbacks->scatter_span(&link->link, link->rx_remaining);
-	if (!dest.len) {
+	if (!dest.count) {
 		/* The payload is not wanted: read it into link->in, and drop it. */
-		dest.len = link->rx_remaining;
-		got = recv(link->rx_sock, in->bytes,
-			   zrndv_min(link->rx_remaining, sizeof(in->bytes)), 0);
+		dest.len = dest.len ? dest.len : link->rx_remaining;
+		got = recv(link->rx_sock, in->bytes, zrndv_min(dest.len, sizeof(in->bytes)), 0);
 	} else {
 		msg.msg_iovlen = zrndv_span_slice(dest, iov);
 		if (dest.len == link->rx_remaining)
