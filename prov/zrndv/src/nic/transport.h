@@ -62,6 +62,14 @@ struct zrndv_local_ops {
 	/* The peer's NIC has written a zero byte to the socket, to say that frames are waiting. */
 	void (*wake)(struct zrndv_link *link);
 	/*
+	 * Lends the link another socket to the same peer, or none with -1. While the link has none,
+	 * or the peer has closed it, the NIC asks for the peer to be woken by calling the `control`
+	 * of zrndv_transport_desc.open with no bytes.
+	 */
+	void (*move_socket)(struct zrndv_link *link, int sock);
+	/* Whether the link has only its socket by which to tell that the peer is alive. */
+	bool (*needs_socket)(struct zrndv_link *link);
+	/*
 	 * For a fallback: if the peer never accepted the link, passes each frame that we sent on it
 	 * to `pass`, oldest first. Called only once the peer has said that it never will accept.
 	 */
