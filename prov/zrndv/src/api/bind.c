@@ -111,9 +111,6 @@ static void apply_bindings(struct zrndv_ep *ep)
 	zrndv_ep_apply_defaults(ep);
 	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps =
 		ep->tx.ctx.caps & ~unreported_directions(ep);
-	/* The inline paths of api/data.h take no mutex, so they stay closed if one is needed. */
-	if (zrndv_lock_is_plain(&ep->worker.domain->lock))
-		return;
 	ep->tx.ctx.inline_caps = ep->tx.in_batch ? 0 : ep->tx.ctx.usable_caps;
 	ep->rx.ctx.inline_caps = ep->rx.ctx.usable_caps;
 }

@@ -89,15 +89,11 @@ static bool is_unified(const struct fi_domain_attr *attr)
 	       (int)attr->data_progress == ZRNDV_PROGRESS_CONTROL_UNIFIED;
 }
 
-/* For a domain in which one thread at a time makes data calls. */
-static enum zrndv_gate_kind cheapest_gate(const struct fi_domain_attr *attr)
+static enum zrndv_gate_kind gate_kind(const struct fi_domain_attr *attr, bool automatic)
 {
-	if (is_unified(attr))
-		return ZRNDV_GATE_UNIFIED;
-	if (zrndv_gates_have_barrier())
-		return ZRNDV_GATE_BIASED;
-	zrndv_warn("the kernel refuses membarrier, so data calls take the domain's mutex");
-	return ZRNDV_GATE_PLAIN;
+	if (automatic || attr->threading != FI_THREAD_DOMAIN)
+		return ZRNDV_GATE_SHARED;
+	return is_unified(attr) ? ZRNDV_GATE_UNIFIED : ZRNDV_GATE_SERIALIZED;
 }
 
 int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
@@ -106,7 +102,8 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_domain *domain;
 	struct zrndv_params params;
-	bool automatic, serialized;
+	enum zrndv_gate_kind kind;
+	bool automatic;
 	int err;
 
 	if (!info)
@@ -116,13 +113,13 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	if (zrndv_params_read(&params))
 		return zrndv_refuse(-FI_EINVAL, "fi_domain: an FI_ZRNDV_ variable is invalid");
 	automatic = params.auto_progress || hints.domain->data_progress == FI_PROGRESS_AUTO;
-	serialized = hints.domain->threading == FI_THREAD_DOMAIN;
+	kind = gate_kind(hints.domain, automatic);
 	domain = malloc(sizeof(*domain));
 	if (!domain)
 		return zrndv_refuse(-FI_ENOMEM, "fi_domain: cannot allocate the domain");
 	*domain = (struct zrndv_domain){
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &zrndv_mr_ops },
-		.lock_per_worker = !serialized && !automatic,
+		.lock_per_worker = kind == ZRNDV_GATE_SHARED,
 		.workers = TAILQ_HEAD_INITIALIZER(domain->workers),
 		.waits = TAILQ_HEAD_INITIALIZER(domain->waits),
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
@@ -132,8 +129,7 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 		.atomics_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	zrndv_copy(domain->auth_key, hints.domain->auth_key, domain->auth_key_len);
-	zrndv_locks_open(&domain->lock,
-			 serialized && !automatic ? cheapest_gate(hints.domain) : ZRNDV_GATE_PLAIN);
+	zrndv_locks_open(&domain->lock, kind);
 	err = zrndv_fabric_add_domain(fabric, &domain->fid, info);
 	if (!err && automatic)
 		err = zrndv_thread_start(domain);
