@@ -13,7 +13,9 @@
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
-enum { VERSION = 3, CONN_REQ = 1, CONN_ACCEPT = 2, CONN_REJECT = 4, NAME_SIZE = 40 };
+enum { VERSION = 3, CONN_REQ = 1, CONN_ACCEPT = 2, CONN_REJECT = 4 };
+/* In a handshake a name is followed by its other addresses and its context. */
+enum { NAME_SIZE = 40, WIRE_NAME_SIZE = 56 };
 enum { REJECT_FEATURES = 9, REJECT_FLAGS = 10, EXTRA_MAX = 2048 };
 
 struct handshake {
@@ -21,7 +23,7 @@ struct handshake {
 	uint16_t version;
 	uint8_t kind, reason;
 	uint64_t id;
-	char from[NAME_SIZE], to[NAME_SIZE];
+	char from[WIRE_NAME_SIZE], to[WIRE_NAME_SIZE];
 	uint8_t wildcard, transports;
 	uint16_t key_len;
 	uint32_t frame_max;

@@ -33,7 +33,6 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *callback
 				 .callbacks = callbacks,
 				 .features = { ZRNDV_FEATURES_OFFERED, ZRNDV_FEATURES_REQUIRED },
 				 .key_len = key_len,
-				 .listener = { { .fd = -1 }, { .fd = -1 } },
 				 .first_uid = geteuid(),
 				 .spare_fd = -1,
 				 .timer.fd = -1,
@@ -41,6 +40,8 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *callback
 				 .timer_set = ZRNDV_NEVER,
 				 .listen_at = ZRNDV_NEVER };
 	memcpy(cm->key, key, key_len);
+	for (size_t i = 0; i < ZRNDV_COUNT(cm->listener); i++)
+		cm->listener[i].fd = -1;
 	TAILQ_INIT(&cm->peers);
 	TAILQ_INIT(&cm->connecting);
 	TAILQ_INIT(&cm->failed);

@@ -25,7 +25,12 @@
 #include "cm/peer.h"
 #include "cm/upgrade.h"
 
-enum { ZRNDV_LISTEN_LOCAL, ZRNDV_LISTEN_TCP, ZRNDV_LISTENERS };
+enum {
+	ZRNDV_LISTEN_LOCAL,
+	ZRNDV_LISTEN_TCP,
+	ZRNDV_LISTEN_OTHER, /* the first of those on the worker's other addresses */
+	ZRNDV_LISTENERS = ZRNDV_LISTEN_OTHER + 3
+};
 
 /* How far a lost connection had come. Operations are numbered from 1 in each direction. */
 struct zrndv_op_counts {
@@ -47,6 +52,8 @@ struct zrndv_cm_callbacks {
 	struct zrndv_op_counts (*count_ops)(struct zrndv_peer *peer);
 	/* The links are about to close because of peer->err: end all work on them. */
 	void (*lost)(struct zrndv_peer *peer);
+	/* A bulk rail has left peer->extra_rail, and is about to close: move its work to others. */
+	void (*rail_lost)(struct zrndv_peer *peer, struct zrndv_link *link);
 };
 
 /* Times are those of zrndv_now. */

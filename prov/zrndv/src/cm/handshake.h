@@ -38,6 +38,7 @@ enum zrndv_handshake_kind {
 	/* Accepted, but the listener had sent a request too, and its frames follow that. */
 	ZRNDV_CONN_SIMULTANEOUS,
 	ZRNDV_CONN_REJECT,
+	ZRNDV_CONN_JOIN, /* a bulk rail of a connection that exists; see cm/rail_tcp.h */
 };
 
 /* zrndv_reject_meaning has a text for each. */
@@ -115,7 +116,8 @@ struct zrndv_handshake {
 	uint32_t extra_len;
 };
 
-_Static_assert(sizeof(struct zrndv_handshake) == 480, "part of the wire format");
+_Static_assert(sizeof(struct zrndv_handshake) == 400 + 2 * sizeof(struct zrndv_name),
+	       "part of the wire format");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
 _Static_assert(!(ZRNDV_FEATURES_REQUIRED & ~ZRNDV_FEATURES_OFFERED), "offer what is required");
 

@@ -55,8 +55,10 @@ struct zrndv_peer {
 	struct zrndv_cm *cm;
 	struct zrndv_link *bootstrap;  /* the link that the handshake made */
 	struct zrndv_upgrade *upgrade; /* set while connected by TCP */
-	/* Links for payload alone, or NULL. The connection manager opens none; only tests do. */
+	/* The bulk rails that are up, or NULL. cm/rails.c keeps them, with its state in `rails`. */
 	struct zrndv_link *extra_rail[ZRNDV_RAILS_MAX - 1];
+	struct zrndv_rails *rails;
+	uint8_t address; /* which of its name's addresses we dial; see cm/inet.h */
 	/*
 	 * The socket that we connected and the one that we accepted. Only a simultaneous connect
 	 * has both.

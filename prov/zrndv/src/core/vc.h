@@ -102,7 +102,8 @@ struct zrndv_vc {
 	 */
 	size_t budget_excess, cq_excess;
 
-	struct zrndv_tuning *tuning; /* NULL until `auto` has had a choice to make */
+	struct zrndv_stripes *stripes; /* NULL until a transfer is striped; see proto/stripe.h */
+	struct zrndv_tuning *tuning;   /* NULL until `auto` has had a choice to make */
 	/* A bit for each size band: our last such transfer went by a mover other than copy. */
 	uint16_t zero_copy_bands;
 

@@ -72,6 +72,8 @@ void zrndv_connection_reset(struct zrndv_vc *vc, int err)
 	zrndv_vc_drop_priority(vc);
 	zrndv_credit_reset(vc);
 	vc->streams = (struct zrndv_streams){ 0 };
+	free(vc->stripes);
+	vc->stripes = NULL;
 	zrndv_vc_review_short_cut(vc);
 	zrndv_arbiter_remove(&vc->worker->arbiter, vc);
 }
