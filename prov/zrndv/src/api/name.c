@@ -65,7 +65,13 @@ static int ep_getname(struct fid *fid, void *addr, size_t *len)
 	if (err)
 		return err;
 	zrndv_domain_lock(ep->worker.domain);
-	*len = zrndv_name_write(ep->addr_format, &ep->worker.cm.name, addr, room);
+	/*
+	 * Some programs give a name 32 bytes. Only that very size gets the short form: a program
+	 * with a larger buffer may pack its names by the usual size, or by its own.
+	 */
+	if (ep->addr_format != FI_FORMAT_UNSPEC || room != ZRNDV_SHORT_NAME_SIZE ||
+	    !zrndv_name_write_short(&ep->worker.cm.name, addr))
+		*len = zrndv_name_write(ep->addr_format, &ep->worker.cm.name, addr, room);
 	zrndv_domain_unlock(ep->worker.domain);
 	if (room >= *len)
 		return 0;

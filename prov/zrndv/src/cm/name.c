@@ -17,13 +17,31 @@
 #include "base/fd.h"
 #include "base/log.h"
 
-enum { MAGIC = 'z', VERSION = 1 };
+enum { MAGIC = 'z' };
 
-_Static_assert(sizeof(struct zrndv_name) == 40, "programs store and exchange names");
+/* The second byte of a name in zrndv's own format says which of these follows. */
+enum form {
+	PLAIN = 1, /* the first ZRNDV_NAME_SIZE bytes of struct zrndv_name */
+	LIST,	   /* the same, with `other` in place of the bytes that map the IPv4 address */
+	SHORT,
+};
+
+struct short_name {
+	uint8_t magic, form;
+	in_port_t port;
+	uint32_t host;
+	struct in_addr other, ip;
+	uint8_t token[ZRNDV_TOKEN_SIZE];
+};
+
+_Static_assert(offsetof(struct zrndv_name, other) == ZRNDV_NAME_SIZE &&
+		       sizeof(struct short_name) == ZRNDV_SHORT_NAME_SIZE,
+	       "programs store and exchange names");
+_Static_assert(sizeof(struct zrndv_name) == 56, "part of the wire format");
 
 struct zrndv_name zrndv_name_make(const struct in6_addr *ip, in_port_t port)
 {
-	return (struct zrndv_name){ .magic = MAGIC, .version = VERSION, .port = port, .ip = *ip };
+	return (struct zrndv_name){ .magic = MAGIC, .version = PLAIN, .port = port, .ip = *ip };
 }
 
 int zrndv_name_family(const struct zrndv_name *name)
@@ -38,9 +56,27 @@ bool zrndv_name_has_token(const struct zrndv_name *name)
 	return memcmp(name->token, none, sizeof(none)) != 0;
 }
 
+size_t zrndv_name_addresses(const struct zrndv_name *name)
+{
+	size_t others = 0;
+
+	while (others < ZRNDV_OTHER_ADDRESSES_MAX && name->other[others].s_addr)
+		others++;
+	return 1 + others;
+}
+
+struct zrndv_name zrndv_name_at(const struct zrndv_name *name, size_t i)
+{
+	struct zrndv_name at = *name;
+
+	if (i && i < zrndv_name_addresses(name))
+		at.ip = zrndv_ip_make(AF_INET, &name->other[i - 1]);
+	return at;
+}
+
 bool zrndv_name_same_port(const struct zrndv_name *a, const struct zrndv_name *b)
 {
-	return a->port == b->port && IN6_ARE_ADDR_EQUAL(&a->ip, &b->ip);
+	return a->port == b->port && a->context == b->context && IN6_ARE_ADDR_EQUAL(&a->ip, &b->ip);
 }
 
 bool zrndv_name_same(const struct zrndv_name *a, const struct zrndv_name *b)
@@ -122,11 +158,38 @@ size_t zrndv_name_size(uint32_t format, const void *addr)
 	sa_family_t family;
 
 	if (format == FI_FORMAT_UNSPEC)
-		return sizeof(struct zrndv_name);
+		return ((const uint8_t *)addr)[0] == MAGIC && ((const uint8_t *)addr)[1] == SHORT ?
+			       ZRNDV_SHORT_NAME_SIZE :
+			       ZRNDV_NAME_SIZE;
 	memcpy(&family, addr, sizeof(family));
 	return format == FI_SOCKADDR_IN6 || (format == FI_SOCKADDR && family == AF_INET6) ?
 		       sizeof(struct sockaddr_in6) :
 		       sizeof(struct sockaddr_in);
+}
+
+static int read_own_format(const void *addr, size_t size, struct zrndv_name *name)
+{
+	struct short_name brief;
+
+	if (size == sizeof(brief)) {
+		memcpy(&brief, addr, size);
+		*name = (struct zrndv_name){ MAGIC,
+					     PLAIN,
+					     brief.port,
+					     brief.host,
+					     zrndv_ip_make(AF_INET, &brief.ip),
+					     .other = { brief.other } };
+		memcpy(name->token, brief.token, sizeof(name->token));
+		return 0;
+	}
+	*name = (struct zrndv_name){ 0 };
+	memcpy(name, addr, size);
+	if (name->version == LIST) {
+		memcpy(name->other, &name->ip, sizeof(name->other));
+		name->ip = zrndv_ip_make(AF_INET, &name->ip.s6_addr32[3]);
+		name->version = PLAIN;
+	}
+	return name->magic == MAGIC && name->version == PLAIN ? 0 : -FI_EINVAL;
 }
 
 int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_name *name)
@@ -140,10 +203,8 @@ int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_
 	size = zrndv_name_size(format, addr);
 	if (len < size)
 		return -FI_EINVAL;
-	if (format == FI_FORMAT_UNSPEC) {
-		memcpy(name, addr, size);
-		return name->magic == MAGIC && name->version == VERSION ? 0 : -FI_EINVAL;
-	}
+	if (format == FI_FORMAT_UNSPEC)
+		return read_own_format(addr, size, name);
 	memcpy(&copy, addr, size);
 	if (copy.any.sa_family != (size == sizeof(copy.in) ? AF_INET : AF_INET6))
 		return -FI_EINVAL;
@@ -159,13 +220,30 @@ size_t zrndv_name_write(uint32_t format, const struct zrndv_name *name, void *ad
 {
 	int family = format == FI_SOCKADDR_IN6 ? AF_INET6 : zrndv_name_family(name);
 	union zrndv_sockaddr sockaddr;
+	struct zrndv_name own = *name;
 	size_t size =
-		format == FI_FORMAT_UNSPEC ? sizeof(*name) : sockaddr_of(name, family, &sockaddr);
+		format == FI_FORMAT_UNSPEC ? ZRNDV_NAME_SIZE : sockaddr_of(name, family, &sockaddr);
 
+	if (family == AF_INET && zrndv_name_addresses(name) > 1) {
+		own.version = LIST;
+		memcpy(&own.ip, name->other, sizeof(name->other));
+	}
 	if (addr)
-		memcpy(addr, format == FI_FORMAT_UNSPEC ? (const void *)name : &sockaddr,
+		memcpy(addr, format == FI_FORMAT_UNSPEC ? (const void *)&own : &sockaddr,
 		       zrndv_min(len, size));
 	return size;
+}
+
+bool zrndv_name_write_short(const struct zrndv_name *name, void *addr)
+{
+	struct short_name brief = { MAGIC,	SHORT,		name->port,
+				    name->host, name->other[0], .ip = { name->ip.s6_addr32[3] } };
+
+	if (zrndv_name_family(name) != AF_INET)
+		return false;
+	memcpy(brief.token, name->token, sizeof(brief.token));
+	memcpy(addr, &brief, sizeof(brief));
+	return true;
 }
 
 const char *zrndv_name_text_as(const struct zrndv_name *name, int family,

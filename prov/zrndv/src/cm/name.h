@@ -5,21 +5,30 @@
  * A name is the IP address and port of the endpoint's listener. In zrndv's own format it may also
  * have a token: a random secret that a peer must present in order to connect. A name that comes
  * from a sockaddr, or from a host and a service, has none, and still means the same endpoint.
+ *
+ * An IPv4 name in that format may also list other addresses at which the same port listens, for a
+ * peer that cannot reach the first. zrndv_wire(7) has the layouts that programs exchange.
  */
 #ifndef ZRNDV_CM_NAME_H
 #define ZRNDV_CM_NAME_H
 
 #include "cm/ip.h"
 
-enum { ZRNDV_TOKEN_SIZE = 16, ZRNDV_NAME_TEXT_MAX = 72 };
+enum { ZRNDV_TOKEN_SIZE = 16, ZRNDV_NAME_TEXT_MAX = 72, ZRNDV_OTHER_ADDRESSES_MAX = 3 };
+/* The sizes of a name as programs see it under FI_FORMAT_UNSPEC. */
+enum { ZRNDV_NAME_SIZE = 40, ZRNDV_SHORT_NAME_SIZE = 32 };
 
-/* These very bytes are what fi_getname gives under FI_FORMAT_UNSPEC. */
+/* A name as the provider keeps it, and as the handshake carries it. */
 struct zrndv_name {
 	uint8_t magic, version;
 	in_port_t port; /* in network byte order */
 	uint32_t host;	/* see zrndv_name_set_host; 0 if it is not known */
 	struct in6_addr ip;
 	uint8_t token[ZRNDV_TOKEN_SIZE]; /* zero if there is none, or it is not known */
+	/* Best first, and then zeros. They play no part in comparing names. */
+	struct in_addr other[ZRNDV_OTHER_ADDRESSES_MAX];
+	uint8_t context; /* which worker of a scalable endpoint; programs see only the first */
+	uint8_t reserved[3];
 };
 
 union zrndv_sockaddr {
@@ -32,7 +41,10 @@ union zrndv_sockaddr {
 struct zrndv_name zrndv_name_make(const struct in6_addr *ip, in_port_t port);
 int zrndv_name_family(const struct zrndv_name *name);
 bool zrndv_name_has_token(const struct zrndv_name *name);
-/* Whether the IP addresses and the ports are equal. */
+/* How many addresses the name has, and the name with its i-th address in place of the first. */
+size_t zrndv_name_addresses(const struct zrndv_name *name);
+struct zrndv_name zrndv_name_at(const struct zrndv_name *name, size_t i);
+/* Whether the first IP addresses, the ports and the contexts are equal. */
 bool zrndv_name_same_port(const struct zrndv_name *a, const struct zrndv_name *b);
 /* The same, and the tokens are equal too unless one of the names has none. */
 bool zrndv_name_same(const struct zrndv_name *a, const struct zrndv_name *b);
@@ -50,13 +62,18 @@ socklen_t zrndv_name_sockaddr(const struct zrndv_name *name, union zrndv_sockadd
 
 /*
  * The size of the address at `addr`. Here and below `format` is an addr_format of libfabric's, and
- * FI_FORMAT_UNSPEC stands for struct zrndv_name.
+ * FI_FORMAT_UNSPEC stands for zrndv's own format.
  */
 size_t zrndv_name_size(uint32_t format, const void *addr);
 /* Reads at most `len` bytes. -FI_EINVAL if they are not a name in that format. */
 int zrndv_name_read(uint32_t format, const void *addr, size_t len, struct zrndv_name *name);
 /* Writes as much as fits in `len` bytes, and returns the whole size. */
 size_t zrndv_name_write(uint32_t format, const struct zrndv_name *name, void *addr, size_t len);
+/*
+ * Writes the short form of zrndv's own format, which keeps the whole token but only one other
+ * address. False for an IPv6 name, which has no such form.
+ */
+bool zrndv_name_write_short(const struct zrndv_name *name, void *addr);
 
 /* Writes ADDRESS:PORT to `text` and returns it. The token is a secret, and is never shown. */
 const char *zrndv_name_text(const struct zrndv_name *name, char text[ZRNDV_NAME_TEXT_MAX]);
