@@ -169,6 +169,12 @@ struct zrndv_nic_ops {
 	/* Optional. Timers and housekeeping, some 20,000 times a second while polled. */
 	void (*tick)(struct zrndv_nic *nic, uint64_t now);
 	/*
+	 * Optional. Called every few dozen polls while the NIC is not busy, so that it can look for
+	 * input sooner than the connection manager would, and become busy. `waiting` says that the
+	 * worker has had no work since the last call, and so has time to spare.
+	 */
+	void (*glance)(struct zrndv_nic *nic, uint64_t now, bool waiting);
+	/*
 	 * Before sleeping: makes any new work show on nic->fd or a link's socket, and
 	 * lowers *wake_at if a tick is needed by then. False if there is work already.
 	 */
