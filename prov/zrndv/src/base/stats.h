@@ -42,6 +42,11 @@ enum zrndv_event {
 	ZRNDV_EV_MEMORY_LENT,	/* a handshake named its descriptors, and did not pass them */
 	ZRNDV_EV_RECALLED,	/* a short read or write was taken back from the link */
 	ZRNDV_EV_DIRECT_FAILED, /* a direct read or write failed, and frames took over */
+	ZRNDV_EV_OTHER_ADDRESS, /* a peer was reached at another address than its first */
+	ZRNDV_EV_RAIL_OPENED,	/* a bulk rail came up */
+	ZRNDV_EV_RAIL_LOST,	/* one failed */
+	ZRNDV_EV_RAIL_BYTES,	/* bytes that we sent, put or got on bulk rails */
+	ZRNDV_EV_RAIL_RESENT,	/* bytes that went again, because their rail had failed */
 	ZRNDV_EVENTS
 };
 

@@ -147,7 +147,8 @@ struct zrndv_nic_callbacks {
 		       const void *payload, size_t have, size_t len);
 	/*
 	 * Where the next bytes of the payload go, up to `len` of them. The span is valid until poll
-	 * returns. An empty one means that they are to be dropped.
+	 * returns. One with no iovecs means that bytes are to be dropped: at most its `len`, unless
+	 * that is 0.
 	 */
 	struct zrndv_span (*scatter_span)(struct zrndv_link *link, size_t len);
 	/* The NIC has stored, or dropped, `len` of those bytes. */
@@ -333,9 +334,14 @@ struct zrndv_link {
 	size_t direct_max;	      /* the most bytes in one call of `direct` */
 	bool needs_hold;
 
+	uint8_t rail; /* above 0 for a bulk rail; the connection manager sets it */
+	/* A get into a ZRNDV_WATCHED buffer stores nothing if it fails or is aborted. */
+	bool stages_watched;
+
 	/* For the protocols: the transfer and offset of the payload being scattered. */
 	struct {
 		uint64_t id, offset;
+		uint64_t receipt_at; /* the offset at which a RECEIPT is due, or 0 */
 	} scatter;
 
 	int err;	 /* why it failed */

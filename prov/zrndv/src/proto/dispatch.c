@@ -74,7 +74,7 @@ static bool is_well_formed(const struct zrndv_vc *vc, struct zrndv_frame *frame)
 	const struct zrndv_header *header = &frame->wire.header;
 	const struct form *form;
 
-	if (header->opcode >= ZRNDV_OPCODES)
+	if (header->opcode >= ZRNDV_OPCODES || !forms[header->opcode].handle)
 		return false;
 	form = &forms[header->opcode];
 	if (frame->len > form->payload_max || header->flags & ~form->flags ||

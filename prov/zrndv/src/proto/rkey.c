@@ -53,10 +53,13 @@ bool zrndv_rkey_register(struct zrndv_transfer *transfer, unsigned int access,
 
 	assert(!zrndv_rkey_is_registered(transfer));
 	for (size_t rail = 0; rail < ZRNDV_RAILS_MAX; rail++) {
-		struct zrndv_registration *registration = &transfer->registration[rail];
 		struct zrndv_link *link = zrndv_peer_rail(&transfer->vc->peer, rail);
+		struct zrndv_registration *registration =
+			link && serves(link, access) ?
+				zrndv_transfer_new_registration(transfer, rail, access) :
+				NULL;
 
-		if (!link || !serves(link, access))
+		if (!registration)
 			continue;
 
 		struct zrndv_rkey rkey = { 0 };
@@ -80,7 +83,7 @@ bool zrndv_rkey_register(struct zrndv_transfer *transfer, unsigned int access,
 bool zrndv_rkey_is_registered(const struct zrndv_transfer *transfer)
 {
 	for (size_t rail = 0; rail < ZRNDV_RAILS_MAX; rail++)
-		if (transfer->registration[rail].link)
+		if (zrndv_transfer_registration(transfer, rail))
 			return true;
 	return false;
 }

@@ -31,21 +31,24 @@ enum zrndv_opcode {
 	ZRNDV_FRAME_CREDIT,
 	ZRNDV_FRAME_CANCEL,   /* the side that began a long operation gives it up */
 	ZRNDV_FRAME_PUT_DONE, /* the sender has written a range into the receiver's buffer */
+	ZRNDV_FRAME_RECEIPT,  /* a striped DATA frame has arrived */
 	ZRNDV_OPCODES
 };
 
 enum zrndv_wire_flag {
-	ZRNDV_TAGGED = 1,    /* SEND */
-	ZRNDV_FETCH = 1,     /* ATOMIC: it wants the old values */
-	ZRNDV_CUT = 1,	     /* EAGER, CANCEL: the remaining eager fragments will not come */
-	ZRNDV_TIMED = 1,     /* CTS: the receiver wants to know the sender's pace */
-	ZRNDV_OF_ATOMIC = 1, /* RESULT: it answers an ATOMIC */
+	ZRNDV_TAGGED = 1,	/* SEND */
+	ZRNDV_FETCH = 1,	/* ATOMIC: it wants the old values */
+	ZRNDV_CUT = 1,		/* EAGER, CANCEL: the remaining eager fragments will not come */
+	ZRNDV_TIMED = 1,	/* CTS: the receiver wants to know the sender's pace */
+	ZRNDV_WANT_RECEIPT = 1, /* DATA: it is striped, and may repeat bytes that have come */
+	ZRNDV_OF_ATOMIC = 1,	/* RESULT: it answers an ATOMIC */
 
 	ZRNDV_TRIAL = 2, /* CTS: the receiver is trying copy in an exchange, and asks us to join */
-	ZRNDV_CQ_DATA = 2,     /* `data` is remote CQ data */
-	ZRNDV_WANT_ACK = 4,    /* say when it has all arrived: by `ack`, or by FIN if it is long */
-	ZRNDV_LONG = 8,	       /* zrndv_wire_long follows, and the frame has no payload */
-	ZRNDV_RTS = 16,	       /* rendezvous: the receiver chooses how the non-eager bytes move */
+	ZRNDV_CQ_DATA = 2,  /* `data` is remote CQ data */
+	ZRNDV_WANT_ACK = 4, /* say when it has all arrived: by `ack`, or by FIN if it is long */
+	ZRNDV_STRIPE = 4, /* CTS: the bytes may be striped over the rails, and a FIN will follow */
+	ZRNDV_LONG = 8,	  /* zrndv_wire_long follows, and the frame has no payload */
+	ZRNDV_RTS = 16,	  /* rendezvous: the receiver chooses how the non-eager bytes move */
 	ZRNDV_WANT_MATCH = 32, /* send a FIN, but not before a receive has matched */
 };
 
@@ -111,6 +114,7 @@ struct zrndv_wire_cts {
 	uint64_t end; /* push every byte below this offset that has not been pushed yet */
 };
 
+/* A RECEIPT is the same: it repeats the `id`, and has the offset at which the payload ended. */
 struct zrndv_wire_data {
 	struct zrndv_header header;
 	uint64_t id, offset;
