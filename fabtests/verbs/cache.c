@@ -183,12 +183,16 @@ LAB_TEST(cache, closed_region_of_two_endpoints, .on = LAB_VERBS)
 	close_region(mr, 2);
 }
 
+/* The region is too large to be registered whole. */
 LAB_TEST(cache, closed_region_with_a_stale_registration, .on = LAB_VERBS)
 {
-	struct ft_node *node = ft_start(NULL);
 	char *window = lab_map(4 * FT_MIB), *upper = window + 2 * FT_MIB;
-	struct fid_mr *mr = open_region(node, window, 4 * FT_MIB, KEY);
+	struct ft_node *node;
+	struct fid_mr *mr;
 
+	lab_set("MR_CACHE_SIZE", "3M");
+	node = ft_start(NULL);
+	mr = open_region(node, window, 4 * FT_MIB, KEY);
 	ft_fill(window, LARGE, 1);
 	ft_fill(upper, LARGE, 1);
 	read_part(node, KEY, 0, LARGE);

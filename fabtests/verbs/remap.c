@@ -5,9 +5,13 @@
  * bytes.
  */
 #include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +19,9 @@
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4 /* since Linux 5.7 */
+#endif
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1 /* since Linux 5.11 */
 #endif
 
 enum { LEN = 192 * FT_KIB, PAGE_IN_THE_MIDDLE = 64 * FT_KIB };
@@ -175,10 +182,12 @@ LAB_TEST(remap, zero_page, .on = LAB_VERBS)
 /* No event tells of a hole punched through the file, so such memory is not cached. */
 LAB_TEST(remap, file, .on = FT_RC)
 {
-	struct ft_node *node = ft_start(NULL);
 	int fd = memfd_create("buffer", 0);
+	struct ft_node *node;
 	char *buf;
 
+	lab_set("RNDV", "get");
+	node = ft_start(NULL);
 	FT_SYS(ftruncate(fd, LEN));
 	buf = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	FT_TRUE(buf != MAP_FAILED);
@@ -196,7 +205,7 @@ static void *unmap(void *buf)
 }
 
 /* We take the address again while another thread may still be inside munmap. */
-LAB_TEST(remap, racing_thread, .on = FT_RC)
+static void race_with_munmap(void)
 {
 	struct ft_node *node = ft_start(NULL);
 	char *buf = lab_map(LEN);
@@ -214,4 +223,121 @@ LAB_TEST(remap, racing_thread, .on = FT_RC)
 		MOVE(node, 0, buf, LEN);
 	}
 	FT_TRUE(ft_event(node, "reg_stale") >= 19);
+}
+
+LAB_TEST(remap, racing_thread, .on = FT_RC)
+{
+	race_with_munmap();
+}
+
+static long syscall_of_4_18(long number, long a, long b, long c, long d, long e, long f)
+{
+	errno = EINVAL;
+	if (number == SYS_userfaultfd && a & UFFD_USER_MODE_ONLY)
+		return -1;
+	return syscall(number, a, b, c, d, e, f);
+}
+
+static int ioctl_without_write_protection(int fd, unsigned long request, void *arg)
+{
+	errno = EINVAL;
+	if (request == UFFDIO_WRITEPROTECT ||
+	    (request == UFFDIO_REGISTER &&
+	     ((struct uffdio_register *)arg)->mode & UFFDIO_REGISTER_MODE_WP))
+		return -1;
+	return ioctl(fd, request, arg);
+}
+
+static enum ibv_fork_status fork_is_unsafe(void)
+{
+	return IBV_FORK_DISABLED;
+}
+
+/* Linux 4.18 cannot wait for userfaultfd while it pins. Only the program's buffers are that long.
+ */
+static struct ibv_mr *reg_without_waiting(struct ibv_pd *pd, void *at, size_t len, uint64_t iova,
+					  unsigned int access)
+{
+	unsigned char present[LEN / 4096];
+
+	if (len == LEN) {
+		FT_SYS(mincore(at, len, present));
+		for (size_t i = 0; i < len / getpagesize(); i++)
+			FT_CHECK(present[i] & 1, "page %zu is missing, so pinning would fail", i);
+	}
+	return ibv_reg_mr_iova2(pd, at, len, iova, access);
+}
+
+static void pretend_linux_4_18(void)
+{
+	lab_hook("syscall", syscall_of_4_18);
+	lab_hook("ioctl", ioctl_without_write_protection);
+	lab_hook("ibv_is_fork_initialized", fork_is_unsafe);
+}
+
+LAB_TEST(remap, on_linux_4_18, .on = FT_RC)
+{
+	pretend_linux_4_18();
+	lab_hook("ibv_reg_mr_iova2", reg_without_waiting);
+	change_pages();
+}
+
+LAB_TEST(remap, racing_thread_on_linux_4_18, .on = FT_RC)
+{
+	pretend_linux_4_18();
+	race_with_munmap();
+}
+
+/* The program and the kernel can still touch new pages of a mapping that is subscribed. */
+LAB_TEST(remap, holes_on_linux_4_18, .on = FT_RC)
+{
+	char *buf = lab_map(2 * LEN), *rest = buf + LEN;
+	struct ft_node *node;
+	int ends[2];
+
+	pretend_linux_4_18();
+	node = ft_start(NULL);
+	MOVE(node, 0, buf, LEN);
+	FT_SYS(madvise(rest, LEN, MADV_DONTNEED));
+	FT_EQ(rest[LEN - 1], 0);
+	FT_SYS(pipe(ends));
+	FT_EQ(write(ends[1], "x", 1), 1);
+	FT_EQ(read(ends[0], rest, 1), 1);
+	FT_EQ(rest[0], 'x');
+	MOVE(node, 0, buf, LEN);
+	FT_EQ(ft_event(node, "reg_hit"), 1);
+}
+
+/* There, the parent's next write would go to a copy of a pinned page. */
+LAB_TEST(remap, fork_on_linux_4_18, .on = FT_RC)
+{
+	char *buf = lab_map(LEN);
+	struct ft_node *node;
+	pid_t child;
+
+	pretend_linux_4_18();
+	node = ft_start(NULL);
+	MOVE(node, 0, buf, LEN);
+	FT_SYS(child = fork());
+	if (!child)
+		_exit(0);
+	FT_SYS(waitpid(child, NULL, 0));
+	MOVE(node, 0, buf, LEN);
+	MOVE(node, 0, buf, LEN);
+	FT_EQ(ft_event(node, "reg_stale"), 1);
+	FT_EQ(ft_event(node, "reg_hit"), 1);
+}
+
+/* As on arm64 before Linux 6.10. Missing mode would make the user's system calls fail. */
+LAB_TEST(remap, unprivileged_without_write_protection, .on = FT_RC)
+{
+	char *buf = lab_map(LARGE);
+	struct ft_node *node;
+
+	lab_hook("ioctl", ioctl_without_write_protection);
+	lab_drop_root(64 * FT_MIB);
+	node = ft_start(NULL);
+	MOVE(node, 0, buf, LARGE);
+	MOVE(node, 0, buf, LARGE);
+	FT_EQ(ft_event(node, "reg_miss"), 2);
 }

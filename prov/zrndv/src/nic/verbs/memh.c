@@ -9,6 +9,21 @@
 
 #include "base/copy.h"
 
+/*
+ * On an adapter, making and ending a registration takes some 100 microseconds, which is about what
+ * zero copy saves on this many bytes. So a shorter buffer is registered only to be cached.
+ */
+#define ONE_USE_MIN ZRNDV_MIB
+/* With no cache, a rendezvous of this size goes by copy anyway, and would only add a round trip. */
+#define UNCACHED_THRESHOLD (256 * ZRNDV_KIB)
+
+size_t zrndv_verbs_threshold(const struct zrndv_verbs_port *port, size_t usual)
+{
+	if (zrndv_mr_cache_works(&port->cache) || port->params->mover != ZRNDV_MOVER_AUTO)
+		return usual;
+	return zrndv_max(usual, UNCACHED_THRESHOLD);
+}
+
 static unsigned int device_access(unsigned int access, bool remote_keys)
 {
 	unsigned int flags = 0;
@@ -51,19 +66,22 @@ static int add_packed(struct zrndv_verbs_memh *memh, struct iovec iov, size_t *u
 	return 0;
 }
 
-static int add_registered(struct zrndv_verbs_memh *memh, struct iovec iov, unsigned int flags,
-			  const void *region)
+static int add_registered(struct zrndv_verbs_memh *memh, struct iovec iov,
+			  struct zrndv_mr_request request, const struct zrndv_nic_region *region)
 {
 	struct zrndv_verbs_port *port = memh->link->port;
-	struct zrndv_mr_entry *mr_entry =
-		iov.iov_len <= port->limits.max_mr_size ?
-			zrndv_mr_cache_get(&port->cache, iov, flags, region) :
-			NULL;
+	struct zrndv_mr_entry *mr_entry;
 
-	if (!mr_entry) {
+	if (iov.iov_len > port->limits.max_mr_size) {
 		port->event[ZRNDV_VERBS_EV_REG_FAILED]++;
 		return -FI_ENOMEM;
 	}
+	request.range.from = (uintptr_t)iov.iov_base;
+	request.range.to = request.range.from + iov.iov_len;
+	request.region = region;
+	mr_entry = zrndv_mr_cache_get(&port->cache, &request);
+	if (!mr_entry)
+		return -FI_ENOMEM;
 	memh->mr_entry[memh->count] = mr_entry;
 	memh->extent[memh->count++] =
 		(struct zrndv_verbs_extent){ (uintptr_t)iov.iov_base, iov.iov_len,
@@ -79,6 +97,12 @@ int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *
 	bool may_pack = span->count > 1 && !(access & ZRNDV_PEER_PUTS);
 	/* UD receives a watched buffer's bytes in a staging buffer, so it registers none of it. */
 	size_t left = access & ZRNDV_WATCHED && !remote_keys ? 0 : span->len, packed = 0;
+	struct zrndv_mr_request request = {
+		.access = device_access(access, remote_keys),
+		.for_peer = remote_keys && nic_memh->for_target,
+		.only_to_keep = span->len < ONE_USE_MIN && !(access & ZRNDV_VERBS_ALWAYS) &&
+				link->port->params->mover == ZRNDV_MOVER_AUTO,
+	};
 	int err = 0;
 
 	if (!memh)
@@ -96,8 +120,7 @@ int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *
 		if (may_pack && iov.iov_len <= ZRNDV_PACK_IOV_MAX)
 			err = add_packed(memh, iov, &packed);
 		else
-			err = add_registered(memh, iov, device_access(access, remote_keys),
-					     nic_memh->region_slots[i]);
+			err = add_registered(memh, iov, request, nic_memh->regions[i]);
 	}
 	if (err)
 		zrndv_verbs_mem_dereg(memh, true);

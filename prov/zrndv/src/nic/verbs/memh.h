@@ -13,6 +13,10 @@
 /* In a buffer of several IOVs, those up to this size are packed rather than registered. */
 enum { ZRNDV_PACK_IOV_MAX = 1024, ZRNDV_PACK_SIZE = ZRNDV_IOV_MAX * ZRNDV_PACK_IOV_MAX };
 
+/* An access bit: register the buffer even if a copy would be faster, since there is no other way.
+ */
+enum { ZRNDV_VERBS_ALWAYS = 1 << 16 };
+
 /* `key` is an lkey in a memh. RC's zrndv_rkey is an array of these, with the device's rkeys. */
 struct zrndv_verbs_extent {
 	uint64_t address, len;
@@ -36,9 +40,13 @@ struct zrndv_verbs_memh {
 	UT_hash_handle hh;
 };
 
+/* A link's rendezvous threshold: `usual`, or more if registrations cannot be cached. */
+size_t zrndv_verbs_threshold(const struct zrndv_verbs_port *port, size_t usual);
+
 /*
  * Makes a memh and sets nic_memh->handle. With `remote_keys` (RC), the peer's device may read or
- * write the buffer as `access` says.
+ * write the buffer as `access` says. If zrndv chooses the mover, it declines a buffer that is
+ * short and whose registration could not be cached.
  */
 int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *span,
 			unsigned int access, bool remote_keys, struct zrndv_memh *nic_memh);

@@ -1,132 +1,157 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The memory monitor's userfaultfd, its thread and its log. The kernel blocks a thread that changes
- * a subscribed range until the monitor's thread has read the event.
+ * The memory monitor's thread, its log and the log's readers. The kernel blocks a thread that
+ * changes a subscribed range until the monitor's thread has read the event. Any thread may be
+ * blocked like that at any moment, so the monitor's thread takes no lock and allocates nothing.
  */
 #include "nic/verbs/monitor.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
-#include <linux/userfaultfd.h>
+#include <infiniband/verbs.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <sched.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/spawn.h"
+#include "nic/verbs/monitor_uffd.h"
 
-/* Linux 5.11. An older kernel refuses the flag, and no registration is then cached. */
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1
-#endif
+enum {
+	LOG_SIZE = 1024,
+	STACK_NEEDED = 16384, /* by the monitor's thread */
+	UNSEEN_USES_MAX = 1024,
+};
 
-enum { LOG_SIZE = 1024 };
+static const struct zrndv_range everything = { 0, UINT64_MAX };
+
+_Atomic uint64_t zrndv_monitor_epoch;
 
 static struct {
 	unsigned int users, generation;
-	int uffd, stop;
+	struct zrndv_uffd uffd;
+	int stop;
 	pthread_t thread;
-	struct uffdio_range spare; /* a subscribed page; see zrndv_monitor_is_current */
-	void *spare_page;
 
-	/*
-	 * Guards the log. Nothing may free memory while holding it: free may call munmap, which
-	 * waits for the monitor's thread, which needs this lock.
-	 */
-	pthread_mutex_t lock;
-	uint64_t logged; /* changes so far; `log` is a ring of the last LOG_SIZE */
-	struct zrndv_range log[LOG_SIZE];
+	_Atomic uint64_t reads;	 /* odd while the thread has an event that is not in the log yet */
+	_Atomic uint64_t logged; /* changes so far; `log` is a ring of the last LOG_SIZE */
+	struct {
+		_Atomic uint64_t from, to;
+	} log[LOG_SIZE];
+
+	_Atomic uint64_t forks_begun, forks_ended; /* only of forks that are not harmless */
 } monitor;
 
 /* Guards monitor.users, and so the starting and stopping of the thread. */
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void log_change(const struct uffd_msg *msg)
+/* The read releases the thread that made the change, so readers are warned before it. */
+static void log_event(void)
 {
-	struct zrndv_range range = { msg->arg.remove.start, msg->arg.remove.end };
+	struct zrndv_range range;
 
-	if (msg->event == UFFD_EVENT_REMAP)
-		range = (struct zrndv_range){ msg->arg.remap.from,
-					      msg->arg.remap.from + msg->arg.remap.len };
-	monitor.log[monitor.logged++ % LOG_SIZE] = range;
+	monitor.reads++;
+	zrndv_monitor_epoch++;
+	if (zrndv_uffd_read(&monitor.uffd, &range)) {
+		monitor.log[monitor.logged % LOG_SIZE].from = range.from;
+		monitor.log[monitor.logged % LOG_SIZE].to = range.to;
+		monitor.logged++;
+	}
+	monitor.reads++;
+}
+
+static void wait_for_log(void)
+{
+	uint64_t reads = monitor.reads;
+
+	while (reads % 2 && monitor.reads == reads)
+		sched_yield();
+}
+
+/*
+ * The thread's own memory may share a mapping with a buffer. In missing mode, a first touch there
+ * would then wait for the thread itself. So it touches all that it needs before anything is
+ * subscribed.
+ */
+__attribute__((noinline)) static void touch_own_memory(void)
+{
+	volatile char stack[STACK_NEEDED];
+
+	for (size_t i = 0; i < sizeof(stack); i += ZRNDV_KIB)
+		stack[i] = 0;
+	for (size_t i = 0; i < LOG_SIZE; i++)
+		monitor.log[i].from = monitor.log[i].to = 0;
+	zrndv_monitor_epoch++;
 }
 
 static void *monitor_thread(void *unused)
 {
-	struct pollfd fds[] = { { monitor.uffd, POLLIN, 0 }, { monitor.stop, POLLIN, 0 } };
-	struct uffd_msg msg;
+	struct pollfd fds[] = { { monitor.uffd.fd, POLLIN, 0 }, { monitor.stop, POLLIN, 0 } };
 
+	touch_own_memory();
+	monitor.reads++;
 	while (!fds[1].revents) {
 		poll(fds, ZRNDV_COUNT(fds), -1);
-		/*
-		 * The read releases the thread that made the change. It is done under the lock so
-		 * that this thread cannot look at the log before its change is there.
-		 */
-		pthread_mutex_lock(&monitor.lock);
-		if (read(fds[0].fd, &msg, sizeof(msg)) == sizeof(msg))
-			log_change(&msg);
-		pthread_mutex_unlock(&monitor.lock);
+		log_event();
 	}
 	/*
 	 * An ending thread releases its stack. If that is in a subscribed mapping, it would wait
 	 * for ever for itself to read the event. So close the userfaultfd first. dup3 does that
 	 * without the lock in zrndv_fd_close, which a thread blocked in munmap might hold.
 	 */
-	dup3(monitor.stop, monitor.uffd, O_CLOEXEC);
+	dup3(monitor.stop, monitor.uffd.fd, O_CLOEXEC);
 	return NULL;
-}
-
-/* In write-protect mode with no page protected, we get the changes and never a page fault. */
-static bool register_range(uintptr_t start, size_t len)
-{
-	struct uffdio_register request = { { start, len }, UFFDIO_REGISTER_MODE_WP, 0 };
-
-	return !ioctl(monitor.uffd, UFFDIO_REGISTER, &request);
 }
 
 static void close_all(void)
 {
-	zrndv_fd_close(&monitor.uffd);
+	zrndv_uffd_close(&monitor.uffd);
 	zrndv_fd_close(&monitor.stop);
-	if (monitor.spare_page != MAP_FAILED)
-		munmap(monitor.spare_page, monitor.spare.len);
 }
 
 static int start(void)
 {
-	struct uffdio_api api = { .api = UFFD_API,
-				  .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
-					      UFFD_FEATURE_EVENT_REMAP };
-	int err;
+	int err = zrndv_uffd_open(&monitor.uffd);
 
-	monitor.uffd = ZRNDV_FD_OPEN(
-		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
-	if (monitor.uffd < 0)
-		return monitor.uffd;
+	if (err)
+		return err;
 	monitor.stop = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
-	monitor.spare.len = (size_t)getpagesize();
-	monitor.spare_page =
-		mmap(NULL, monitor.spare.len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	monitor.spare.start = (uintptr_t)monitor.spare_page;
-	/* A forked child may have inherited it locked. */
-	pthread_mutex_init(&monitor.lock, NULL);
-
-	if (monitor.stop < 0)
-		err = monitor.stop;
-	else if (monitor.spare_page == MAP_FAILED || ioctl(monitor.uffd, UFFDIO_API, &api) ||
-		 !register_range(monitor.spare.start, monitor.spare.len))
-		err = -errno;
-	else
-		err = zrndv_spawn(&monitor.thread, monitor_thread, NULL);
+	monitor.reads = 1;
+	err = monitor.stop < 0 ? monitor.stop : zrndv_spawn(&monitor.thread, monitor_thread, NULL);
 	if (err)
 		close_all();
+	else
+		wait_for_log();
 	return err;
+}
+
+bool zrndv_monitor_fork_is_harmless(void)
+{
+	return ibv_is_fork_initialized() != IBV_FORK_DISABLED;
+}
+
+static void before_fork(void)
+{
+	monitor.forks_begun++;
+	zrndv_monitor_epoch++;
+}
+
+static void in_parent(void)
+{
+	monitor.forks_ended++;
+	zrndv_monitor_epoch++;
+}
+
+static void in_child(void)
+{
+	monitor.forks_ended = monitor.forks_begun;
+}
+
+/* After such a fork the parent's next write goes to a copy, and the device keeps the old page. */
+static void count_forks(void)
+{
+	if (!zrndv_monitor_fork_is_harmless() && pthread_atfork(before_fork, in_parent, in_child))
+		monitor.forks_begun++; /* so no reader is ever current */
 }
 
 /* A forked child has neither the thread nor the descriptors, so it starts with no users. */
@@ -141,25 +166,24 @@ static void notice_fork(void)
 	zrndv_fd_unlock();
 }
 
-int zrndv_monitor_open(uint64_t *cursor)
+void zrndv_monitor_open(struct zrndv_monitor_reader *reader)
 {
-	int err;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	pthread_once(&once, count_forks);
 	notice_fork();
 	pthread_mutex_lock(&users_lock);
-	err = monitor.users ? 0 : start();
-	if (!err) {
-		monitor.users++;
-		pthread_mutex_lock(&monitor.lock);
-		*cursor = monitor.logged;
-		pthread_mutex_unlock(&monitor.lock);
-	}
+	*reader = (struct zrndv_monitor_reader){ .on = monitor.users || !start() };
+	monitor.users += reader->on;
 	pthread_mutex_unlock(&users_lock);
-	return err;
+	reader->cursor = monitor.logged;
+	reader->forks = monitor.forks_begun + monitor.forks_ended;
 }
 
-void zrndv_monitor_close(void)
+void zrndv_monitor_close(struct zrndv_monitor_reader *reader)
 {
+	if (!reader->on)
+		return;
 	pthread_mutex_lock(&users_lock);
 	assert(monitor.users);
 	if (!--monitor.users) {
@@ -170,65 +194,99 @@ void zrndv_monitor_close(void)
 	pthread_mutex_unlock(&users_lock);
 }
 
-/* Widens the range to whole mappings. False if one of them is shared or has a file. */
-static bool widen(struct zrndv_range *range)
+/*
+ * The mappings are read again after the subscription, because their parts beyond `range` may have
+ * changed just before it. What is then in one mapping with `range` is subscribed for certain.
+ */
+static struct zrndv_mappings look_up_and_subscribe(struct zrndv_range range)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	uintptr_t covered = range->start, start, end, inode;
-	char *line = NULL, sharing;
-	size_t size = 0;
+	struct zrndv_mappings mappings;
 
-	if (!maps && errno == EMFILE && zrndv_fd_raise_limit())
-		maps = fopen("/proc/self/maps", "re");
-	if (!maps)
-		return false;
-	while (covered < range->end && getline(&line, &size, maps) > 0 &&
-	       sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*s %*s %" SCNuPTR, &start, &end,
-		      &sharing, &inode) == 4) {
-		if (end <= covered)
-			continue;
-		if (start > covered || sharing != 'p' || inode)
+	if (!zrndv_mappings_of(range, &mappings))
+		return (struct zrndv_mappings){ .kind = ZRNDV_MAPPING_SHARED };
+	if (mappings.kind == ZRNDV_MAPPING_SHARED)
+		return mappings;
+	if (!zrndv_uffd_subscribe(&monitor.uffd, mappings.range) ||
+	    !zrndv_mappings_of(range, &mappings))
+		return (struct zrndv_mappings){ range, ZRNDV_MAPPING_SHARED };
+	return mappings;
+}
+
+enum zrndv_mapping_kind zrndv_monitor_subscribe(struct zrndv_monitor_reader *reader,
+						struct zrndv_range range)
+{
+	struct zrndv_known_mappings *known;
+
+	if (!reader->on)
+		return ZRNDV_MAPPING_SHARED;
+	for (known = reader->known; known < reader->known + ZRNDV_MONITOR_KNOWN; known++)
+		if (zrndv_range_holds(known->mappings.range, range))
 			break;
-		range->start = zrndv_min(range->start, start);
-		covered = end;
-	}
-	free(line);
-	fclose(maps);
-	if (covered < range->end)
+	if (known == reader->known + ZRNDV_MONITOR_KNOWN)
+		known = &reader->known[reader->next_known++ % ZRNDV_MONITOR_KNOWN];
+	else if (known->mappings.kind != ZRNDV_MAPPING_SHARED || ++known->uses < UNSEEN_USES_MAX)
+		return known->mappings.kind;
+	*known = (struct zrndv_known_mappings){ .mappings = look_up_and_subscribe(range) };
+	return known->mappings.kind;
+}
+
+/* Missing mode would have us supply the pages of shared memory. */
+void zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range)
+{
+	struct zrndv_mappings mappings;
+
+	if (reader->on && zrndv_mappings_of(range, &mappings) &&
+	    (mappings.kind != ZRNDV_MAPPING_SHARED || !monitor.uffd.missing_mode))
+		zrndv_uffd_subscribe(&monitor.uffd, mappings.range);
+}
+
+bool zrndv_monitor_is_current(const struct zrndv_monitor_reader *reader)
+{
+	return monitor.forks_begun == monitor.forks_ended &&
+	       (!reader->on || zrndv_uffd_is_quiet(&monitor.uffd));
+}
+
+/* The slot that the thread is about to overwrite counts as lost too. */
+static bool read_log(struct zrndv_monitor_reader *reader, struct zrndv_range *range)
+{
+	wait_for_log();
+	if (reader->cursor == monitor.logged)
 		return false;
-	range->end = covered;
+	range->from = monitor.log[reader->cursor % LOG_SIZE].from;
+	range->to = monitor.log[reader->cursor % LOG_SIZE].to;
+	if (monitor.logged - reader->cursor++ >= LOG_SIZE) {
+		reader->cursor = monitor.logged;
+		*range = everything;
+	}
 	return true;
 }
 
-/* Subscribing part of a mapping would split it, and the program's mremap would then fail. */
-bool zrndv_monitor_subscribe(struct zrndv_range range)
+/* Keeps what lies below the change, since a heap shrinks from its top. */
+static void forget_mappings(struct zrndv_monitor_reader *reader, struct zrndv_range gone)
 {
-	return widen(&range) && register_range(range.start, range.end - range.start);
-}
+	for (size_t i = 0; i < ZRNDV_MONITOR_KNOWN; i++) {
+		struct zrndv_range *range = &reader->known[i].mappings.range;
 
-/*
- * The kernel refuses UFFDIO_WRITEPROTECT with EAGAIN while an event is waiting to be read. Asking
- * it to unprotect the spare page, which is not protected, tests for that and does nothing else.
- */
-bool zrndv_monitor_is_current(void)
-{
-	struct uffdio_writeprotect request = { monitor.spare, UFFDIO_WRITEPROTECT_MODE_DONTWAKE };
-
-	return !ioctl(monitor.uffd, UFFDIO_WRITEPROTECT, &request);
-}
-
-bool zrndv_monitor_next(uint64_t *cursor, struct zrndv_range *range)
-{
-	uint64_t behind;
-
-	pthread_mutex_lock(&monitor.lock);
-	behind = monitor.logged - *cursor;
-	if (behind > LOG_SIZE) {
-		*range = (struct zrndv_range){ 0, UINTPTR_MAX };
-		*cursor = monitor.logged;
-	} else if (behind) {
-		*range = monitor.log[(*cursor)++ % LOG_SIZE];
+		if (zrndv_range_overlaps(*range, gone))
+			range->to = zrndv_max(range->from, gone.from);
 	}
-	pthread_mutex_unlock(&monitor.lock);
-	return behind;
+}
+
+bool zrndv_monitor_next(struct zrndv_monitor_reader *reader, struct zrndv_range *range)
+{
+	uint64_t epoch = zrndv_monitor_epoch;
+	uint64_t forks = monitor.forks_begun + monitor.forks_ended;
+
+	/* A fork counts once when it begins, and again for what was pinned until it ended. */
+	if (reader->forks != forks) {
+		reader->forks = forks;
+		*range = everything;
+		return true;
+	}
+	if (!reader->on || !read_log(reader, range)) {
+		reader->epoch = epoch;
+		return false;
+	}
+	forget_mappings(reader, *range);
+	return true;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The registration cache's look-up, eviction and invalidation. Entries are in an array sorted by
- * address. An entry is in the `idle` list exactly when it is cached and has no user.
+ * Opens and closes the registration cache, and finds or makes the entry for a buffer. Ranges are
+ * not rounded to pages, so their rkeys open no byte that was never part of a transfer.
  */
 #include "nic/verbs/mr_cache.h"
 
@@ -13,6 +13,11 @@
 
 #include "base/log.h"
 #include "nic/verbs/verbs.h"
+
+/* A merged entry is at most so many times its buffer, so that a miss costs what the buffer does. */
+enum { MERGED_MAX = 4 };
+
+static const char no_monitor[] = "userfaultfd is not available";
 
 static size_t memlock_limit(void)
 {
@@ -33,265 +38,192 @@ void zrndv_mr_cache_init(struct zrndv_mr_cache *cache, struct ibv_pd *pd,
 					  .event = zrndv_verbs_events(env),
 					  .count_max = env->params->mr_cache_count,
 					  .memlock_limit = memlock_limit() };
-	/* The other half of the limit is for the NIC's own buffers, and for the program. */
-	cache->bytes_max = zrndv_min(env->params->mr_cache_size, cache->memlock_limit / 2);
-	if (!cache->count_max || !cache->bytes_max)
-		cache->state = ZRNDV_MR_CACHE_OFF;
 	TAILQ_INIT(&cache->idle);
-}
-
-/* Returns NULL, or why nothing can be cached. */
-static const char *open_monitor(uint64_t *cursor)
-{
-	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
-		return "this kernel does not copy pinned pages at fork";
-	return zrndv_monitor_open(cursor) ? "userfaultfd is not available" : NULL;
-}
-
-const char *zrndv_verbs_cache_obstacle(void)
-{
-	const char *obstacle = open_monitor(&(uint64_t){ 0 });
-
-	if (!obstacle)
-		zrndv_monitor_close();
-	return obstacle;
-}
-
-static size_t size_of(struct zrndv_range range)
-{
-	return range.end - range.start;
-}
-
-/* How many entries start at or before `address`. */
-static size_t rank_of(const struct zrndv_mr_cache *cache, uintptr_t address)
-{
-	size_t low = 0, high = cache->count;
-
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (cache->sorted[middle]->range.start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
-/* The region's element of cache->hints. Regions may share one, which only costs a search. */
-static struct zrndv_mr_entry **hint_of(struct zrndv_mr_cache *cache, const void *region)
-{
-	const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
-
-	return &cache->hints[(uintptr_t)region * golden_ratio >> (64 - ZRNDV_MR_CACHE_HINT_BITS)];
-}
-
-static void destroy_entry(struct zrndv_mr_entry *entry)
-{
-	assert(!entry->users && !entry->cached);
-	ibv_dereg_mr(entry->mr);
-	free(entry);
-}
-
-/* Takes an entry out of `sorted` and `hints`, so that no look-up finds it again. */
-static void remove_entry(struct zrndv_mr_cache *cache, struct zrndv_mr_entry *entry)
-{
-	size_t at = rank_of(cache, entry->range.start) - 1;
-
-	assert(entry->cached && entry->cache == cache);
-	while (cache->sorted[at] != entry)
-		at--;
-	memmove(cache->sorted + at, cache->sorted + at + 1, (--cache->count - at) * sizeof(entry));
-	cache->bytes -= size_of(entry->range);
-	if (*hint_of(cache, entry->region) == entry)
-		*hint_of(cache, entry->region) = NULL;
-	entry->region = NULL;
-	entry->cached = false;
-}
-
-static void drop(struct zrndv_mr_cache *cache, struct zrndv_mr_entry *entry)
-{
-	remove_entry(cache, entry);
-	if (!entry->users) {
-		TAILQ_REMOVE(&cache->idle, entry, idle);
-		destroy_entry(entry);
-	}
-}
-
-static bool evict(struct zrndv_mr_cache *cache)
-{
-	if (TAILQ_EMPTY(&cache->idle))
-		return false;
-	drop(cache, TAILQ_FIRST(&cache->idle));
-	cache->event[ZRNDV_VERBS_EV_REG_EVICTED]++;
-	return true;
-}
-
-/* A registration that finds no room is simply not cached. */
-static void insert(struct zrndv_mr_cache *cache, struct zrndv_mr_entry *entry)
-{
-	size_t size = size_of(entry->range), at;
-
-	while (cache->count >= cache->count_max || cache->bytes + size > cache->bytes_max)
-		if (!evict(cache))
-			return;
-	if (cache->count == cache->capacity) {
-		void *grown = reallocarray(cache->sorted, 2 * cache->count + 16, sizeof(entry));
-
-		if (!grown)
-			return;
-		cache->sorted = grown;
-		cache->capacity = 2 * cache->count + 16;
-	}
-	at = rank_of(cache, entry->range.start);
-	memmove(cache->sorted + at + 1, cache->sorted + at, (cache->count++ - at) * sizeof(entry));
-	cache->sorted[at] = entry;
-	cache->bytes += size;
-	cache->longest = zrndv_max(cache->longest, size);
-	entry->cached = true;
-}
-
-void zrndv_mr_cache_sweep(struct zrndv_mr_cache *cache)
-{
-	struct zrndv_range gone;
-
-	while (cache->state == ZRNDV_MR_CACHE_ON && zrndv_monitor_next(&cache->cursor, &gone)) {
-		for (size_t i = rank_of(cache, gone.end - 1); i--;) {
-			if (cache->sorted[i]->range.end > gone.start) {
-				drop(cache, cache->sorted[i]);
-				cache->event[ZRNDV_VERBS_EV_REG_STALE]++;
-			}
-		}
-	}
-}
-
-void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const void *region)
-{
-	for (size_t i = cache->count; i--;)
-		if (cache->sorted[i]->region == region)
-			drop(cache, cache->sorted[i]);
+	/* The other half of the limit is for the NIC's own buffers, and for the program. */
+	if (cache->count_max)
+		cache->bytes_max = zrndv_min(env->params->mr_cache_size, cache->memlock_limit / 2);
+	if (!cache->bytes_max)
+		return;
+	zrndv_monitor_open(&cache->monitor);
+	if (!cache->monitor.on)
+		zrndv_warn("buffers outside regions are registered anew for each transfer: %s",
+			   no_monitor);
 }
 
 void zrndv_mr_cache_destroy(struct zrndv_mr_cache *cache)
 {
 	while (cache->count) {
 		assert(!cache->sorted[cache->count - 1]->users);
-		drop(cache, cache->sorted[cache->count - 1]);
+		zrndv_mr_entry_drop(cache->sorted[cache->count - 1]);
 	}
+	zrndv_mr_cache_free_regions(cache);
 	free(cache->sorted);
-	if (cache->state == ZRNDV_MR_CACHE_ON)
-		zrndv_monitor_close();
+	zrndv_monitor_close(&cache->monitor);
 }
 
-struct ibv_mr *zrndv_mr_cache_reg_uncached(struct zrndv_mr_cache *cache, void *at, size_t len,
-					   unsigned int access)
+const char *zrndv_verbs_cache_obstacle(void)
 {
-	struct ibv_mr *mr;
+	struct zrndv_monitor_reader reader;
 
-	do
-		mr = ibv_reg_mr(cache->pd, at, len, access);
-	while (!mr && errno == ENOMEM && len <= cache->memlock_limit && evict(cache));
-	return mr;
+	zrndv_monitor_open(&reader);
+	zrndv_monitor_close(&reader);
+	return reader.on ? NULL : no_monitor;
 }
 
 /*
  * An entry records only one region, so it may not serve a second: closing that one would not find
  * it, and its rkey would outlive the region.
  */
-static bool serves(const struct zrndv_mr_entry *entry, struct zrndv_range range,
-		   unsigned int access, const void *region)
+static bool serves(const struct zrndv_mr_entry *entry, const struct zrndv_mr_request *request)
 {
-	return entry->range.start <= range.start && range.end <= entry->range.end &&
-	       !(access & ~entry->access) && (!region || !entry->region || entry->region == region);
+	if (entry->whole || !zrndv_range_holds(entry->range, request->range) ||
+	    request->access & ~entry->access)
+		return false;
+	return entry->region == request->region ||
+	       (entry->kind != ZRNDV_MAPPING_SHARED && (!request->region || !entry->region));
 }
 
-static struct zrndv_mr_entry *find(struct zrndv_mr_cache *cache, struct zrndv_range range,
-				   unsigned int access, const void *region)
+static struct zrndv_mr_entry *find(struct zrndv_mr_cache *cache,
+				   const struct zrndv_mr_request *request)
 {
-	struct zrndv_mr_entry *entry = region ? *hint_of(cache, region) : NULL;
+	struct zrndv_mr_entry *entry = *zrndv_mr_cache_hint(cache, request->region);
 
-	if (entry && entry->region == region && serves(entry, range, access, region)) {
-		cache->event[ZRNDV_VERBS_EV_REG_HINT]++;
+	if (entry && entry->region == request->region && serves(entry, request))
 		return entry;
-	}
-	for (size_t i = rank_of(cache, range.start); i--;) {
+	for (size_t i = zrndv_mr_cache_rank(cache, request->range.from); i--;) {
 		entry = cache->sorted[i];
-		if (serves(entry, range, access, region))
+		if (serves(entry, request))
 			return entry;
-		if (range.end - entry->range.start > cache->longest)
+		if (request->range.to - entry->range.from > cache->longest)
 			break;
 	}
 	return NULL;
 }
 
 /*
- * Applies the monitor's log. False if the cache is off, or if a change has not reached the log yet;
- * the caller must then neither use nor add an entry.
+ * Drops the idle entries that overlap the buffer and are like the one that it needs, and returns a
+ * range that covers them all. Buffers that shift within one array then soon hit.
  */
-static bool bring_up_to_date(struct zrndv_mr_cache *cache)
+static struct zrndv_range merge(struct zrndv_mr_cache *cache,
+				const struct zrndv_mr_request *request,
+				enum zrndv_mapping_kind kind)
 {
-	if (cache->state == ZRNDV_MR_CACHE_UNUSED) {
-		const char *obstacle = open_monitor(&cache->cursor);
+	struct zrndv_range merged = request->range;
+	size_t most = MERGED_MAX * (merged.to - merged.from);
 
-		if (obstacle)
-			zrndv_warn("memory is registered anew for each transfer: %s", obstacle);
-		cache->state = obstacle ? ZRNDV_MR_CACHE_OFF : ZRNDV_MR_CACHE_ON;
+	for (size_t i = zrndv_mr_cache_rank(cache, merged.to - 1); i--;) {
+		struct zrndv_mr_entry *entry = cache->sorted[i];
+		struct zrndv_range both = { zrndv_min(merged.from, entry->range.from),
+					    zrndv_max(merged.to, entry->range.to) };
+
+		if (merged.to - both.from > most)
+			break;
+		if (both.to - both.from > zrndv_min(most, cache->bytes_max / 2) || entry->users ||
+		    entry->whole || entry->kind != kind || entry->access != request->access ||
+		    entry->region != request->region ||
+		    !zrndv_range_overlaps(entry->range, request->range))
+			continue;
+		merged = both;
+		zrndv_mr_entry_drop(entry);
 	}
-	if (cache->state == ZRNDV_MR_CACHE_OFF || !zrndv_monitor_is_current())
-		return false;
-	zrndv_mr_cache_sweep(cache);
-	return true;
+	return merged;
 }
 
-/* Ranges are not rounded to pages, so an rkey opens no byte that was never part of a transfer. */
-struct zrndv_mr_entry *zrndv_mr_cache_get(struct zrndv_mr_cache *cache, struct iovec buffer,
-					  unsigned int access, const void *region)
+static struct zrndv_mr_entry *make_to_keep(struct zrndv_mr_cache *cache,
+					   const struct zrndv_mr_request *request,
+					   enum zrndv_mapping_kind kind)
 {
-	struct zrndv_range range = { (uintptr_t)buffer.iov_base,
-				     (uintptr_t)buffer.iov_base + buffer.iov_len };
-	bool keep = buffer.iov_len <= cache->bytes_max && bring_up_to_date(cache);
-	struct zrndv_mr_entry *entry = keep ? find(cache, range, access, region) : NULL;
+	struct zrndv_range merged = merge(cache, request, kind);
+	struct zrndv_mr_entry *entry = zrndv_mr_entry_make(cache, merged, request->access);
 
-	if (entry) {
-		if (!entry->users++)
-			TAILQ_REMOVE(&cache->idle, entry, idle);
-		cache->event[ZRNDV_VERBS_EV_REG_HIT]++;
-	} else {
-		/* Subscribe before pinning, or a change between the two would go unnoticed. */
-		keep = keep && zrndv_monitor_subscribe(range);
-		entry = malloc(sizeof(*entry));
-		if (!entry)
-			return NULL;
-		*entry = (struct zrndv_mr_entry){
-			.cache = cache, .range = range, .access = access, .users = 1
-		};
-		entry->mr =
-			zrndv_mr_cache_reg_uncached(cache, buffer.iov_base, buffer.iov_len, access);
-		if (!entry->mr) {
-			free(entry);
-			return NULL;
-		}
-		if (keep)
-			insert(cache, entry);
-		cache->event[ZRNDV_VERBS_EV_REG_MISS]++;
-	}
-	if (region && entry->cached) {
-		assert(!entry->region || entry->region == region);
-		entry->region = region;
-		*hint_of(cache, region) = entry;
+	/* The program may have protected a part that is not the buffer's. */
+	if (!entry && !zrndv_range_holds(request->range, merged))
+		entry = zrndv_mr_entry_make(cache, request->range, request->access);
+	if (entry && zrndv_mr_cache_make_room(cache, entry->range.to - entry->range.from)) {
+		entry->kind = kind;
+		zrndv_mr_cache_insert(entry);
 	}
 	return entry;
 }
 
-void zrndv_mr_cache_put(struct zrndv_mr_entry *entry, bool may_keep)
+/*
+ * A region stands for its memory until it is closed, unless it is so large that it must be a range
+ * of addresses within which the program maps and unmaps, as MPICH's for dynamic windows is.
+ */
+static bool region_vouches(const struct zrndv_mr_cache *cache,
+			   const struct zrndv_mr_request *request)
 {
-	assert(entry->users);
-	if (entry->cached && !may_keep)
-		remove_entry(entry->cache, entry);
-	if (--entry->users)
-		return;
-	if (entry->cached)
-		TAILQ_INSERT_TAIL(&entry->cache->idle, entry, idle);
-	else
-		destroy_entry(entry);
+	return request->region && request->region->len <= cache->bytes_max;
+}
+
+static struct zrndv_mr_entry *counting_failure(struct zrndv_mr_cache *cache,
+					       struct zrndv_mr_entry *entry)
+{
+	cache->event[ZRNDV_VERBS_EV_REG_FAILED] += !entry;
+	return entry;
+}
+
+static struct zrndv_mr_entry *miss(struct zrndv_mr_cache *cache,
+				   const struct zrndv_mr_request *request, bool current)
+{
+	bool may_keep = request->range.to - request->range.from <= cache->bytes_max &&
+			(cache->monitor.on || region_vouches(cache, request));
+
+	if (may_keep && current) {
+		/* Subscribe before pinning, or a change between the two would go unnoticed. */
+		enum zrndv_mapping_kind kind =
+			zrndv_monitor_subscribe(&cache->monitor, request->range);
+
+		if (kind != ZRNDV_MAPPING_SHARED || region_vouches(cache, request))
+			return counting_failure(cache, make_to_keep(cache, request, kind));
+		may_keep = false;
+	}
+	if (may_keep || !request->only_to_keep)
+		return counting_failure(
+			cache, zrndv_mr_entry_make(cache, request->range, request->access));
+	cache->event[ZRNDV_VERBS_EV_REG_DECLINED]++;
+	return NULL;
+}
+
+/*
+ * One thread may be inside munmap, with its event not yet logged, while another has already been
+ * given the same addresses. Only a system call rules that out, so a hit needs one unless the kernel
+ * would not give out those addresses.
+ */
+static struct zrndv_mr_entry *get_range(struct zrndv_mr_cache *cache,
+					const struct zrndv_mr_request *request)
+{
+	struct zrndv_mr_entry *entry;
+
+	zrndv_mr_cache_catch_up(cache);
+	entry = find(cache, request);
+	if (!entry || entry->kind == ZRNDV_MAPPING_PRIVATE) {
+		bool current = zrndv_mr_cache_sweep_surely(cache);
+
+		entry = current && entry ? find(cache, request) : NULL;
+		if (!entry)
+			return miss(cache, request, current);
+	}
+	zrndv_mr_entry_hold(entry);
+	cache->event[ZRNDV_VERBS_EV_REG_HIT]++;
+	cache->event[ZRNDV_VERBS_EV_REG_HINT] +=
+		request->region && *zrndv_mr_cache_hint(cache, request->region) == entry;
+	return entry;
+}
+
+struct zrndv_mr_entry *zrndv_mr_cache_get(struct zrndv_mr_cache *cache,
+					  const struct zrndv_mr_request *request)
+{
+	struct zrndv_mr_entry *entry =
+		request->region ? zrndv_mr_cache_get_whole(cache, request) : NULL;
+
+	if (entry)
+		return entry;
+	entry = get_range(cache, request);
+	if (entry && request->region && entry->cached) {
+		assert(!entry->region || entry->region == request->region);
+		entry->region = request->region;
+		*zrndv_mr_cache_hint(cache, request->region) = entry;
+	}
+	return entry;
 }
