@@ -321,7 +321,7 @@ FT_TEST(av, source_error)
 FT_TEST(av, declined, .on = FT_SELF)
 {
 	struct fi_av_attr bad[] = {
-		{ .name = "shared" }, { .flags = FI_EVENT }, { .type = 9 }, { .rx_ctx_bits = 33 }
+		{ .flags = FI_READ }, { .flags = FI_EVENT }, { .type = 9 }, { .rx_ctx_bits = 33 }
 	};
 	struct ft_node *node = ft_start(NULL);
 	struct fi_av_attr attr = { .type = FI_AV_UNSPEC };

@@ -7,7 +7,7 @@
 #ifndef ZRNDV_API_COMPAT_H
 #define ZRNDV_API_COMPAT_H
 
-#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
 
 #include "base/base.h"
 
@@ -34,6 +34,23 @@ static inline bool zrndv_api_before_1_5(uint32_t version)
 __asm__(".symver fi_dupinfo, fi_dupinfo@FABRIC_1.3");
 __asm__(".symver fi_freeinfo, fi_freeinfo@FABRIC_1.3");
 #endif
+
+/* struct fi_ops_av as it is since 1.20. The calls that came later than 1.17 check `size`. */
+#define ZRNDV_AV_CALL(name) __typeof__(((struct fi_ops_av *)NULL)->name) name
+struct zrndv_ops_av {
+	size_t size;
+	ZRNDV_AV_CALL(insert);
+	ZRNDV_AV_CALL(insertsvc);
+	ZRNDV_AV_CALL(insertsym);
+	ZRNDV_AV_CALL(remove);
+	ZRNDV_AV_CALL(lookup);
+	ZRNDV_AV_CALL(straddr);
+	int (*av_set)(void), (*insert_auth_key)(void), (*lookup_auth_key)(void);
+	int (*set_user_id)(struct fid_av *av, fi_addr_t addr, fi_addr_t user_id, uint64_t flags);
+};
+
+_Static_assert(offsetof(struct zrndv_ops_av, av_set) == offsetof(struct fi_ops_av, av_set),
+	       "the table has changed");
 
 /* What follows `tclass` in fi_domain_attr, if the running library is new enough. */
 struct zrndv_domain_tail {

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "core/context.h"
 
-/* An FI_EP_RDM endpoint: one context for each direction, and the worker that serves both. */
+/* An endpoint: one context for each direction, and the worker that serves both. */
 struct zrndv_ep {
 	struct fid_ep fid;
 	struct zrndv_tx_ctx tx;
@@ -20,6 +20,8 @@ struct zrndv_ep {
 	uint64_t optional; /* the directions for which fi_enable asks for no CQ */
 	struct zrndv_eq *eq;
 	uint32_t addr_format;
+	enum fi_ep_type type;
+	struct zrndv_connection *connection; /* for FI_EP_MSG; see api/connected.c */
 };
 
 static inline bool zrndv_ep_is_enabled(const struct zrndv_ep *ep)

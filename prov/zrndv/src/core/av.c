@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An AV's entries: the array by index, the heap of free indexes, and the two trees by name. */
+/* An AV's entries: the array by index, the heap of free indexes, the two trees by name, and a named
+ * AV's replay. */
 #include "core/av.h"
 
 #include <search.h>
@@ -73,14 +74,20 @@ static int token_order(const void *a, const void *b)
 	return compare_entries(a, b, true);
 }
 
-static void free_entry(struct zrndv_av *av, struct zrndv_av_entry *entry)
+static void unindex(struct zrndv_av *av, struct zrndv_av_entry *entry)
 {
 	tdelete(entry, &av->by_port, port_order);
 	tdelete(entry, &av->by_token, token_order);
-	free(entry);
 }
 
-int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr)
+static struct zrndv_av_entry *entry_at(const struct zrndv_av *av, fi_addr_t addr)
+{
+	struct zrndv_av_entry *entry = addr < av->count ? av->entry[addr] : NULL;
+
+	return entry && !entry->removed ? entry : NULL;
+}
+
+static int add_entry(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr)
 {
 	fi_addr_t lowest = av->free_count ? av->free_addrs[0] : av->count;
 	struct zrndv_av_entry *entry;
@@ -90,10 +97,12 @@ int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return -FI_ENOMEM;
-	*entry = (struct zrndv_av_entry){ *name, lowest };
+	*entry = (struct zrndv_av_entry){ *name, lowest,
+					  av->has_user_ids ? FI_ADDR_NOTAVAIL : lowest, false };
 	if (!tsearch(entry, &av->by_port, port_order) ||
 	    !tsearch(entry, &av->by_token, token_order)) {
-		free_entry(av, entry);
+		unindex(av, entry);
+		free(entry);
 		return -FI_ENOMEM;
 	}
 	assert(lowest == av->count || !av->entry[lowest]);
@@ -102,15 +111,89 @@ int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *
 		pop_free_addr(av);
 	else
 		av->count++;
-	av->version++;
 	*addr = lowest;
 	return 0;
 }
 
+static bool replay(struct zrndv_av *av, const struct zrndv_av_record *record)
+{
+	struct zrndv_av_entry *entry = entry_at(av, record->removed);
+	fi_addr_t addr;
+
+	if (record->removed == FI_ADDR_NOTAVAIL)
+		return !add_entry(av, &record->name, &addr);
+	if (entry) {
+		unindex(av, entry);
+		entry->removed = true;
+	}
+	return true;
+}
+
+/* False if memory ran out before the table had all that the log has. */
+static bool catch_up(struct zrndv_av *av)
+{
+	for (; av->replayed < zrndv_av_log_length(av->log); av->replayed++)
+		if (!replay(av, &av->log->record[av->replayed]))
+			return false;
+	return true;
+}
+
+/* Around each use of the table. An unnamed AV needs no more than the caller's lock. */
+static bool enter(struct zrndv_av *av)
+{
+	if (!av->log)
+		return true;
+	pthread_mutex_lock(&av->mutex);
+	return catch_up(av);
+}
+
+static void leave(struct zrndv_av *av)
+{
+	if (av->log)
+		pthread_mutex_unlock(&av->mutex);
+}
+
+static int log_insertion(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr)
+{
+	int err = 0;
+
+	zrndv_av_log_lock(av->log);
+	if (!enter(av))
+		err = -FI_ENOMEM;
+	else if (av->count >= ZRNDV_AV_INSERTIONS_MAX ||
+		 !zrndv_av_log_append(av->log,
+				      &(struct zrndv_av_record){ *name, FI_ADDR_NOTAVAIL }))
+		err = -FI_ENOSPC;
+	else
+		*addr = av->count;
+	leave(av);
+	zrndv_av_log_unlock(av->log);
+	return err;
+}
+
+/* Another process may have been first. One removal for each insertion always fits in the log. */
+static void log_removal(struct zrndv_av *av, fi_addr_t addr)
+{
+	zrndv_av_log_lock(av->log);
+	if (zrndv_av_name(av, addr))
+		zrndv_av_log_append(av->log, &(struct zrndv_av_record){ .removed = addr });
+	zrndv_av_log_unlock(av->log);
+}
+
+int zrndv_av_add(struct zrndv_av *av, const struct zrndv_name *name, fi_addr_t *addr)
+{
+	av->version++;
+	return av->log ? log_insertion(av, name, addr) : add_entry(av, name, addr);
+}
+
 void zrndv_av_remove(struct zrndv_av *av, fi_addr_t addr)
 {
-	assert(zrndv_av_name(av, addr));
-	free_entry(av, av->entry[addr]);
+	if (av->log) {
+		log_removal(av, addr);
+		return;
+	}
+	unindex(av, av->entry[addr]);
+	free(av->entry[addr]);
 	av->entry[addr] = NULL;
 	push_free_addr(av, addr);
 	av->version++;
@@ -123,16 +206,49 @@ static void free_nothing(void *entry)
 void zrndv_av_clear(struct zrndv_av *av)
 {
 	assert(!av->users);
-	/* Both trees hold the same entries, so only one of them may free those. */
 	tdestroy(av->by_port, free_nothing);
-	tdestroy(av->by_token, free);
+	tdestroy(av->by_token, free_nothing);
+	for (size_t i = 0; i < av->count; i++)
+		free(av->entry[i]);
+	if (av->log)
+		zrndv_av_log_close(av->log);
+	free(av->map);
 	free(av->free_addrs);
 	free(av->entry);
 }
 
-const struct zrndv_name *zrndv_av_name(const struct zrndv_av *av, fi_addr_t addr)
+static struct zrndv_av_entry *look_up(struct zrndv_av *av, fi_addr_t addr)
 {
-	return addr < av->count && av->entry[addr] ? &av->entry[addr]->name : NULL;
+	struct zrndv_av_entry *entry;
+
+	enter(av);
+	entry = entry_at(av, addr);
+	leave(av);
+	return entry;
+}
+
+const struct zrndv_name *zrndv_av_name(struct zrndv_av *av, fi_addr_t addr)
+{
+	struct zrndv_av_entry *entry = look_up(av, addr);
+
+	return entry ? &entry->name : NULL;
+}
+
+fi_addr_t zrndv_av_source(struct zrndv_av *av, fi_addr_t addr)
+{
+	struct zrndv_av_entry *entry = look_up(av, addr);
+
+	return entry ? entry->source : FI_ADDR_NOTAVAIL;
+}
+
+bool zrndv_av_set_user_id(struct zrndv_av *av, fi_addr_t addr, fi_addr_t user_id)
+{
+	struct zrndv_av_entry *entry = look_up(av, addr);
+
+	if (entry)
+		entry->source = user_id;
+	av->version++;
+	return entry;
 }
 
 struct search {
@@ -158,11 +274,12 @@ static int note_match(const void *key, const void *item)
 	return -1;
 }
 
-fi_addr_t zrndv_av_find(const struct zrndv_av *av, const struct zrndv_name *name)
+fi_addr_t zrndv_av_find(struct zrndv_av *av, const struct zrndv_name *name)
 {
 	struct zrndv_name bare = zrndv_name_make(&name->ip, name->port);
 	fi_addr_t lowest = FI_ADDR_NOTAVAIL;
 
+	enter(av);
 	/*
 	 * A name with a token equals the entries with that token, and those with none. A name
 	 * without one equals every entry with its IP address and port.
@@ -173,5 +290,6 @@ fi_addr_t zrndv_av_find(const struct zrndv_av *av, const struct zrndv_name *name
 	} else {
 		tfind(&(struct search){ name, false, &lowest }, &av->by_port, note_match);
 	}
+	leave(av);
 	return lowest;
 }
