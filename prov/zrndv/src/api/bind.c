@@ -88,6 +88,9 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 
 static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
 {
+	/* Programs that serve several endpoint types bind one anyway. */
+	if (ep->type == FI_EP_MSG)
+		return 0;
 	if (ep->worker.av)
 		return zrndv_refuse(zrndv_ep_is_enabled(ep) ? -FI_EOPBADSTATE : -FI_EINVAL,
 				    "fi_ep_bind: the endpoint has an AV already");
@@ -190,7 +193,7 @@ int zrndv_ep_enable(struct zrndv_ep *ep)
 	if (missing && !counted_directions(ep))
 		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
 				    missing & FI_RECV ? "FI_RECV" : "FI_TRANSMIT");
-	if (!ep->worker.av)
+	if (!ep->worker.av && ep->type != FI_EP_MSG)
 		return zrndv_refuse(-FI_ENOAV, "fi_enable: no AV is bound");
 	TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
 		if (!err && is_served_by(ep, wait))

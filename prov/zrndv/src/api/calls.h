@@ -8,7 +8,7 @@
 #include <rdma/fi_tagged.h>
 
 extern struct fi_ops_msg zrndv_msg_ops;
-extern struct fi_ops_tagged zrndv_tagged_ops;
+extern struct fi_ops_tagged zrndv_tagged_ops, zrndv_tagged_multi_ops;
 extern struct fi_ops_rma zrndv_rma_ops;
 extern struct fi_ops_atomic zrndv_atomic_ops;
 

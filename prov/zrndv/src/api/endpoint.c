@@ -40,8 +40,7 @@ static void poll_other_workers(struct zrndv_ep *ep)
 	}
 }
 
-/* It is called with the domain's locks held, and lets go of them between polls. */
-static void linger(struct zrndv_ep *ep)
+void zrndv_ep_linger(struct zrndv_ep *ep)
 {
 	uint64_t start = zrndv_now(), now = start;
 	bool sent;
@@ -57,7 +56,7 @@ static void linger(struct zrndv_ep *ep)
 		zrndv_domain_lock(ep->worker.domain);
 		now = zrndv_now();
 	}
-	if (!sent || ep->worker.lost_at_close)
+	if ((!sent || ep->worker.lost_at_close) && ep->type != FI_EP_DGRAM)
 		zrndv_alert("an endpoint closed with messages unsent: a peer %s",
 			    sent ? "could not be reached" :
 				   "did not take them within FI_ZRNDV_LINGER");
@@ -73,7 +72,7 @@ static void destroy(struct zrndv_ep *ep)
 	zrndv_ep_unbind(ep);
 	zrndv_worker_stop(&ep->worker);
 	if (zrndv_ep_is_enabled(ep)) {
-		linger(ep);
+		zrndv_ep_linger(ep);
 		TAILQ_REMOVE(&domain->workers, &ep->worker, entry);
 	}
 	zrndv_worker_close(&ep->worker);
@@ -249,7 +248,9 @@ static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *con
 		.cm = &zrndv_name_ops,
 		.msg = &zrndv_msg_ops,
 		.rma = &zrndv_rma_ops,
-		.tagged = &zrndv_tagged_ops,
+		.tagged = zrndv_hints_caps(hints) & ZRNDV_TAGGED_MULTI_RECV ?
+				  &zrndv_tagged_multi_ops :
+				  &zrndv_tagged_ops,
 		.atomic = &zrndv_atomic_ops,
 		.collective = &zrndv_collective_ops,
 	};
@@ -258,7 +259,9 @@ static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *con
 	ep->tx.ctx.default_flags = hints->tx->op_flags;
 	ep->rx.ctx.default_flags = hints->rx->op_flags;
 	ep->tx.orders_rma = (hints->tx->msg_order | hints->rx->msg_order) & ~ZRNDV_FREE_ORDERS;
+	ep->rx.ctx.never_inline = ep->rx.ctx.caps & ZRNDV_EXACT_DIRECTED_RECV;
 	ep->rx.min_multi_recv = MIN_MULTI_RECV;
+	ep->type = hints->ep->type ? hints->ep->type : FI_EP_RDM;
 	ep->addr_format = zrndv_format_plain(hints->info->addr_format);
 }
 

@@ -8,4 +8,12 @@
 int zrndv_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 		  void *context);
 
+struct zrndv_ep;
+
+/*
+ * Sends what a closing worker still owes its peers, for up to FI_ZRNDV_LINGER. It is called with
+ * the domain's locks held, and lets go of them between polls.
+ */
+void zrndv_ep_linger(struct zrndv_ep *ep);
+
 #endif

@@ -18,6 +18,12 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 							  ZRNDV_BUFFER(buf, len), &desc });
 }
 
+/* FI_MULTI_RECV if that applies to the endpoint's tagged receives, and otherwise 0. */
+static uint64_t multi_recv_flag(const struct zrndv_ep *ep)
+{
+	return ep->rx.ctx.caps & ZRNDV_TAGGED_MULTI_RECV ? FI_MULTI_RECV : 0;
+}
+
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
@@ -32,7 +38,12 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	if (!err && bad_discard)
 		err = zrndv_refuse(-FI_EBADFLAGS,
 				   "fi_trecvmsg: FI_DISCARD needs either FI_PEEK or FI_CLAIM");
-	err = err ? err : zrndv_rx_flags(ep, FI_TAGGED | FI_RECV, &flags, PROBE_FLAGS);
+	if (!err && flags & FI_MULTI_RECV && (flags & PROBE_FLAGS || count != 1))
+		err = zrndv_refuse(flags & PROBE_FLAGS ? -FI_EBADFLAGS : -FI_EINVAL,
+				   "fi_trecvmsg: FI_MULTI_RECV takes one iovec, and is no probe");
+	err = err ? err :
+		    zrndv_rx_flags(ep, FI_TAGGED | FI_RECV, &flags,
+				   PROBE_FLAGS | multi_recv_flag(ep));
 	if (err)
 		return zrndv_post_refuse(ep, err);
 	return zrndv_submit_recv(ep, (struct zrndv_recv){ FI_TAGGED | FI_RECV, flags, msg->addr,
@@ -44,8 +55,16 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **
 			    fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct fi_msg_tagged msg = { iov, desc, count, from, tag, ignore, context, 0 };
+	struct zrndv_ep *ep = zrndv_ep_of(&fid->fid);
 
-	return tagged_recvmsg(fid, &msg, zrndv_ep_of(&fid->fid)->rx.ctx.op_flags & FI_COMPLETION);
+	return tagged_recvmsg(fid, &msg,
+			      ep->rx.ctx.op_flags & (FI_COMPLETION | multi_recv_flag(ep)));
+}
+
+static ssize_t tagged_recv_multi(struct fid_ep *fid, void *buf, size_t len, void *desc,
+				 fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+{
+	return tagged_recvv(fid, &(struct iovec){ buf, len }, &desc, 1, from, tag, ignore, context);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -105,15 +124,14 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 	return tagged_sendmsg(fid, &msg, zrndv_ep_of(&fid->fid)->tx.ctx.op_flags);
 }
 
-struct fi_ops_tagged zrndv_tagged_ops = {
-	.size = sizeof(struct fi_ops_tagged),
-	.recv = tagged_recv,
-	.recvv = tagged_recvv,
-	.recvmsg = tagged_recvmsg,
-	.send = tagged_send,
-	.sendv = tagged_sendv,
-	.sendmsg = tagged_sendmsg,
-	.inject = tagged_inject,
-	.senddata = tagged_senddata,
-	.injectdata = tagged_injectdata,
-};
+#define TAGGED_OPS(plain_recv) \
+	{ \
+		.size = sizeof(struct fi_ops_tagged), .recv = (plain_recv), .recvv = tagged_recvv, \
+		.recvmsg = tagged_recvmsg, .send = tagged_send, .sendv = tagged_sendv, \
+		.sendmsg = tagged_sendmsg, .inject = tagged_inject, .senddata = tagged_senddata, \
+		.injectdata = tagged_injectdata \
+	}
+
+struct fi_ops_tagged zrndv_tagged_ops = TAGGED_OPS(tagged_recv);
+/* FI_TAGGED_MULTI_RECV has a table of its own, so that the usual fi_trecv need not test for it. */
+struct fi_ops_tagged zrndv_tagged_multi_ops = TAGGED_OPS(tagged_recv_multi);

@@ -18,6 +18,11 @@
 #define ZRNDV_DIRECTIONS (ZRNDV_TX_DIRECTIONS | ZRNDV_RX_DIRECTIONS)
 enum { ZRNDV_DIRECTION_COUNT = 6 };
 
+/* Caps of libfabric 2, which the headers of 1.17 lack. */
+#define ZRNDV_TAGGED_DIRECTED_RECV (1ULL << 45)
+#define ZRNDV_TAGGED_MULTI_RECV (1ULL << 46)
+#define ZRNDV_EXACT_DIRECTED_RECV (1ULL << 48)
+
 /* What both kinds of context have. */
 struct zrndv_ctx {
 	/* `usable_caps`, if the entry points may take their inline paths just now; otherwise 0. */
@@ -26,7 +31,8 @@ struct zrndv_ctx {
 	struct zrndv_cq *cq;
 	struct zrndv_worker *worker;
 	uint64_t caps;
-	bool cq_was_full; /* when a completion was last added to it */
+	bool cq_was_full;  /* when a completion was last added to it */
+	bool never_inline; /* each receive needs the checks of zrndv_post_recv */
 	bool enabled;
 	struct zrndv_counter *counter[ZRNDV_DIRECTION_COUNT];
 
@@ -61,6 +67,7 @@ struct zrndv_rx_ctx {
 
 	struct zrndv_claim *claims; /* messages taken by FI_CLAIM; see proto/probe.c */
 	size_t min_multi_recv;
+	bool disconnected; /* no further message can come, so no receive stays posted */
 
 	struct zrndv_budget budget;
 	struct zrndv_vcs throttled; /* the peers that get less than a whole window of credit */

@@ -34,6 +34,8 @@ struct zrndv_worker {
 	struct zrndv_lock_ref lock; /* guards the worker and its contexts; see core/lock.h */
 	struct zrndv_vc **vc;	    /* by fi_addr_t; NULL until the address is first used */
 	size_t vc_count;
+	struct zrndv_vc
+		*sole_vc; /* of a connected endpoint, which has no AV and ignores addresses */
 	uint64_t polls;
 	unsigned int sleepers; /* threads that are blocked until this worker has work */
 	bool wants_cm_turn;    /* the next poll must give the connection manager a turn */
@@ -74,7 +76,7 @@ static inline bool zrndv_worker_is_locked(const struct zrndv_worker *worker)
 /* NULL if the address has not been used yet, or is not valid. */
 ZRNDV_INLINE struct zrndv_vc *zrndv_vc_known(const struct zrndv_worker *worker, fi_addr_t addr)
 {
-	return addr < worker->vc_count ? worker->vc[addr] : NULL;
+	return addr < worker->vc_count ? worker->vc[addr] : worker->sole_vc;
 }
 
 /* Makes sure that the VC gets a turn with the arbiter. */
