@@ -312,7 +312,7 @@ FT_TEST(raw_peer, may_set_no_unknown_flag_or_reserved_byte)
 		int fd = connect_raw(node);
 
 		ft_case("byte %zu", offsets[i]);
-		((uint8_t *)&req)[offsets[i]] = 2;
+		((uint8_t *)&req)[offsets[i]] = 0x80;
 		write_all(fd, &req, sizeof(req));
 		reply = dropped(fd);
 		FT_TRUE(reply.kind == CONN_REJECT && reply.reason == REJECT_FLAGS);

@@ -110,6 +110,24 @@ static void reject_backlog(struct zrndv_cm *cm, struct zrndv_watch *listener)
 	zrndv_accept_keep_spare(cm);
 }
 
+static void await_request(struct zrndv_cm *cm, struct zrndv_sock *sock)
+{
+	if (zrndv_watch_set(cm, &sock->watch, ZRNDV_ROLE_PENDING, EPOLLIN))
+		zrndv_pending_reject(cm, sock, ZRNDV_REJECT_NO_RESOURCES);
+	else
+		zrndv_accept_read_request(cm, sock);
+}
+
+void zrndv_cm_adopt_socket(struct zrndv_cm *cm, int fd)
+{
+	struct zrndv_sock *sock = zrndv_sock_open(cm, fd, false);
+
+	if (!sock)
+		return;
+	zrndv_pending_add(cm, sock);
+	await_request(cm, sock);
+}
+
 /* Returns false once there is nothing more to accept. */
 static bool accept_one(struct zrndv_cm *cm, struct zrndv_watch *listener)
 {
@@ -127,10 +145,7 @@ static bool accept_one(struct zrndv_cm *cm, struct zrndv_watch *listener)
 		return false;
 	}
 	zrndv_accept_keep_spare(cm);
-	if (zrndv_watch_set(cm, &sock->watch, ZRNDV_ROLE_PENDING, EPOLLIN))
-		zrndv_pending_reject(cm, sock, ZRNDV_REJECT_NO_RESOURCES);
-	else
-		zrndv_accept_read_request(cm, sock);
+	await_request(cm, sock);
 	return true;
 }
 

@@ -69,6 +69,7 @@ struct zrndv_cm {
 	uint64_t id; /* random, so it tells this worker from an earlier one of the same name */
 	struct zrndv_name name;
 	bool wildcard;	 /* it listens on every address of the host */
+	bool datagram;	 /* it serves FI_EP_DGRAM, and connects only with others that do */
 	uid_t first_uid; /* the effective uid when the CM was opened */
 	size_t key_len;
 	uint8_t key[ZRNDV_AUTH_KEY_MAX]; /* the auth key */
@@ -140,6 +141,13 @@ void zrndv_cm_wake_at(struct zrndv_cm *cm, uint64_t when);
 
 /* Starts to connect, if the peer is idle. Never waits. */
 void zrndv_peer_connect(struct zrndv_peer *peer);
+/*
+ * For the two ends of a TCP socket that is connected already (cm/introduction.h). Each takes the
+ * descriptor over. The first sends its request, by the local socket if that answers and else on
+ * `fd`, and dials nothing. The second treats `fd` as if its listener had accepted it.
+ */
+void zrndv_peer_connect_over(struct zrndv_peer *peer, int fd);
+void zrndv_cm_adopt_socket(struct zrndv_cm *cm, int fd);
 /*
  * The program has removed the peer's address from its AV, which is also how it accepts a gap (see
  * cm/resync.h). Drops the AV's reference.

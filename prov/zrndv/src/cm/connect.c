@@ -67,8 +67,8 @@ static void retry(struct zrndv_peer *peer, int err)
 	state->err = err;
 	state->backlogged = false;
 	state->any_source |= other_source;
-	if (((peer->lost || peer->fallback) && !busy && !other_source) || err == -FI_EMFILE ||
-	    err == -FI_ENOMEM) {
+	if (((peer->lost || peer->fallback || state->never_dials) && !busy && !other_source) ||
+	    err == -FI_EMFILE || err == -FI_ENOMEM) {
 		zrndv_peer_fail(peer, err,
 				err == -FI_EMFILE ? "RLIMIT_NOFILE is too low; see ulimit -n" :
 						    NULL);
@@ -196,7 +196,8 @@ static void attempt(struct zrndv_peer *peer)
 	if (leads_to_own_host(peer))
 		return;
 	err = try_local(peer);
-	if (err == -FI_ECONNREFUSED && zrndv_cm_allows_network(peer->cm))
+	if (err == -FI_ECONNREFUSED && zrndv_cm_allows_network(peer->cm) &&
+	    !peer->connect.never_dials)
 		err = try_tcp(peer);
 	if (err)
 		retry(peer, err);
@@ -429,6 +430,29 @@ void zrndv_peer_connect(struct zrndv_peer *peer)
 		zrndv_peer_fail(peer, ZRNDV_GAP_ERROR, ZRNDV_GAP_TEXT);
 	else
 		zrndv_connect_start(peer);
+}
+
+void zrndv_peer_connect_over(struct zrndv_peer *peer, int fd)
+{
+	uint64_t now = zrndv_now();
+	int err = -FI_ENOMEM;
+
+	zrndv_peer_enter(peer, ZRNDV_PEER_CONNECTING);
+	peer->connect = (struct zrndv_connect_state){ .began_at = now,
+						      .deadline = now + timeout_of(peer),
+						      .pause = FIRST_PAUSE,
+						      .probe_at = ZRNDV_NEVER,
+						      .never_dials = true };
+	peer->cm->turn_at = 0;
+	peer->outgoing = zrndv_sock_open(peer->cm, fd, false);
+	if (peer->outgoing) {
+		peer->outgoing->peer = peer;
+		err = zrndv_name_is_foreign(&peer->named.name) ? -FI_ECONNREFUSED : try_local(peer);
+	}
+	if (err == -FI_ECONNREFUSED && zrndv_cm_allows_network(peer->cm))
+		err = send_request(peer);
+	if (err)
+		retry(peer, err);
 }
 
 /* The host has answered a probe, so the listen backlog must be full: the timeout starts again. */

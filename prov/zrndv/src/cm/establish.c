@@ -21,7 +21,7 @@ static struct zrndv_handshake make_message(struct zrndv_peer *peer, enum zrndv_h
 	if (!msg.continues)
 		zrndv_resync_begin_stream(peer);
 	msg.stream = peer->resync.stream;
-	msg.flags = peer->lost ? ZRNDV_HANDSHAKE_RECONNECT : 0;
+	msg.flags |= peer->lost ? ZRNDV_HANDSHAKE_RECONNECT : 0;
 	msg.tx_record = peer->resync.tx_record;
 	if (msg.tx_record.completed)
 		msg.tx_record.sent_at = zrndv_now();

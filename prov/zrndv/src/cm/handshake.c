@@ -33,6 +33,7 @@ struct zrndv_handshake zrndv_handshake_make(const struct zrndv_cm *cm,
 	msg.transports = (uint8_t)cm->env.params->transports;
 	msg.frame_max = zrndv_ops_for_tcp()->frame_max;
 	msg.features = cm->features;
+	msg.flags = cm->datagram ? ZRNDV_HANDSHAKE_DATAGRAM : 0;
 	if (to) {
 		msg.from = cm->name;
 		msg.to = *to;
@@ -214,11 +215,12 @@ enum zrndv_reject_reason zrndv_handshake_negotiate(const struct zrndv_cm *cm,
 	if (msg->flags & ~ZRNDV_HANDSHAKE_FLAGS || msg->wildcard > 1 || msg->prefix.reason ||
 	    memcmp(msg->reserved, zeros, sizeof(zeros)) != 0)
 		return ZRNDV_REJECT_FLAGS;
+	if (!(msg->flags & ZRNDV_HANDSHAKE_DATAGRAM) == cm->datagram)
+		return ZRNDV_REJECT_TYPE;
 	return ZRNDV_REJECT_NONE;
 }
 
-/* Compares in constant time, so that a requester cannot find a secret byte by byte. */
-static bool same_secret(const uint8_t *a, const uint8_t *b, size_t len)
+bool zrndv_same_secret(const uint8_t *a, const uint8_t *b, size_t len)
 {
 	volatile uint8_t difference = 0;
 
@@ -233,9 +235,9 @@ enum zrndv_reject_reason zrndv_handshake_check_request(const struct zrndv_cm *cm
 	const struct zrndv_handshake *req = &sock->msg;
 	enum zrndv_reject_reason reason;
 
-	if (!same_secret(req->to.token, cm->name.token, ZRNDV_TOKEN_SIZE))
+	if (!zrndv_same_secret(req->to.token, cm->name.token, ZRNDV_TOKEN_SIZE))
 		return ZRNDV_REJECT_TOKEN;
-	if (req->key_len != cm->key_len || !same_secret(req->key, cm->key, cm->key_len))
+	if (req->key_len != cm->key_len || !zrndv_same_secret(req->key, cm->key, cm->key_len))
 		return ZRNDV_REJECT_KEY;
 	reason = zrndv_handshake_negotiate(cm, req);
 	if (reason)
@@ -289,6 +291,9 @@ const struct zrndv_reject_meaning *zrndv_reject_meaning(unsigned int reason)
 		[ZRNDV_REJECT_FEATURES] = { -FI_ECONNREFUSED,
 					    "one side requires a wire feature that the other lacks",
 					    "Run the same release of zrndv on both sides" },
+		[ZRNDV_REJECT_TYPE] = { -FI_ECONNREFUSED,
+					"only one of the endpoints is FI_EP_DGRAM",
+					"Give both sides the same endpoint type" },
 		[ZRNDV_REJECT_FLAGS] = { -FI_ECONNREFUSED,
 					 "the handshake has a flag that one side does not know",
 					 "Run the same release of zrndv on both sides" },

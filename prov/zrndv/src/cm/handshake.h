@@ -54,6 +54,7 @@ enum zrndv_reject_reason {
 	ZRNDV_REJECT_NO_SHARED_MEMORY, /* the requester should try again by TCP */
 	ZRNDV_REJECT_FEATURES,
 	ZRNDV_REJECT_FLAGS, /* an unknown flag or a reserved byte is set */
+	ZRNDV_REJECT_TYPE,  /* only one of the two is FI_EP_DGRAM */
 	ZRNDV_REJECT_REASONS
 };
 
@@ -62,7 +63,8 @@ enum zrndv_handshake_flag {
 	 * The sender has lost a connection to this address, and its program still has the address.
 	 */
 	ZRNDV_HANDSHAKE_RECONNECT = 1,
-	ZRNDV_HANDSHAKE_FLAGS = ZRNDV_HANDSHAKE_RECONNECT
+	ZRNDV_HANDSHAKE_DATAGRAM = 2, /* see zrndv_cm.datagram */
+	ZRNDV_HANDSHAKE_FLAGS = ZRNDV_HANDSHAKE_DATAGRAM | ZRNDV_HANDSHAKE_RECONNECT
 };
 
 /* The same in every wire version, so that any two can tell that they differ. */
@@ -147,6 +149,9 @@ enum zrndv_reject_reason zrndv_handshake_negotiate(const struct zrndv_cm *cm,
  */
 enum zrndv_reject_reason zrndv_handshake_check_request(const struct zrndv_cm *cm,
 						       const struct zrndv_sock *sock);
+
+/* Compares in constant time, so that a requester cannot find a secret byte by byte. */
+bool zrndv_same_secret(const uint8_t *a, const uint8_t *b, size_t len);
 
 /* Whether both we and the message's sender let TCP carry data. */
 bool zrndv_handshake_shares_tcp(const struct zrndv_cm *cm, const struct zrndv_handshake *msg);

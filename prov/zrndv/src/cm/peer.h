@@ -29,8 +29,9 @@ struct zrndv_connect_state {
 	uint64_t retry_at, pause; /* the next attempt, and the back-off after that one */
 	uint64_t probe_at;	  /* when to probe a host whose listener is silent; see cm/inet.h */
 	int err;		  /* of the last attempt that failed */
-	bool backlogged; /* the host has answered a probe, so the listen backlog must be full */
-	bool any_source; /* let the kernel choose our source address */
+	bool backlogged;  /* the host has answered a probe, so the listen backlog must be full */
+	bool never_dials; /* see zrndv_peer_connect_over */
+	bool any_source;  /* let the kernel choose our source address */
 	/*
 	 * The state is REQ_SENT, but the peer's kernel has not acknowledged the request. A full
 	 * listen backlog may yet drop the connection, so no frame follows the request until then.

@@ -43,6 +43,8 @@ int zrndv_vc_resolve(struct zrndv_worker *worker, fi_addr_t addr, struct zrndv_v
 	*vc = zrndv_vc_known(worker, addr);
 	if (*vc)
 		return 0;
+	if (!worker->av)
+		return -FI_ENOTCONN;
 	name = zrndv_av_name(worker->av, addr);
 	if (!name)
 		return -FI_EINVAL;
@@ -83,15 +85,16 @@ fi_addr_t zrndv_vc_address(struct zrndv_vc *vc)
 {
 	struct zrndv_worker *worker = vc->worker;
 	/* Both terms only grow. The 1 keeps the stamp of a new VC, which is 0, from being valid. */
-	uint64_t stamp = worker->av->version + worker->alias_changes + 1;
+	uint64_t stamp = zrndv_av_version(worker->av) + worker->alias_changes + 1;
 
 	if (zrndv_likely(vc->addr_stamp == stamp))
-		return vc->addr;
+		return vc->source;
 	vc->addr_stamp = stamp;
 	vc->addr = zrndv_av_find(worker->av, &vc->peer.named.name);
 	if (vc->addr == FI_ADDR_NOTAVAIL && worker->alias_changes)
 		vc->addr = find_by_alias(vc);
-	return vc->addr;
+	vc->source = zrndv_av_source(worker->av, vc->addr);
+	return vc->source;
 }
 
 bool zrndv_vc_awaits_rma(const struct zrndv_vc *vc)

@@ -109,8 +109,9 @@ struct zrndv_vc {
 
 	bool scheduled; /* it is in the arbiter's list */
 	TAILQ_ENTRY(zrndv_vc) arbiter_entry, throttled_entry;
-	fi_addr_t addr;	     /* the last result of zrndv_vc_address, */
-	uint64_t addr_stamp; /* and a number that tells whether that still holds */
+	fi_addr_t addr;	     /* the index that zrndv_vc_address last found, */
+	fi_addr_t source;    /* what it returned, */
+	uint64_t addr_stamp; /* and a number that tells whether those still hold */
 };
 
 TAILQ_HEAD(zrndv_vcs, zrndv_vc);
@@ -127,7 +128,7 @@ struct zrndv_vc *zrndv_vc_new(struct zrndv_worker *worker);
 int zrndv_vc_resolve(struct zrndv_worker *worker, fi_addr_t addr, struct zrndv_vc **vc);
 /* The address is leaving the AV. Its VC stays, since the peer may go on sending. */
 void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr);
-/* The address by which the program knows this peer, or FI_ADDR_NOTAVAIL. */
+/* The address or user ID by which the program knows this peer, or FI_ADDR_NOTAVAIL. */
 fi_addr_t zrndv_vc_address(struct zrndv_vc *vc);
 
 /*
