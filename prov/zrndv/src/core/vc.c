@@ -20,6 +20,7 @@ struct zrndv_vc *zrndv_vc_new(struct zrndv_worker *worker)
 	TAILQ_INIT(&vc->peer_transfers);
 	TAILQ_INIT(&vc->senders);
 	TAILQ_INIT(&vc->receivers);
+	TAILQ_INIT(&vc->direct.in_flight);
 	return vc;
 }
 

@@ -11,6 +11,7 @@
 #ifndef ZRNDV_CORE_VC_H
 #define ZRNDV_CORE_VC_H
 
+#include "core/direct.h"
 #include "core/transfer.h"
 
 /* A frame that found the link full, and goes before any new operation or payload. */
@@ -88,6 +89,7 @@ struct zrndv_vc {
 	struct zrndv_streams streams;
 	struct zrndv_peer peer;
 	struct zrndv_tx_ctx *tx;
+	struct zrndv_direct_state direct;
 
 	struct zrndv_requests send_queue;
 	size_t send_queue_bytes; /* the memory that it takes */
