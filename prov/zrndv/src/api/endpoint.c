@@ -258,7 +258,8 @@ static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *con
 	ep->optional = zrndv_hints_optional(hints);
 	ep->tx.ctx.default_flags = hints->tx->op_flags;
 	ep->rx.ctx.default_flags = hints->rx->op_flags;
-	ep->tx.orders_rma = (hints->tx->msg_order | hints->rx->msg_order) & ~ZRNDV_FREE_ORDERS;
+	ep->tx.order = hints->tx->msg_order | hints->rx->msg_order;
+	ep->tx.orders_rma = ep->tx.order & ~ZRNDV_FREE_ORDERS;
 	ep->rx.ctx.never_inline = ep->rx.ctx.caps & ZRNDV_EXACT_DIRECTED_RECV;
 	ep->rx.min_multi_recv = MIN_MULTI_RECV;
 	ep->type = hints->ep->type ? hints->ep->type : FI_EP_RDM;

@@ -45,6 +45,7 @@ struct zrndv_ctx {
 struct zrndv_tx_ctx {
 	size_t short_max; /* the longest payload that goes as a short operation */
 	struct zrndv_ctx ctx;
+	uint64_t order;	 /* the msg_order that the program asked for */
 	bool orders_rma; /* the program asked for an order that makes operations wait for long RMA
 			  */
 	bool in_batch;	 /* the last call had FI_MORE, so a NIC may be holding frames back */
