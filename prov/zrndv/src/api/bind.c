@@ -203,7 +203,7 @@ int zrndv_ep_enable(struct zrndv_ep *ep)
 		return zrndv_refuse(err, "fi_enable: cannot add the endpoint to a wait set");
 	}
 	apply_bindings(ep);
-	ep->tx.ctx.enabled = ep->rx.ctx.enabled = true;
+	ep->worker.enabled = ep->tx.ctx.enabled = ep->rx.ctx.enabled = true;
 	TAILQ_INSERT_TAIL(&ep->worker.domain->workers, &ep->worker, entry);
 	return 0;
 }

@@ -40,6 +40,8 @@ struct zrndv_ctx {
 	uint64_t default_flags; /* as the program has set them */
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective or there is no CQ */
 	struct zrndv_index by_context; /* its pending requests, for fi_cancel */
+	size_t aliases;		       /* of the fid that it belongs to; see api/alias.h */
+	bool needs_shared;	       /* its count in the fi_info was FI_SHARED_CONTEXT */
 };
 
 struct zrndv_tx_ctx {
@@ -49,6 +51,7 @@ struct zrndv_tx_ctx {
 	bool orders_rma; /* the program asked for an order that makes operations wait for long RMA
 			  */
 	bool in_batch;	 /* the last call had FI_MORE, so a NIC may be holding frames back */
+	struct zrndv_shared_tx *shared; /* to which it is bound, or NULL; see api/shared.c */
 };
 
 /* The accounts of the memory that peers make a receive context hold. See core/budget.h. */
@@ -58,6 +61,13 @@ struct zrndv_budget {
 	size_t probed_at;  /* `used`, when the process was last seen to have memory to spare */
 	bool lacks_memory; /* the last probe failed */
 	bool warned;
+};
+
+/* A shared receive context. proto/shared_rx.h explains it. */
+struct zrndv_shared_rx {
+	struct zrndv_rx_ctx *rx; /* has the posted receives */
+	TAILQ_HEAD(, zrndv_rx_ctx) members;
+	TAILQ_HEAD(, zrndv_rx_ctx) backlog; /* the members that may have unexpected messages */
 };
 
 struct zrndv_rx_ctx {
@@ -73,6 +83,10 @@ struct zrndv_rx_ctx {
 	struct zrndv_budget budget;
 	struct zrndv_vcs throttled; /* the peers that get less than a whole window of credit */
 	uint64_t throttle_check_at;
+
+	struct zrndv_shared_rx *shared; /* of which it is a member, or the `rx`; usually NULL */
+	bool in_backlog;
+	TAILQ_ENTRY(zrndv_rx_ctx) member_entry, backlog_entry;
 };
 
 ZRNDV_INLINE struct zrndv_match_queues *zrndv_match_queues(struct zrndv_rx_ctx *rx, bool tagged)

@@ -2,7 +2,8 @@
 /*
  * A worker: one name and listener, the NICs, the virtual connections, and the progress that drives
  * them. It knows nothing of CQs or of matching; those belong to the contexts (core/context.h).
- * An FI_EP_RDM endpoint is one worker, one transmit context and one receive context.
+ * An endpoint is one worker, one transmit context and one receive context. A scalable endpoint is
+ * several of those under one name (api/scalable.c).
  */
 #ifndef ZRNDV_CORE_WORKER_H
 #define ZRNDV_CORE_WORKER_H
@@ -11,6 +12,7 @@
 #include "core/arbiter.h"
 #include "core/av.h"
 #include "core/domain.h"
+#include "core/trigger.h"
 #include "core/wait.h"
 
 /* For deciding when a polling thread has nothing to do, and should offer its core to others. */
@@ -28,19 +30,31 @@ struct zrndv_trim {
 	uint64_t period_ends;
 };
 
+/* The most transmit contexts, and the most receive contexts, of a scalable endpoint. */
+enum { ZRNDV_CONTEXTS_MAX = 64 };
+
+/* The VCs for addresses from fi_rx_addr that name a receive context other than the first. */
+struct zrndv_context_vcs {
+	unsigned int shift; /* the bits of an fi_addr_t from here upward are the context's index */
+	struct {
+		struct zrndv_vc **vc; /* by the remaining bits */
+		size_t count;
+	} context[ZRNDV_CONTEXTS_MAX];
+};
+
 /* What every operation or poll reads comes first. */
 struct zrndv_worker {
 	struct zrndv_domain *domain;
 	struct zrndv_lock_ref lock; /* guards the worker and its contexts; see core/lock.h */
 	struct zrndv_vc **vc;	    /* by fi_addr_t; NULL until the address is first used */
 	size_t vc_count;
-	struct zrndv_vc
-		*sole_vc; /* of a connected endpoint, which has no AV and ignores addresses */
+	struct zrndv_context_vcs *context_vcs; /* NULL until such an address is used */
+	struct zrndv_vc *sole_vc;	       /* of a connected endpoint, which has no AV */
 	uint64_t polls;
 	unsigned int sleepers; /* threads that are blocked until this worker has work */
 	bool wants_cm_turn;    /* the next poll must give the connection manager a turn */
 	bool flush_follows;    /* frames that are sent now may wait in the NIC for a flush */
-	bool closing;
+	bool enabled, closing;
 	struct zrndv_idleness idleness;
 	struct zrndv_pool requests;
 	struct zrndv_arbiter arbiter;
@@ -59,6 +73,8 @@ struct zrndv_worker {
 	struct zrndv_findings findings[ZRNDV_SITUATIONS][ZRNDV_SIZE_BANDS];
 	struct zrndv_index transfers_by_peer_id; /* those that peers began, for CANCEL frames */
 
+	struct zrndv_worker_triggers triggers;
+
 	uint64_t coarse_time, ticked_at;
 	struct zrndv_trim trim;
 	struct zrndv_standby standby;
@@ -73,10 +89,24 @@ static inline bool zrndv_worker_is_locked(const struct zrndv_worker *worker)
 	return zrndv_lock_is_held(&worker->lock);
 }
 
+/* `vcs` is not NULL. NULL if the address has not been used yet, or is not valid. */
+ZRNDV_INLINE struct zrndv_vc *zrndv_context_vc_known(const struct zrndv_context_vcs *vcs,
+						     fi_addr_t addr)
+{
+	fi_addr_t context = addr >> vcs->shift, index = addr - (context << vcs->shift);
+
+	return context < ZRNDV_CONTEXTS_MAX && index < vcs->context[context].count ?
+		       vcs->context[context].vc[index] :
+		       NULL;
+}
+
 /* NULL if the address has not been used yet, or is not valid. */
 ZRNDV_INLINE struct zrndv_vc *zrndv_vc_known(const struct zrndv_worker *worker, fi_addr_t addr)
 {
-	return addr < worker->vc_count ? worker->vc[addr] : worker->sole_vc;
+	if (zrndv_likely(addr < worker->vc_count))
+		return worker->vc[addr];
+	return worker->context_vcs ? zrndv_context_vc_known(worker->context_vcs, addr) :
+				     worker->sole_vc;
 }
 
 /* Makes sure that the VC gets a turn with the arbiter. */
