@@ -8,7 +8,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include "nic/tcp/state.h"
+#include "nic/tcp/resume.h"
 
 /*
  * How much to read into link->in. Payload that lands there is copied twice, which up to
@@ -195,7 +195,9 @@ bool zrndv_tcp_receive(struct zrndv_tcp_link *link)
 		any = parse(link);
 	while (!link->rx_stalled && !link->rx_ended && link->rx_sock >= 0 &&
 	       (!any || link->rx_remaining) && total < link->link.segment) {
-		ssize_t got = read_once(link);
+		ssize_t got = zrndv_unlikely(link->resume) ?
+				      zrndv_tcp_resume_read(link, read_once) :
+				      read_once(link);
 
 		if (got <= 0) {
 			if (!got || (errno != EAGAIN && errno != EINTR)) {

@@ -17,7 +17,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "nic/tcp/state.h"
+#include "nic/tcp/resume.h"
 
 /* A burst is BURST frames written with no poll between them, each within BURST_GAP of the last. */
 enum { BURST = 4 };
@@ -70,8 +70,9 @@ static void write_out(struct zrndv_tcp_link *link, struct zrndv_span *payload)
 	struct iovec iov[1 + ZRNDV_IOV_MAX] = { { out->bytes + out->from, out->to - out->from } };
 	struct msghdr msg = { .msg_iov = iov,
 			      .msg_iovlen = 1 + zrndv_span_slice(*payload, iov + 1) };
-	ssize_t sent = payload->len ?
-			       sendmsg(link->tx_sock, &msg, MSG_NOSIGNAL) :
+	ssize_t sent =
+		zrndv_unlikely(link->resume) ? zrndv_tcp_resume_write(link, &msg) :
+		payload->len		     ? sendmsg(link->tx_sock, &msg, MSG_NOSIGNAL) :
 			       send(link->tx_sock, iov[0].iov_base, iov[0].iov_len, MSG_NOSIGNAL);
 	size_t own;
 
@@ -133,6 +134,8 @@ static void append(struct zrndv_tcp_link *link, struct zrndv_tcp_prefix prefix, 
 static bool make_room(struct zrndv_tcp_link *link)
 {
 	if (link->tx_blocked || link->link.err || link->goodbye_queued)
+		return false;
+	if (zrndv_unlikely(link->resume) && !zrndv_tcp_resume_can_send(link))
 		return false;
 	if (link->out &&
 	    (link->tx_rest.len || link->switching ||
@@ -294,5 +297,6 @@ bool zrndv_tcp_finish(struct zrndv_link *base)
 		link->goodbye_queued = zrndv_tcp_send_marker(link, ZRNDV_TCP_GOODBYE);
 	zrndv_tcp_end_burst(link);
 	return base->err || (link->goodbye_queued && zrndv_tcp_flush_link(link, false) &&
-			     acknowledged(link->tx_sock) && acknowledged(link->old_tx_sock));
+			     acknowledged(link->tx_sock) && acknowledged(link->old_tx_sock) &&
+			     (!link->resume || zrndv_tcp_resume_is_acknowledged(link)));
 }

@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 
 #include "base/fd.h"
-#include "nic/tcp/state.h"
+#include "nic/tcp/resume.h"
 
 /* After this long without traffic, polls make no system call until the NIC's fd is readable. */
 #define IDLE_AFTER (2 * ZRNDV_MS)
@@ -138,6 +138,7 @@ static void tcp_close(struct zrndv_link *base)
 	if (tcp->last_rx == link)
 		tcp->last_rx = NULL;
 	tcp->links--;
+	zrndv_tcp_resume_free(link);
 	free(link->tx_rest_copy.iov_base);
 	free(link->in);
 	free(link->out);
@@ -245,5 +246,6 @@ const struct zrndv_transport_desc zrndv_tcp_transport = {
 		.send_control = zrndv_tcp_send_control,
 		.send_urgent_control = zrndv_tcp_send_urgent_control,
 		.queue_frame = zrndv_tcp_queue_frame,
+		.resume = &zrndv_tcp_resume_ops,
 	},
 };
