@@ -90,7 +90,7 @@ Test(pool, prefetch_spares_all_that_is_unread)
 		}
 		times_empty += !shm.pool.free_count;
 		for (size_t i = 0; i < LINKS; i++)
-			cr_assert(zrndv_shm_drain(&links[i].link));
+			cr_assert(zrndv_shm_drain_ring(&links[i]));
 	}
 	cr_expect_gt(times_empty, 0);
 	cr_expect_eq(delivered, sent);

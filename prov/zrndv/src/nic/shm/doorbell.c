@@ -21,12 +21,19 @@ void zrndv_doorbell_ring(struct zrndv_doorbell *doorbell, uint32_t bit)
 		atomic_fetch_or(&doorbell->summary, UINT64_C(1) << word);
 }
 
-/* If the socket is full or closed, the peer has a reason to wake already. */
+/* If the socket is full, the peer has a reason to wake already. */
 static void wake(struct zrndv_shm_link *link)
 {
-	if (TEMP_FAILURE_RETRY(send(link->sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL)) < 0 &&
-	    errno != EAGAIN && errno != EPIPE && errno != ECONNRESET)
+	zrndv_control_fn *control = zrndv_shm_of(link->link.nic)->control;
+
+	if (link->sock >= 0 &&
+	    (TEMP_FAILURE_RETRY(send(link->sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL)) >= 0 ||
+	     errno == EAGAIN))
+		return;
+	if (link->sock >= 0 && errno != EPIPE && errno != ECONNRESET)
 		zrndv_link_fail(&link->link, -errno, "it cannot be woken");
+	else if (control)
+		control(&link->link, NULL, 0);
 }
 
 /* The peer sets `flag` before it sleeps. Only the process that clears it pays for a system call. */
@@ -49,14 +56,13 @@ void zrndv_shm_notify_reader(struct zrndv_shm_link *link)
 	if (notify_mode == ZRNDV_NOTIFY_UNSET || notify_mode == ZRNDV_NOTIFY_NONE)
 		return;
 	/* The peer has accepted our ring, but we have yet to map its doorbell: use the socket. */
-	if (!link->peer_arena) {
+	if (!link->rx) {
 		wake(link);
 		return;
 	}
 	if (notify_mode == ZRNDV_NOTIFY_DOORBELL)
-		zrndv_doorbell_ring(&link->peer_arena->doorbell,
-				    atomic_load(&link->tx->doorbell_bit));
-	wake_if(link, &link->peer_arena->doorbell.asleep);
+		zrndv_doorbell_ring(&link->peer_porch->doorbell, link->peer_number);
+	wake_if(link, &link->peer_porch->doorbell.asleep);
 }
 
 void zrndv_shm_notify_writer(struct zrndv_shm_link *link)
@@ -64,4 +70,31 @@ void zrndv_shm_notify_writer(struct zrndv_shm_link *link)
 	/* Pairs with zrndv_shm_arm: either the writer sees our tail, or we see its wants_room. */
 	atomic_thread_fence(memory_order_seq_cst);
 	wake_if(link, &link->rx->wants_room);
+}
+
+void zrndv_lane_notify_reader(struct zrndv_shm_link *link)
+{
+	/* Ringing is a seq_cst operation, so either the reader sees it or we see `asleep`. */
+	if (zrndv_likely(link->rx)) {
+		zrndv_doorbell_ring(&link->peer_porch->doorbell, link->peer_number);
+		wake_if(link, &link->peer_porch->doorbell.asleep);
+		return;
+	}
+	/* Pairs with zrndv_shm_add_reader: either it sees our entry, or we see the acceptance. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (zrndv_shm_is_accepted(link))
+		wake(link);
+}
+
+/* We cannot clear a flag in the peer's lane, so it counts its sleeps, and we answer each once. */
+void zrndv_lane_notify_writer(struct zrndv_shm_link *link)
+{
+	uint32_t wants_room;
+
+	/* Pairs with zrndv_shm_arm: either the writer sees our tail, or we see its wants_room. */
+	atomic_thread_fence(memory_order_seq_cst);
+	wants_room = atomic_load(&link->peer_lane->wants_room);
+	if (wants_room != link->woken_for)
+		wake(link);
+	link->woken_for = wants_room;
 }

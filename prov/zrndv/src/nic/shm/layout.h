@@ -3,19 +3,22 @@
  * The layout of the memory that two local processes share. It is part of the wire format. The peer
  * can write anything here at any time, so whatever is loaded from it must be validated.
  *
- * Each direction of a link has a ring of cache lines, which its writer creates. Each shared-memory
- * NIC also has one arena, which all its peers map. The arena holds the NIC's doorbell, which those
- * peers ring, and the pool of chunks in which the NIC sends longer payloads.
+ * Each shared-memory NIC has one arena, which all its peers map. They can write only its porch,
+ * which has the NIC's doorbell. Each direction of a link has a ring, which its writer creates, and
+ * a lane in the writer's arena. Frames go by the ring while the direction is hot, and by the lane
+ * while it is cold, when the ring needs no pages. promotion.c says which it is to be.
  *
- *	a frame in the ring:  | prefix | header | payload, if it is short |
- *	                          |
- *	                     prefix.slot, for a longer payload
- *	                          |
- *	                          `-------------------v
- *	the writer's arena:   | doorbell | chunk | chunk | chunk | ...
+ *	hot, in the ring:   | prefix | header | payload, if it is short |
+ *	                        |
+ *	                        `-- slot, for a longer payload
+ *	                                    v
+ *	the arena:  | porch | pool: chunk chunk ... | bank: cells, lanes | bank | ...
+ *	                                                     ^
+ *	cold, in the lane:  | prefix |                       |
+ *	                        `-- slot --> | header | payload |
  *
- * A position in a ring counts lines since the ring began, and does not wrap with the ring. The
- * writer's position is the head, and the reader's is the tail. A lap is one pass round the ring.
+ * A position counts a ring's lines or a lane's entries, and does not wrap with them. The writer's
+ * position is the head, and the reader's is the tail. A lap is one pass round a ring or a lane.
  */
 #ifndef ZRNDV_NIC_SHM_LAYOUT_H
 #define ZRNDV_NIC_SHM_LAYOUT_H
@@ -23,6 +26,7 @@
 #include <stdatomic.h>
 
 #include "nic/nic.h"
+#include "nic/shm/direct_words.h"
 
 enum {
 	ZRNDV_RING_LINES = 256,
@@ -40,8 +44,20 @@ enum {
 	ZRNDV_DOORBELL_BITS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
 	ZRNDV_NO_FALSE_SHARING = 2 * ZRNDV_LINE,
-	/* The pool starts on a page boundary, whatever the page size. */
-	ZRNDV_POOL_OFFSET = 65536,
+	/* What is mapped or freed by itself starts at a multiple of this, whatever the page size.
+	 */
+	ZRNDV_PAGE_MAX = 65536,
+
+	ZRNDV_LANES = 16384, /* and so the most links of one NIC */
+	ZRNDV_LANE_ENTRIES = 32,
+	ZRNDV_LANE_WORDS = 32,
+	ZRNDV_CELL_SIZE = 256,
+	ZRNDV_BANK_CELLS = 512,
+	ZRNDV_BANK_LANES = 128,
+	ZRNDV_BANKS = ZRNDV_LANES / ZRNDV_BANK_LANES,
+	/* Lanes are dealt to so many banks in turn. Any lane may use the cells of the first such
+	   set. */
+	ZRNDV_FIRST_BANKS = 4,
 };
 
 /*
@@ -60,11 +76,27 @@ union zrndv_shm_prefix {
 		 * unless that is 0, the reader times its copy and answers in
 		 * zrndv_ring.reader_sample. With ZRNDV_IN_SHUTTLE added, the slot is twice the
 		 * number of a shuttle.
+		 *
+		 * In a lane, slot % ZRNDV_BANK_CELLS is the frame's first cell. It is in the lane's
+		 * own bank if slot / ZRNDV_BANK_CELLS is 0, and else in the bank before that
+		 * number.
 		 */
 		uint16_t slot;
 	};
 	uint64_t word;
 };
+
+/*
+ * A prefix with this, and no `header_len` or `len`, is no frame but a marker. In a lane it says
+ * that frames go on at the start of the ring. In a ring it says that they go on in the lane, where
+ * it also counts as one entry.
+ */
+#define ZRNDV_MARKER_SLOT 0xfffe
+
+static inline bool zrndv_shm_is_marker(union zrndv_shm_prefix prefix)
+{
+	return !prefix.header_len && !prefix.len && prefix.slot == ZRNDV_MARKER_SLOT;
+}
 
 struct zrndv_line {
 	_Atomic uint64_t prefix;
@@ -73,7 +105,7 @@ struct zrndv_line {
 
 /* What the writer must do after each frame so that the reader notices it. The reader chooses. */
 enum zrndv_notify_mode {
-	ZRNDV_NOTIFY_UNSET,    /* nothing: the reader has yet to accept the ring */
+	ZRNDV_NOTIFY_UNSET,    /* nothing: the reader has yet to come to the ring */
 	ZRNDV_NOTIFY_NONE,     /* nothing: the reader polls this ring */
 	ZRNDV_NOTIFY_WAKE,     /* the reader polls this ring, but wake it if it is asleep */
 	ZRNDV_NOTIFY_DOORBELL, /* ring the doorbell, and wake the reader if it is asleep */
@@ -87,14 +119,11 @@ struct zrndv_ring {
 	/* The last sample id that the reader met, times 65536, plus its zrndv_tuner_cost. */
 	_Atomic uint32_t reader_sample;
 
-	/* Written rarely by the reader: an enum zrndv_notify_mode, and this ring's doorbell bit. */
+	/* Written rarely by the reader: an enum zrndv_notify_mode. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t notify_mode;
-	_Atomic uint32_t doorbell_bit;
 
 	/* Set by the writer before it sleeps on a full ring. Whoever clears it must wake it. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t wants_room;
-	/* Set by the writer when it closes in good order, which tells that apart from a crash. */
-	_Atomic uint32_t goodbye;
 
 	/* One word for each buffer that the writer has registered for the reader; see access.c. */
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint32_t access[ZRNDV_ACCESS_WORDS];
@@ -103,7 +132,7 @@ struct zrndv_ring {
 /* A ring's memfd. The shuttles have no pages until its writer launches them. */
 struct zrndv_ring_file {
 	struct zrndv_ring ring;
-	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_ring)];
+	char gap[ZRNDV_PAGE_MAX - sizeof(struct zrndv_ring)];
 	char shuttle[ZRNDV_SHUTTLES][ZRNDV_CHUNK_SIZE];
 };
 
@@ -123,17 +152,106 @@ struct zrndv_doorbell {
 	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint64_t bits[ZRNDV_DOORBELL_BITS / 64];
 };
 
-struct zrndv_arena {
-	struct zrndv_doorbell doorbell;
-	char gap[ZRNDV_POOL_OFFSET - sizeof(struct zrndv_doorbell)];
-	char pool[ZRNDV_CHUNKS * ZRNDV_CHUNK_SIZE];
+/*
+ * What a NIC tells one peer. Many peers map a bank, but none for writing, so that none can harm
+ * another. That is why a lane has its owner's tail in the peer's lane, and not the peer's in it.
+ */
+struct zrndv_lane {
+	_Atomic uint64_t entry[ZRNDV_LANE_ENTRIES]; /* the prefixes of our frames */
+
+	/* Our position in the peer's lane. The entries before it, and their cells, are free. */
+	_Atomic uint32_t tail;
+
+	/* Counts the times that we have gone to sleep until the peer's tail moves. */
+	_Alignas(ZRNDV_LINE) _Atomic uint32_t wants_room;
+	/* Twice the link's serial number. The peer adds 1 as it accepts, before it protects the
+	 * bank. */
+	_Atomic uint32_t serial;
+	_Atomic uint32_t resent;  /* the peer never accepted, and our frames have gone by TCP */
+	_Atomic uint32_t goodbye; /* we have closed in good order, and not crashed */
+
+	/* Access words, as in a ring, for buffers that the peer gets without a claim. */
+	_Alignas(ZRNDV_LINE) _Atomic uint32_t access[ZRNDV_LANE_WORDS];
 };
 
-_Static_assert(sizeof(union zrndv_shm_prefix) == 8 && sizeof(struct zrndv_ring) <= 24576,
+struct zrndv_bank {
+	char cell[ZRNDV_BANK_CELLS][ZRNDV_CELL_SIZE];
+	struct zrndv_lane lane[ZRNDV_BANK_LANES];
+};
+
+struct zrndv_porch {
+	struct zrndv_doorbell doorbell;
+	struct zrndv_direct_words words[ZRNDV_LANES]; /* by the number of the link's lane */
+};
+
+/* Only the parts in use have pages, and the file grows to hold the later banks. */
+struct zrndv_arena {
+	struct zrndv_porch porch;
+	char gap[ZRNDV_PAGE_MAX - sizeof(struct zrndv_porch) % ZRNDV_PAGE_MAX];
+	char pool[ZRNDV_CHUNKS * ZRNDV_CHUNK_SIZE];
+	struct zrndv_bank bank[ZRNDV_BANKS];
+};
+
+#define ZRNDV_ARENA_MIN offsetof(struct zrndv_arena, bank[ZRNDV_FIRST_BANKS])
+
+_Static_assert(sizeof(union zrndv_shm_prefix) == 8 && sizeof(struct zrndv_ring) <= 24576 &&
+		       sizeof(struct zrndv_lane) == 512 &&
+		       !(sizeof(struct zrndv_bank) % ZRNDV_PAGE_MAX),
 	       "the shared layout is part of the wire format");
 
 /* Positions start at the second lap, so that zeroed memory holds no frame. */
 #define ZRNDV_RING_START ((uint32_t)ZRNDV_RING_LINES)
+#define ZRNDV_LANE_START ((uint32_t)ZRNDV_LANE_ENTRIES)
+
+/* The bank that has the lane of this number, and the lane's place in that bank. */
+static inline size_t zrndv_lane_bank(size_t number)
+{
+	return number / ZRNDV_FIRST_BANKS / ZRNDV_BANK_LANES * ZRNDV_FIRST_BANKS +
+	       number % ZRNDV_FIRST_BANKS;
+}
+
+static inline size_t zrndv_lane_place(size_t number)
+{
+	return number / ZRNDV_FIRST_BANKS % ZRNDV_BANK_LANES;
+}
+
+static inline size_t zrndv_bank_offset(size_t bank)
+{
+	return offsetof(struct zrndv_arena, bank) + bank * sizeof(struct zrndv_bank);
+}
+
+/* The bytes from the start of a lane's bank, and of the porch, to the end of that lane's part. */
+static inline size_t zrndv_bank_extent(size_t number)
+{
+	return offsetof(struct zrndv_bank, lane) +
+	       (zrndv_lane_place(number) + 1) * sizeof(struct zrndv_lane);
+}
+
+static inline size_t zrndv_porch_extent(size_t number)
+{
+	return offsetof(struct zrndv_porch, words) +
+	       (number + 1) * sizeof(struct zrndv_direct_words);
+}
+
+/* The bank that has the cells of a frame in the lane of this number. */
+static inline size_t zrndv_lane_frame_bank(size_t number, union zrndv_shm_prefix prefix)
+{
+	return prefix.slot < ZRNDV_BANK_CELLS ? zrndv_lane_bank(number) :
+						(size_t)prefix.slot / ZRNDV_BANK_CELLS - 1;
+}
+
+static inline size_t zrndv_lane_frame_offset(union zrndv_shm_prefix prefix)
+{
+	return (size_t)prefix.slot % ZRNDV_BANK_CELLS * ZRNDV_CELL_SIZE;
+}
+
+static inline bool zrndv_lane_frame_is_valid(union zrndv_shm_prefix prefix)
+{
+	return zrndv_header_len_is_valid(prefix.header_len) && prefix.len <= ZRNDV_CHUNK_SIZE &&
+	       prefix.slot / ZRNDV_BANK_CELLS <= ZRNDV_FIRST_BANKS &&
+	       zrndv_lane_frame_offset(prefix) + prefix.header_len + prefix.len <=
+		       offsetof(struct zrndv_bank, lane);
+}
 
 /* The lines taken by a frame that has this many bytes after its prefix. */
 static inline uint32_t zrndv_ring_lines(size_t bytes)

@@ -18,26 +18,32 @@
 #include "base/log.h"
 #include "nic/shm/state.h"
 
-static struct flock lock_of(off_t lease)
+static struct flock lock_of(uint32_t serial, short type)
 {
 	return (struct flock){
-		.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = lease, .l_len = 1
+		.l_type = type, .l_whence = SEEK_SET, .l_start = serial, .l_len = 1
 	};
+}
+
+/* The lock is a shared one, since the peer may have opened the file anew and not been passed it. */
+int zrndv_lease_take(int fd, uint32_t serial)
+{
+	struct flock lock = lock_of(serial, F_RDLCK);
+
+	return fcntl(fd, F_OFD_SETLK, &lock) ? -errno : 0;
 }
 
 int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	struct flock lock = lock_of(++shm->leases);
 	char path[64];
 	int fd, err;
 
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", shm->arena_fd);
 	fd = ZRNDV_FD_OPEN(open(path, O_RDWR | O_CLOEXEC));
-	if (fd >= 0 && !fcntl(fd, F_OFD_SETLK, &lock)) {
-		link->lease = lock.l_start;
+	err = fd < 0 ? fd : zrndv_lease_take(fd, link->serial);
+	link->lease = !err;
+	if (link->lease)
 		return fd;
-	}
-	err = fd < 0 ? fd : -errno;
 	zrndv_fd_close(&fd);
 	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
 		return err;
@@ -47,8 +53,15 @@ int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	return ZRNDV_FD_OPEN(fcntl(shm->arena_fd, F_DUPFD_CLOEXEC, 0));
 }
 
+bool zrndv_shm_is_accepted(struct zrndv_shm_link *link)
+{
+	if (!link->accepted)
+		link->accepted = atomic_load(&link->lane->serial) & 1;
+	return link->accepted;
+}
+
 /* The socket hangs up on exit and on exec. A pidfd stays with its process if the pid is reused. */
-bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link)
+static bool socket_is_open(const struct zrndv_shm_link *link)
 {
 	struct pollfd fds[] = { { link->sock, POLLRDHUP, 0 }, { link->pidfd, POLLIN, 0 } };
 
@@ -56,12 +69,28 @@ bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link)
 	return !fds[0].revents && !fds[1].revents;
 }
 
+/* Whether the lease's byte is locked; `if_unknown` if the kernel will not say. */
+static bool is_locked(const struct zrndv_shm_link *link, bool if_unknown)
+{
+	struct flock lock = lock_of(link->serial, F_WRLCK);
+
+	if (fcntl(zrndv_shm_of(link->link.nic)->arena_fd, F_OFD_GETLK, &lock))
+		return if_unknown;
+	return lock.l_type != F_UNLCK;
+}
+
+/*
+ * Once the peer has accepted, its lease lasts as long as its mappings, which no child inherits.
+ * Before that, the lease may lie in a socket that outlives the peer.
+ */
+bool zrndv_shm_peer_is_alive(struct zrndv_shm_link *link)
+{
+	if (link->lease && (zrndv_shm_is_accepted(link) || link->sock < 0))
+		return is_locked(link, false);
+	return socket_is_open(link);
+}
+
 bool zrndv_lease_is_held(struct zrndv_shm_link *link)
 {
-	struct flock lock = lock_of(link->lease);
-
-	if (!link->lease)
-		return zrndv_shm_peer_is_alive(link);
-	return fcntl(zrndv_shm_of(link->link.nic)->arena_fd, F_OFD_GETLK, &lock) ||
-	       lock.l_type != F_UNLCK;
+	return link->lease ? is_locked(link, true) : socket_is_open(link);
 }

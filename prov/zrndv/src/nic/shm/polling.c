@@ -15,11 +15,12 @@
  *	      `--------------------------------------------  evicting
  *
  * An evicting ring is still polled, though its writer has been told to ring the doorbell.
- * fabtests/fault/model/doorbell.pml checks that no frame is missed.
+ * fabtests/fault/model/doorbell.pml checks that no frame is missed. A lane is never polled: its
+ * writer always rings the doorbell.
  */
 #include "nic/shm/polling.h"
 
-#include <stdlib.h>
+#include <limits.h>
 
 /* While there are no more rings than this, polling all costs less than the doorbell would. */
 enum { NO_EVICTION_UP_TO = 4 };
@@ -28,13 +29,15 @@ enum { NO_EVICTION_UP_TO = 4 };
 #define DROWSY_FOR (2 * ZRNDV_MS)
 /* Far longer than a store takes to become visible. */
 #define STORE_VISIBLE_AFTER (100 * ZRNDV_US)
+/* The pause before another try to send, when no peer will wake us for that. */
+#define RETRY_AFTER ZRNDV_MS
 
 void zrndv_shm_schedule_poll(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 
 	if (link->rx && !link->polled)
-		zrndv_doorbell_ring(&zrndv_shm_of(base->nic)->arena->doorbell, link->reader_index);
+		zrndv_doorbell_ring(&zrndv_shm_of(base->nic)->arena->porch.doorbell, link->number);
 }
 
 static void set_notify_mode(struct zrndv_shm_link *link, enum zrndv_notify_mode notify_mode)
@@ -85,83 +88,120 @@ static void stop_polling(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 
 static void schedule_if_readable(struct zrndv_shm_link *link)
 {
-	union zrndv_shm_prefix prefix;
-
-	if (link && zrndv_shm_peek(link, &prefix))
+	if (link && zrndv_shm_is_readable(link))
 		zrndv_shm_schedule_poll(&link->link);
 }
 
-static bool grow_readers(struct zrndv_shm *shm)
+static void enter_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	size_t capacity = 2 * shm->reader_capacity + ZRNDV_POLLING_SET_MAX;
-	void *grown = reallocarray(shm->readers, capacity, sizeof(struct zrndv_shm_link *));
-
-	if (!grown)
-		return false;
-	shm->readers = grown;
-	grown = reallocarray(shm->free_indices, capacity, sizeof(*shm->free_indices));
-	if (!grown)
-		return false;
-	shm->free_indices = grown;
-	shm->reader_capacity = capacity;
-	return true;
+	link->rx_cold = false;
+	link->rx_tail = ZRNDV_RING_START;
+	start_polling(shm, link);
+	if (!link->polled)
+		set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
 }
 
-/* The empty places of `readers`. Their indices are on the stack `free_indices`, of this depth. */
-static size_t free_index_count(const struct zrndv_shm *shm)
+/* We have come to the ring's marker. Once the peer sees that, it frees the ring and its shuttles.
+ */
+static void leave_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	return shm->readers_len - shm->reader_count;
+	stop_polling(shm, link);
+	while (zrndv_shuttles_take(&link->shuttles, false) != ZRNDV_NO_SHUTTLE)
+		;
+	link->rx_leaving = false;
+	link->rx_cold = true;
+	link->lane_tail++;
+	zrndv_lane_publish_tail(link);
 }
 
-int zrndv_shm_add_reader(struct zrndv_shm_link *link)
+void zrndv_shm_add_reader(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
-	size_t empty = free_index_count(shm), index;
 
-	assert(link->rx && !link->polled);
-	if (shm->reader_count == shm->reader_capacity && !grow_readers(shm))
-		return -FI_ENOMEM;
-	index = empty ? shm->free_indices[empty - 1] : shm->readers_len++;
-	shm->readers[index] = link;
+	assert(link->rx && !link->polled && !shm->readers[link->number]);
+	shm->readers[link->number] = link;
 	shm->reader_count++;
-	link->reader_index = (uint32_t)index;
-	atomic_store(&link->rx->doorbell_bit, link->reader_index);
-	start_polling(shm, link);
-	if (!link->polled) {
-		set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
-		schedule_if_readable(link);
-	}
-	return 0;
+	/* Pairs with zrndv_lane_notify_reader: it sees our acceptance, or we see its entry. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (!link->rx_cold)
+		enter_ring(shm, link);
+	schedule_if_readable(link);
 }
 
 void zrndv_shm_remove_reader(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 
-	assert(shm->readers[link->reader_index] == link);
+	assert(shm->readers[link->number] == link);
 	stop_polling(shm, link);
-	shm->readers[link->reader_index] = NULL;
-	shm->free_indices[free_index_count(shm)] = link->reader_index;
+	shm->readers[link->number] = NULL;
 	shm->reader_count--;
+}
+
+/* Delivers up to a quota of frames, or acts on a marker. False if more may remain. */
+static bool answer_doorbell(struct zrndv_shm *shm, struct zrndv_shm_link *link)
+{
+	enum zrndv_lane_stop stop;
+
+	if (link->rx_leaving)
+		leave_ring(shm, link);
+	if (link->polled)
+		return true;
+	if (!link->rx_cold) {
+		start_polling(shm, link);
+		return zrndv_shm_try_to_empty(link);
+	}
+	stop = zrndv_lane_read(link, ZRNDV_SHM_READ_QUOTA);
+	if (stop == ZRNDV_LANE_AT_RING)
+		enter_ring(shm, link);
+	return stop == ZRNDV_LANE_EMPTY;
 }
 
 /* Links share a bit once there are more than ZRNDV_DOORBELL_BITS of them. */
 static void poll_doorbell_bit(struct zrndv_shm *shm, size_t bit)
 {
-	for (; bit < shm->readers_len; bit += ZRNDV_DOORBELL_BITS) {
+	for (; bit < shm->numbers; bit += ZRNDV_DOORBELL_BITS) {
 		struct zrndv_shm_link *link = shm->readers[bit];
 
-		if (!link || link->polled)
-			continue;
-		start_polling(shm, link);
-		if (!zrndv_shm_try_to_empty(link))
+		if (link && !answer_doorbell(shm, link))
 			zrndv_shm_schedule_poll(&link->link);
 	}
 }
 
+bool zrndv_shm_drain(struct zrndv_link *base)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+	struct zrndv_shm *shm = zrndv_shm_of(base->nic);
+
+	if (!link->rx)
+		return true;
+	/* Acquire: if we see the goodbye, we see every frame that was written before it. */
+	base->goodbye = atomic_load_explicit(&link->peer_lane->goodbye, memory_order_acquire);
+	/* A writer uses its ring again only after we have left it: so at most lane, ring and lane.
+	 */
+	for (int part = 0; part < 3; part++) {
+		if (link->rx_cold) {
+			uint32_t from = link->lane_tail;
+			enum zrndv_lane_stop stop = zrndv_lane_read(link, INT_MAX);
+
+			if (stop != ZRNDV_LANE_AT_RING)
+				return stop == ZRNDV_LANE_EMPTY || link->malformed ||
+				       link->lane_tail - from == ZRNDV_LANE_ENTRIES;
+			enter_ring(shm, link);
+		} else if (!zrndv_shm_drain_ring(link)) {
+			return false;
+		} else if (link->rx_leaving) {
+			leave_ring(shm, link);
+		} else {
+			break;
+		}
+	}
+	return true;
+}
+
 void zrndv_shm_poll_doorbell(struct zrndv_shm *shm)
 {
-	struct zrndv_doorbell *doorbell = &shm->arena->doorbell;
+	struct zrndv_doorbell *doorbell = &shm->arena->porch.doorbell;
 
 	/*
 	 * We clear the summary before the bits, and a writer sets them in the opposite order. So a
@@ -208,11 +248,29 @@ void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now)
 		}
 	}
 	if (shm->reader_count > shm->polled_count)
-		schedule_if_readable(shm->readers[shm->sweep++ % shm->readers_len]);
+		schedule_if_readable(shm->readers[shm->sweep++ % shm->numbers]);
+}
+
+static void ask_for_room(struct zrndv_shm *shm, struct zrndv_shm_link *link, uint64_t *wake_at)
+{
+	if (link->ring_state == ZRNDV_RING_IN_USE)
+		atomic_store(&link->tx->wants_room, 1);
+	else if (link->lane_freed != link->lane_head)
+		atomic_store(&link->lane->wants_room, ++link->wants_room);
+	else /* It has found neither cells nor memory for its ring. */
+		*wake_at = zrndv_min(*wake_at, shm->armed_at + RETRY_AFTER);
+}
+
+/* Until we have mapped the peer's lane we cannot see its tail, but its handshake will wake us. */
+static bool tail_has_moved(const struct zrndv_shm_link *link)
+{
+	if (link->ring_state == ZRNDV_RING_IN_USE)
+		return atomic_load(&link->tx->tail) != link->blocked_tail;
+	return link->rx && atomic_load(&link->peer_lane->tail) != link->blocked_tail;
 }
 
 /*
- * True if it is safe to sleep. A blocked link is one whose ring was full at `blocked_tail`.
+ * True if it is safe to sleep. A blocked link is one that had no room at `blocked_tail`.
  *
  * A writer can miss the end of ZRNDV_NOTIFY_NONE while its frame is not yet visible to us, just as
  * in an eviction. So the first sleep after a spell of polling is a short one.
@@ -232,9 +290,9 @@ bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 	}
 	if (shm->armed_at < shm->look_again_at)
 		*wake_at = zrndv_min(*wake_at, shm->look_again_at);
-	atomic_store(&shm->arena->doorbell.asleep, 1);
+	atomic_store(&shm->arena->porch.doorbell.asleep, 1);
 	TAILQ_FOREACH(link, &shm->blocked, blocked_entry)
-		atomic_store(&link->tx->wants_room, 1);
+		ask_for_room(shm, link, wake_at);
 	/*
 	 * Pairs with zrndv_shm_notify_reader and zrndv_shm_notify_writer: either we see the peer's
 	 * frame or tail below, or the peer sees the flags above and wakes us.
@@ -243,7 +301,7 @@ bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 
 	idle = !zrndv_shm_has_input(nic);
 	ZRNDV_FOREACH_SAFE(link, &shm->blocked, blocked_entry) {
-		if (atomic_load(&link->tx->tail) != link->blocked_tail) {
+		if (tail_has_moved(link)) {
 			zrndv_shm_unblock(link);
 			idle = false;
 		}
@@ -256,5 +314,5 @@ void zrndv_shm_disarm(struct zrndv_nic *nic)
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
 
 	shm->armed = false;
-	atomic_store_explicit(&shm->arena->doorbell.asleep, 0, memory_order_relaxed);
+	atomic_store_explicit(&shm->arena->porch.doorbell.asleep, 0, memory_order_relaxed);
 }

@@ -8,12 +8,14 @@
 
 #include "nic/shm/ring.h"
 
-/* Starts and stops reading the link's rx ring. */
-int zrndv_shm_add_reader(struct zrndv_shm_link *link);
+/* Starts and stops reading the peer's frames. */
+void zrndv_shm_add_reader(struct zrndv_shm_link *link);
 void zrndv_shm_remove_reader(struct zrndv_shm_link *link);
-/* Makes sure that the next poll looks at the link's ring, by ringing our own doorbell for it. */
+/* Makes sure that the next poll looks at the link, by ringing our own doorbell for it. */
 void zrndv_shm_schedule_poll(struct zrndv_link *link);
-/* Reads the rings whose doorbell bits are set. */
+/* zrndv_nic_ops.drain. */
+bool zrndv_shm_drain(struct zrndv_link *link);
+/* Reads the rings and lanes whose doorbell bits are set. */
 void zrndv_shm_poll_doorbell(struct zrndv_shm *shm);
 void zrndv_shm_polling_tick(struct zrndv_nic *nic, uint64_t now);
 bool zrndv_shm_arm(struct zrndv_nic *nic, uint64_t *wake_at);
@@ -28,7 +30,7 @@ ZRNDV_INLINE bool zrndv_shm_has_input(struct zrndv_nic *nic)
 	for (size_t i = 0; i < shm->polled_count; i++)
 		if (zrndv_shm_peek(shm->polled[i], &prefix))
 			return true;
-	return atomic_load_explicit(&shm->arena->doorbell.summary, memory_order_relaxed);
+	return atomic_load_explicit(&shm->arena->porch.doorbell.summary, memory_order_relaxed);
 }
 
 /* A poll has found nothing. Uses the time to prefetch the chunk that the next send will need. */
@@ -60,8 +62,8 @@ ZRNDV_INLINE bool zrndv_shm_poll(struct zrndv_nic *nic, zrndv_deliver_fn *delive
 			any = true;
 		}
 	}
-	if (zrndv_unlikely(
-		    atomic_load_explicit(&shm->arena->doorbell.summary, memory_order_relaxed))) {
+	if (zrndv_unlikely(atomic_load_explicit(&shm->arena->porch.doorbell.summary,
+						memory_order_relaxed))) {
 		zrndv_shm_poll_doorbell(shm);
 		any = true;
 	}

@@ -3,18 +3,16 @@
  * The pool of chunks in which a NIC sends its longer payloads to all its local peers.
  *
  * A link holds a chunk until the peer's tail passes the frame that names it; no message gives it
- * back. So a closed link that still holds chunks lives on here until the peer has read them or
- * gone.
+ * back.
  *
  * The pool is larger than a core's L2 cache. Reusing chunks in FIFO order goes round all of it, and
- * in LIFO order keeps to a few. tuner.h says why either may be the faster.
+ * in LIFO order keeps to a few. tuner.h says why either may be the faster. On a full node the
+ * pool is a quarter of that size, since so many whole ones would outgrow every cache, and it has no
+ * pages while no link is hot.
  */
-#include <fcntl.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/copy.h"
-#include "base/fd.h"
 #include "nic/shm/state.h"
 
 /*
@@ -24,30 +22,11 @@
  */
 enum { BATCH_BYTES = 65536, BATCH_CHUNKS = 16 };
 
+enum { CHUNKS_ON_A_FULL_NODE = ZRNDV_CHUNKS / 4 };
+
 void zrndv_shm_pool_init(struct zrndv_shm_pool *pool)
 {
-	for (size_t i = 0; i < ZRNDV_CHUNKS; i++)
-		pool->free[i] = (uint16_t)i;
-	pool->free_count = ZRNDV_CHUNKS;
 	TAILQ_INIT(&pool->holders);
-}
-
-static void free_link(struct zrndv_shm_link *link)
-{
-	assert(link->closed && !link->blocked && !link->polled);
-	zrndv_memfd_unmap(link->tx, sizeof(struct zrndv_ring_file));
-	zrndv_fd_close(&link->sock);
-	free(link);
-}
-
-void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool)
-{
-	struct zrndv_shm_link *link;
-
-	ZRNDV_FOREACH_SAFE(link, &pool->holders, holder_entry) {
-		assert(link->closed);
-		free_link(link);
-	}
 }
 
 static void free_oldest_chunk(struct zrndv_shm_pool *pool, struct zrndv_shm_link *link)
@@ -77,29 +56,59 @@ static bool within_share(const struct zrndv_shm_pool *pool, const struct zrndv_s
 }
 
 /* Allocates the pages now, when failure can be handled. In a page fault it would be a SIGBUS. */
-static bool allocate_pages(struct zrndv_shm *shm)
+static void allocate_pages(struct zrndv_shm *shm)
 {
-	if (fallocate(shm->arena_fd, 0, ZRNDV_POOL_OFFSET, sizeof(shm->arena->pool)))
-		return false;
+	struct zrndv_shm_pool *pool = &shm->pool;
+	size_t size = zrndv_shm_is_full(shm) ? CHUNKS_ON_A_FULL_NODE : ZRNDV_CHUNKS;
+
+	if (zrndv_memfd_back(shm->arena_fd, offsetof(struct zrndv_arena, pool),
+			     size * ZRNDV_CHUNK_SIZE))
+		return;
 	/* One call costs less than a fault for each page, which is what an older kernel gets. */
-	madvise(shm->arena->pool, sizeof(shm->arena->pool), MADV_POPULATE_WRITE);
-	return true;
+	madvise(shm->arena->pool, size * ZRNDV_CHUNK_SIZE, MADV_POPULATE_WRITE);
+	for (size_t i = 0; i < size; i++)
+		pool->free[i] = (uint16_t)i;
+	pool->first_free = 0;
+	pool->free_count = pool->size = (uint32_t)size;
+}
+
+static void reclaim_all(struct zrndv_shm_pool *pool)
+{
+	struct zrndv_shm_link *holder;
+
+	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry)
+		reclaim(pool, holder);
+}
+
+/* It grows again only once half the links have gone, so that a few which come and go cost nothing.
+ */
+static bool size_suits(const struct zrndv_shm *shm)
+{
+	if (shm->pool.size == ZRNDV_CHUNKS)
+		return !zrndv_shm_is_full(shm);
+	return zrndv_shm_is_full(shm) ? shm->hot_count : shm->link_count > shm->hot_max / 2;
+}
+
+void zrndv_shm_pool_resize(struct zrndv_shm *shm)
+{
+	struct zrndv_shm_pool *pool = &shm->pool;
+
+	if (zrndv_likely(!pool->size || size_suits(shm)))
+		return;
+	reclaim_all(pool);
+	if (!TAILQ_EMPTY(&pool->holders))
+		return;
+	madvise(shm->arena->pool, sizeof(shm->arena->pool), MADV_REMOVE);
+	pool->size = pool->free_count = 0;
 }
 
 /* Reclaims what all peers have read, and says whether `link` may now have a chunk. */
 static ZRNDV_NOINLINE bool replenish(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
-	struct zrndv_shm_pool *pool = &shm->pool;
-	struct zrndv_shm_link *holder;
-
-	if (!pool->backed)
-		pool->backed = allocate_pages(shm);
-	ZRNDV_FOREACH_SAFE(holder, &pool->holders, holder_entry) {
-		reclaim(pool, holder);
-		if (holder->closed && !holder->held)
-			free_link(holder);
-	}
-	return pool->backed && within_share(pool, link);
+	if (!shm->pool.size)
+		allocate_pages(shm);
+	reclaim_all(&shm->pool);
+	return within_share(&shm->pool, link);
 }
 
 /*
@@ -133,7 +142,7 @@ uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, siz
 	struct zrndv_shm_pool *pool = &shm->pool;
 	uint16_t slot, chunk;
 
-	if (zrndv_unlikely(!pool->backed || !within_share(pool, link)) && !replenish(shm, link))
+	if (zrndv_unlikely(!within_share(pool, link)) && !replenish(shm, link))
 		return ZRNDV_NO_SLOT;
 	slot = next_slot(pool, len, lifo);
 	chunk = slot / 2;
@@ -154,15 +163,14 @@ uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, siz
 	return slot;
 }
 
-void zrndv_shm_pool_release_link(struct zrndv_shm_link *link, bool still_read)
+void zrndv_shm_pool_reclaim(struct zrndv_shm_link *link)
 {
-	struct zrndv_shm_pool *pool = &zrndv_shm_of(link->link.nic)->pool;
-
-	link->closed = true;
-	while (link->held && !still_read)
-		free_oldest_chunk(pool, link);
 	if (link->held)
-		reclaim(pool, link);
-	if (!link->held)
-		free_link(link);
+		reclaim(&zrndv_shm_of(link->link.nic)->pool, link);
+}
+
+void zrndv_shm_pool_release(struct zrndv_shm_link *link)
+{
+	while (link->held)
+		free_oldest_chunk(&zrndv_shm_of(link->link.nic)->pool, link);
 }

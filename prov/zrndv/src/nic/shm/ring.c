@@ -33,21 +33,17 @@ void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link)
 		zrndv_prefetch_shared_line(zrndv_ring_line(link->tx, link->head + i)->bytes);
 }
 
-/* Lists the link as having no room, so that zrndv_shm_arm asks its reader to wake us. */
 static ssize_t block(struct zrndv_shm_link *link)
 {
-	if (!link->blocked)
-		TAILQ_INSERT_TAIL(&zrndv_shm_of(link->link.nic)->blocked, link, blocked_entry);
-	link->blocked = true;
-	link->blocked_tail = link->tx_tail;
-	return -FI_EAGAIN;
+	return zrndv_shm_block(link, link->tx_tail);
 }
 
-void zrndv_shm_unblock(struct zrndv_shm_link *link)
+bool zrndv_shm_write_marker(struct zrndv_shm_link *link)
 {
-	if (link->blocked)
-		TAILQ_REMOVE(&zrndv_shm_of(link->link.nic)->blocked, link, blocked_entry);
-	link->blocked = false;
+	if (!find_room(link, 1))
+		return false;
+	zrndv_shm_publish(link, (union zrndv_shm_prefix){ .slot = ZRNDV_MARKER_SLOT }, 1);
+	return true;
 }
 
 /* The fence waits for our earlier stores, so that a timing includes their cache misses. */
@@ -210,6 +206,19 @@ static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_shm_prefix pre
 	return err;
 }
 
+/*
+ * A frame that we cannot deliver may be a marker. A poll may be walking the polling set just now,
+ * so leave the marker to polling.c, which our own doorbell brings to it.
+ */
+static ZRNDV_NOINLINE bool refuse(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
+{
+	if (!zrndv_shm_is_marker(prefix))
+		return zrndv_shm_was_delivered(link, -EPROTO);
+	link->rx_leaving = true;
+	zrndv_doorbell_ring(&zrndv_shm_of(link->link.nic)->arena->porch.doorbell, link->number);
+	return false;
+}
+
 bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
 	bool in_ring = prefix.slot == ZRNDV_NO_SLOT;
@@ -218,8 +227,8 @@ bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix 
 
 	if (!zrndv_header_len_is_valid(prefix.header_len) ||
 	    prefix.len > (in_ring ? ZRNDV_SHORT_MAX : zrndv_slot_capacity(prefix.slot)))
-		err = -EPROTO;
-	else if (in_ring)
+		return refuse(link, prefix);
+	if (in_ring)
 		err = deliver(link, prefix, zrndv_shm_header(link) + prefix.header_len);
 	else
 		err = deliver_chunk(link, prefix);
@@ -244,18 +253,13 @@ bool zrndv_shm_try_to_empty(struct zrndv_shm_link *link)
 	return !zrndv_shm_peek(link, &prefix);
 }
 
-bool zrndv_shm_drain(struct zrndv_link *base)
+bool zrndv_shm_drain_ring(struct zrndv_shm_link *link)
 {
-	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	union zrndv_shm_prefix prefix;
 
-	if (!link->rx)
-		return true;
-	/* Acquire: if we see the goodbye, we see every frame that was written before it. */
-	base->goodbye = atomic_load_explicit(&link->rx->goodbye, memory_order_acquire);
 	/* A ring holds no more frames than this, even if its writer is still at work. */
 	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &prefix); i++)
 		if (!zrndv_shm_consume_slow(link, prefix))
-			return link->malformed;
+			return link->malformed || link->rx_leaving;
 	return true;
 }

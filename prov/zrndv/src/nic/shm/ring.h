@@ -131,6 +131,14 @@ ZRNDV_INLINE bool zrndv_shm_peek(const struct zrndv_shm_link *link, union zrndv_
 	return prefix->seq == (uint16_t)link->rx_tail;
 }
 
+/* Whether a frame or a marker is waiting, in the ring or the lane. */
+static inline bool zrndv_shm_is_readable(const struct zrndv_shm_link *link)
+{
+	union zrndv_shm_prefix prefix;
+
+	return link->rx_cold ? zrndv_lane_peek(link, &prefix) : zrndv_shm_peek(link, &prefix);
+}
+
 typedef int zrndv_deliver_fn(struct zrndv_link *link, const void *header, size_t header_len,
 			     const void *payload, size_t have, size_t len);
 

@@ -2,27 +2,33 @@
 /*
  * The shared-memory transport's descriptor, and the opening and closing of its NIC and links.
  *
- * Each side makes its half of a link by itself: shm_create_link makes the ring that we write, so we
- * can send before the peer has answered. The handshake passes two descriptors, that ring's and our
- * arena's, and shm_accept maps the two that come from the peer.
+ * Each side makes its half of a link by itself: shm_create_link makes the ring and takes the lane
+ * that we write, so we can send before the peer has answered. The handshake passes two descriptors,
+ * that ring's and our arena's, and shm_accept maps the two that come from the peer.
  */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/fd.h"
 #include "nic/shm/backend.h"
 #include "nic/shm/polling.h"
 
-/* How often to check whether the peers of closed links have finished with our chunks. */
+/* How often to check whether the peers of closed links have let go, and for how many of them. */
 #define REAP_EVERY (10 * ZRNDV_MS)
+enum { REAP_IN_A_TICK = 32, REAP_IN_A_CLOSE = 2 };
 
 /* The contents of our zrndv_local_address. */
 struct shm_address {
 	struct zrndv_scopy_attr scopy;
-	uint64_t sleeps; /* not 0 if this side may sleep, and so needs waking */
+	uint32_t serial;
+	uint16_t number;
+	uint8_t flags, unused;
+};
+
+enum {
+	SLEEPS = 1, /* this side may sleep, and so needs waking */
+	COLD = 2,   /* its first frames are in its lane */
+	LEASE = 4,
 };
 
 _Static_assert(sizeof(struct shm_address) == sizeof(struct zrndv_local_address),
@@ -33,22 +39,23 @@ static bool shm_poll(struct zrndv_nic *nic)
 	return zrndv_shm_poll(nic, nic->env->callbacks->deliver);
 }
 
-/* Closing loses nothing, since the ring and the chunks last as long as the peer refers to them. */
+static ssize_t shm_send(struct zrndv_link *base, const void *header, size_t header_len,
+			const struct zrndv_span *payload, unsigned int flags,
+			struct zrndv_nic_work *work)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+
+	if (zrndv_likely(link->ring_state == ZRNDV_RING_IN_USE))
+		return zrndv_shm_send(base, header, header_len, payload, flags, work);
+	return zrndv_shm_send_cold(link, header, header_len, payload);
+}
+
+/* Closing loses nothing, since our frames last as long as the peer refers to them. */
 static bool shm_finish(struct zrndv_link *link)
 {
 	/* Release: a reader that sees the goodbye sees every frame before it. */
-	atomic_store_explicit(&zrndv_shm_link_of(link)->tx->goodbye, 1, memory_order_release);
+	atomic_store_explicit(&zrndv_shm_link_of(link)->lane->goodbye, 1, memory_order_release);
 	return true;
-}
-
-/* Frees the closed links whose peers have since read their chunks, or gone. */
-static void reap_closed_links(struct zrndv_shm *shm)
-{
-	struct zrndv_shm_link *link;
-
-	ZRNDV_FOREACH_SAFE(link, &shm->pool.holders, holder_entry)
-		if (link->closed)
-			zrndv_shm_pool_release_link(link, zrndv_lease_is_held(link));
 }
 
 static void shm_tick(struct zrndv_nic *nic, uint64_t now)
@@ -56,59 +63,63 @@ static void shm_tick(struct zrndv_nic *nic, uint64_t now)
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
 
 	zrndv_shm_polling_tick(nic, now);
+	zrndv_promotion_tick(shm);
 	if (zrndv_unlikely(now >= shm->reap_at)) {
 		shm->reap_at = now + REAP_EVERY;
-		reap_closed_links(shm);
+		zrndv_closed_reap(shm, REAP_IN_A_TICK);
 	}
+}
+
+static void unmap_peer(struct zrndv_shm_link *link)
+{
+	zrndv_memfd_unmap(link->rx, sizeof(struct zrndv_ring_file));
+	zrndv_memfd_unmap(link->peer_arena, ZRNDV_ARENA_MIN);
+	zrndv_memfd_unmap(link->peer_porch, zrndv_porch_extent(link->peer_number));
+	zrndv_memfd_unmap(link->peer_bank, zrndv_bank_extent(link->peer_number));
+	link->rx = NULL;
+	link->peer_arena = NULL;
+	link->peer_porch = NULL;
+	link->peer_bank = NULL;
+	link->peer_lane = NULL;
+	link->peer_words = NULL;
 }
 
 static void shm_close(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	bool still_read = link->held && zrndv_lease_is_held(link);
-	bool needs_socket = still_read && !link->lease;
+	struct zrndv_shm *shm = zrndv_shm_of(base->nic);
 
 	assert(!link->closed);
-	if (link->rx) {
+	if (link->rx)
 		zrndv_shm_remove_reader(link);
-		/*
-		 * A tail beyond anything that can have been written frees all the writer's chunks.
-		 */
+	/* A tail beyond anything that can have been written frees all the writer's chunks. */
+	if (link->rx && !link->rx_cold)
 		atomic_store(&link->rx->tail, link->rx_tail + 2 * ZRNDV_RING_LINES);
-	}
-	zrndv_shm_of(base->nic)->launched -= link->shuttles.launched;
+	shm->launched -= link->shuttles.launched;
 	zrndv_shm_unblock(link);
-	zrndv_memfd_unmap(link->rx, sizeof(struct zrndv_ring_file));
-	zrndv_memfd_unmap(link->peer_arena, sizeof(*link->peer_arena));
-	if (link->scopy_local)
-		zrndv_scopy_peer_close(link->scopy_local);
-	if (link->scopy_remote)
-		zrndv_scopy_peer_close(link->scopy_remote);
-	zrndv_fd_close(&link->pidfd);
-	/*
-	 * The link must outlive this call if the peer may still read its chunks. Without a lease,
-	 * only the socket can tell us when the peer has gone, so keep a duplicate of it. The
-	 * shutdown shows the peer the end of file that the duplicate would otherwise hide.
-	 */
-	if (needs_socket)
-		shutdown(link->sock, SHUT_WR);
-	link->sock = needs_socket ? ZRNDV_FD_OPEN(fcntl(link->sock, F_DUPFD_CLOEXEC, 0)) : -1;
-	reap_closed_links(zrndv_shm_of(base->nic));
-	zrndv_shm_pool_release_link(link, still_read);
+	zrndv_bank_reclaim(link);
+	zrndv_promotion_close(shm, link);
+	unmap_peer(link);
+	zrndv_scopy_peer_close(link->scopy_local);
+	zrndv_scopy_peer_close(link->scopy_remote);
+	TAILQ_REMOVE(&shm->links, link, entry);
+	shm->link_count--;
+	zrndv_closed_reap(shm, REAP_IN_A_CLOSE);
+	zrndv_closed_add(shm, link);
 }
 
 static void shm_destroy(struct zrndv_nic *nic)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
 
-	assert(!shm->reader_count && TAILQ_EMPTY(&shm->blocked));
-	zrndv_shm_pool_destroy(&shm->pool);
+	assert(!shm->link_count && TAILQ_EMPTY(&shm->blocked));
+	zrndv_closed_destroy(shm);
 	if (shm->scopy)
 		zrndv_scopy_close(shm->scopy);
 	zrndv_memfd_unmap(shm->arena, sizeof(*shm->arena));
 	zrndv_fd_close(&shm->arena_fd);
 	free(shm->readers);
-	free(shm->free_indices);
+	free(shm->free_numbers);
 	free(shm);
 }
 
@@ -118,7 +129,7 @@ static const struct zrndv_nic_ops shm_ops = {
 	.arm = zrndv_shm_arm,
 	.disarm = zrndv_shm_disarm,
 	.destroy = shm_destroy,
-	.send = zrndv_shm_send,
+	.send = shm_send,
 	.drain = zrndv_shm_drain,
 	.finish = shm_finish,
 	.close = shm_close,
@@ -135,62 +146,116 @@ static struct zrndv_nic *shm_open_nic(const struct zrndv_nic_env *env, zrndv_con
 
 	if (!shm)
 		return NULL;
-	shm->arena = zrndv_memfd_create("zrndv-arena", sizeof(*shm->arena),
-					sizeof(shm->arena->doorbell), &shm->arena_fd);
-	if (!shm->arena) {
+	shm->arena = zrndv_memfd_create("zrndv-arena", ZRNDV_ARENA_MIN, sizeof(*shm->arena),
+					&shm->arena_fd);
+	if (!shm->arena || zrndv_memfd_back(shm->arena_fd, 0, sizeof(struct zrndv_doorbell))) {
+		zrndv_memfd_unmap(shm->arena, sizeof(*shm->arena));
+		zrndv_fd_close(&shm->arena_fd);
 		free(shm);
 		return NULL;
 	}
 	shm->nic = (struct zrndv_nic){ .ops = &shm_ops, .env = env, .fd = -1, .busy = true };
 	shm->scopy = zrndv_scopy_open(env->params, env->stats, &shm->scopy_attr);
+	shm->control = control;
+	shm->hot_max = 16;
+	TAILQ_INIT(&shm->links);
+	TAILQ_INIT(&shm->closed);
+	TAILQ_INIT(&shm->hot);
+	TAILQ_INIT(&shm->cooling);
 	TAILQ_INIT(&shm->blocked);
 	zrndv_shm_pool_init(&shm->pool);
 	return &shm->nic;
+}
+
+/* Makes the memory that we write, and the descriptors by which the peer will map it. */
+static int open_our_half(struct zrndv_shm *shm, struct zrndv_shm_link *link,
+			 int fds[ZRNDV_LOCAL_FDS])
+{
+	size_t size = sizeof(struct zrndv_ring_file);
+
+	link->tx = zrndv_memfd_create("zrndv-ring", size, size, &fds[0]);
+	fds[1] = link->tx ? zrndv_lease_grant(shm, link) : -errno;
+	return fds[1] < 0 ? fds[1] : zrndv_promotion_open(shm, link);
 }
 
 static int shm_create_link(struct zrndv_nic *nic, int sock, pid_t pid, struct zrndv_link **out,
 			   struct zrndv_local_address *address, int fds[ZRNDV_LOCAL_FDS])
 {
 	struct zrndv_shm *shm = zrndv_shm_of(nic);
-	struct shm_address ours = { shm->scopy_attr, nic->env->sleeps };
 	struct zrndv_shm_link *link = calloc(1, sizeof(*link));
+	struct shm_address ours;
+	int err;
 
 	if (!link)
 		return -FI_ENOMEM;
-	link->tx = zrndv_memfd_create("zrndv-ring", sizeof(struct zrndv_ring_file),
-				      sizeof(*link->tx), &fds[0]);
-	fds[1] = link->tx ? zrndv_lease_grant(shm, link) : -errno;
-	if (fds[1] < 0) {
-		int err = fds[1];
-
-		zrndv_fd_close(&fds[0]);
-		zrndv_fd_close(&fds[1]);
-		zrndv_memfd_unmap(link->tx, sizeof(struct zrndv_ring_file));
-		free(link);
-		return err;
-	}
-	link->head = link->tx_tail = link->rx_tail = ZRNDV_RING_START;
-	atomic_init(&link->tx->tail, ZRNDV_RING_START);
-	link->sock = sock;
-	link->pid = pid;
-	link->pidfd = -1;
-	/* We may have to register buffers before the peer's attributes come: assume ours. */
-	if (shm->scopy)
-		link->scopy_local = zrndv_scopy_peer_open(shm->scopy, &shm->scopy_attr, pid);
 	link->link = (struct zrndv_link){
 		.ops = &shm_ops,
 		.nic = nic,
 		.transport = ZRNDV_SHM,
 		.threshold = 256 * ZRNDV_KIB,
-		.rts_eager_len = 64 * ZRNDV_KIB,
 		.segment = ZRNDV_MIB,
-		.can_get = link->scopy_local,
-		.can_put = link->scopy_local,
 		.mover = ZRNDV_MOVER_AUTO,
 	};
+	link->rx_tail = ZRNDV_RING_START;
+	link->serial = ++shm->serial;
+	link->sock = sock;
+	link->pid = pid;
+	link->pidfd = -1;
+	err = zrndv_bank_take_lane(shm, link);
+	if (err) {
+		free(link);
+		return err;
+	}
+	TAILQ_INSERT_TAIL(&shm->links, link, entry);
+	shm->link_count++;
+	err = open_our_half(shm, link, fds);
+	if (err) {
+		zrndv_fd_close(&fds[0]);
+		zrndv_fd_close(&fds[1]);
+		shm_close(&link->link);
+		return err;
+	}
+	/* We may have to register buffers before the peer's attributes come: assume ours. */
+	link->scopy_local = zrndv_scopy_peer_open(shm->scopy, &shm->scopy_attr, pid);
+	link->link.can_get = link->link.can_put = link->scopy_local;
+	ours = (struct shm_address){ shm->scopy_attr, link->serial, link->number,
+				     (nic->env->sleeps ? SLEEPS : 0) | (link->lease ? LEASE : 0) |
+					     (link->ring_state == ZRNDV_RING_IN_USE ? 0 : COLD),
+				     0 };
 	memcpy(address->bytes, &ours, sizeof(ours));
 	*out = &link->link;
 	return 0;
+}
+
+/* The large mappings of a cold peer are never touched, and so cost no page tables. */
+static int map_peer(struct zrndv_shm_link *link, const int fds[ZRNDV_LOCAL_FDS])
+{
+	size_t number = link->peer_number, bank = zrndv_bank_offset(zrndv_lane_bank(number));
+
+	if (number >= ZRNDV_LANES ||
+	    !zrndv_memfd_is_sound(fds[0], sizeof(struct zrndv_ring_file)) ||
+	    !zrndv_memfd_is_sound(fds[1],
+				  zrndv_max(ZRNDV_ARENA_MIN, bank + zrndv_bank_extent(number))))
+		return -EPROTO;
+	if (!(link->peer_arena = zrndv_memfd_attach(fds[1], ZRNDV_ARENA_MIN, PROT_READ)) ||
+	    !(link->peer_porch = zrndv_memfd_attach_small(fds[1], 0, zrndv_porch_extent(number))) ||
+	    !(link->peer_bank =
+		      zrndv_memfd_attach_small(fds[1], bank, zrndv_bank_extent(number))) ||
+	    !(link->rx = zrndv_memfd_attach(fds[0], sizeof(struct zrndv_ring_file),
+					    PROT_READ | PROT_WRITE)))
+		return -errno;
+	link->peer_lane = &link->peer_bank->lane[zrndv_lane_place(number)];
+	link->peer_words = &link->peer_porch->words[number];
+	return 0;
+}
+
+/* Our one store to the peer's bank. It misses if the peer has given the lane to another link. */
+static void announce_acceptance(struct zrndv_shm_link *link, uint32_t serial)
+{
+	struct zrndv_lane *lane = &link->peer_bank->lane[zrndv_lane_place(link->peer_number)];
+
+	atomic_compare_exchange_strong(&lane->serial, &(uint32_t){ 2 * serial }, 2 * serial + 1);
+	mprotect(link->peer_bank, zrndv_bank_extent(link->peer_number), PROT_READ);
 }
 
 static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address *address,
@@ -202,25 +267,33 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 
 	assert(!link->rx);
 	memcpy(&theirs, address->bytes, sizeof(theirs));
-	link->peer_arena = zrndv_memfd_attach(fds[1], sizeof(*link->peer_arena));
-	if (!link->peer_arena)
-		return -errno;
-	mprotect(link->peer_arena->pool, sizeof(link->peer_arena->pool), PROT_READ);
-	link->rx = zrndv_memfd_attach(fds[0], sizeof(struct zrndv_ring_file));
-	if (!link->rx)
-		return -errno;
-	err = zrndv_shm_add_reader(link);
+	link->peer_number = theirs.number;
+	link->rx_cold = theirs.flags & COLD;
+	err = map_peer(link, fds);
+	if (!err && theirs.flags & LEASE)
+		err = zrndv_lease_take(fds[1], theirs.serial);
 	if (err) {
-		zrndv_memfd_unmap(link->rx, sizeof(struct zrndv_ring_file));
-		link->rx = NULL;
+		unmap_peer(link);
 		return err;
 	}
-	link->peer_sleeps = theirs.sleeps;
+	announce_acceptance(link, theirs.serial);
+	zrndv_shm_add_reader(link);
+	link->peer_sleeps = theirs.flags & SLEEPS;
 	if (link->scopy_local)
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
 							   &theirs.scopy, link->pid);
 	base->can_get = base->can_put = link->scopy_remote;
 	return 0;
+}
+
+static void shm_move_socket(struct zrndv_link *link, int sock)
+{
+	zrndv_shm_link_of(link)->sock = sock;
+}
+
+static bool shm_needs_socket(struct zrndv_link *link)
+{
+	return !zrndv_shm_link_of(link)->lease;
 }
 
 const struct zrndv_transport_desc zrndv_shm_transport = {
@@ -232,6 +305,9 @@ const struct zrndv_transport_desc zrndv_shm_transport = {
 		[ZRNDV_SHM_EV_XPMEM_MOVE] = "xpmem_move",
 		[ZRNDV_SHM_EV_XPMEM_ATTACH] = "xpmem_attach",
 		[ZRNDV_SHM_EV_SHUTTLE] = "shuttle",
+		[ZRNDV_SHM_EV_LANE_FRAME] = "lane_frame",
+		[ZRNDV_SHM_EV_PROMOTION] = "promotion",
+		[ZRNDV_SHM_EV_DEMOTION] = "demotion",
 	},
 	.reach = ZRNDV_REACH_LOCAL,
 	.local = {
@@ -239,6 +315,8 @@ const struct zrndv_transport_desc zrndv_shm_transport = {
 		.create_link = shm_create_link,
 		.accept = shm_accept,
 		.wake = zrndv_shm_schedule_poll,
+		.move_socket = shm_move_socket,
+		.needs_socket = shm_needs_socket,
 		.resend = zrndv_shm_resend,
 		.salvage = zrndv_shm_salvage,
 	},

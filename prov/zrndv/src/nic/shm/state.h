@@ -4,9 +4,12 @@
  * memory that is shared. Each file calls only those on the lines below it:
  *
  *	shm.c, unread.c     opening and closing; falling back to TCP
+ *	closed.c            links that the peer has yet to let go of
  *	polling.c           which rings a poll looks at; sleeping
- *	ring.c, access.c    frames; get and put
- *	pool.c, doorbell.c, lease.c, tuner.c, scopy.c
+ *	access.c            get and put
+ *	promotion.c         which links have rings
+ *	ring.c, lane.c      frames
+ *	pool.c, bank.c, doorbell.c, lease.c, word.c, tuner.c, scopy.c
  *	memfd.c; cma.c, knem.c, xpmem.c, yama.c
  */
 #ifndef ZRNDV_NIC_SHM_STATE_H
@@ -27,6 +30,19 @@ enum { ZRNDV_POLLING_SET_MAX = 8 };
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* What has become of the ring that a link writes. */
+enum zrndv_ring_state {
+	ZRNDV_RING_UNUSED, /* we are cold */
+	ZRNDV_RING_IN_USE, /* we are hot */
+	ZRNDV_RING_LEFT,   /* we are cold, but the peer has yet to read the ring to its marker */
+};
+
+/* A frame's cells, as only their owner records them. */
+struct zrndv_cells {
+	uint16_t first;
+	uint8_t count, bank;
+};
+
 struct zrndv_shm_link {
 	struct zrndv_link link;
 
@@ -44,8 +60,34 @@ struct zrndv_shm_link {
 	struct zrndv_ring *rx;
 	uint32_t rx_tail;
 	bool peer_sleeps, malformed;
+	/* The peer's frames come by its lane; or will, once we have acted on the ring's marker. */
+	bool rx_cold, rx_leaving;
 	bool received; /* a frame has come since the last tick */
+	enum zrndv_ring_state ring_state;
+	/* Three mappings of the peer's arena: its first part, its porch, and its lane's bank. */
 	struct zrndv_arena *peer_arena;
+	struct zrndv_porch *peer_porch;
+	struct zrndv_bank *peer_bank;
+
+	/* Our lane and the peer's. A lane's number also picks the link's doorbell bit. */
+	struct zrndv_lane *lane;
+	const struct zrndv_lane *peer_lane;
+	struct zrndv_direct_words *words, *peer_words;
+	uint16_t number, peer_number;
+	uint32_t lane_head, lane_freed; /* the cells of the entries between these are held */
+	uint32_t lane_tail;		/* our position in the peer's lane */
+	uint32_t wants_room, woken_for; /* the latest of lane->wants_room and of the peer's */
+	uint32_t cells_held;
+	struct zrndv_cells cells[ZRNDV_LANE_ENTRIES];
+	LIST_ENTRY(zrndv_shm_link) bank_entry;
+
+	/* For promotion.c. The ring's frames come before this position of the lane. */
+	uint32_t ring_at;
+	uint32_t ring_end; /* the position of the ring's marker, once it is left */
+	uint32_t epoch, score, epoch_head;
+	bool earned; /* it has its ring for being busy, and not for being among the first */
+	TAILQ_ENTRY(zrndv_shm_link) ring_entry;
+	TAILQ_ENTRY(zrndv_shm_link) entry; /* in zrndv_shm.links or .closed */
 
 	/*
 	 * The chunks of our pool that the peer has yet to read: their count, and the ends of a list
@@ -53,7 +95,7 @@ struct zrndv_shm_link {
 	 */
 	uint16_t held, first_held, last_held;
 	size_t batch_bytes; /* sent in chunks since we last tried to reclaim some */
-	bool closed;	    /* the link is kept only until `held` falls to 0 */
+	bool closed;	    /* the link is kept only until the peer lets go; see closed.c */
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
 	struct zrndv_tuner tuner[ZRNDV_SIZE_CLASSES];
 	struct zrndv_shuttles shuttles;
@@ -61,16 +103,16 @@ struct zrndv_shm_link {
 
 	/* Whether the link is in zrndv_shm.polled, is about to leave it, and is in .blocked. */
 	bool polled, evicting, blocked;
-	uint32_t reader_index;
-	uint32_t blocked_tail; /* tx_tail when a send last found no room */
+	uint32_t blocked_tail; /* tx_tail, or lane_freed if cold, when a send last found no room */
 	uint64_t received_at;
 	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
 
-	/*
-	 * The offset of the byte in our arena's file that the peer keeps locked, or 0; see lease.c.
+	/* If it has a lease, the peer keeps the byte at `serial` of our arena locked; see lease.c.
 	 */
-	off_t lease;
-	/* `sock` is the connection manager's Unix socket. `pidfd` is -1 until a get or a put. */
+	uint32_t serial;
+	bool lease, accepted;
+	/* `sock` is the connection manager's Unix socket, or -1. Only a link with no lease has a
+	 * `pidfd`. */
 	int sock, pidfd;
 	pid_t pid;
 	/*
@@ -79,10 +121,9 @@ struct zrndv_shm_link {
 	 * come.
 	 */
 	struct zrndv_scopy_peer *scopy_local, *scopy_remote;
-	/* The last serial number given out, and a bitmap of the words of tx->access in use. */
+	/* The last serial number given out, and bitmaps of the words of `tx` and `lane` in use. */
 	uint32_t access_serial;
-	/* Other reasons than those words for which `tx` must keep its pages and its contents. */
-	uint32_t ring_holds;
+	uint32_t lane_words_used;
 	uint64_t access_used[ZRNDV_ACCESS_WORDS / 64];
 };
 
@@ -94,8 +135,8 @@ struct zrndv_shm_pool {
 		uint32_t len;
 		bool lifo;
 	} prefetch;
-	/* Whether the pool's pages have been allocated, which waits until the first is needed. */
-	bool backed;
+	/* How many chunks have pages. None has until the first is needed. */
+	uint32_t size;
 	uint32_t first_free, free_count;
 	uint16_t free[ZRNDV_CHUNKS]; /* a circular queue, in the order of freeing */
 	uint16_t next_held[ZRNDV_CHUNKS];
@@ -103,6 +144,15 @@ struct zrndv_shm_pool {
 	uint32_t read_at[ZRNDV_CHUNKS];
 	/* The links that hold chunks. */
 	struct zrndv_shm_links holders;
+};
+
+/* The owner's record of a bank. */
+struct zrndv_shm_bank {
+	uint64_t used[ZRNDV_BANK_CELLS / 64];
+	uint16_t used_count;
+	uint16_t links;			     /* that have their lanes in it */
+	bool backed;			     /* its cells have pages */
+	LIST_HEAD(, zrndv_shm_link) holders; /* those of the links that hold any cells */
 };
 
 struct zrndv_shm {
@@ -120,22 +170,34 @@ struct zrndv_shm {
 	uint64_t armed_at, look_again_at;
 
 	/*
-	 * Every link that has an rx ring, by reader_index, with NULL in the gaps. Index i rings
+	 * Every link that we have accepted, by its number, with NULL in the gaps. Number i rings
 	 * doorbell bit i % ZRNDV_DOORBELL_BITS. `sweep` counts the entries that ticks have checked.
 	 */
 	struct zrndv_shm_link **readers;
-	size_t readers_len, reader_capacity, reader_count, sweep;
-	uint32_t *free_indices; /* a stack of the readers_len - reader_count gaps */
+	size_t reader_count, sweep;
+	/* How many numbers have ever been in use, room for them, and a stack of those now free. */
+	size_t numbers, number_capacity, free_number_count;
+	uint16_t *free_numbers;
+
+	struct zrndv_shm_links links, closed;
+	size_t link_count;
+	/* For promotion.c: the links whose ring_state is in use, and those where it is left. */
+	struct zrndv_shm_links hot, cooling;
+	size_t hot_count, hot_max;
+	uint32_t epoch, epoch_score;
+	bool has_unearned; /* some hot link may not have earned its ring */
 
 	struct zrndv_shm_links blocked; /* links on which a send found no room */
 	size_t launched;		/* how many links have launched their shuttles */
 	int arena_fd;
-	/* How many leases have been granted, and when next to look for closed links to free. */
-	off_t leases;
+	zrndv_control_fn *control;
+	/* The serial number of the last link, and when next to look for closed links to free. */
+	uint32_t serial;
 	uint64_t reap_at;
 	struct zrndv_scopy *scopy;
 	struct zrndv_scopy_attr scopy_attr;
 	struct zrndv_shm_pool pool;
+	struct zrndv_shm_bank bank[ZRNDV_BANKS];
 };
 
 static inline struct zrndv_shm_link *zrndv_shm_link_of(struct zrndv_link *link)
@@ -148,11 +210,52 @@ static inline struct zrndv_shm *zrndv_shm_of(struct zrndv_nic *nic)
 	return zrndv_container(nic, struct zrndv_shm, nic);
 }
 
-/* memfd.c */
-/* Creates and maps `size` bytes, with pages for the first `backed`. NULL and errno on failure. */
-void *zrndv_memfd_create(const char *name, size_t size, size_t backed, int *fd);
-/* Maps a peer's memfd. NULL and errno on failure: EPROTO if its size or its seals are wrong. */
-void *zrndv_memfd_attach(int fd, size_t size);
+/* Whether the NIC has more links than may have rings, as on a full node. */
+static inline bool zrndv_shm_is_full(const struct zrndv_shm *shm)
+{
+	return shm->link_count > shm->hot_max;
+}
+
+/* Loads the prefix at our tail in the peer's lane, and says whether it is a new one. */
+static inline bool zrndv_lane_peek(const struct zrndv_shm_link *link,
+				   union zrndv_shm_prefix *prefix)
+{
+	/* Acquire: if we see the prefix, we see its cells. */
+	prefix->word =
+		atomic_load_explicit(&link->peer_lane->entry[link->lane_tail % ZRNDV_LANE_ENTRIES],
+				     memory_order_acquire);
+	return prefix->seq == (uint16_t)link->lane_tail;
+}
+
+/* Lists the link as having no room, so that zrndv_shm_arm asks its reader to wake us. */
+static inline ssize_t zrndv_shm_block(struct zrndv_shm_link *link, uint32_t tail)
+{
+	if (!link->blocked)
+		TAILQ_INSERT_TAIL(&zrndv_shm_of(link->link.nic)->blocked, link, blocked_entry);
+	link->blocked = true;
+	link->blocked_tail = tail;
+	return -FI_EAGAIN;
+}
+
+static inline void zrndv_shm_unblock(struct zrndv_shm_link *link)
+{
+	if (link->blocked)
+		TAILQ_REMOVE(&zrndv_shm_of(link->link.nic)->blocked, link, blocked_entry);
+	link->blocked = false;
+}
+
+/* memfd.c. A function that gives a mapping gives NULL and sets errno on failure. */
+/* Creates a file of `size` bytes with no pages, and maps `mapped` bytes, which may be more. */
+void *zrndv_memfd_create(const char *name, size_t size, size_t mapped, int *fd);
+/* Allocates pages for a range of our own file, which grows if need be. 0 or an error code. */
+int zrndv_memfd_back(int fd, size_t offset, size_t len);
+/* The same for a range of a mapping, whose descriptor has been closed. */
+int zrndv_memfd_back_mapped(void *at, size_t len);
+/* Whether a peer's memfd has at least `size` bytes, and can never have fewer. */
+bool zrndv_memfd_is_sound(int fd, size_t size);
+void *zrndv_memfd_attach(int fd, size_t size, int protection);
+/* For a small, writable mapping that will be touched: puts it beside the others of its kind. */
+void *zrndv_memfd_attach_small(int fd, size_t offset, size_t size);
 void zrndv_memfd_unmap(void *at, size_t size);
 /* False if memfd_create is denied, or RLIMIT_FSIZE is too low for an arena. */
 bool zrndv_shm_possible(void);
@@ -163,15 +266,90 @@ ssize_t zrndv_shm_send(struct zrndv_link *link, const void *header, size_t heade
 		       struct zrndv_nic_work *work);
 /* Delivers up to a quota of frames. False if more remain. */
 bool zrndv_shm_try_to_empty(struct zrndv_shm_link *link);
-bool zrndv_shm_drain(struct zrndv_link *link);
+/* Delivers all that the ring holds. False if `deliver` asked for a retry. */
+bool zrndv_shm_drain_ring(struct zrndv_shm_link *link);
+/* Ends the ring with a marker, if there is room for one. */
+bool zrndv_shm_write_marker(struct zrndv_shm_link *link);
 /* zrndv_shm_consume, for a frame of any form. */
 bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix);
 void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link);
-void zrndv_shm_unblock(struct zrndv_shm_link *link);
+
+/* lane.c */
+/*
+ * As zrndv_nic_ops.send. -FI_EAGAIN if there will be room once the peer has read more, and
+ * -FI_ENOSPC if other peers hold all the cells.
+ */
+ssize_t zrndv_lane_send(struct zrndv_shm_link *link, const void *header, size_t header_len,
+			struct zrndv_span payload);
+/* Whether so many more entries fit. The last entry is kept for a marker. */
+bool zrndv_lane_has_room(struct zrndv_shm_link *link, uint32_t entries);
+/* Takes an entry for a marker, which is in the ring or else `in_lane`. There is room. */
+void zrndv_lane_write_marker(struct zrndv_shm_link *link, bool in_lane);
+enum zrndv_lane_stop { ZRNDV_LANE_EMPTY, ZRNDV_LANE_MORE, ZRNDV_LANE_AT_RING };
+/* Delivers frames until the quota is spent, one is refused, or a marker has been passed. */
+enum zrndv_lane_stop zrndv_lane_read(struct zrndv_shm_link *link, int quota);
+/* Tells the peer how far we have read its lane. */
+void zrndv_lane_publish_tail(struct zrndv_shm_link *link);
+
+/* bank.c */
+/* Gives a new link its number, and the lane and the words that go with it. 0 or an error code. */
+int zrndv_bank_take_lane(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+void zrndv_bank_free_lane(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+/* Makes sure that the cells of the link's bank have pages. */
+int zrndv_bank_back(struct zrndv_shm *shm, const struct zrndv_shm_link *link);
+/*
+ * Allocates the cells for the entry at the lane's head: for `most` bytes if it can, and at least
+ * for `least`. It fails as zrndv_lane_send does.
+ */
+int zrndv_bank_alloc(struct zrndv_shm_link *link, size_t least, size_t most);
+/* Frees the cells that the peer has read, or else all that the link holds. */
+void zrndv_bank_reclaim(struct zrndv_shm_link *link);
+void zrndv_bank_release(struct zrndv_shm_link *link);
+
+/* promotion.c */
+/* Makes a new link hot or cold. 0 or an error code. */
+int zrndv_promotion_open(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+void zrndv_promotion_close(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+/* zrndv_nic_ops.send for a cold link. */
+ssize_t zrndv_shm_send_cold(struct zrndv_shm_link *link, const void *header, size_t header_len,
+			    const struct zrndv_span *payload);
+/* These two change nothing and say false if the link cannot change just now. */
+bool zrndv_shm_promote(struct zrndv_shm_link *link);
+bool zrndv_shm_demote(struct zrndv_shm_link *link);
+void zrndv_promotion_tick(struct zrndv_shm *shm);
+
+/* closed.c */
+/* Takes over a link that is closing, and frees it now or later. */
+void zrndv_closed_add(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+/* Looks at up to `count` closed links, in turn. */
+void zrndv_closed_reap(struct zrndv_shm *shm, size_t count);
+void zrndv_closed_destroy(struct zrndv_shm *shm);
+
+/* word.c */
+/* The number of a free access word, or an error code. Unless `claimed`, the peer only loads it. */
+int zrndv_word_alloc(struct zrndv_shm_link *link, bool claimed);
+void zrndv_word_free(struct zrndv_shm_link *link, uint32_t word);
+/* Frees the pages of the ring that we write, if neither frames nor words need them. */
+void zrndv_word_drop_ring(struct zrndv_shm_link *link);
+
+/* Words from ZRNDV_ACCESS_WORDS on are in the lane, which the peer cannot write. */
+static inline _Atomic uint32_t *zrndv_word_ours(struct zrndv_shm_link *link, uint32_t word)
+{
+	return word < ZRNDV_ACCESS_WORDS ? &link->tx->access[word] :
+					   &link->lane->access[word - ZRNDV_ACCESS_WORDS];
+}
+
+static inline uint32_t zrndv_word_load_peers(const struct zrndv_shm_link *link, uint32_t word)
+{
+	return word < ZRNDV_ACCESS_WORDS ?
+		       atomic_load(&link->rx->access[word]) :
+		       atomic_load(&link->peer_lane->access[word - ZRNDV_ACCESS_WORDS]);
+}
 
 /* pool.c */
 void zrndv_shm_pool_init(struct zrndv_shm_pool *pool);
-void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool);
+/* Frees the pool's pages if it has more or fewer than suit the NIC now, and none is in use. */
+void zrndv_shm_pool_resize(struct zrndv_shm *shm);
 /*
  * Allocates a chunk, which the link holds until its reader's tail reaches `read_at`, and returns a
  * slot in it with room for `len` bytes. ZRNDV_NO_SLOT if the link has had its share.
@@ -179,8 +357,9 @@ void zrndv_shm_pool_destroy(struct zrndv_shm_pool *pool);
 uint16_t zrndv_shm_pool_alloc(struct zrndv_shm_link *link, uint32_t read_at, size_t len, bool lifo);
 /* Fetches for writing the cache lines of the slot that is likely to be allocated next. */
 void zrndv_shm_pool_prefetch(struct zrndv_shm *shm);
-/* Frees a closed link: at once, or if its chunks are `still_read`, when they have come back. */
-void zrndv_shm_pool_release_link(struct zrndv_shm_link *link, bool still_read);
+/* Frees the chunks that the link's peer has read, or else all that the link holds. */
+void zrndv_shm_pool_reclaim(struct zrndv_shm_link *link);
+void zrndv_shm_pool_release(struct zrndv_shm_link *link);
 
 /* shuttle.c */
 /* The shuttle in which to send the next chunk under this copy method, or ZRNDV_NO_SHUTTLE. */
@@ -193,10 +372,17 @@ void zrndv_doorbell_ring(struct zrndv_doorbell *doorbell, uint32_t bit);
 void zrndv_shm_notify_reader(struct zrndv_shm_link *link);
 /* We have read frames: wakes the peer if it sleeps until there is room. */
 void zrndv_shm_notify_writer(struct zrndv_shm_link *link);
+/* The same two for a lane. */
+void zrndv_lane_notify_reader(struct zrndv_shm_link *link);
+void zrndv_lane_notify_writer(struct zrndv_shm_link *link);
 
 /* lease.c */
 /* Returns the descriptor of our arena to send to the link's peer, or a negative error code. */
 int zrndv_lease_grant(struct zrndv_shm *shm, struct zrndv_shm_link *link);
+/* Takes the lease that the peer has granted under this serial number, on its arena's `fd`. */
+int zrndv_lease_take(int fd, uint32_t serial);
+/* Whether the peer has mapped our memory, and so reads our frames itself. */
+bool zrndv_shm_is_accepted(struct zrndv_shm_link *link);
 /* False only once the peer is sure never to touch our chunks or buffers again. */
 bool zrndv_lease_is_held(struct zrndv_shm_link *link);
 /* True only if the peer is still the same program. False does not prove that it has gone. */
@@ -212,7 +398,11 @@ int zrndv_shm_get(struct zrndv_link *link, struct zrndv_memh *memh, const struct
 int zrndv_shm_put(struct zrndv_link *link, struct zrndv_memh *memh, const struct zrndv_span *span,
 		  const struct zrndv_rkey *rkey, struct zrndv_nic_work *work);
 
-/* unread.c: the zrndv_local_ops of the same names */
+/* unread.c */
+/* Our frames from the peer's tail on, oldest first. Returns how many, or -EPROTO. */
+int zrndv_shm_list_unread(struct zrndv_shm_link *link,
+			  struct zrndv_sent_frame frames[ZRNDV_RECALL_MAX]);
+/* The zrndv_local_ops of the same names. */
 int zrndv_shm_resend(struct zrndv_link *link, zrndv_frame_fn *pass, struct zrndv_link *to);
 bool zrndv_shm_salvage(struct zrndv_link *link, const int fds[ZRNDV_LOCAL_FDS]);
 
