@@ -17,6 +17,7 @@ const char *const zrndv_event_names[ZRNDV_EVENTS] = {
 	[ZRNDV_EV_MESSAGES_LOST] = "messages_lost",
 	[ZRNDV_EV_SHM_FALLBACK] = "shm_fallback",
 	[ZRNDV_EV_TCP_FALLBACK] = "tcp_fallback",
+	[ZRNDV_EV_DATAGRAM_DROPPED] = "datagram_dropped",
 	[ZRNDV_EV_PARKED] = "parked",
 	[ZRNDV_EV_RESUMED] = "resumed",
 	[ZRNDV_EV_MEMORY_LENT] = "memory_lent",

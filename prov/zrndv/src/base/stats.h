@@ -26,27 +26,28 @@ enum zrndv_protocol {
 
 /* The events of the protocols and of the connection manager. */
 enum zrndv_event {
-	ZRNDV_EV_UNEXPECTED,	/* a message came before its receive */
-	ZRNDV_EV_OVER_BUDGET,	/* a message went by rendezvous for want of credit */
-	ZRNDV_EV_MOVER_FAILED,	/* a registration, get or put failed, and copy took over */
-	ZRNDV_EV_MOVER_TRIED,	/* `auto` gave a transfer to a mover that is on trial */
-	ZRNDV_EV_MOVER_CHANGED, /* such a mover proved cheaper */
-	ZRNDV_EV_TAKEOVER,	/* the receiver finished a copy by get */
-	ZRNDV_EV_PEER_LOST,	/* a connection ended without a goodbye */
-	ZRNDV_EV_PEER_REFUSED,	/* an incoming connection was rejected or dropped */
-	ZRNDV_EV_MESSAGES_LOST, /* a handshake found that completed sends had not arrived */
-	ZRNDV_EV_SHM_FALLBACK,	/* a local peer moved to TCP, for want of shared memory */
-	ZRNDV_EV_TCP_FALLBACK,	/* a peer stays on TCP, though this host has an RDMA device */
-	ZRNDV_EV_PARKED,	/* we closed an idle socket, and kept its connection */
-	ZRNDV_EV_RESUMED,	/* such a connection got a socket again */
-	ZRNDV_EV_MEMORY_LENT,	/* a handshake named its descriptors, and did not pass them */
-	ZRNDV_EV_RECALLED,	/* a short read or write was taken back from the link */
-	ZRNDV_EV_DIRECT_FAILED, /* a direct read or write failed, and frames took over */
-	ZRNDV_EV_OTHER_ADDRESS, /* a peer was reached at another address than its first */
-	ZRNDV_EV_RAIL_OPENED,	/* a bulk rail came up */
-	ZRNDV_EV_RAIL_LOST,	/* one failed */
-	ZRNDV_EV_RAIL_BYTES,	/* bytes that we sent, put or got on bulk rails */
-	ZRNDV_EV_RAIL_RESENT,	/* bytes that went again, because their rail had failed */
+	ZRNDV_EV_UNEXPECTED,	   /* a message came before its receive */
+	ZRNDV_EV_OVER_BUDGET,	   /* a message went by rendezvous for want of credit */
+	ZRNDV_EV_MOVER_FAILED,	   /* a registration, get or put failed, and copy took over */
+	ZRNDV_EV_MOVER_TRIED,	   /* `auto` gave a transfer to a mover that is on trial */
+	ZRNDV_EV_MOVER_CHANGED,	   /* such a mover proved cheaper */
+	ZRNDV_EV_TAKEOVER,	   /* the receiver finished a copy by get */
+	ZRNDV_EV_PEER_LOST,	   /* a connection ended without a goodbye */
+	ZRNDV_EV_PEER_REFUSED,	   /* an incoming connection was rejected or dropped */
+	ZRNDV_EV_MESSAGES_LOST,	   /* a handshake found that completed sends had not arrived */
+	ZRNDV_EV_SHM_FALLBACK,	   /* a local peer moved to TCP, for want of shared memory */
+	ZRNDV_EV_TCP_FALLBACK,	   /* a peer stays on TCP, though this host has an RDMA device */
+	ZRNDV_EV_PARKED,	   /* we closed an idle socket, and kept its connection */
+	ZRNDV_EV_RESUMED,	   /* such a connection got a socket again */
+	ZRNDV_EV_MEMORY_LENT,	   /* a handshake named its descriptors, and did not pass them */
+	ZRNDV_EV_RECALLED,	   /* a short read or write was taken back from the link */
+	ZRNDV_EV_DIRECT_FAILED,	   /* a direct read or write failed, and frames took over */
+	ZRNDV_EV_OTHER_ADDRESS,	   /* a peer was reached at another address than its first */
+	ZRNDV_EV_RAIL_OPENED,	   /* a bulk rail came up */
+	ZRNDV_EV_RAIL_LOST,	   /* one failed */
+	ZRNDV_EV_RAIL_BYTES,	   /* bytes that we sent, put or got on bulk rails */
+	ZRNDV_EV_RAIL_RESENT,	   /* bytes that went again, because their rail had failed */
+	ZRNDV_EV_DATAGRAM_DROPPED, /* its sender or its receiver was holding too many */
 	ZRNDV_EVENTS
 };
 
