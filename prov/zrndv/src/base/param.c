@@ -65,6 +65,8 @@ static const struct param table[] = {
 	{ "TRAFFIC_CLASS", CODE, FIELD(traffic_class), NULL,
 	  .help = "Traffic class byte of RDMA and TCP packets, which is four times the DSCP",
 	  .max = UINT8_MAX },
+	{ "SHM_RINGS", COUNT, FIELD(shm_rings), "16",
+	  .help = "Local peers that get private rings; the rest share buffers" },
 	{ "RC_LIMIT", COUNT, FIELD(rc_limit), "64",
 	  .help = "Peers that an endpoint reaches by RC; further ones use UD" },
 	{ "VERBS_BUFFERS", COUNT, FIELD(verbs_buffers), "256",

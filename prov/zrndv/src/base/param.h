@@ -56,8 +56,8 @@ struct zrndv_params {
 	struct zrndv_device_list devices;
 	uint64_t gid_index, pkey; /* each may be ZRNDV_UNSET */
 	uint64_t service_level;
-	uint64_t traffic_class; /* the IP header's byte, whose upper six bits are the DSCP; or unset
-				 */
+	uint64_t traffic_class; /* a byte whose upper six bits are the DSCP; or ZRNDV_UNSET */
+	uint64_t shm_rings;
 	uint64_t rc_limit;
 	uint64_t verbs_buffers;
 	uint64_t ud_zcopy_qps;
