@@ -4,8 +4,8 @@
  * sure that the owner of a buffer can revoke the peer's access, which the kernel gives no way to
  * do.
  *
- * Each registered buffer has an access word in the ring that its owner writes. The rkey gives the
- * word's index and its value while open, which has a serial number so that an old rkey fails.
+ * Each registered buffer has an access word in its owner's ring or lane (word.c). The rkey gives
+ *the word's index and its value while open, which has a serial number so that an old rkey fails.
  *
  *	        mem_reg            the peer, before a put
  *	   0  ---------->  OPEN  ------------------------->  OPEN | CLAIMED
@@ -47,25 +47,6 @@ struct registration {
 	uint64_t cookie;
 };
 
-static int alloc_word(struct zrndv_shm_link *link)
-{
-	for (size_t i = 0; i < ZRNDV_COUNT(link->access_used); i++) {
-		if (~link->access_used[i]) {
-			int bit = __builtin_ctzll(~link->access_used[i]);
-
-			link->access_used[i] |= UINT64_C(1) << bit;
-			return (int)i * 64 + bit;
-		}
-	}
-	return -FI_ENOSPC;
-}
-
-static void free_word(struct zrndv_shm_link *link, uint32_t word)
-{
-	assert(link->access_used[word / 64] & UINT64_C(1) << word % 64);
-	link->access_used[word / 64] &= ~(UINT64_C(1) << word % 64);
-}
-
 int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
 		      struct zrndv_memh *memh, struct zrndv_rkey *rkey)
 {
@@ -80,7 +61,8 @@ int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, un
 		return 0;
 	}
 	assert(link->scopy_local);
-	word = alloc_word(link);
+	word = zrndv_word_alloc(link, access & ZRNDV_PEER_PUTS ||
+					      zrndv_scopy_uses_mapping(link->scopy_local));
 	if (word < 0)
 		return word;
 	reg = malloc(sizeof(*reg));
@@ -88,14 +70,14 @@ int zrndv_shm_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, un
 		    -FI_ENOMEM;
 	if (err) {
 		free(reg);
-		free_word(link, (uint32_t)word);
+		zrndv_word_free(link, (uint32_t)word);
 		return err;
 	}
 	key.word = (uint32_t)word;
 	key.value = ++link->access_serial << STATE_BITS | OPEN;
 	*reg = (struct registration){ key.word, key.value, key.desc.cookie };
 	/* Relaxed: the peer sees this once it sees the frame with the rkey, which is a release. */
-	atomic_store_explicit(&link->tx->access[word], key.value, memory_order_relaxed);
+	atomic_store_explicit(zrndv_word_ours(link, key.word), key.value, memory_order_relaxed);
 
 	memh->handle = reg;
 	rkey->len = offsetof(struct shm_rkey, desc.iov) + key.desc.count * sizeof(key.desc.iov[0]);
@@ -109,7 +91,7 @@ bool zrndv_shm_mem_revoke(struct zrndv_link *base, struct zrndv_memh *memh)
 	const struct registration *reg = memh->handle;
 	uint32_t seen = reg->value;
 
-	return atomic_compare_exchange_strong(&link->tx->access[reg->word], &seen, 0) ||
+	return atomic_compare_exchange_strong(zrndv_word_ours(link, reg->word), &seen, 0) ||
 	       seen != (reg->value | CLAIMED);
 }
 
@@ -122,7 +104,7 @@ void zrndv_shm_mem_dereg(struct zrndv_link *base, struct zrndv_memh *memh)
 
 	if (memh->handle == link)
 		return;
-	word = &link->tx->access[reg->word];
+	word = zrndv_word_ours(link, reg->word);
 	/* Wait out a claim, unless the peer has gone or has stored nonsense in the word. */
 	for (seen = reg->value; !atomic_compare_exchange_strong(word, &seen, 0);
 	     seen = reg->value) {
@@ -136,7 +118,7 @@ void zrndv_shm_mem_dereg(struct zrndv_link *base, struct zrndv_memh *memh)
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	zrndv_scopy_dereg(link->scopy_local, reg->cookie);
-	free_word(link, reg->word);
+	zrndv_word_free(link, reg->word);
 	free(reg);
 }
 
@@ -146,14 +128,15 @@ static int unpack_rkey(struct zrndv_shm_link *link, const struct zrndv_rkey *rke
 {
 	memset(key, 0, sizeof(*key));
 	memcpy(key, rkey->bytes, zrndv_min(rkey->len, sizeof(*key)));
-	if (!link->scopy_remote || key->word >= ZRNDV_ACCESS_WORDS || (key->value & 3) != OPEN)
+	if (!link->scopy_remote || key->word >= ZRNDV_ACCESS_WORDS + ZRNDV_LANE_WORDS ||
+	    (key->value & 3) != OPEN)
 		return -FI_EINVAL;
 
 	/*
-	 * Most links never need the pidfd, so it is opened here. The pid could have been reused by
-	 * now, but then the socket has hung up, and the check below fails.
+	 * A link with a lease needs no pidfd, and the others only from here on. The pid could have
+	 * been reused by now, but then the socket has hung up, and the check below fails.
 	 */
-	if (link->pidfd < 0 && link->pid)
+	if (!link->lease && link->pidfd < 0 && link->pid)
 		link->pidfd = ZRNDV_FD_OPEN((int)syscall(SYS_pidfd_open, link->pid, 0));
 	return zrndv_shm_peer_is_alive(link) ? 0 : -FI_ECONNRESET;
 }
@@ -182,6 +165,8 @@ static int move_claimed(struct zrndv_shm_link *link, const struct zrndv_span *sp
 	uint32_t open = key->value;
 	int err;
 
+	if (key->word >= ZRNDV_ACCESS_WORDS)
+		return -FI_EINVAL;
 	if (!atomic_compare_exchange_strong(&link->rx->access[key->word], &open, open | CLAIMED))
 		return -FI_ECANCELED;
 	err = move(link, span, key, write, work);
@@ -201,7 +186,7 @@ int zrndv_shm_get(struct zrndv_link *base, struct zrndv_memh *memh, const struct
 		return err;
 	if (zrndv_scopy_uses_mapping(link->scopy_remote))
 		return move_claimed(link, span, &key, false, work);
-	if (atomic_load(&link->rx->access[key.word]) != key.value)
+	if (zrndv_word_load_peers(link, key.word) != key.value)
 		return -FI_ECANCELED;
 	err = move(link, span, &key, false, work);
 
@@ -210,7 +195,7 @@ int zrndv_shm_get(struct zrndv_link *base, struct zrndv_memh *memh, const struct
 	 * peer still the same program. The fence pairs with the one in zrndv_shm_mem_dereg.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load(&link->rx->access[key.word]) == key.value && zrndv_shm_peer_is_alive(link))
+	if (zrndv_word_load_peers(link, key.word) == key.value && zrndv_shm_peer_is_alive(link))
 		return err;
 	work->stored_unknown |= !err || work->stored_to;
 	return err ? err : -FI_ECANCELED;
