@@ -16,9 +16,7 @@
 #include "base/spawn.h"
 #include "proto/progress.h"
 
-/* A program that polls a worker fewer than ENOUGH_POLLS times in a PERIOD is neglecting it. */
 #define PERIOD ZRNDV_MS
-enum { ENOUGH_POLLS = 4 };
 
 struct zrndv_progress_thread {
 	pthread_t id;
@@ -31,9 +29,10 @@ static bool is_neglected(struct zrndv_worker *worker, uint64_t now)
 {
 	struct zrndv_standby *standby = &worker->standby;
 	uint64_t polls = __atomic_load_n(&worker->polls, __ATOMIC_RELAXED);
-	bool enough = polls - standby->polls >= ENOUGH_POLLS;
+	uint64_t periods = (now - standby->since) / PERIOD;
+	bool enough = polls - standby->polls >= ZRNDV_ENOUGH_POLLS * zrndv_max(periods, 1);
 
-	if (!enough && now - standby->since < PERIOD)
+	if (!enough && !periods)
 		return standby->serving;
 	standby->polls = polls;
 	standby->since = now;

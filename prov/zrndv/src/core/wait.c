@@ -112,7 +112,7 @@ int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker)
 		return err;
 	wait->worker[wait->worker_count++] = worker;
 	if (wait->in_background) {
-		worker->standby = (struct zrndv_standby){ .serving = true };
+		worker->standby = (struct zrndv_standby){ .wait = wait, .serving = true };
 		zrndv_wait_signal(wait);
 		return 0;
 	}
@@ -207,6 +207,7 @@ bool zrndv_standby_arm(struct zrndv_worker *worker)
 	assert(zrndv_worker_is_locked(worker));
 	worker->sleepers += !worker->standby.armed;
 	worker->standby.armed = true;
+	worker->standby.armed_at = worker->polls;
 	return arm_worker(worker);
 }
 
@@ -226,7 +227,17 @@ void zrndv_wait_signal(struct zrndv_wait *wait)
 
 void zrndv_wait_rearm(struct zrndv_worker *worker)
 {
+	struct zrndv_standby *standby = &worker->standby;
+
 	assert(zrndv_worker_is_locked(worker));
-	if (!arm_worker(worker))
+	/*
+	 * The program is back, and may take each wake-up before the progress thread sees it. Left
+	 * armed, the worker would have its peers send one with every frame.
+	 */
+	if (standby->armed && worker->polls - standby->armed_at >= ZRNDV_ENOUGH_POLLS) {
+		zrndv_standby_disarm(worker);
+		zrndv_wait_signal(standby->wait);
+	}
+	if (worker->sleepers && !arm_worker(worker))
 		zrndv_cm_wake_at(&worker->cm, 0);
 }

@@ -38,12 +38,21 @@ struct zrndv_wait {
 	TAILQ_ENTRY(zrndv_wait) entry;
 };
 
-/* What the progress thread keeps for one worker. The domain's own lock guards it. */
+/* A program that polls a worker fewer times than this in a millisecond is neglecting it. */
+enum { ZRNDV_ENOUGH_POLLS = 4 };
+
+/* What the progress thread keeps for one worker. */
 struct zrndv_standby {
-	bool serving;	/* the program is not polling the worker, so the thread does */
-	bool armed;	/* the thread is among the worker's sleepers */
-	uint64_t polls; /* what the worker's count would be, had the program made none since... */
-	uint64_t since; /* ...this time */
+	struct zrndv_wait *wait; /* the thread's */
+
+	/* The domain's own lock guards these three. */
+	bool serving;	/* the program neglects the worker, so the thread polls it */
+	uint64_t polls; /* what the worker's count would be, had the program made none... */
+	uint64_t since; /* ...since this time */
+
+	/* The worker's lock guards these. */
+	atomic_bool armed; /* the thread is among the worker's sleepers */
+	uint64_t armed_at; /* the worker's count of polls when that began */
 };
 
 static inline bool zrndv_wait_has_fd(enum fi_wait_obj kind)
