@@ -130,6 +130,15 @@ static void tick(struct zrndv_worker *worker, uint64_t now)
 	zrndv_trim_tick(worker, now);
 }
 
+static void glance_at_idle_nics(struct zrndv_worker *worker, uint64_t now)
+{
+	struct zrndv_nic *nic;
+
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ZRNDV_OTHER_TRANSPORTS)
+		if (nic->ops->glance && !zrndv_progress_polls(worker, nic))
+			nic->ops->glance(nic, now, !worker->idleness.worked);
+}
+
 void zrndv_progress_clock(struct zrndv_worker *worker)
 {
 	struct zrndv_lock *lock = zrndv_lock_of(&worker->lock);
@@ -148,5 +157,6 @@ void zrndv_progress_clock(struct zrndv_worker *worker)
 	}
 	if (now - worker->ticked_at >= TICK_GAP)
 		tick(worker, now);
+	glance_at_idle_nics(worker, now);
 	consider_yielding(worker, now, crowded);
 }

@@ -26,13 +26,15 @@ void zrndv_progress_clock(struct zrndv_worker *worker);
 
 /*
  * Whether a NIC other than the inline one is polled. Polling an idle one may cost a system call,
- * which would slow the inline NIC's messages. So while that is open, the CM engine watches the idle
- * NIC's descriptor instead, and marks it busy when it has input.
+ * which would slow another NIC's messages. So unless it is the only NIC that reaches other
+ * processes, it is left until a glance or the CM engine finds that it has input.
  */
 ZRNDV_INLINE bool zrndv_progress_polls(const struct zrndv_worker *worker,
 				       const struct zrndv_nic *nic)
 {
-	return nic->busy || (!worker->cm.nic[ZRNDV_INLINE_TRANSPORT] && nic->fd >= 0);
+	unsigned int remote = worker->cm.nics & ~(1U << ZRNDV_SELF);
+
+	return nic->busy || (nic->fd >= 0 && !(remote & (remote - 1)));
 }
 
 #define ZRNDV_OTHER_TRANSPORTS (~(1U << ZRNDV_INLINE_TRANSPORT))

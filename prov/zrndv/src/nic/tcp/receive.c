@@ -23,6 +23,12 @@ enum {
 	READ_DEFAULT = LONG_PAYLOAD + ZRNDV_HEADER_MAX
 };
 
+/*
+ * The most payload to take in one system call. The kernel handles none of the socket's packets
+ * during a read, so a longer one holds back the acknowledgements that the sender is waiting for.
+ */
+#define SCATTER_MAX (128 * ZRNDV_KIB)
+
 static size_t next_read_size(size_t asked, size_t got)
 {
 	if (asked == READ_AFTER_LONG)
@@ -66,6 +72,8 @@ static int handle_frame(struct zrndv_tcp_link *link, const struct zrndv_tcp_pref
 	uint64_t header[ZRNDV_HEADER_MAX / 8]; /* a copy, since the stream does not align it */
 
 	zrndv_copy(header, bytes, prefix->header_len);
+	if (prefix->kind < ZRNDV_TCP_SWITCH)
+		zrndv_tcp_set_carries_frames(link, prefix->kind == ZRNDV_TCP_FRAME);
 	switch (prefix->kind) {
 	case ZRNDV_TCP_FRAME:
 		return base->nic->env->callbacks->deliver(base, header, prefix->header_len,
@@ -163,7 +171,7 @@ static ssize_t read_once(struct zrndv_tcp_link *link)
 		return got;
 	}
 
-	dest = callbacks->scatter_span(&link->link, link->rx_remaining);
+	dest = callbacks->scatter_span(&link->link, zrndv_min(link->rx_remaining, SCATTER_MAX));
 	if (!dest.count) {
 		/* The payload is not wanted: read it into link->in, and drop it. */
 		dest.len = dest.len ? dest.len : link->rx_remaining;

@@ -79,6 +79,8 @@ struct zrndv_tcp_link {
 	bool rx_stalled;     /* a callback gave -FI_EAGAIN for the first frame in `in` */
 	/* We have seen ZRNDV_TCP_ACK_SOON, and acknowledge at the next tick. */
 	bool ack_pending;
+	/* A frame came last, and not a control message such as the one that ends an upgrade. */
+	bool carries_frames;
 	bool peer_switched;   /* the peer has sent ZRNDV_TCP_SWITCH */
 	bool peer_may_switch; /* once it does, we can read tx_sock at once */
 	bool rx_ended;	      /* by a goodbye, an error or the end of the stream */
@@ -96,12 +98,12 @@ struct zrndv_tcp {
 	struct zrndv_tcp_link *last_rx; /* had input last, and is read without asking epoll */
 	/* A free `out` buffer and a free `in` buffer, which save a malloc for each frame. */
 	struct zrndv_tcp_buffer *spare[2];
-	size_t links, blocked_links;
+	size_t links, blocked_links, links_with_frames;
 	unsigned int polls;
 	/* Allocating a buffer failed. No event will say when to retry, so we must not sleep. */
 	bool out_of_memory;
 	bool used; /* there has been traffic since the last tick */
-	uint64_t used_at;
+	uint64_t used_at, glanced_at;
 };
 
 static inline struct zrndv_tcp_link *zrndv_tcp_link_of(struct zrndv_link *link)
@@ -112,6 +114,13 @@ static inline struct zrndv_tcp_link *zrndv_tcp_link_of(struct zrndv_link *link)
 static inline struct zrndv_tcp *zrndv_tcp_of(struct zrndv_nic *nic)
 {
 	return zrndv_container(nic, struct zrndv_tcp, nic);
+}
+
+static inline void zrndv_tcp_set_carries_frames(struct zrndv_tcp_link *link, bool carries_frames)
+{
+	zrndv_tcp_of(link->link.nic)->links_with_frames +=
+		(size_t)carries_frames - link->carries_frames;
+	link->carries_frames = carries_frames;
 }
 
 /* link.c */

@@ -3,15 +3,20 @@
  * The TCP transport's descriptor, the opening and closing of its NIC and links, and its progress:
  * which sockets a poll reads, and when the frames that were allowed to wait are written.
  */
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "base/fd.h"
 #include "nic/tcp/resume.h"
 
-/* After this long without traffic, polls make no system call until the NIC's fd is readable. */
+/* After this long without traffic the NIC ceases to be busy, and is only glanced at. */
 #define IDLE_AFTER (2 * ZRNDV_MS)
+/*
+ * The time between glances. One takes about 0.2 us, which is 5% of a wait for another NIC's frame,
+ * and 1% of the time in which such frames keep coming.
+ */
+#define GLANCE_GAP_WAITING (4 * ZRNDV_US)
+#define GLANCE_GAP (20 * ZRNDV_US)
 /* With several links, one poll in EPOLL_EVERY asks epoll, for up to EVENTS sockets. */
 enum { EPOLL_EVERY = 4, EVENTS = 32 };
 
@@ -94,6 +99,22 @@ static void send_acks(struct zrndv_tcp *tcp)
 		zrndv_tcp_send_ack(link);
 }
 
+static bool has_events(const struct zrndv_nic *nic)
+{
+	return epoll_wait(nic->fd, &(struct epoll_event){ 0 }, 1, 0) != 0;
+}
+
+static void tcp_glance(struct zrndv_nic *nic, uint64_t now, bool waiting)
+{
+	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
+
+	if (!tcp->links_with_frames ||
+	    now - tcp->glanced_at < (waiting ? GLANCE_GAP_WAITING : GLANCE_GAP))
+		return;
+	tcp->glanced_at = now;
+	nic->busy = has_events(nic);
+}
+
 static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 {
 	struct zrndv_tcp *tcp = zrndv_tcp_of(nic);
@@ -103,7 +124,7 @@ static void tcp_tick(struct zrndv_nic *nic, uint64_t now)
 	if (tcp->used)
 		tcp->used_at = now;
 	else if (nic->busy && now - tcp->used_at > IDLE_AFTER && TAILQ_EMPTY(&tcp->active_links))
-		nic->busy = poll(&(struct pollfd){ nic->fd, POLLIN, 0 }, 1, 0) != 0;
+		nic->busy = has_events(nic);
 	tcp->used = false;
 }
 
@@ -134,6 +155,7 @@ static void tcp_close(struct zrndv_link *base)
 	base->err = -FI_ESHUTDOWN; /* so that nothing below calls the failed callback */
 	zrndv_tcp_set_blocked(link, false);
 	zrndv_tcp_set_rx_sock(link, -1);
+	zrndv_tcp_set_carries_frames(link, false);
 	zrndv_tcp_deactivate(link);
 	if (tcp->last_rx == link)
 		tcp->last_rx = NULL;
@@ -160,6 +182,7 @@ static const struct zrndv_nic_ops tcp_ops = {
 	.poll = tcp_poll,
 	.flush = tcp_flush,
 	.tick = tcp_tick,
+	.glance = tcp_glance,
 	.arm = tcp_arm,
 	.destroy = tcp_destroy,
 	.send = zrndv_tcp_send,
@@ -218,6 +241,7 @@ static int tcp_accept(struct zrndv_link *base, int sock, size_t frame_max)
 		return -EPROTO;
 	base->segment = zrndv_min(frame_max, ZRNDV_TCP_FRAME_MAX);
 	base->nic->busy = true;
+	zrndv_tcp_set_carries_frames(zrndv_tcp_link_of(base), true);
 	zrndv_tcp_set_rx_sock(zrndv_tcp_link_of(base), sock);
 	return 0;
 }
