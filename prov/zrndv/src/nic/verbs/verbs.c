@@ -351,7 +351,7 @@ static int connect_link(struct zrndv_link *base, const struct zrndv_upgrade_addr
 static void probe(struct zrndv_link *link)
 {
 	if (link->transport == ZRNDV_UD) {
-		zrndv_ud_send_control(zrndv_ud_link_of(link), ZRNDV_UD_CREDITS, NULL);
+		zrndv_ud_probe(zrndv_ud_link_of(link));
 	} else {
 		zrndv_rc_link_of(link)->needs_signalled_send = true;
 		zrndv_rc_schedule(zrndv_rc_link_of(link));
