@@ -54,6 +54,8 @@ static const struct param table[] = {
 	  .help = "How long a peer's host may stay silent" },
 	{ "LINGER", TIME, FIELD(linger), "10s",
 	  .help = "How long closing an endpoint waits for completed sends to leave" },
+	{ "SOCKET_LIMIT", COUNT, FIELD(socket_limit), "16384",
+	  .help = "Sockets that an endpoint keeps open; past that, idle ones close until needed" },
 	{ "UNEXPECTED_LIMIT", SIZE, FIELD(unexpected_limit), "1GiB",
 	  .help = "Memory for messages that have no receive, past which senders are held back" },
 	{ "DEVICE", DEVICES, FIELD(devices), NULL, .help = "RDMA device and port of each rail" },

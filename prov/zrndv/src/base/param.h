@@ -52,6 +52,7 @@ struct zrndv_params {
 	uint64_t connect_timeout;
 	uint64_t peer_timeout;
 	uint64_t linger;
+	uint64_t socket_limit;
 	uint64_t unexpected_limit;
 	struct zrndv_device_list devices;
 	uint64_t gid_index, pkey; /* each may be ZRNDV_UNSET */
