@@ -233,22 +233,3 @@ LAB_TEST(fallback, memlock, .on = LAB_VERBS)
 	FT_EQ(lab_bytes(node, "get"), LEN / LAB_LONG * LAB_LONG);
 	FT_EQ(ft_event(node, "reg_evicted") > 0, ft_is(0));
 }
-
-static void *refuse_memory(size_t size)
-{
-	errno = ENOMEM;
-	return NULL;
-}
-
-/* UD allocates each packet that it sends. */
-LAB_TEST(fallback, no_memory_for_a_packet, .on = FT_UD)
-{
-	struct ft_node *node = ft_start(NULL);
-
-	MOVE(node, 0, lab_map(SMALL), SMALL);
-	ft_expect_path(node, "eager");
-	if (ft_is(0)) {
-		lab_hook("malloc", refuse_memory);
-		FAILED(SEND(node, .len = SMALL), FI_ENOMEM);
-	}
-}

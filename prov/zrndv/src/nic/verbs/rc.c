@@ -189,7 +189,7 @@ int zrndv_rc_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made
 	*made = &link->base.link;
 	(*made)->ops = &rc_link_ops;
 	(*made)->transport = ZRNDV_RC;
-	(*made)->threshold = 32 * ZRNDV_KIB;
+	(*made)->threshold = zrndv_verbs_threshold(port, 32 * ZRNDV_KIB);
 	(*made)->segment = zrndv_min(port->attr.max_msg_sz, ZRNDV_MIB);
 
 	errno = ENOSPC;
