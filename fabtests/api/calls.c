@@ -108,9 +108,9 @@ FT_TEST(calls, rendezvous_is_not_staged, .on = FT_TCP)
 	ft_expect_rendezvous(node);
 }
 
-FT_TEST(calls, none_for_an_idle_socket, .ranks = 3, .on = FT_SHM)
+/* Rank 0 has a peer by shared memory, and one by TCP that has been silent for long. */
+static struct ft_node *start_with_an_idle_socket(void)
 {
-	enum { READS = 100000 };
 	struct ft_node *node;
 
 	setenv("FI_ZRNDV_TRANSPORTS", ft_is(2) ? "tcp" : "shm,tcp", true);
@@ -121,6 +121,14 @@ FT_TEST(calls, none_for_an_idle_socket, .ranks = 3, .on = FT_SHM)
 		DELIVERED(send, RECV(node, .to = to, .len = SMALL));
 	}
 	ft_drive_for(0.1);
+	return node;
+}
+
+FT_TEST(calls, none_for_an_idle_socket, .ranks = 3, .on = FT_SHM)
+{
+	enum { READS = 100000 };
+	struct ft_node *node = start_with_an_idle_socket();
+
 	start_counting();
 	if (ft_is(0)) {
 		FT_TRUE(ft_path_ops(node, "shm", NULL) && ft_path_ops(node, "tcp", NULL));
@@ -129,6 +137,27 @@ FT_TEST(calls, none_for_an_idle_socket, .ranks = 3, .on = FT_SHM)
 		FT_CHECK(polls && polls < READS / 20, "%zu calls in %d reads", polls, READS);
 	}
 	ft_barrier_idle();
+}
+
+/* The connection manager, whose turns are 100 us apart, is what asks for the most events. */
+static int epoll_wait_but_for_the_cm(int epoll, struct epoll_event *events, int count, int timeout)
+{
+	return count >= 64 ? !++polls : epoll_wait(epoll, events, count, timeout);
+}
+
+FT_TEST(calls, an_idle_socket_does_not_wait_for_the_cm, .ranks = 3, .on = FT_SHM)
+{
+	struct ft_node *node = start_with_an_idle_socket();
+	uint64_t before = ft_path_ops(node, "tcp", NULL);
+	struct xfer *send;
+
+	FT_TRUE(ft_hook("epoll_wait", epoll_wait_but_for_the_cm));
+	FT_UNTIL(polls);
+	ft_barrier();
+	send = SEND(node, .from = 2, .to = 0, .len = SMALL);
+	DELIVERED(send, RECV(node, .from = 2, .to = 0, .len = SMALL));
+	ft_hook("epoll_wait", epoll_wait);
+	FT_EQ(ft_path_ops(node, "tcp", NULL) - before, !ft_is(1));
 }
 
 /* The receiver could sleep, but in the first round it does not. */
