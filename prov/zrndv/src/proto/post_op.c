@@ -10,6 +10,8 @@
 #define QUEUED_MAX (48 * ZRNDV_MIB)
 /* More may wait behind a fence, since it may lift only after the program has done something. */
 #define QUEUED_MAX_FENCED (128 * ZRNDV_MIB)
+/* Beyond this much in one peer's send queue, further datagrams to it are dropped. */
+#define QUEUED_MAX_DATAGRAMS (4 * ZRNDV_MIB)
 /* What the posting call moves by itself, so that an eager message has all gone when it returns. */
 #define POST_QUOTA ((ssize_t)(512 * ZRNDV_KIB))
 
@@ -96,6 +98,34 @@ static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zr
 	return 0;
 }
 
+/* A datagram completes at once. A copy waits in the send queue, and nothing reports its fate. */
+static int enqueue_datagram(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_worker *worker = tx->ctx.worker;
+	struct zrndv_request *request;
+	struct zrndv_op copy = *op;
+
+	if (op->out.len > ZRNDV_SHORT_MAX)
+		return -FI_EMSGSIZE;
+	if (would_overfill_cq(tx->ctx.cq, op))
+		return -FI_EAGAIN;
+	request = zrndv_request_get(&worker->requests, ZRNDV_REQUEST_OP);
+	if (!request)
+		return -FI_ENOMEM;
+	copy.flags = FI_INJECT | FI_DISCARD | (op->flags & (FI_REMOTE_CQ_DATA | FI_MORE));
+	copy.context = NULL;
+	if (vc->send_queue_bytes > QUEUED_MAX_DATAGRAMS)
+		zrndv_progress_once(worker);
+	if (vc->send_queue_bytes > QUEUED_MAX_DATAGRAMS || enqueue(tx, vc, &copy))
+		worker->stats.event[ZRNDV_EV_DATAGRAM_DROPPED]++;
+	request->result =
+		(struct fi_cq_tagged_entry){ .op_context = op->context, .flags = op->kind };
+	request->source = FI_ADDR_NOTAVAIL;
+	request->flags = op->flags;
+	zrndv_complete(&tx->ctx, request, vc);
+	return 0;
+}
+
 int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
 {
 	struct zrndv_vc *vc;
@@ -105,7 +135,7 @@ int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
 	if (!err)
 		err = zrndv_vc_resolve(tx->ctx.worker, op->dest, &vc);
 	if (!err && !try_short_cut(tx, vc, op))
-		err = enqueue(tx, vc, op);
+		err = vc->worker->cm.datagram ? enqueue_datagram(tx, vc, op) : enqueue(tx, vc, op);
 	set_in_batch(tx, !err && op->flags & FI_MORE);
 	return err;
 }
