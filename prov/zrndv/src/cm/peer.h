@@ -31,7 +31,8 @@ struct zrndv_connect_state {
 	int err;		  /* of the last attempt that failed */
 	bool backlogged;  /* the host has answered a probe, so the listen backlog must be full */
 	bool never_dials; /* see zrndv_peer_connect_over */
-	bool any_source;  /* let the kernel choose our source address */
+	uint8_t addresses_passed; /* how many of the name's have been tried in vain */
+	bool any_source;	  /* let the kernel choose our source address */
 	/*
 	 * The state is REQ_SENT, but the peer's kernel has not acknowledged the request. A full
 	 * listen backlog may yet drop the connection, so no frame follows the request until then.
