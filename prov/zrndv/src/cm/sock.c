@@ -79,7 +79,7 @@ static int whole_seconds(uint64_t time)
  * survives any outage shorter than nine tenths of that. The worst outage begins just before the
  * first keepalive probe, so there are enough probes for the last to leave after its end.
  */
-static void tune_tcp(int fd, uint64_t timeout)
+void zrndv_tune_tcp(int fd, uint64_t timeout)
 {
 	int idle = whole_seconds(timeout / 10), gap = whole_seconds(timeout / 20);
 	int probes = (int)zrndv_min(timeout / 10 * 9 / ZRNDV_SEC / (uint64_t)gap + 2,
@@ -116,7 +116,7 @@ struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local)
 				     .probe = -1,
 				     .fds = { -1, -1 } };
 	if (!local) {
-		tune_tcp(fd, cm->env.params->peer_timeout);
+		zrndv_tune_tcp(fd, cm->env.params->peer_timeout);
 	} else if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })) {
 		sock->same_user = peer.uid == geteuid();
 		sock->pid = peer.pid;

@@ -64,6 +64,8 @@ void zrndv_watch_remove(struct zrndv_cm *cm, struct zrndv_watch *watch);
 socklen_t zrndv_local_sockaddr(const struct zrndv_name *name, struct sockaddr_un *addr);
 /* A new non-blocking socket of the type that we use in this family, or a negative error. */
 int zrndv_socket(int family);
+/* Sets the options of a connection's TCP socket. `timeout` is FI_ZRNDV_PEER_TIMEOUT. */
+void zrndv_tune_tcp(int fd, uint64_t timeout);
 /* Takes the socket's pending error: a negative code, or 0. */
 int zrndv_socket_error(int fd);
 
