@@ -58,6 +58,7 @@ struct zrndv_worker {
 	struct zrndv_idleness idleness;
 	struct zrndv_pool requests;
 	struct zrndv_arbiter arbiter;
+	struct zrndv_catch_up catch_up;
 	struct zrndv_stats stats;
 	struct zrndv_cm cm;
 
@@ -76,6 +77,7 @@ struct zrndv_worker {
 	struct zrndv_worker_triggers triggers;
 
 	uint64_t coarse_time, ticked_at;
+	struct zrndv_recalls recalls;
 	struct zrndv_trim trim;
 	struct zrndv_standby standby;
 	bool lost_at_close; /* while closing, it had messages for a peer that it could not reach */
