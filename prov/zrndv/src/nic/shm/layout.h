@@ -181,6 +181,8 @@ struct zrndv_bank {
 
 struct zrndv_porch {
 	struct zrndv_doorbell doorbell;
+	/* The owner is taken to be polling until this time; see hold.c. */
+	_Alignas(ZRNDV_NO_FALSE_SHARING) _Atomic uint64_t polls_until;
 	struct zrndv_direct_words words[ZRNDV_LANES]; /* by the number of the link's lane */
 };
 

@@ -3,10 +3,11 @@
  * The shared-memory NIC's private state, and the calls between its files. layout.h describes the
  * memory that is shared. Each file calls only those on the lines below it:
  *
- *	shm.c, unread.c     opening and closing; falling back to TCP
+ *	shm.c               opening and closing
+ *	hold.c, unread.c    recalling frames; falling back to TCP
  *	closed.c            links that the peer has yet to let go of
  *	polling.c           which rings a poll looks at; sleeping
- *	access.c            get and put
+ *	access.c, direct.c  get and put; direct reads and writes
  *	promotion.c         which links have rings
  *	ring.c, lane.c      frames
  *	pool.c, bank.c, doorbell.c, lease.c, word.c, tuner.c, scopy.c
@@ -17,6 +18,7 @@
 
 #include <sys/mman.h>
 
+#include "nic/shm/direct.h"
 #include "nic/shm/layout.h"
 #include "nic/shm/scopy.h"
 #include "nic/shm/shuttle.h"
@@ -64,6 +66,7 @@ struct zrndv_shm_link {
 	bool rx_cold, rx_leaving;
 	bool received; /* a frame has come since the last tick */
 	enum zrndv_ring_state ring_state;
+	struct zrndv_shm_direct direct;
 	/* Three mappings of the peer's arena: its first part, its porch, and its lane's bank. */
 	struct zrndv_arena *peer_arena;
 	struct zrndv_porch *peer_porch;
@@ -194,6 +197,7 @@ struct zrndv_shm {
 	/* The serial number of the last link, and when next to look for closed links to free. */
 	uint32_t serial;
 	uint64_t reap_at;
+	struct zrndv_shm_directs directs;
 	struct zrndv_scopy *scopy;
 	struct zrndv_scopy_attr scopy_attr;
 	struct zrndv_shm_pool pool;
