@@ -9,6 +9,8 @@
  *
  * A close cannot wait for a peer that is computing. So it sends the unacknowledged packets out of
  * band, where the kernel delivers them even after we have gone.
+ *
+ * NEW_QP also goes this way, since a peer drops datagrams from a QP that it does not know.
  */
 #include <stdlib.h>
 
@@ -19,6 +21,7 @@ enum kind {
 	PONG,	  /* yes */
 	FRAGMENT, /* a part of an unacknowledged packet */
 	LAST_FRAGMENT,
+	NEW_QP, /* our shared QP has been replaced by one with this number */
 };
 
 struct oob_message {
@@ -39,13 +42,30 @@ static bool send_message(struct zrndv_ud_link *link, enum kind kind, const void 
 					  offsetof(struct oob_message, bytes) + (len + 7) / 8 * 8);
 }
 
-void zrndv_ud_keepalive(struct zrndv_ud_link *link, uint64_t now)
+/*
+ * False if it has to be tried again. Until our probe begins, the peer may have no link that could
+ * take the message; the probe schedules the link anew.
+ */
+static bool announce_qp(struct zrndv_ud_link *link)
+{
+	uint32_t qpn = zrndv_ud_of(link)->qp->qp_num;
+
+	if (link->known_qpn == qpn || !link->probe_rounds || link->closing)
+		return true;
+	if (!send_message(link, NEW_QP, &qpn, sizeof(qpn)))
+		return false;
+	link->known_qpn = qpn;
+	return true;
+}
+
+bool zrndv_ud_send_oob(struct zrndv_ud_link *link, uint64_t now)
 {
 	if (link->pong_owed)
 		link->pong_owed = !send_message(link, PONG, NULL, 0);
 	if (!STAILQ_EMPTY(&link->unacked) && !link->ping_sent &&
 	    now > zrndv_max(link->stalled_since, link->last_pong_at) + PING_AFTER)
 		link->ping_sent = send_message(link, PING, NULL, 0);
+	return announce_qp(link) && !link->pong_owed;
 }
 
 /*
@@ -70,10 +90,10 @@ static int handle_fragment(struct zrndv_ud_link *link, const struct oob_message 
 {
 	const struct zrndv_ud_header *header;
 
-	if (link->oob_packet_len + message->len > link->mtu)
+	if (link->oob_packet_len + message->len > link->mtu_max)
 		return -EPROTO;
 	if (!link->oob_packet)
-		link->oob_packet = malloc(link->mtu);
+		link->oob_packet = malloc(link->mtu_max);
 	if (!link->oob_packet)
 		return -FI_ENOMEM;
 	memcpy(link->oob_packet + link->oob_packet_len, message->bytes, message->len);
@@ -112,6 +132,11 @@ int zrndv_ud_receive_oob(struct zrndv_ud_link *link, const void *bytes, size_t l
 	case FRAGMENT:
 	case LAST_FRAGMENT:
 		return handle_fragment(link, message);
+	case NEW_QP:
+		if (message->len != sizeof(link->peer_qpn))
+			return -EPROTO;
+		memcpy(&link->peer_qpn, message->bytes, message->len);
+		return 0;
 	default:
 		return -EPROTO;
 	}
@@ -124,20 +149,18 @@ bool zrndv_ud_finish(struct zrndv_link *base)
 
 	link->closing = true;
 	while (!base->err && (packet = STAILQ_FIRST(&link->unacked))) {
-		size_t left = sizeof(packet->header) + packet->len - link->oob_sent;
+		size_t left = sizeof(*packet->header) + packet->len - link->oob_sent;
 		size_t len = zrndv_min(left, sizeof((struct oob_message){ 0 }.bytes));
 
 		if (!send_message(link, len < left ? FRAGMENT : LAST_FRAGMENT,
-				  (char *)packet + offsetof(struct zrndv_ud_packet, header) +
-					  link->oob_sent,
-				  len))
+				  (char *)packet->header + link->oob_sent, len))
 			return false;
 		link->oob_sent = len < left ? link->oob_sent + len : 0;
 		if (link->oob_sent)
 			continue;
 		if (link->unsent == packet)
 			link->unsent = STAILQ_NEXT(packet, entry);
-		zrndv_ud_drop_first(&link->unacked);
+		zrndv_ud_drop_first(zrndv_ud_of(link), &link->unacked);
 		link->acked++;
 	}
 	return true;

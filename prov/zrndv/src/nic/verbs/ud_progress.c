@@ -8,6 +8,19 @@
 
 enum { POLL_MAX = 64 };
 
+#define SHRINK_EVERY ZRNDV_SEC
+
+/* The next tick then tells each peer the number of our new QP. */
+static void schedule_all(struct zrndv_verbs_port *port)
+{
+	for (size_t i = 0; i < port->link_capacity; i++) {
+		struct zrndv_verbs_link *base = zrndv_verbs_link_at(port, ZRNDV_UD, i);
+
+		if (base)
+			zrndv_ud_schedule(zrndv_ud_link_of(&base->link), false);
+	}
+}
+
 bool zrndv_ud_poll(struct zrndv_ud *ud)
 {
 	unsigned int count = 0;
@@ -23,8 +36,8 @@ bool zrndv_ud_poll(struct zrndv_ud *ud)
 		zrndv_verbs_buf_put(&ud->rx, zrndv_verbs_buf_of(wc));
 	}
 	zrndv_ud_poll_sends(ud);
-	if (ud->state == ZRNDV_UD_BROKEN)
-		zrndv_ud_qp_restart(ud);
+	if (ud->state == ZRNDV_UD_BROKEN && zrndv_ud_qp_restart(ud))
+		schedule_all(ud->port);
 	if (ud->state == ZRNDV_UD_UP)
 		zrndv_verbs_refill(&ud->rx, NULL, ud->qp);
 	zrndv_ud_serve_gets(ud);
@@ -62,19 +75,25 @@ void zrndv_ud_tick(struct zrndv_ud *ud, uint64_t now)
 
 	ud->urgent = false;
 	ZRNDV_FOREACH_SAFE(link, &ud->scheduled, entry) {
+		bool oob_sent = true;
+
 		if (!link->base.link.err) {
 			zrndv_ud_send_due(link, 0);
 			if (!STAILQ_EMPTY(&link->unacked) && now >= link->resend_at)
 				zrndv_ud_handle_timeout(link, now);
-			zrndv_ud_keepalive(link, now);
+			oob_sent = zrndv_ud_send_oob(link, now);
 		}
 		if (link->base.link.err ||
-		    (STAILQ_EMPTY(&link->unacked) && !link->acks_owed && !link->pong_owed)) {
+		    (STAILQ_EMPTY(&link->unacked) && !link->acks_owed && oob_sent)) {
 			TAILQ_REMOVE(&ud->scheduled, link, entry);
 			link->scheduled = false;
 		}
 	}
 	zrndv_ud_post(ud);
+	if (now >= ud->shrink_at) {
+		ud->shrink_at = now + SHRINK_EVERY;
+		zrndv_ud_packets_shrink(ud);
+	}
 }
 
 bool zrndv_ud_arm(struct zrndv_ud *ud, uint64_t *wake_at)

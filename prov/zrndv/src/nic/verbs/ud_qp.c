@@ -13,8 +13,12 @@
 
 static void retire(struct zrndv_ud *ud, uint32_t count)
 {
-	for (; (int32_t)(count - ud->completed) > 0; ud->completed++)
-		zrndv_verbs_buf_put(&ud->tx, ud->sent[ud->completed % ZRNDV_UD_DEPTH]);
+	for (; (int32_t)(count - ud->completed) > 0; ud->completed++) {
+		const struct zrndv_ud_held *held = &ud->held[ud->completed % ZRNDV_UD_DEPTH];
+
+		zrndv_verbs_buf_put(&ud->tx, held->buf);
+		zrndv_ud_packet_put(ud, held->packet);
+	}
 }
 
 /*
@@ -52,7 +56,7 @@ bool zrndv_ud_has_room(struct zrndv_ud *ud, size_t requests)
 	return ud->state == ZRNDV_UD_UP && ud->queued - ud->completed + requests <= ud->depth;
 }
 
-struct ibv_send_wr *zrndv_ud_add_wr(struct zrndv_ud_link *link, struct zrndv_verbs_buf *buf)
+struct ibv_send_wr *zrndv_ud_add_wr(struct zrndv_ud_link *link, struct zrndv_ud_held held)
 {
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct ibv_send_wr *wr;
@@ -60,7 +64,7 @@ struct ibv_send_wr *zrndv_ud_add_wr(struct zrndv_ud_link *link, struct zrndv_ver
 	assert(ud->queued - ud->completed < ud->depth);
 	if (ud->batched == ZRNDV_VERBS_BATCH)
 		zrndv_ud_post(ud);
-	ud->sent[ud->queued++ % ZRNDV_UD_DEPTH] = buf;
+	ud->held[ud->queued++ % ZRNDV_UD_DEPTH] = held;
 	wr = &ud->wr[ud->batched];
 	*wr = (struct ibv_send_wr){ .wr_id = ud->queued,
 				    .next = wr + 1,
@@ -102,33 +106,68 @@ void zrndv_ud_wait_sends(struct zrndv_ud *ud, uint32_t count)
 	}
 }
 
-int zrndv_ud_qp_to_rtr(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey)
+int zrndv_ud_qp_start(struct zrndv_ud *ud, struct ibv_qp *qp, uint32_t qkey)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
+				    .pkey_index = ud->port->pkey_index,
 				    .port_num = ud->port->gid.port_num,
 				    .qkey = qkey };
-	int err = ibv_modify_qp(qp, &attr,
-				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+	int err = -ibv_modify_qp(qp, &attr,
+				 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 
-	return err ? -err : zrndv_verbs_qp_set_state(qp, IBV_QPS_RTR);
+	if (!err)
+		err = zrndv_verbs_qp_set_state(qp, IBV_QPS_RTR);
+	attr.qp_state = IBV_QPS_RTS;
+	return err ? err : -ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
-int zrndv_ud_qp_start(struct zrndv_ud *ud)
+const char *zrndv_ud_qp_open(struct zrndv_ud *ud)
 {
-	struct ibv_qp_attr ready = { .qp_state = IBV_QPS_RTS };
-	int err = zrndv_ud_qp_to_rtr(ud, ud->qp, ud->qkey);
+	struct ibv_qp_init_attr init = { .send_cq = ud->tx_cq.cq,
+					 .recv_cq = ud->rx_cq.cq,
+					 .qp_type = IBV_QPT_UD,
+					 .cap = { .max_send_wr = ud->depth,
+						  .max_recv_wr = ud->receives,
+						  .max_send_sge =
+							  zrndv_min(ud->sge_max, ZRNDV_IOV_MAX),
+						  .max_recv_sge = 1 } };
 
-	return err ? err : -ibv_modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	ud->qp = zrndv_verbs_qp_open(ud->port, &init);
+	if (!ud->qp)
+		return "cannot make a queue pair";
+	ud->inline_max = init.cap.max_inline_data;
+	errno = -zrndv_ud_qp_start(ud, ud->qp, ud->qkey);
+	return errno ? "cannot start a queue pair" : NULL;
 }
 
-void zrndv_ud_qp_restart(struct zrndv_ud *ud)
+void zrndv_ud_qp_close(struct zrndv_ud *ud)
 {
+	zrndv_verbs_qp_close(&ud->qp);
+	retire(ud, ud->queued);
+}
+
+/*
+ * Not every device can reset a QP. The Intel E810's driver moves it to ERROR instead, reports
+ * success, and then refuses INIT.
+ */
+bool zrndv_ud_qp_restart(struct zrndv_ud *ud)
+{
+	bool replace;
+
 	assert(ud->state == ZRNDV_UD_BROKEN);
 	zrndv_ud_post(ud);
+	replace = zrndv_ud_qp_start(ud, ud->qp, ud->qkey);
+	if (replace)
+		zrndv_ud_qp_close(ud);
 	zrndv_verbs_cq_clear(&ud->tx_cq);
 	zrndv_verbs_cq_clear(&ud->rx_cq);
 	zrndv_verbs_pool_reclaim(&ud->rx, ud->grh);
-	ud->state = zrndv_ud_qp_start(ud) ? ZRNDV_UD_DEAD : ZRNDV_UD_UP;
-	if (ud->state == ZRNDV_UD_DEAD)
+	if (replace && zrndv_ud_qp_open(ud)) {
+		ud->state = ZRNDV_UD_DEAD;
 		zrndv_verbs_fail_all(ud->port, 1U << ZRNDV_UD, "the UD queue pair has failed");
+		return false;
+	}
+	ud->state = ZRNDV_UD_UP;
+	ud->port->event[ZRNDV_VERBS_EV_UD_NEW_QP] += replace;
+	return replace;
 }

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The sending half of UD's reliability. It cuts messages into numbered packets, keeps at most
- * ZRNDV_UD_WINDOW in flight, and resends those that are lost. A loss shows either when later
- * packets arrive, or by a timeout. It also sends the acknowledgements for ud_receive.c.
+ * The sending half of UD's reliability. It cuts messages into numbered packets, keeps a
+ * window of them in flight, and resends those that are lost. A loss shows either when later packets
+ * arrive, or by a timeout. It also sends the acknowledgements for ud_receive.c.
  */
-#include <stdlib.h>
-
 #include "nic/verbs/ud.h"
 
 #define RTO_MIN (4 * ZRNDV_MS)
@@ -13,23 +11,9 @@
 
 enum {
 	REORDER_MAX = 3, /* a packet is lost once one sent this many later has arrived */
+	WINDOW_MIN = 8,	 /* enough for later packets to show a loss */
 	PART_MIN = 1024, /* the least of a long payload that one frame takes */
 };
-
-void zrndv_ud_drop_first(struct zrndv_ud_packets *packets)
-{
-	struct zrndv_ud_packet *packet = STAILQ_FIRST(packets);
-
-	assert(packet);
-	STAILQ_REMOVE_HEAD(packets, entry);
-	free(packet);
-}
-
-void zrndv_ud_drop_all(struct zrndv_ud_packets *packets)
-{
-	while (!STAILQ_EMPTY(packets))
-		zrndv_ud_drop_first(packets);
-}
 
 void zrndv_ud_schedule(struct zrndv_ud_link *link, bool urgent)
 {
@@ -40,21 +24,15 @@ void zrndv_ud_schedule(struct zrndv_ud_link *link, bool urgent)
 }
 
 /*
- * Copies a packet, whose body follows `header`, to the send queue, and fills in the current
- * acknowledgements. False if there is no room; the next flush then tries again.
+ * Takes a place in the send queue for the datagram of `len` bytes in `buf`, and fills in the
+ * current acknowledgements.
  */
-static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header, size_t body_len)
+static void queue_datagram(struct zrndv_ud_link *link, const struct zrndv_verbs_buf *buf,
+			   size_t len, struct zrndv_ud_held held)
 {
-	struct zrndv_ud *ud = zrndv_ud_of(link);
-	struct zrndv_verbs_buf *buf =
-		zrndv_ud_has_room(ud, 1) ? zrndv_verbs_buf_get(&ud->tx) : NULL;
-	size_t len = sizeof(*header) + body_len;
-	struct ibv_send_wr *wr;
+	struct zrndv_ud_header *header = (void *)buf->bytes;
+	struct ibv_send_wr *wr = zrndv_ud_add_wr(link, held);
 
-	if (!buf) {
-		ud->urgent = true;
-		return false;
-	}
 	header->index = link->base.peer_index;
 	header->nonce = link->peer_nonce;
 	header->ack = link->expected;
@@ -62,19 +40,59 @@ static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_header *header,
 	header->serial = ++link->serial;
 	header->echo_serial = link->echo_serial;
 	link->acks_owed = 0;
-	memcpy(buf->bytes, header, len);
-
-	wr = zrndv_ud_add_wr(link, buf);
 	*wr->sg_list = zrndv_verbs_buf_sge(buf, len);
 	wr->num_sge = 1;
-	wr->send_flags = len <= ud->inline_max ? IBV_SEND_INLINE : 0;
+	wr->send_flags = len <= zrndv_ud_of(link)->inline_max ? IBV_SEND_INLINE : 0;
+}
+
+/* A buffer for one datagram, if the send queue has room too. If not, the next flush tries again. */
+static struct zrndv_verbs_buf *get_buf(struct zrndv_ud *ud)
+{
+	struct zrndv_verbs_buf *buf =
+		zrndv_ud_has_room(ud, 1) ? zrndv_verbs_buf_get(&ud->tx) : NULL;
+
+	ud->urgent |= !buf;
+	return buf;
+}
+
+void zrndv_ud_send_padded(struct zrndv_ud_link *link, enum zrndv_ud_type type, size_t len)
+{
+	struct zrndv_verbs_buf *buf = get_buf(zrndv_ud_of(link));
+
+	if (!buf)
+		return;
+	memset(buf->bytes, 0, len);
+	((struct zrndv_ud_header *)buf->bytes)->type = type;
+	queue_datagram(link, buf, len, (struct zrndv_ud_held){ .buf = buf });
+}
+
+/*
+ * False if there is no room. A packet that is still on the send queue is copied, like one in
+ * unregistered memory, because its header must not change while the device reads it.
+ */
+static bool transmit(struct zrndv_ud_link *link, struct zrndv_ud_packet *packet)
+{
+	struct zrndv_ud *ud = zrndv_ud_of(link);
+	size_t len = sizeof(*packet->header) + packet->len;
+
+	if (packet->buf && packet->users == 1 && zrndv_ud_has_room(ud, 1)) {
+		packet->users++;
+		queue_datagram(link, packet->buf, len, (struct zrndv_ud_held){ .packet = packet });
+	} else {
+		struct zrndv_verbs_buf *buf = get_buf(ud);
+
+		if (!buf)
+			return false;
+		memcpy(buf->bytes, packet->header, len);
+		queue_datagram(link, buf, len, (struct zrndv_ud_held){ .buf = buf });
+	}
+	packet->serial = link->serial;
 	return true;
 }
 
 static void resend(struct zrndv_ud_link *link, struct zrndv_ud_packet *packet)
 {
-	link->base.port->event[ZRNDV_VERBS_EV_UD_RESENT] +=
-		transmit(link, &packet->header, packet->len);
+	link->base.port->event[ZRNDV_VERBS_EV_UD_RESENT] += transmit(link, packet);
 }
 
 /* Sends the packets that have never left, as far as the window allows. */
@@ -82,8 +100,8 @@ static void send_window(struct zrndv_ud_link *link)
 {
 	struct zrndv_ud_packet *packet;
 
-	while ((packet = link->unsent) && packet->header.seq - link->acked < ZRNDV_UD_WINDOW &&
-	       transmit(link, &packet->header, packet->len))
+	while ((packet = link->unsent) && packet->header->seq - link->acked < link->window &&
+	       transmit(link, packet))
 		link->unsent = STAILQ_NEXT(packet, entry);
 }
 
@@ -111,15 +129,16 @@ static bool enqueue(struct zrndv_ud_link *link, struct zrndv_ud_header header, c
 		size_t len = zrndv_min(prefix_len + rest.len, link->mtu - sizeof(header));
 		size_t from_prefix = zrndv_min(prefix_len, len);
 		struct zrndv_span part = { rest.iov, rest.count, rest.offset, len - from_prefix };
-		struct zrndv_ud_packet *packet = malloc(sizeof(*packet) + len);
+		struct zrndv_ud_packet *packet = zrndv_ud_packet_get(zrndv_ud_of(link), len, true);
+		char *body;
 
 		if (!packet) {
-			zrndv_ud_drop_all(&made);
+			zrndv_ud_drop_all(zrndv_ud_of(link), &made);
 			return false;
 		}
-		*packet = (struct zrndv_ud_packet){ .len = len, .header = header };
-		zrndv_copy(packet->body, prefix, from_prefix);
-		zrndv_span_gather(packet->body + from_prefix, part);
+		body = mempcpy(packet->header, &header, sizeof(header));
+		zrndv_copy(body, prefix, from_prefix);
+		zrndv_span_gather(body + from_prefix, part);
 		STAILQ_INSERT_TAIL(&made, packet, entry);
 		prefix += from_prefix;
 		prefix_len -= from_prefix;
@@ -175,18 +194,41 @@ ssize_t zrndv_ud_send(struct zrndv_link *base, const void *header, size_t header
 	return (ssize_t)part.len;
 }
 
-void zrndv_ud_send_control(struct zrndv_ud_link *link, enum zrndv_ud_type type,
-			   const struct zrndv_ud_get_body *get)
+void zrndv_ud_send_control(struct zrndv_ud_link *link, enum zrndv_ud_type type, const void *body,
+			   size_t len)
 {
-	if (!enqueue(link, (struct zrndv_ud_header){ .type = type }, get ? (const char *)get : "",
-		     get ? sizeof(*get) : 0, (struct zrndv_span){ 0 }))
+	if (!enqueue(link, (struct zrndv_ud_header){ .type = type }, body ? body : "", len,
+		     (struct zrndv_span){ 0 }))
 		zrndv_verbs_fail(&link->base, -FI_ENOMEM, NULL);
 	zrndv_ud_post(zrndv_ud_of(link));
 }
 
+/*
+ * Many senders can overrun a switch, or the receives that they share. So the window is halved for
+ * each flight of packets that has a loss, and grows by one for each window that is acknowledged. A
+ * timeout alone does not halve it, since the peer may be computing.
+ */
+static void narrow_window(struct zrndv_ud_link *link, const struct zrndv_ud_packet *lost)
+{
+	if ((int32_t)(lost->serial - link->cut_serial) <= 0 && link->window < ZRNDV_UD_WINDOW)
+		return;
+	link->window = zrndv_max(link->window / 2, WINDOW_MIN);
+	link->window_acked = 0;
+	link->cut_serial = link->serial;
+}
+
+static void widen_window(struct zrndv_ud_link *link, uint32_t acked)
+{
+	link->window_acked += acked;
+	if (link->window_acked < link->window)
+		return;
+	link->window_acked = 0;
+	link->window += link->window < ZRNDV_UD_WINDOW;
+}
+
 void zrndv_ud_handle_ack(struct zrndv_ud_link *link, const struct zrndv_ud_header *header)
 {
-	uint32_t sent = link->unsent ? link->unsent->header.seq : link->next_seq;
+	uint32_t sent = link->unsent ? link->unsent->header->seq : link->next_seq;
 	struct zrndv_ud_packet *packet;
 
 	/*
@@ -196,17 +238,20 @@ void zrndv_ud_handle_ack(struct zrndv_ud_link *link, const struct zrndv_ud_heade
 	if (link->closing || header->ack - link->acked > sent - link->acked)
 		return;
 	if (header->ack != link->acked) {
+		widen_window(link, header->ack - link->acked);
 		for (; link->acked != header->ack; link->acked++)
-			zrndv_ud_drop_first(&link->unacked);
-		link->base.probe_passed = true;
+			zrndv_ud_drop_first(zrndv_ud_of(link), &link->unacked);
 		restart_timer(link);
 	}
 	for (packet = STAILQ_FIRST(&link->unacked); packet != link->unsent;
 	     packet = STAILQ_NEXT(packet, entry)) {
-		packet->sacked |= header->sack >> (packet->header.seq - link->acked) & 1;
+		packet->sacked |= header->sack >> (packet->header->seq - link->acked) & 1;
 		if (!packet->sacked &&
-		    (int32_t)(header->echo_serial - packet->header.serial) >= REORDER_MAX)
-			resend(link, packet);
+		    (int32_t)(header->echo_serial - packet->serial) >= REORDER_MAX) {
+			narrow_window(link, packet);
+			if (packet->header->seq - link->acked < link->window)
+				resend(link, packet);
+		}
 	}
 	send_window(link);
 }
@@ -215,9 +260,9 @@ void zrndv_ud_send_due(struct zrndv_ud_link *link, unsigned int acks_owed_max)
 {
 	send_window(link);
 	if (zrndv_verbs_credits_due(&link->base))
-		zrndv_ud_send_control(link, ZRNDV_UD_CREDITS, NULL);
+		zrndv_ud_send_control(link, ZRNDV_UD_CREDITS, NULL, 0);
 	if (link->acks_owed > acks_owed_max)
-		transmit(link, &(struct zrndv_ud_header){ .type = ZRNDV_UD_ACK }, 0);
+		zrndv_ud_send_padded(link, ZRNDV_UD_ACK, sizeof(struct zrndv_ud_header));
 }
 
 /*

@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The receiver's side of a get over UD. It takes a zero-copy QP from the port's pool, posts one
- * receive for each MTU of the destination buffer, and sends GET_REQUEST. Each get has a new Q_Key,
- * so the device drops late packets of an earlier one. The peer sends the data, and then GET_REPLY.
- * Those two are control messages, which UD resends until they arrive; data packets are not resent.
+ * receive for each MTU of the destination buffer, and sends GET_REQUEST. The peer sends the data,
+ * and then GET_REPLY. Those two are control messages, which UD resends until they arrive; data
+ * packets are not resent.
  *
  * Receives are filled in the order of arrival. A packet that is lost, repeated or overtaken
  * therefore puts all later ones at the wrong offset. The packets' numbers reveal that; the get then
- * fails, and the protocols overwrite the segment by copy.
+ * fails, and the protocols overwrite the segment by copy. The numbers run on from one segment to
+ * the next, so they reveal a late packet of an earlier segment too.
+ *
+ * A segment that arrives whole has used all its receives, so the QP serves the next one as it is:
+ * on an adapter, each ibv_modify_qp would take longer than the segment. After a failure the QP is
+ * destroyed, which is the one way to discard receives that every device has.
  *
  * A buffer that the program may be watching (ZRNDV_WATCHED) must never show such misplaced bytes.
  * Its data land in a staging buffer, and are copied out once they are known to be whole.
@@ -70,10 +75,17 @@ static bool is_staged(const struct zrndv_ud_zcopy_qp *zcopy)
 	return zcopy->dest->access & ZRNDV_WATCHED;
 }
 
-void zrndv_ud_zcopy_qp_close(struct zrndv_ud_zcopy_qp *zcopy)
+/* Nothing more can then land in the buffers that were posted. */
+static void destroy_qp(struct zrndv_ud_zcopy_qp *zcopy)
 {
 	zrndv_verbs_qp_close(&zcopy->qp);
 	zrndv_verbs_cq_close(&zcopy->cq);
+	zcopy->cq.next = zcopy->cq.count = 0;
+}
+
+void zrndv_ud_zcopy_qp_close(struct zrndv_ud_zcopy_qp *zcopy)
+{
+	destroy_qp(zcopy);
 	close_staging(zcopy);
 }
 
@@ -89,26 +101,18 @@ static bool open_zcopy_qp(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy)
 		return false;
 	attr.send_cq = attr.recv_cq = zcopy->cq.cq;
 	zcopy->qp = ibv_create_qp(ud->port->pd, &attr);
-	if (!zcopy->qp)
-		zrndv_ud_zcopy_qp_close(zcopy);
+	/* It may have the number of a QP that we destroyed, to which a peer is still sending. */
+	zcopy->qkey = ++ud->last_zcopy_qkey & ZRNDV_UD_QKEY_MASK;
+	if (!zcopy->qp || zrndv_ud_qp_start(ud, zcopy->qp, zcopy->qkey))
+		destroy_qp(zcopy);
 	return zcopy->qp;
 }
 
-/* Discards the posted receives, so that nothing more can land in the buffer. */
-static void reset(struct zrndv_ud_zcopy_qp *zcopy)
-{
-	int err = zrndv_verbs_qp_set_state(zcopy->qp, IBV_QPS_RESET);
-
-	zrndv_verbs_cq_clear(&zcopy->cq);
-	/* Destroying the QP is then the only way to stop the device. */
-	if (err)
-		zrndv_ud_zcopy_qp_close(zcopy);
-}
-
-static void release_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
+static void release_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy, bool whole)
 {
 	assert(zcopy->link && zcopy->work->pending && zrndv_ud_of(zcopy->link)->zcopy_busy);
-	reset(zcopy);
+	if (!whole)
+		destroy_qp(zcopy);
 	zrndv_ud_of(zcopy->link)->zcopy_busy--;
 	zcopy->link = NULL;
 	zcopy->work->pending = false;
@@ -116,13 +120,15 @@ static void release_zcopy_qp(struct zrndv_ud_zcopy_qp *zcopy)
 
 void zrndv_ud_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 {
-	release_zcopy_qp(work->nic_data);
+	release_zcopy_qp(work->nic_data, false);
 }
 
 /* Every receive begins with the same scratch buffer, for the header that UD puts before a packet.
  */
-static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy, size_t mtu)
+static int post_receives(struct zrndv_ud *ud, struct zrndv_ud_zcopy_qp *zcopy)
 {
+	size_t mtu = zcopy->get.mtu;
+
 	for (size_t at = 0; at < zcopy->get.len; at += mtu) {
 		struct ibv_sge sge[1 + ZRNDV_IOV_MAX] = { zrndv_verbs_buf_sge(ud->grh,
 									      ZRNDV_UD_GRH) };
@@ -174,24 +180,27 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
 	struct zrndv_ud_link *link = zrndv_ud_link_of(base);
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct zrndv_ud_zcopy_qp *zcopy;
-	int err =
-		rkey->len == sizeof(zcopy->get.rkey) ? acquire_zcopy_qp(link, &zcopy) : -FI_EINVAL;
+	int err;
 
+	if (rkey->len != sizeof(zcopy->get.rkey) || !link->peer_mtu)
+		return -FI_EINVAL;
+	err = acquire_zcopy_qp(link, &zcopy);
 	if (err)
 		return err;
 	assert(!work->pending && span->len <= base->segment);
 	zcopy->dest = nic_memh->handle;
 	if (is_staged(zcopy) && !open_staging(ud, zcopy, span->len))
 		return -FI_ENOMEM;
-	zcopy->get =
-		(struct zrndv_ud_get_body){ .offset = span->offset,
-					    .len = span->len,
-					    .qpn = zcopy->qp->qp_num,
-					    .qkey = ++ud->last_zcopy_qkey & ZRNDV_UD_QKEY_MASK };
+	zcopy->get = (struct zrndv_ud_get_body){ .offset = span->offset,
+						 .len = span->len,
+						 .qpn = zcopy->qp->qp_num,
+						 .qkey = zcopy->qkey,
+						 .first = ud->next_data_number,
+						 .mtu = link->peer_mtu };
+	ud->next_data_number += ZRNDV_UD_SEGMENT_PACKETS;
 	memcpy(&zcopy->get.rkey, rkey->bytes, rkey->len);
-	if (zrndv_ud_qp_to_rtr(ud, zcopy->qp, zcopy->get.qkey) ||
-	    post_receives(ud, zcopy, link->mtu)) {
-		reset(zcopy);
+	if (post_receives(ud, zcopy)) {
+		destroy_qp(zcopy);
 		return -FI_EIO;
 	}
 	zcopy->link = link;
@@ -201,7 +210,7 @@ int zrndv_ud_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
 	ud->zcopy_busy++;
 	work->pending = true;
 	work->nic_data = zcopy;
-	zrndv_ud_send_control(link, ZRNDV_UD_GET_REQUEST, &zcopy->get);
+	zrndv_ud_send_control(link, ZRNDV_UD_GET_REQUEST, &zcopy->get, sizeof(zcopy->get));
 	return 0;
 }
 
@@ -212,7 +221,7 @@ void zrndv_ud_handle_get_reply(struct zrndv_ud_link *link, const struct zrndv_ud
 
 	for (struct zrndv_ud_zcopy_qp *zcopy = ud->zcopy; zcopy < ud->zcopy + ud->zcopy_count;
 	     zcopy++)
-		if (zcopy->link == link && zcopy->get.qkey == get->qkey)
+		if (zcopy->link == link && zcopy->get.first == get->first)
 			zcopy->deadline = get->len ? zrndv_now() + REORDER_GRACE : 0;
 }
 
@@ -222,14 +231,14 @@ static int poll_segment(struct zrndv_ud_zcopy_qp *zcopy)
 	/* Before the CQ is read, so that a pause of ours cannot fail a segment that came in time.
 	 */
 	bool late = zcopy->deadline != ZRNDV_NEVER && zrndv_now() >= zcopy->deadline;
-	size_t mtu = zcopy->link->mtu;
+	size_t mtu = zcopy->get.mtu;
 
 	while (zrndv_verbs_cq_peek(&zcopy->cq)) {
 		const struct ibv_wc *wc = &zcopy->cq.wc[zcopy->cq.next++];
 		size_t left = zcopy->get.len - zcopy->arrived * mtu;
 
 		if (wc->status || !(wc->wc_flags & IBV_WC_WITH_IMM) ||
-		    ntohl(wc->imm_data) != zcopy->arrived++ ||
+		    ntohl(wc->imm_data) != zcopy->get.first + zcopy->arrived++ ||
 		    wc->byte_len != ZRNDV_UD_GRH + zrndv_min(left, mtu))
 			return -FI_EIO;
 		if (left <= mtu)
@@ -264,7 +273,7 @@ bool zrndv_ud_zcopy_poll(struct zrndv_ud *ud)
 		base = &zcopy->link->base.link;
 		if (!err)
 			copy_out(zcopy);
-		release_zcopy_qp(zcopy);
+		release_zcopy_qp(zcopy, !err);
 		ud->port->event[err ? ZRNDV_VERBS_EV_UD_REPAIR : ZRNDV_VERBS_EV_UD_ZCOPY]++;
 		base->nic->env->callbacks->done(base, zcopy->work, err);
 		any = true;

@@ -4,15 +4,8 @@
  * never used twice, and answers each GET_REQUEST by sending the bytes straight from the buffer.
  */
 #include <arpa/inet.h>
-#include <stdlib.h>
 
 #include "nic/verbs/ud.h"
-
-struct zrndv_ud_queued_get {
-	TAILQ_ENTRY(zrndv_ud_queued_get) entry;
-	struct zrndv_ud_link *link;
-	struct zrndv_ud_get_body get;
-};
 
 int zrndv_ud_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
 		     struct zrndv_memh *nic_memh, struct zrndv_rkey *rkey)
@@ -50,9 +43,9 @@ void zrndv_ud_mem_dereg(struct zrndv_link *base, struct zrndv_memh *nic_memh)
 	zrndv_verbs_mem_dereg(memh, true);
 }
 
-static size_t packets_of(const struct zrndv_ud_link *link, const struct zrndv_ud_get_body *get)
+static size_t packets_of(const struct zrndv_ud_get_body *get)
 {
-	return ((size_t)get->len + link->mtu - 1) / link->mtu;
+	return ((size_t)get->len + get->mtu - 1) / get->mtu;
 }
 
 /*
@@ -69,8 +62,8 @@ static bool send_segment(struct zrndv_ud_link *link, const struct zrndv_ud_get_b
 	    get->len > memh->span.len - get->offset)
 		return false;
 
-	for (size_t number = 0, at = 0; at < get->len; number++, at += link->mtu) {
-		size_t wanted = zrndv_min(link->mtu, get->len - at), len = wanted;
+	for (size_t number = 0, at = 0; at < get->len; number++, at += get->mtu) {
+		size_t wanted = zrndv_min(get->mtu, get->len - at), len = wanted;
 		struct ibv_sge sge[ZRNDV_IOV_MAX];
 		int count = zrndv_verbs_memh_sges(memh, get->offset + at, &len, sge,
 						  zrndv_min(ud->sge_max, ZRNDV_IOV_MAX));
@@ -78,11 +71,11 @@ static bool send_segment(struct zrndv_ud_link *link, const struct zrndv_ud_get_b
 
 		if (len < wanted)
 			return false;
-		wr = zrndv_ud_add_wr(link, NULL);
+		wr = zrndv_ud_add_wr(link, (struct zrndv_ud_held){ 0 });
 		memcpy(wr->sg_list, sge, count * sizeof(*sge));
 		wr->num_sge = count;
 		wr->opcode = IBV_WR_SEND_WITH_IMM;
-		wr->imm_data = htonl(number);
+		wr->imm_data = htonl(get->first + number);
 		wr->wr.ud.remote_qpn = get->qpn;
 		wr->wr.ud.remote_qkey = get->qkey & ZRNDV_UD_QKEY_MASK;
 		memh->last_send = ud->queued;
@@ -93,7 +86,7 @@ static bool send_segment(struct zrndv_ud_link *link, const struct zrndv_ud_get_b
 static void refuse(struct zrndv_ud_link *link, struct zrndv_ud_get_body get)
 {
 	get.len = 0;
-	zrndv_ud_send_control(link, ZRNDV_UD_GET_REPLY, &get);
+	zrndv_ud_send_control(link, ZRNDV_UD_GET_REPLY, &get, sizeof(get));
 }
 
 void zrndv_ud_handle_get_request(struct zrndv_ud_link *link, const struct zrndv_ud_get_body *get)
@@ -101,16 +94,9 @@ void zrndv_ud_handle_get_request(struct zrndv_ud_link *link, const struct zrndv_
 	struct zrndv_ud *ud = zrndv_ud_of(link);
 	struct zrndv_ud_queued_get *queued = NULL;
 
-	/*
-	 * Each request adds a reply to link->unacked. Bound that, in case the peer acknowledges
-	 * none.
-	 */
-	if (link->next_seq - link->acked > 16 * ZRNDV_UD_WINDOW) {
-		zrndv_verbs_fail_malformed(&link->base);
-		return;
-	}
-	if (link->queued_gets < ZRNDV_UD_ZCOPY_QPS_MAX && packets_of(link, get) <= ud->depth)
-		queued = malloc(sizeof(*queued));
+	if (link->queued_gets < ZRNDV_UD_ZCOPY_QPS_MAX && zrndv_ud_mtu_is_valid(link, get->mtu) &&
+	    packets_of(get) <= ud->depth)
+		queued = zrndv_pool_get(&ud->queued_gets);
 	if (!queued) {
 		refuse(link, *get);
 		return;
@@ -129,16 +115,17 @@ void zrndv_ud_serve_gets(struct zrndv_ud *ud)
 		struct zrndv_ud_link *link = queued->link;
 
 		if (!link->base.link.err) {
-			if (!zrndv_ud_has_room(ud, packets_of(link, &queued->get)))
+			if (!zrndv_ud_has_room(ud, packets_of(&queued->get)))
 				continue;
 			if (send_segment(link, &queued->get))
-				zrndv_ud_send_control(link, ZRNDV_UD_GET_REPLY, &queued->get);
+				zrndv_ud_send_control(link, ZRNDV_UD_GET_REPLY, &queued->get,
+						      sizeof(queued->get));
 			else
 				refuse(link, queued->get);
 		}
 		assert(link->queued_gets);
 		link->queued_gets--;
 		TAILQ_REMOVE(&ud->get_queue, queued, entry);
-		free(queued);
+		zrndv_pool_put(&ud->queued_gets, &queued->item);
 	}
 }
