@@ -15,10 +15,11 @@ static const char *explain(int err, const struct zrndv_vc *vc)
 }
 
 /* Under FI_SOURCE_ERR, a sender that is not in the AV turns a success into an error entry. */
-static bool has_unknown_source(const struct zrndv_ctx *ctx, const struct zrndv_request *request)
+static bool has_unknown_source(const struct zrndv_ctx *ctx, const struct zrndv_request *request,
+			       const struct zrndv_vc *vc)
 {
 	return ctx->caps & FI_SOURCE_ERR && request->result.flags & (FI_RECV | FI_REMOTE_CQ_DATA) &&
-	       request->source == FI_ADDR_NOTAVAIL;
+	       request->source == FI_ADDR_NOTAVAIL && vc->addr == FI_ADDR_NOTAVAIL;
 }
 
 /*
@@ -62,7 +63,7 @@ void zrndv_complete(struct zrndv_ctx *ctx, struct zrndv_request *request, struct
 	if (!(request->flags & (FI_PEEK | FI_DISCARD)))
 		zrndv_counter_count(zrndv_ctx_counter(ctx, kind), request->err);
 	if (ctx->cq && reported && !(request->flags & FI_DISCARD)) {
-		if (zrndv_unlikely(vc && !request->err && has_unknown_source(ctx, request)))
+		if (zrndv_unlikely(vc && !request->err && has_unknown_source(ctx, request, vc)))
 			request->err = -FI_EADDRNOTAVAIL;
 		if (zrndv_unlikely(request->err || !zrndv_cq_has_room(ctx->cq))) {
 			defer(ctx, request, vc);

@@ -55,10 +55,13 @@ int zrndv_post_recv(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv)
 	bool claims = (recv->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
 	struct zrndv_request *receive;
 	struct zrndv_vc *from = NULL;
-	int err = zrndv_ctx_check(&rx->ctx, recv->kind | (recv->flags & FI_MULTI_RECV));
+	int err = zrndv_ctx_check(
+		&rx->ctx, recv->kind | (recv->kind & FI_MSG ? recv->flags & FI_MULTI_RECV : 0));
 
 	assert(zrndv_worker_is_locked(rx->ctx.worker));
-	if (!err && !claims && recv->from != FI_ADDR_UNSPEC && rx->ctx.caps & FI_DIRECTED_RECV)
+	/* Under FI_EXACT_DIRECTED_RECV, FI_ADDR_UNSPEC fails like any address that the AV lacks. */
+	if (!err && !claims && zrndv_recv_may_name_source(rx, recv) &&
+	    (recv->from != FI_ADDR_UNSPEC || rx->ctx.caps & ZRNDV_EXACT_DIRECTED_RECV))
 		err = zrndv_vc_resolve(worker, recv->from, &from);
 	if (err)
 		return err;
@@ -76,12 +79,12 @@ int zrndv_post_recv(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv)
 	receive->recv.children = 0;
 	receive->recv.closed = false;
 	zrndv_receive_enqueue(zrndv_queues_of(rx, receive), receive, from);
-	/*
-	 * A peer that died may have come back. If it has not, the failed attempt fails this
-	 * receive.
-	 */
-	if (take_unexpected(rx, receive) && from && from->peer.lost &&
-	    from->peer.lost != -FI_ESHUTDOWN)
+	if (!take_unexpected(rx, receive))
+		return 0;
+	if (rx->disconnected)
+		zrndv_receive_fail(rx, receive, -FI_ECANCELED, NULL);
+	/* A peer that died may have come back. If not, the failed attempt fails this receive. */
+	else if (from && from->peer.lost && from->peer.lost != -FI_ESHUTDOWN)
 		zrndv_peer_connect(&from->peer);
 	return 0;
 }

@@ -37,19 +37,27 @@ ZRNDV_INLINE void zrndv_post_recv_fill(struct zrndv_request *receive, const stru
 	zrndv_buffer_set_desc(&receive->buffer, recv->in.count, recv->desc);
 }
 
+/* Whether the caps make this kind of receive heed its source address. */
+ZRNDV_INLINE bool zrndv_recv_may_name_source(const struct zrndv_rx_ctx *rx,
+					     const struct zrndv_recv *recv)
+{
+	return rx->ctx.caps &
+	       (FI_DIRECTED_RECV | (recv->kind & FI_TAGGED ? ZRNDV_TAGGED_DIRECTED_RECV : 0));
+}
+
 /* Posts a plain receive while no unexpected message waits. False if it needs zrndv_post_recv. */
 ZRNDV_INLINE bool zrndv_post_recv_inline(struct zrndv_worker *worker, struct zrndv_rx_ctx *rx,
 					 const struct zrndv_recv *recv)
 {
 	struct zrndv_match_queues *queues = zrndv_match_queues(rx, recv->kind & FI_TAGGED);
-	bool directed = recv->from != FI_ADDR_UNSPEC && rx->ctx.caps & FI_DIRECTED_RECV;
+	bool directed = recv->from != FI_ADDR_UNSPEC && zrndv_recv_may_name_source(rx, recv);
 	struct zrndv_request *receive;
 	struct zrndv_vc *from;
 
 	assert(zrndv_worker_is_locked(worker));
-	if (zrndv_unlikely(queues->unexpected.live || rx->ctx.cq_was_full ||
-			   recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
-			   !worker->requests.free))
+	if (zrndv_unlikely(
+		    queues->unexpected.live || (rx->ctx.cq_was_full || rx->ctx.never_inline) ||
+		    recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) || !worker->requests.free))
 		return false;
 	from = directed ? zrndv_vc_known(worker, recv->from) : NULL;
 	if (zrndv_unlikely(directed && (!from || from->peer.lost)))
