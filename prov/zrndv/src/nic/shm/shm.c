@@ -157,7 +157,7 @@ static struct zrndv_nic *shm_open_nic(const struct zrndv_nic_env *env, zrndv_con
 	shm->nic = (struct zrndv_nic){ .ops = &shm_ops, .env = env, .fd = -1, .busy = true };
 	shm->scopy = zrndv_scopy_open(env->params, env->stats, &shm->scopy_attr);
 	shm->control = control;
-	shm->hot_max = 16;
+	shm->hot_max = env->params->shm_rings;
 	TAILQ_INIT(&shm->links);
 	TAILQ_INIT(&shm->closed);
 	TAILQ_INIT(&shm->hot);
