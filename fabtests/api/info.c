@@ -43,10 +43,11 @@ FT_TEST(info, without_hints, .on = FT_SELF)
 	for (const struct fi_info *one = info; one; one = one->next) {
 		FT_TRUE(!strcmp(one->fabric_attr->prov_name, "zrndv"));
 		FT_TRUE(one->fabric_attr->name && one->domain_attr->name);
-		FT_EQ(one->ep_attr->type, FI_EP_RDM);
+		FT_TRUE(one->ep_attr->type == FI_EP_RDM || one != info);
 		FT_EQ(one->mode | one->domain_attr->mr_mode, 0);
 		FT_EQ(one->caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC),
-		      PRIMARY & ~FI_DIRECTED_RECV);
+		      one->ep_attr->type == FI_EP_DGRAM ? FI_MSG | FI_TAGGED :
+							  PRIMARY & ~FI_DIRECTED_RECV);
 	}
 }
 
@@ -178,8 +179,8 @@ FT_TEST(info, honoured, .on = FT_SELF)
 
 FT_TEST(info, refused, .on = FT_SELF)
 {
-	REFUSED(ep_attr->type = FI_EP_MSG);
-	REFUSED(ep_attr->type = FI_EP_DGRAM);
+	REFUSED(ep_attr->type = FI_EP_DGRAM); /* with RMA */
+	REFUSED(ep_attr->type = FI_EP_DGRAM + 99);
 	REFUSED(ep_attr->protocol = FI_PROTO_IWARP);
 	REFUSED(ep_attr->tx_ctx_cnt = 2);
 	REFUSED(ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT);
@@ -187,7 +188,6 @@ FT_TEST(info, refused, .on = FT_SELF)
 	REFUSED(caps |= FI_TRIGGER);
 	REFUSED(caps |= FI_COLLECTIVE);
 	REFUSED(caps |= FI_NAMED_RX_CTX);
-	REFUSED(caps |= FI_SHARED_AV);
 	REFUSED(caps |= FI_MULTICAST);
 	REFUSED(caps |= UINT64_C(1) << 48); /* its meaning changed in libfabric 2 */
 	REFUSED(addr_format = FI_SOCKADDR_IB);

@@ -1,21 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The calls of fi_eq(3), on a locked list of the events that the program has written. */
+/* The calls of fi_eq(3), on a locked list of events. */
 #include "api/eq.h"
 
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "api/block.h"
+#include "api/compat.h"
 #include "api/enosys.h"
 #include "api/fabric.h"
 #include "api/object.h"
 #include "api/text.h"
-
-struct zrndv_eq_event {
-	STAILQ_ENTRY(zrndv_eq_event) entry;
-	uint32_t type;
-	size_t len;
-	char bytes[];
-};
 
 static struct zrndv_eq *eq_of(struct fid *fid)
 {
@@ -28,49 +23,127 @@ static bool is_inherited(const struct zrndv_eq *eq)
 	return eq->fork_generation != zrndv_fork_generation();
 }
 
-static void drop_first(struct zrndv_eq *eq)
+struct zrndv_eq_event *zrndv_eq_event_new(size_t len)
 {
-	struct zrndv_eq_event *event = STAILQ_FIRST(&eq->events);
-	eventfd_t count;
-
-	assert(event);
-	STAILQ_REMOVE_HEAD(&eq->events, entry);
-	free(event);
-	if (STAILQ_EMPTY(&eq->events))
-		eventfd_read(eq->fd, &count);
+	return len <= SSIZE_MAX / 2 ? calloc(1, sizeof(struct zrndv_eq_event) + len) : NULL;
 }
 
-static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
+void zrndv_eq_post(struct zrndv_eq *eq, struct zrndv_eq_event *event)
 {
-	struct zrndv_eq *eq = eq_of(&fid->fid);
+	pthread_mutex_lock(&eq->lock);
+	TAILQ_INSERT_TAIL(&eq->events, event, entry);
+	eventfd_write(eq->event_fd, 1);
+	pthread_mutex_unlock(&eq->lock);
+}
+
+static struct zrndv_eq_event *dequeue(struct zrndv_eq *eq, struct zrndv_eq_event *event)
+{
+	TAILQ_REMOVE(&eq->events, event, entry);
+	if (TAILQ_EMPTY(&eq->events))
+		eventfd_read(eq->event_fd, &(eventfd_t){ 0 });
+	return event;
+}
+
+void zrndv_eq_forget(struct zrndv_eq *eq, const struct fid *fid)
+{
+	struct zrndv_eq_event *event;
+
+	pthread_mutex_lock(&eq->lock);
+	ZRNDV_FOREACH_SAFE(event, &eq->events, entry) {
+		if (event->fid != fid)
+			continue;
+		fi_freeinfo(event->info);
+		free(dequeue(eq, event));
+	}
+	pthread_mutex_unlock(&eq->lock);
+}
+
+/* The private data of a connection event is cut to fit. An event of the program's never is. */
+static ssize_t copy_event(const struct zrndv_eq_event *event, void *buf, size_t len)
+{
+	struct fi_eq_cm_entry entry = { event->fid, event->info };
+	size_t header_len = event->fid ? sizeof(entry) : 0,
+	       needed = event->fid ? header_len : event->len;
+
+	if (len < needed)
+		return zrndv_refuse(-FI_ETOOSMALL, "fi_eq_read: the event has %zu bytes", needed);
+	len = zrndv_min(len, header_len + event->len);
+	zrndv_copy(buf, &entry, header_len);
+	if (len > header_len)
+		memcpy((char *)buf + header_len, event->bytes, len - header_len);
+	return (ssize_t)len;
+}
+
+static ssize_t read_event(struct zrndv_eq *eq, uint32_t *type, void *buf, size_t len,
+			  uint64_t flags)
+{
 	struct zrndv_eq_event *event;
 	ssize_t result;
 
-	if (is_inherited(eq))
-		return zrndv_refuse_inherited("fi_eq_read");
 	pthread_mutex_lock(&eq->lock);
-	event = STAILQ_FIRST(&eq->events);
-	if (!event) {
+	event = TAILQ_FIRST(&eq->events);
+	if (!event)
 		result = -FI_EAGAIN;
-	} else if (len < event->len) {
-		result = zrndv_refuse(-FI_ETOOSMALL, "fi_eq_read: the event has %zu bytes",
-				      event->len);
-	} else {
-		result = (ssize_t)event->len;
+	else
+		result = event->err ? -FI_EAVAIL : copy_event(event, buf, len);
+	if (result >= 0) {
 		*type = event->type;
-		zrndv_copy(buf, event->bytes, event->len);
 		if (!(flags & FI_PEEK))
-			drop_first(eq);
+			free(dequeue(eq, event));
 	}
 	pthread_mutex_unlock(&eq->lock);
 	return result;
 }
 
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
+{
+	struct zrndv_eq *eq = eq_of(&fid->fid);
+
+	if (is_inherited(eq))
+		return zrndv_refuse_inherited("fi_eq_read");
+	zrndv_eq_sources_poll(&eq->sources, false);
+	return read_event(eq, type, buf, len, flags);
+}
+
+/* Returns the entry's size, which ends before err_data_size for a program of API 1.4. */
+static ssize_t fill_error(struct zrndv_eq *eq, struct zrndv_eq_event *event,
+			  struct fi_eq_err_entry *entry)
+{
+	bool old = zrndv_api_before_1_5(eq->fabric->fid.api_version);
+	bool lends = old || !entry->err_data_size || !entry->err_data;
+
+	entry->fid = event->fid;
+	entry->context = event->fid->context;
+	entry->data = 0;
+	entry->err = entry->prov_errno = -event->err;
+	if (lends)
+		entry->err_data = event->len ? event->bytes : NULL;
+	if (old)
+		return offsetof(struct fi_eq_err_entry, err_data_size);
+	entry->err_data_size = lends ? event->len : zrndv_min(event->len, entry->err_data_size);
+	if (!lends)
+		memcpy(entry->err_data, event->bytes, entry->err_data_size);
+	return sizeof(*entry);
+}
+
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
-	if (is_inherited(eq_of(&fid->fid)))
+	struct zrndv_eq *eq = eq_of(&fid->fid);
+	struct zrndv_eq_event *event;
+	ssize_t result = -FI_EAGAIN;
+
+	if (is_inherited(eq))
 		return zrndv_refuse_inherited("fi_eq_readerr");
-	return -FI_EAGAIN;
+	pthread_mutex_lock(&eq->lock);
+	event = TAILQ_FIRST(&eq->events);
+	if (event && event->err)
+		result = fill_error(eq, event, entry);
+	if (result > 0 && !(flags & FI_PEEK)) {
+		free(eq->last_error);
+		eq->last_error = dequeue(eq, event);
+	}
+	pthread_mutex_unlock(&eq->lock);
+	return result;
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size_t len,
@@ -81,16 +154,13 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 
 	if (is_inherited(eq))
 		return zrndv_refuse_inherited("fi_eq_write");
-	event = len <= SSIZE_MAX / 2 ? malloc(sizeof(*event) + len) : NULL;
+	event = zrndv_eq_event_new(len);
 	if (!event)
 		return zrndv_refuse(-FI_ENOMEM, "fi_eq_write: cannot allocate %zu bytes", len);
 	event->type = type;
 	event->len = len;
 	zrndv_copy(event->bytes, buf, len);
-	pthread_mutex_lock(&eq->lock);
-	STAILQ_INSERT_TAIL(&eq->events, event, entry);
-	eventfd_write(eq->fd, 1);
-	pthread_mutex_unlock(&eq->lock);
+	zrndv_eq_post(eq, event);
 	return (ssize_t)len;
 }
 
@@ -100,14 +170,20 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 	struct zrndv_eq *eq = eq_of(&fid->fid);
 	uint64_t deadline = zrndv_deadline(timeout);
 	bool uninterrupted = true;
-	ssize_t result;
 
+	if (is_inherited(eq))
+		return zrndv_refuse_inherited("fi_eq_sread");
 	if (eq->wait_obj == FI_WAIT_NONE)
 		return zrndv_refuse(-FI_EINVAL, "fi_eq_sread: the EQ was opened with FI_WAIT_NONE");
-	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN && uninterrupted &&
-	       zrndv_now() < deadline)
-		uninterrupted = zrndv_sleep_on(eq->fd, deadline);
-	return result;
+	for (;;) {
+		ssize_t result;
+
+		zrndv_eq_sources_poll(&eq->sources, true);
+		result = read_event(eq, type, buf, len, flags);
+		if (result != -FI_EAGAIN || !uninterrupted || zrndv_now() >= deadline)
+			return result;
+		uninterrupted = zrndv_sleep_on(eq->epoll, deadline);
+	}
 }
 
 static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *err_data, char *buf,
@@ -125,8 +201,9 @@ int zrndv_eq_trywait(struct fid *fid)
 		return zrndv_refuse_inherited("fi_trywait");
 	if (!zrndv_wait_has_fd(eq->wait_obj))
 		return zrndv_refuse(-FI_EINVAL, "fi_trywait: the EQ has no wait descriptor");
+	zrndv_eq_sources_poll(&eq->sources, true);
 	pthread_mutex_lock(&eq->lock);
-	empty = STAILQ_EMPTY(&eq->events);
+	empty = TAILQ_EMPTY(&eq->events);
 	pthread_mutex_unlock(&eq->lock);
 	return empty ? 0 : -FI_EAGAIN;
 }
@@ -135,7 +212,7 @@ static int eq_control(struct fid *fid, int command, void *arg)
 {
 	if (is_inherited(eq_of(fid)))
 		return zrndv_refuse_inherited("fi_control");
-	return zrndv_wait_control(eq_of(fid)->wait_obj, eq_of(fid)->fd, command, arg);
+	return zrndv_wait_control(eq_of(fid)->wait_obj, eq_of(fid)->epoll, command, arg);
 }
 
 static int eq_close(struct fid *fid)
@@ -146,9 +223,11 @@ static int eq_close(struct fid *fid)
 		return 0;
 	if (eq->users)
 		return zrndv_refuse(-FI_EBUSY, "fi_close: the EQ is still bound");
-	while (!STAILQ_EMPTY(&eq->events))
-		drop_first(eq);
-	zrndv_fd_close(&eq->fd);
+	zrndv_eq_sources_close(&eq->sources);
+	zrndv_eq_forget(eq, NULL);
+	free(eq->last_error);
+	zrndv_fd_close(&eq->epoll);
+	zrndv_fd_close(&eq->event_fd);
 	eq->fabric->users--;
 	free(eq);
 	return 0;
@@ -191,11 +270,25 @@ static struct fi_ops_eq eq_ops = {
 	.strerror = eq_strerror,
 };
 
+static int open_descriptors(struct zrndv_eq *eq)
+{
+	eq->event_fd = ZRNDV_FD_OPEN(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+	if (eq->event_fd < 0)
+		return eq->event_fd;
+	eq->epoll = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
+	if (eq->epoll < 0)
+		return eq->epoll;
+	return epoll_ctl(eq->epoll, EPOLL_CTL_ADD, eq->event_fd,
+			 &(struct epoll_event){ .events = EPOLLIN }) ?
+		       -errno :
+		       0;
+}
+
 int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
 		  void *context)
 {
 	struct zrndv_eq *eq;
-	int fd;
+	int err;
 
 	if (!attr)
 		return zrndv_refuse(-FI_EINVAL, "fi_eq_open: attr is NULL");
@@ -204,24 +297,25 @@ int zrndv_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 	if (!zrndv_wait_is_offered(attr->wait_obj))
 		return zrndv_refuse(-FI_ENOSYS, "fi_eq_open: wait_obj %d is not offered",
 				    attr->wait_obj);
-	fd = ZRNDV_FD_OPEN(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-	if (fd < 0)
-		return zrndv_refuse(fd, "fi_eq_open: cannot open an eventfd");
 	eq = malloc(sizeof(*eq));
-	if (!eq) {
-		zrndv_fd_close(&fd);
+	if (!eq)
 		return zrndv_refuse(-FI_ENOMEM, "fi_eq_open: cannot allocate the EQ");
-	}
 	*eq = (struct zrndv_eq){
 		.fid = { { FI_CLASS_EQ, context, &fid_ops }, &eq_ops },
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.fork_generation = zrndv_fork_generation(),
 		.wait_obj = attr->wait_obj,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.events = STAILQ_HEAD_INITIALIZER(eq->events),
-		.fd = fd,
+		.events = TAILQ_HEAD_INITIALIZER(eq->events),
+		.epoll = -1,
 	};
+	zrndv_eq_sources_init(&eq->sources);
 	eq->fabric->users++;
+	err = open_descriptors(eq);
+	if (err) {
+		eq_close(&eq->fid.fid);
+		return zrndv_refuse(err, "fi_eq_open: cannot open the wait object");
+	}
 	*fid = &eq->fid;
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "api/domain.h"
 #include "api/enosys.h"
 #include "api/eq.h"
+#include "api/passive.h"
 #include "base/fork.h"
 #include "base/log.h"
 
@@ -17,7 +18,9 @@ static int fabric_close(struct fid *fid)
 	if (fabric->fork_generation != zrndv_fork_generation())
 		return 0;
 	if (fabric->users)
-		return zrndv_refuse(-FI_EBUSY, "fi_close: the fabric has open domains or EQs");
+		return zrndv_refuse(
+			-FI_EBUSY,
+			"fi_close: the fabric has open domains, EQs or passive endpoints");
 	zrndv_fabric_remove(fabric);
 	free(fabric);
 	return 0;
@@ -51,7 +54,7 @@ static struct fi_ops fid_ops = ZRNDV_CLOSE_ONLY(fabric_close);
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = zrndv_domain_open,
-	.passive_ep = ZRNDV_ENOSYS(fi_passive_ep),
+	.passive_ep = zrndv_passive_open,
 	.eq_open = zrndv_eq_open,
 	.wait_open = ZRNDV_ENOSYS(fi_wait_open),
 	.trywait = fabric_trywait,

@@ -115,6 +115,48 @@ static bool meets_limits(const struct zrndv_hints *hints)
 	return true;
 }
 
+/* The caps that this type of endpoint never has. */
+static uint64_t caps_beyond(enum fi_ep_type type)
+{
+	if (type == FI_EP_MSG)
+		return FI_SOURCE_ERR | FI_NAMED_RX_CTX | ZRNDV_AV_CAPS;
+	if (type == FI_EP_DGRAM)
+		return FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_NAMED_RX_CTX |
+		       (ZRNDV_DIRECTIONS & ~(FI_SEND | FI_RECV));
+	return 0;
+}
+
+static bool is_scalable(size_t contexts)
+{
+	return contexts > 1 && contexts != FI_SHARED_CONTEXT;
+}
+
+const char *zrndv_hints_type_objection(const struct zrndv_hints *hints)
+{
+	enum fi_ep_type type = hints->ep->type;
+
+	if (type == FI_EP_UNSPEC || type == FI_EP_RDM)
+		return NULL;
+	if (type != FI_EP_MSG && type != FI_EP_DGRAM)
+		return "ep_attr->type: FI_EP_RDM, FI_EP_MSG and FI_EP_DGRAM are offered";
+	if ((hints->info->caps | hints->tx->caps | hints->rx->caps) & caps_beyond(type))
+		return type == FI_EP_MSG ?
+			       "caps: FI_EP_MSG has no AV, and so none of the caps that need one" :
+			       "caps: FI_EP_DGRAM has no RMA, atomics or named contexts";
+	if (is_scalable(hints->ep->tx_ctx_cnt) || is_scalable(hints->ep->rx_ctx_cnt))
+		return "ep_attr->tx_ctx_cnt or rx_ctx_cnt: only FI_EP_RDM is scalable";
+	if (type == FI_EP_DGRAM && hints->ep->max_msg_size > ZRNDV_DATAGRAM_MAX)
+		return "ep_attr->max_msg_size: a datagram is no longer than inject_size";
+	return NULL;
+}
+
+/* Under FI_PROGRESS_CONTROL_UNIFIED no second thread may touch an endpoint. */
+bool zrndv_hints_want_cm_thread(const struct zrndv_hints *hints)
+{
+	return hints->domain->control_progress == FI_PROGRESS_AUTO &&
+	       (int)hints->domain->data_progress != ZRNDV_PROGRESS_CONTROL_UNIFIED;
+}
+
 static const char *other_reason_to_refuse(const struct zrndv_hints *hints)
 {
 	uint32_t format = hints->info->addr_format;
@@ -127,22 +169,13 @@ static const char *other_reason_to_refuse(const struct zrndv_hints *hints)
 		return "fabric_attr->name: the only fabric is " ZRNDV_FABRIC_NAME;
 	if ((hints->info->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
 		return "caps: FI_SOURCE_ERR needs FI_SOURCE";
-	return NULL;
+	return zrndv_hints_type_objection(hints);
 }
 
 bool zrndv_hints_are_met(const struct zrndv_hints *hints)
 {
 	const char *reason = other_reason_to_refuse(hints);
 
-	if (hints->ep->type != FI_EP_UNSPEC && hints->ep->type != FI_EP_RDM) {
-		/*
-		 * Utility providers such as ofi_rxm ask for other types in every fi_getinfo, with a
-		 * ^ in prov_name. Logging those refusals would mislead the user.
-		 */
-		if (!hints->fabric->prov_name || !strchr(hints->fabric->prov_name, '^'))
-			zrndv_info("refused ep_attr->type: only FI_EP_RDM is offered");
-		return false;
-	}
 	if (reason)
 		zrndv_info("refused %s", reason);
 	return !reason && meets_bits(hints) && meets_limits(hints);
@@ -181,12 +214,15 @@ static uint64_t directions(const struct zrndv_hints *hints, uint64_t kinds, uint
 
 uint64_t zrndv_hints_caps(const struct zrndv_hints *hints)
 {
-	uint64_t caps = hints->info->caps ? hints->info->caps : ZRNDV_CAPS & ~FI_SOURCE_ERR;
+	uint64_t caps = hints->info->caps ? hints->info->caps : ZRNDV_CAPS & ~ZRNDV_CAPS_ON_REQUEST;
 
 	caps |= hints->tx->caps | hints->rx->caps | hints->domain->caps | FI_FENCE;
 	if (!(caps & ZRNDV_KINDS))
 		caps |= ZRNDV_KINDS;
-	caps &= ~ZRNDV_DIRECTIONS;
+	caps &= ~(ZRNDV_DIRECTIONS | caps_beyond(hints->ep->type));
+	/* By itself, FI_EXACT_DIRECTED_RECV applies to both kinds of receive. */
+	if ((caps & ZRNDV_DIRECTED_CAPS) == ZRNDV_EXACT_DIRECTED_RECV)
+		caps |= FI_DIRECTED_RECV;
 	if (caps & (FI_MSG | FI_TAGGED))
 		caps |= directions(hints, FI_MSG | FI_TAGGED, FI_SEND, FI_RECV);
 	if (caps & (FI_RMA | FI_ATOMIC))
@@ -195,7 +231,7 @@ uint64_t zrndv_hints_caps(const struct zrndv_hints *hints)
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;
 	/* FI_LOCAL_COMM by itself keeps the endpoint on loopback. */
-	return (caps & ZRNDV_DOMAIN_CAPS) == FI_LOCAL_COMM ? caps : caps | ZRNDV_DOMAIN_CAPS;
+	return (caps & ZRNDV_COMM_CAPS) == FI_LOCAL_COMM ? caps : caps | ZRNDV_COMM_CAPS;
 }
 
 uint64_t zrndv_hints_optional(const struct zrndv_hints *hints)

@@ -18,6 +18,7 @@
 
 #define ZRNDV_MSG_MAX ((size_t)SSIZE_MAX)
 #define ZRNDV_INJECT_MAX ((size_t)ZRNDV_SHORT_MAX)
+#define ZRNDV_DATAGRAM_MAX ((size_t)ZRNDV_SHORT_MAX)
 /* zrndv does not limit how many CQs, endpoints and so on there are, but must report a number. */
 #define ZRNDV_OBJECTS_MAX ((size_t)1 << 24)
 
@@ -26,9 +27,19 @@
 #define ZRNDV_TX_CAPS (ZRNDV_KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define ZRNDV_RX_CAPS \
 	(ZRNDV_KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
-	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
-#define ZRNDV_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | ZRNDV_CAPS_OF_API_2)
+#define ZRNDV_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define ZRNDV_DOMAIN_CAPS (ZRNDV_COMM_CAPS | ZRNDV_AV_CAPS)
 #define ZRNDV_CAPS (ZRNDV_TX_CAPS | ZRNDV_RX_CAPS | ZRNDV_DOMAIN_CAPS)
+
+/* Before API 2.0 these bits meant something else, or nothing. */
+#define ZRNDV_CAPS_OF_API_2 \
+	(ZRNDV_TAGGED_DIRECTED_RECV | ZRNDV_TAGGED_MULTI_RECV | ZRNDV_EXACT_DIRECTED_RECV)
+#define ZRNDV_DIRECTED_CAPS \
+	(FI_DIRECTED_RECV | ZRNDV_TAGGED_DIRECTED_RECV | ZRNDV_EXACT_DIRECTED_RECV)
+#define ZRNDV_AV_CAPS (FI_SHARED_AV | FI_AV_USER_ID)
+/* The caps that an answer has only if the hints name them. */
+#define ZRNDV_CAPS_ON_REQUEST (FI_SOURCE_ERR | ZRNDV_CAPS_OF_API_2 | ZRNDV_AV_CAPS)
 
 /* The flags that may be in the op_flags of a transmit or a receive context. */
 #define ZRNDV_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | ZRNDV_COMPLETION_LEVELS)
@@ -65,6 +76,12 @@ struct zrndv_hints zrndv_hints_of(const struct fi_info *info);
 
 /* Whether zrndv offers all that the hints ask for. If not, the log says which field is refused. */
 bool zrndv_hints_are_met(const struct zrndv_hints *hints);
+
+/* Why the hints' endpoint type cannot give what the rest of them asks for; or NULL. */
+const char *zrndv_hints_type_objection(const struct zrndv_hints *hints);
+
+/* Whether connections must be set up even while the program does not read its EQ. */
+bool zrndv_hints_want_cm_thread(const struct zrndv_hints *hints);
 
 /* The caps of an endpoint for these hints: those asked for, and those implied or given freely. */
 uint64_t zrndv_hints_caps(const struct zrndv_hints *hints);

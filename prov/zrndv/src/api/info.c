@@ -46,10 +46,10 @@ static void fill_contexts(struct fi_info *info, const struct zrndv_hints *hints)
 
 static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *hints)
 {
-	ep->type = FI_EP_RDM;
+	ep->type = or_else(hints->ep->type, FI_EP_RDM);
 	ep->protocol = FI_PROTO_ZRNDV;
 	ep->protocol_version = ZRNDV_WIRE_VERSION;
-	ep->max_msg_size = ZRNDV_MSG_MAX;
+	ep->max_msg_size = ep->type == FI_EP_DGRAM ? ZRNDV_DATAGRAM_MAX : ZRNDV_MSG_MAX;
 	/* Order holds at any size, for which a program may write -1. */
 	ep->max_order_raw_size = zrndv_max(hints->ep->max_order_raw_size, ZRNDV_MSG_MAX);
 	ep->max_order_war_size = zrndv_max(hints->ep->max_order_war_size, ZRNDV_MSG_MAX);

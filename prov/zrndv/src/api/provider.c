@@ -2,7 +2,7 @@
 /* The plug-in's entry point, fi_prov_ini, which is its only exported symbol, and its clean-up. */
 #include "api/compat.h"
 #include "api/fabric.h"
-#include "api/info.h"
+#include "api/info_types.h"
 #include "base/fd.h"
 #include "base/gate.h"
 #include "base/log.h"
@@ -26,7 +26,7 @@ FI_EXT_INI
 	zrndv_prov.version = FI_VERSION(ZRNDV_MAJOR, ZRNDV_MINOR);
 	/* libfabric skips a provider that is older than the API version that a program asks for. */
 	zrndv_prov.fi_version = zrndv_min(fi_version(), ZRNDV_NEWEST_API);
-	zrndv_prov.getinfo = zrndv_getinfo;
+	zrndv_prov.getinfo = zrndv_getinfo_of_types;
 	zrndv_prov.fabric = zrndv_fabric_open;
 	zrndv_prov.cleanup = cleanup;
 	zrndv_params_define();

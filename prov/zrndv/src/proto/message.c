@@ -11,14 +11,30 @@ static bool awaits_receive(const struct zrndv_vc *vc)
 	return vc->worker->polls <= vc->receive_expected_until && !vc->peer.err;
 }
 
+/* Beyond this much of unexpected datagrams, further ones are dropped. */
+#define DATAGRAMS_MAX (4 * ZRNDV_MIB)
+
+/* It drops well before the budget is spent, so that no sender of datagrams is ever held back. */
+static bool drops_datagram(struct zrndv_vc *vc)
+{
+	struct zrndv_worker *worker = vc->worker;
+	bool drops = worker->cm.datagram &&
+		     vc->rx->budget.used >=
+			     zrndv_min(DATAGRAMS_MAX, worker->params.unexpected_limit / 2);
+
+	worker->stats.event[ZRNDV_EV_DATAGRAM_DROPPED] += drops;
+	return drops;
+}
+
 int zrndv_message_take_short(struct zrndv_vc *vc, const struct zrndv_envelope *envelope,
 			     const void *payload, struct zrndv_request *posted)
 {
 	struct zrndv_request *receive;
 
+	if (!posted && awaits_receive(vc))
+		return -FI_EAGAIN;
 	if (!posted)
-		return awaits_receive(vc) ? -FI_EAGAIN :
-					    zrndv_unexpected_add_short(vc, envelope, payload);
+		return drops_datagram(vc) ? 0 : zrndv_unexpected_add_short(vc, envelope, payload);
 	receive = zrndv_receive_match(vc->rx, posted, envelope);
 	if (!receive)
 		return -FI_ENOMEM;

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The life of a connected endpoint's one connection, and the events that tell of it.
+ *
+ *	UNUSED --fi_connect--> DIALLING --> AWAITS_REPLY --> AWAITS_HANDSHAKE --> CONNECTED -->
+ *ENDED
+ *	   `----------------------------- fi_accept ----------------------------------'
+ *
+ * A client that gets no further than the states between reports an error entry. Otherwise each end
+ * reports one FI_CONNECTED, and then one FI_SHUTDOWN whichever of them ends the connection.
+ */
+#ifndef ZRNDV_API_CONNECTION_H
+#define ZRNDV_API_CONNECTION_H
+
+#include "api/connreq.h"
+#include "api/eq.h"
+#include "api/object.h"
+
+enum zrndv_connection_state {
+	ZRNDV_CONNECTION_UNUSED,
+	ZRNDV_CONNECTION_DIALLING,
+	ZRNDV_CONNECTION_AWAITS_REPLY,
+	ZRNDV_CONNECTION_AWAITS_HANDSHAKE,
+	ZRNDV_CONNECTION_CONNECTED,
+	ZRNDV_CONNECTION_ENDED,
+};
+
+/* The worker's lock guards it, but for the last group of fields. */
+struct zrndv_connection {
+	struct zrndv_ep *ep;
+	enum zrndv_connection_state state;
+	struct zrndv_cm_callbacks callbacks; /* the protocols', but for `lost` */
+	struct zrndv_vc *vc; /* it has a reference, which lasts as long as the worker */
+	struct zrndv_eq *eq; /* NULL once the endpoint is closing */
+	/* Allocated beforehand, so that no shortage can lose them. NULL once they are posted. */
+	struct zrndv_eq_event *outcome, *shutdown;
+
+	/* The tables of an ordinary endpoint, and this one's copies with a call replaced in each.
+	 */
+	struct fi_ops *plain_fid_ops, fid_ops;
+	struct fi_ops_ep *plain_ep_ops, ep_ops;
+
+	struct zrndv_handle_claim claim; /* of the fi_info that the endpoint was opened with */
+	struct zrndv_name peer_name;	 /* what fi_getpeer gives */
+	bool wants_thread;		 /* see zrndv_hints_want_cm_thread */
+	struct zrndv_introducer introducer;
+	uint64_t since; /* when DIALLING or AWAITS_HANDSHAKE began */
+
+	/* The lock of the EQ's sources guards these. */
+	struct zrndv_eq_source source;
+	uint64_t polls;	    /* the worker's count when the EQ last looked */
+	uint64_t worked_at; /* when it last had work, or was polled by others */
+	bool settled;	    /* the state was CONNECTED or ENDED then */
+};
+
+/* For an endpoint that has just been opened. NULL if there is no memory. */
+struct zrndv_connection *zrndv_connection_new(struct zrndv_ep *ep);
+/* Before the endpoint closes: no event of it is left, and none follows. */
+void zrndv_connection_detach(struct zrndv_connection *connection);
+/* After it has closed. */
+void zrndv_connection_free(struct zrndv_connection *connection);
+
+/* The endpoint is enabled, has an EQ, and is UNUSED. No lock is held. */
+int zrndv_connection_connect(struct zrndv_connection *connection, const struct zrndv_name *to,
+			     const void *data, size_t len);
+int zrndv_connection_accept(struct zrndv_connection *connection, const void *data, size_t len);
+
+int zrndv_connection_shut_down(struct zrndv_connection *connection);
+
+#endif
