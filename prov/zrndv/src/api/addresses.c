@@ -3,6 +3,7 @@
 #include "api/addresses.h"
 
 #include <netdb.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 
@@ -64,9 +65,8 @@ int zrndv_addresses_resolve(struct zrndv_addresses *addresses, const struct zrnd
 	return zrndv_name_resolve(node, service, family, numeric, &addresses->dest);
 }
 
-int zrndv_addresses_choose_source(struct zrndv_addresses *addresses,
-				  const struct zrndv_hints *hints,
-				  const struct zrndv_params *params)
+int zrndv_addresses_list(const struct zrndv_addresses *addresses, const struct zrndv_hints *hints,
+			 const struct zrndv_params *params, struct zrndv_ifaces *list)
 {
 	struct zrndv_iface_hints iface_hints = {
 		.choice = params->iface,
@@ -76,12 +76,56 @@ int zrndv_addresses_choose_source(struct zrndv_addresses *addresses,
 		.source = addresses->has_source ? &addresses->source.ip : NULL,
 		.peer = addresses->has_dest ? &addresses->dest.ip : NULL,
 	};
-	int err = zrndv_iface_choose(&iface_hints, &addresses->iface);
+	int err = zrndv_iface_list(&iface_hints, list);
 
-	if (err)
-		return err;
-	if (!addresses->has_source ||
-	    (zrndv_ip_is_wildcard(&addresses->source.ip) && !addresses->source.port))
-		addresses->source = zrndv_name_make(&addresses->iface.ip, 0);
-	return 0;
+	/* A server on a known port listens on every interface, so all entries would be the same. */
+	if (!err && addresses->has_source && addresses->source.port)
+		list->count = 1;
+	return err;
+}
+
+static bool is_ipv4(const struct zrndv_iface *iface)
+{
+	return zrndv_ip_family(&iface->ip) == AF_INET;
+}
+
+void zrndv_addresses_take(struct zrndv_addresses *addresses, const struct zrndv_hints *hints,
+			  const struct zrndv_ifaces *list, size_t i)
+{
+	size_t others = 0;
+
+	addresses->iface = list->iface[i];
+	if (addresses->has_source &&
+	    (!zrndv_ip_is_wildcard(&addresses->source.ip) || addresses->source.port))
+		return;
+	addresses->source = zrndv_name_make(&addresses->iface.ip, 0);
+	/* Only a name with a token opens further ports, and one on loopback is to stay there. */
+	if (hints->addr_format != FI_FORMAT_UNSPEC || !is_ipv4(&addresses->iface) ||
+	    zrndv_ip_is_loopback(&addresses->iface.ip))
+		return;
+	for (size_t j = 0; j < list->count && others < ZRNDV_OTHER_ADDRESSES_MAX; j++)
+		if (j != i && is_ipv4(&list->iface[j]) && !zrndv_ip_is_loopback(&list->iface[j].ip))
+			addresses->source.other[others++].s_addr = list->iface[j].ip.s6_addr32[3];
+}
+
+int zrndv_addresses_choose_source(struct zrndv_addresses *addresses,
+				  const struct zrndv_hints *hints,
+				  const struct zrndv_params *params)
+{
+	struct zrndv_ifaces list;
+	int err = zrndv_addresses_list(addresses, hints, params, &list);
+
+	if (!err)
+		zrndv_addresses_take(addresses, hints, &list, 0);
+	free(list.iface);
+	return err;
+}
+
+bool zrndv_addresses_take_tclass(const struct zrndv_hints *hints, struct zrndv_params *params)
+{
+	if (zrndv_params_take_tclass(params, hints->domain->tclass) &&
+	    zrndv_params_take_tclass(params, hints->tx->tclass))
+		return true;
+	zrndv_info("refused tclass: it is neither one of the FI_TC_ labels nor a DSCP below 64");
+	return false;
 }

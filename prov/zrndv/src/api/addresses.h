@@ -42,4 +42,17 @@ int zrndv_addresses_choose_source(struct zrndv_addresses *addresses,
 				  const struct zrndv_hints *hints,
 				  const struct zrndv_params *params);
 
+/*
+ * The same for fi_getinfo, which has an entry for each interface: lists them, and then takes the
+ * i-th into a copy of `addresses`.
+ */
+int zrndv_addresses_list(const struct zrndv_addresses *addresses, const struct zrndv_hints *hints,
+			 const struct zrndv_params *params, struct zrndv_ifaces *list);
+void zrndv_addresses_take(struct zrndv_addresses *addresses, const struct zrndv_hints *hints,
+			  const struct zrndv_ifaces *list, size_t i);
+
+/* Applies the tclass of the domain's and then of the transmit attributes. False if one is refused.
+ */
+bool zrndv_addresses_take_tclass(const struct zrndv_hints *hints, struct zrndv_params *params);
+
 #endif

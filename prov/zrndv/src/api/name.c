@@ -4,12 +4,15 @@
 
 #include "api/enosys.h"
 #include "base/log.h"
+#include "cm/others.h"
 
 int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
 		    const struct zrndv_hints *hints)
 {
 	int err = 0;
 
+	if (!zrndv_addresses_take_tclass(hints, &ep->worker.params))
+		return -FI_EINVAL;
 	/* An address that fi_getinfo gave needs no second look at the interfaces. */
 	if (!addresses->has_source || zrndv_ip_is_wildcard(&addresses->source.ip))
 		err = zrndv_addresses_choose_source(addresses, hints, &ep->worker.params);
@@ -18,8 +21,8 @@ int zrndv_ep_listen(struct zrndv_ep *ep, struct zrndv_addresses *addresses,
 	if (err)
 		return zrndv_refuse(err == -FI_ENODATA ? -FI_EADDRNOTAVAIL : err,
 				    "the endpoint's address: no interface fits it");
-	return zrndv_cm_listen(&ep->worker.cm, &addresses->source, &addresses->iface.ip,
-			       ep->addr_format == FI_FORMAT_UNSPEC);
+	return zrndv_cm_listen_all(&ep->worker.cm, &addresses->source, &addresses->iface.ip,
+				   ep->addr_format == FI_FORMAT_UNSPEC);
 }
 
 /* Moves the listener to another address. If that fails, it tries to return to the old one. */
@@ -33,7 +36,7 @@ static int rename_to(struct zrndv_ep *ep, struct zrndv_addresses *addresses)
 		listened.ip = zrndv_ip_wildcard(zrndv_name_family(&before));
 	err = zrndv_ep_listen(ep, addresses, &hints);
 	if (err)
-		zrndv_cm_listen(&ep->worker.cm, &listened, &before.ip, false);
+		zrndv_cm_listen_all(&ep->worker.cm, &listened, &before.ip, false);
 	return err;
 }
 

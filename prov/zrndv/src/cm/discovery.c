@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Interface discovery: reads the kernel's interfaces, addresses and routes through libnl, and its
- * RoCE ports from sysfs, and classifies each interface. In this file "link" is netlink's word for a
- * network interface, and has nothing to do with struct zrndv_link.
+ * RoCE ports and speeds from sysfs, and classifies each interface. In this file "link" is netlink's
+ * word for a network interface, and has nothing to do with struct zrndv_link.
  */
 #include "cm/discovery.h"
 
@@ -19,6 +19,7 @@
 #include "base/fd.h"
 #include "base/hash.h"
 #include "cm/netlink.h"
+#include "cm/sysfs.h"
 
 /* IFF_LOWER_UP, from a header that clashes with <net/if.h>. IFF_RUNNING lags it by a second. */
 enum { CARRIER = 1 << 16 };
@@ -138,6 +139,45 @@ static enum zrndv_iface_kind kind_of(const struct discovery *discovery,
 	return ZRNDV_IFACE_EXTERNAL;
 }
 
+static void write_hardware_address(struct nl_addr *address, char text[ZRNDV_HARDWARE_TEXT_MAX])
+{
+	size_t len = address ? zrndv_min(nl_addr_get_len(address), ZRNDV_HARDWARE_TEXT_MAX / 3) : 0;
+	const uint8_t *bytes = len ? nl_addr_get_binary_addr(address) : NULL;
+
+	for (size_t i = 0; i < len; i++)
+		snprintf(text + 3 * i, sizeof("00:"), i + 1 < len ? "%02x:" : "%02x", bytes[i]);
+}
+
+static struct zrndv_hardware hardware_of(struct rtnl_link *link)
+{
+	struct zrndv_hardware hardware = { .mtu = rtnl_link_get_mtu(link),
+					   .carrier = rtnl_link_get_flags(link) & CARRIER,
+					   .infiniband = rtnl_link_get_arptype(link) ==
+							 ARPHRD_INFINIBAND };
+	const char *name = rtnl_link_get_name(link);
+	char text[PATH_MAX];
+
+	write_hardware_address(rtnl_link_get_addr(link), hardware.address);
+	/* sysfs may be that of another network namespace, where the name is another link's. */
+	if (rtnl_link_get_flags(link) & IFF_LOOPBACK ||
+	    !zrndv_sysfs_read(name, "address", text, sizeof(text)) ||
+	    strcmp(text, hardware.address) != 0)
+		return hardware;
+	/* In Mbit/s, and -1 if the driver does not know. */
+	if (zrndv_sysfs_read(name, "speed", text, sizeof(text)))
+		hardware.speed = (uint64_t)zrndv_max(strtol(text, NULL, 10), 0) * 1000 * 1000;
+	hardware.has_device = zrndv_sysfs_follow(name, "device", text);
+	return hardware;
+}
+
+/* These kinds of link report the speed of the adapters beneath them. */
+static bool is_stacked_on_adapter(const struct link_info *info)
+{
+	return info->physical_port || has_type(info->link, "vlan") ||
+	       has_type(info->link, "macvlan") || has_type(info->link, "ipvlan") ||
+	       has_type(info->link, "ipoib");
+}
+
 static void add_candidate(struct nl_object *object, void *arg)
 {
 	const struct discovery *discovery = arg;
@@ -158,7 +198,11 @@ static void add_candidate(struct nl_object *object, void *arg)
 	candidate->iface.index = info->index;
 	candidate->prefix = rtnl_addr_get_prefixlen(address) + zrndv_ip_mapping_bits(family);
 	candidate->kind = kind_of(discovery, info);
-	candidate->carrier = rtnl_link_get_flags(info->link) & CARRIER;
+	candidate->iface.external = candidate->kind <= ZRNDV_IFACE_EXTERNAL;
+	/* A host may have hundreds of links with only such an address, and none can be chosen. */
+	if (!IN6_IS_ADDR_LINKLOCAL(&candidate->iface.ip))
+		candidate->iface.hardware = hardware_of(info->link);
+	candidate->physical = candidate->iface.hardware.has_device || is_stacked_on_adapter(info);
 	candidate->short_lived = flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED);
 	candidate->metric = family == AF_INET ? info->metric4 : info->metric6;
 	discovery->candidates->count++;
@@ -181,7 +225,9 @@ static void add_missing_loopback(const struct discovery *discovery)
 		struct zrndv_candidate *candidate = &candidates->candidate[candidates->count++];
 
 		*candidate = (struct zrndv_candidate){
-			.iface = { .index = info->index, .ip = zrndv_ip_loopback(families[i]) },
+			.iface = { .index = info->index,
+				   .ip = zrndv_ip_loopback(families[i]),
+				   .hardware.mtu = rtnl_link_get_mtu(info->link) },
 			.prefix = families[i] == AF_INET ? zrndv_ip_mapping_bits(AF_INET) + 8 : 128,
 			.kind = ZRNDV_IFACE_LOOPBACK,
 			.metric = UINT64_MAX,

@@ -23,7 +23,7 @@ struct zrndv_candidate {
 	char label[IF_NAMESIZE]; /* an alias such as eth0:1, or "" */
 	unsigned int prefix;	 /* the subnet's, in bits of the IPv6-mapped form */
 	enum zrndv_iface_kind kind;
-	bool carrier;	  /* its cable is plugged in */
+	bool physical;	  /* its speed is that of a wire, and not a number that a driver made up */
 	bool short_lived; /* a temporary or deprecated address */
 	uint64_t metric;  /* of the interface's default route in this family, or UINT64_MAX */
 };

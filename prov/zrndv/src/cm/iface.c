@@ -2,7 +2,7 @@
 /*
  * Choosing an endpoint's interface. Of the addresses that discovery lists, fits_choice keeps those
  * that FI_ZRNDV_IFACE allows, and fits_other_hints those that the program allows. Among these the
- * best by rank_of wins.
+ * best by rank_of wins, and the best of each other interface follows it in a list.
  */
 #include "cm/iface.h"
 
@@ -18,20 +18,29 @@
 #include "cm/discovery.h"
 #include "cm/route.h"
 
+/* The most interfaces in a list. Only a host of containers or tunnels has more. */
+enum { LIST_MAX = 64 };
+
 struct subnet {
 	struct in6_addr ip;
 	unsigned int prefix; /* in bits of the IPv6-mapped form */
+};
+
+/* One entry of FI_ZRNDV_IFACE. */
+struct entry {
+	char text[ZRNDV_IFACE_MAX + 1]; /* without spaces and brackets */
+	bool by_subnet;			/* it is not a name, and has been parsed into `subnet` */
+	struct subnet subnet;
 };
 
 /* The hints, in the form in which candidates are tested against them. */
 struct search {
 	const struct zrndv_iface_hints *hints;
 	int family;
-	const struct in6_addr *source;	  /* the hints' source, or NULL if that is a wildcard */
-	struct zrndv_route route;	  /* to the peer; index 0 if there is none */
-	char choice[ZRNDV_IFACE_MAX + 1]; /* without spaces and brackets */
-	bool by_subnet; /* `choice` is not a name, and has been parsed into `subnet` */
-	struct subnet subnet;
+	const struct in6_addr *source; /* the hints' source, or NULL if that is a wildcard */
+	struct zrndv_route route;      /* to the peer; index 0 if there is none */
+	size_t entries;
+	struct entry entry[ZRNDV_IFACE_ENTRIES_MAX];
 };
 
 static bool in_subnet(const struct in6_addr *ip, struct subnet subnet)
@@ -79,22 +88,43 @@ static bool parse_subnet(const char *text, struct subnet *subnet)
 	return true;
 }
 
-static void prepare_search(const struct zrndv_iface_hints *hints, struct search *search)
+/* False if there are too many entries. */
+static bool parse_choice(const char *choice, struct search *search)
 {
-	size_t len = 0;
+	for (const char *c = choice; *c; c += *c == ',') {
+		struct entry entry = { 0 };
 
+		/* Neither names nor addresses hold spaces, and brackets around IPv6 are optional.
+		 */
+		for (size_t len = 0; *c && *c != ','; c++)
+			if (!isspace((unsigned char)*c) && *c != '[' && *c != ']' &&
+			    len < ZRNDV_IFACE_MAX)
+				entry.text[len++] = *c;
+		if (!*entry.text)
+			continue;
+		if (search->entries == ZRNDV_COUNT(search->entry))
+			return false;
+		entry.by_subnet = parse_subnet(entry.text, &entry.subnet);
+		search->entry[search->entries++] = entry;
+	}
+	return true;
+}
+
+static int prepare_search(const struct zrndv_iface_hints *hints, struct search *search)
+{
 	*search = (struct search){ .hints = hints, .family = hints->family };
-	/* Neither names nor addresses hold spaces, and brackets around IPv6 are optional. */
-	for (const char *c = hints->choice; *c && len < ZRNDV_IFACE_MAX; c++)
-		if (!isspace((unsigned char)*c) && *c != '[' && *c != ']')
-			search->choice[len++] = *c;
-	search->by_subnet = parse_subnet(search->choice, &search->subnet);
+	if (!parse_choice(hints->choice, search)) {
+		zrndv_alert("FI_ZRNDV_IFACE=\"%s\" has more than %d entries", hints->choice,
+			    ZRNDV_IFACE_ENTRIES_MAX);
+		return -FI_EINVAL;
+	}
 	if (hints->source && !zrndv_ip_is_wildcard(hints->source))
 		search->source = hints->source;
 	else if (hints->source && search->family == AF_UNSPEC)
 		search->family = zrndv_ip_family(hints->source);
 	if (hints->peer && zrndv_route_find(hints->peer, &search->route))
 		search->route.index = 0;
+	return 0;
 }
 
 /* Whether `ip` is the candidate's. Loopback has all of 127/8, though the kernel lists one. */
@@ -106,12 +136,27 @@ static bool has_address(const struct zrndv_candidate *candidate, const struct in
 			 (struct subnet){ candidate->iface.ip, whole ? candidate->prefix : 128 });
 }
 
+static bool fits_entry(const struct entry *entry, const struct zrndv_candidate *candidate)
+{
+	if (entry->by_subnet)
+		return in_subnet(&candidate->iface.ip, entry->subnet);
+	return !strcasecmp(entry->text, candidate->iface.name) ||
+	       !strcasecmp(entry->text, candidate->label);
+}
+
+/* The first entry that the candidate fits, or search->entries. */
+static size_t entry_of(const struct search *search, const struct zrndv_candidate *candidate)
+{
+	size_t i = 0;
+
+	while (i < search->entries && !fits_entry(&search->entry[i], candidate))
+		i++;
+	return i;
+}
+
 static bool fits_choice(const struct search *search, const struct zrndv_candidate *candidate)
 {
-	if (search->by_subnet)
-		return in_subnet(&candidate->iface.ip, search->subnet);
-	return !*search->choice || !strcasecmp(search->choice, candidate->iface.name) ||
-	       !strcasecmp(search->choice, candidate->label);
+	return !search->entries || entry_of(search, candidate) < search->entries;
 }
 
 /* Whether the kernel would send from this address to the peer in the hints. */
@@ -133,15 +178,36 @@ static bool fits_other_hints(const struct search *search, const struct zrndv_can
 	/*
 	 * An address with no carrier, or a link-local one, is taken only if something points to it.
 	 */
-	return *search->choice || search->hints->name || is_routed(search, candidate) ||
+	return search->entries || search->hints->name || is_routed(search, candidate) ||
 	       candidate->kind == ZRNDV_IFACE_LOOPBACK ||
-	       (candidate->carrier && !is_link_local(&iface->ip));
+	       (candidate->iface.hardware.carrier && !is_link_local(&iface->ip));
 }
 
 /* A candidate's demerits, the weightiest first. The first that differs decides, and lower wins. */
 struct rank {
-	uint64_t key[10];
+	uint64_t key[15];
 };
+
+/*
+ * The speed by which a candidate ranks. Where none is known we assume the least that is usual, so
+ * that only an adapter which is known to be faster takes the place of the default route.
+ */
+static uint64_t speed_of(const struct zrndv_candidate *candidate)
+{
+	const struct zrndv_hardware *hardware = &candidate->iface.hardware;
+
+	if (candidate->physical && hardware->speed)
+		return hardware->speed;
+	return (hardware->infiniband ? 100 : 1) * UINT64_C(1000000000);
+}
+
+/* FI_ZRNDV_IFACE matches in any letter case, but the exact name comes first. */
+static bool differs_in_case(const struct search *search, const struct zrndv_candidate *candidate)
+{
+	size_t i = entry_of(search, candidate);
+
+	return i < search->entries && strcmp(search->entry[i].text, candidate->iface.name) != 0;
+}
 
 static struct rank rank_of(const struct search *search, const struct zrndv_candidate *candidate)
 {
@@ -149,13 +215,19 @@ static struct rank rank_of(const struct search *search, const struct zrndv_candi
 	int family = zrndv_ip_family(&candidate->iface.ip);
 
 	return (struct rank){ {
-		/* FI_ZRNDV_IFACE matches in any letter case, but the exact name comes first. */
-		strcmp(search->choice, candidate->iface.name) != 0,
+		search->entries == 1 && differs_in_case(search, candidate),
 		!is_routed(search, candidate),
 		is_link_local(&candidate->iface.ip),
-		!candidate->carrier,
+		!candidate->iface.hardware.carrier,
+		entry_of(search, candidate),
+		differs_in_case(search, candidate),
 		hints->peer && family != zrndv_ip_family(hints->peer),
 		hints->local_only && candidate->kind != ZRNDV_IFACE_LOOPBACK,
+		/* The default route only decides among links to other hosts that are as fast. */
+		candidate->kind == ZRNDV_IFACE_DEFAULT_ROUTE ? ZRNDV_IFACE_EXTERNAL :
+							       candidate->kind,
+		UINT64_MAX - speed_of(candidate),
+		!candidate->iface.hardware.infiniband,
 		candidate->kind,
 		family != AF_INET,
 		candidate->metric,
@@ -176,12 +248,12 @@ static const char *reason(const struct search *search, const struct zrndv_candid
 	static const char *const by_kind[] = {
 		[ZRNDV_IFACE_RDMA] = "it has an RDMA device",
 		[ZRNDV_IFACE_DEFAULT_ROUTE] = "it has the default route",
-		[ZRNDV_IFACE_EXTERNAL] = "it is a link to other hosts",
+		[ZRNDV_IFACE_EXTERNAL] = "it is the fastest link to other hosts",
 		[ZRNDV_IFACE_HOST_ONLY] = "no interface seems to lead to other hosts",
 		[ZRNDV_IFACE_LOOPBACK] = "no other interface is up with a routable address",
 	};
 
-	if (*search->choice)
+	if (search->entries)
 		return "FI_ZRNDV_IFACE names it";
 	if (search->source || search->hints->name)
 		return "the program asked for it";
@@ -192,7 +264,8 @@ static const char *reason(const struct search *search, const struct zrndv_candid
 	return by_kind[candidate->kind];
 }
 
-static void alert_unknown(const char *choice, const struct zrndv_candidates *candidates)
+static void alert_unknown(const char *choice, const char *entry,
+			  const struct zrndv_candidates *candidates)
 {
 	char list[768] = "none", ip[INET6_ADDRSTRLEN];
 	size_t used = 0;
@@ -211,50 +284,161 @@ static void alert_unknown(const char *choice, const struct zrndv_candidates *can
 				 candidate->iface.name, ip,
 				 candidate->prefix - zrndv_ip_mapping_bits(family));
 	}
-	zrndv_alert("FI_ZRNDV_IFACE=\"%s\" is neither the name nor the CIDR range of an interface "
-		    "that is up with an address; the candidates are: %s%s",
-		    choice, list, used < sizeof(list) ? "" : "...");
+	zrndv_alert(
+		"FI_ZRNDV_IFACE=\"%s\"%s%s is neither the name nor the CIDR range of an interface "
+		"that is up with an address; the candidates are: %s%s",
+		choice, *entry ? ": " : "", entry, list, used < sizeof(list) ? "" : "...");
 }
 
-int zrndv_iface_choose(const struct zrndv_iface_hints *hints, struct zrndv_iface *iface)
+static bool is_fitted(const struct entry *entry, const struct zrndv_candidates *candidates)
+{
+	for (size_t i = 0; i < candidates->count; i++)
+		if (fits_entry(entry, &candidates->candidate[i]))
+			return true;
+	return false;
+}
+
+/* A list may name an interface that is down, so that a rail's failure keeps no job from starting.
+ */
+static int check_entries(const struct search *search, const struct zrndv_candidates *candidates)
+{
+	size_t fitted = 0;
+
+	for (size_t i = 0; i < search->entries; i++) {
+		const struct entry *entry = &search->entry[i];
+
+		if (is_fitted(entry, candidates)) {
+			fitted++;
+		} else if (search->entries > 1 && if_nametoindex(entry->text)) {
+			zrndv_warn("FI_ZRNDV_IFACE names %s, which is down or has no address",
+				   entry->text);
+		} else {
+			alert_unknown(search->hints->choice, search->entries > 1 ? entry->text : "",
+				      candidates);
+			return -FI_EINVAL;
+		}
+	}
+	if (fitted || !search->entries)
+		return 0;
+	alert_unknown(search->hints->choice, "", candidates);
+	return -FI_EINVAL;
+}
+
+/* Whether a program could take this candidate in place of the best, and reach the same hosts. */
+static bool is_alternative(const struct search *search, const struct zrndv_candidate *candidate,
+			   const struct zrndv_ifaces *list)
+{
+	for (size_t i = 0; i < list->count; i++)
+		if (list->iface[i].index == candidate->iface.index)
+			return false;
+	return !search->source && candidate->iface.hardware.carrier &&
+	       !is_link_local(&candidate->iface.ip) &&
+	       (search->entries || candidate->iface.external);
+}
+
+/* The best candidate for the next place in the list, or NULL. */
+static const struct zrndv_candidate *best_of(const struct search *search,
+					     const struct zrndv_candidates *candidates,
+					     const struct zrndv_ifaces *list)
 {
 	const struct zrndv_candidate *best = NULL;
-	struct zrndv_candidates candidates;
-	struct search search;
-	bool known = false;
-	int err = zrndv_discover_addresses(&candidates);
 
-	if (err)
-		return err;
-	prepare_search(hints, &search);
-	for (size_t i = 0; i < candidates.count; i++) {
-		const struct zrndv_candidate *candidate = &candidates.candidate[i];
+	for (size_t i = 0; i < candidates->count; i++) {
+		const struct zrndv_candidate *candidate = &candidates->candidate[i];
 
-		if (!fits_choice(&search, candidate))
-			continue;
-		known = true;
-		if (fits_other_hints(&search, candidate) &&
-		    (!best || beats(rank_of(&search, candidate), rank_of(&search, best))))
+		if (fits_choice(search, candidate) && fits_other_hints(search, candidate) &&
+		    (!list->count || is_alternative(search, candidate, list)) &&
+		    (!best || beats(rank_of(search, candidate), rank_of(search, best))))
 			best = candidate;
 	}
-	if (best && IN6_IS_ADDR_LINKLOCAL(&best->iface.ip)) {
+	return best;
+}
+
+static int fill_list(const struct search *search, const struct zrndv_candidates *candidates,
+		     size_t most, struct zrndv_ifaces *list)
+{
+	const struct zrndv_candidate *best = best_of(search, candidates, list);
+
+	if (!best) {
+		zrndv_info("no interface has the address, family or name asked for");
+		return -FI_ENODATA;
+	}
+	if (IN6_IS_ADDR_LINKLOCAL(&best->iface.ip)) {
 		/* Its scope would have to travel in our name, and means nothing to another host. */
 		zrndv_alert("a link-local IPv6 address cannot name an endpoint; give %s another "
 			    "address, or choose another interface with FI_ZRNDV_IFACE",
 			    best->iface.name);
-		err = -FI_EINVAL;
-	} else if (best) {
-		*iface = best->iface;
-		iface->why = reason(&search, best);
-		if (search.source)
-			iface->ip = *search.source;
-	} else if (!known && *search.choice) {
-		alert_unknown(hints->choice, &candidates);
-		err = -FI_EINVAL;
-	} else {
-		zrndv_info("no interface has the address, family or name asked for");
-		err = -FI_ENODATA;
+		return -FI_EINVAL;
 	}
+	list->iface = calloc(most, sizeof(*list->iface));
+	if (!list->iface)
+		return -FI_ENOMEM;
+	for (; best; best = list->count < most ? best_of(search, candidates, list) : NULL) {
+		struct zrndv_iface *iface = &list->iface[list->count++];
+
+		*iface = best->iface;
+		iface->why = reason(search, best);
+		if (search->source)
+			iface->ip = *search->source;
+	}
+	return 0;
+}
+
+static int list_best(const struct zrndv_iface_hints *hints, size_t most, struct zrndv_ifaces *list)
+{
+	struct zrndv_candidates candidates;
+	struct search search;
+	int err = prepare_search(hints, &search);
+
+	*list = (struct zrndv_ifaces){ 0 };
+	if (!err)
+		err = zrndv_discover_addresses(&candidates);
+	if (err)
+		return err;
+	err = check_entries(&search, &candidates);
+	if (!err)
+		err = fill_list(&search, &candidates, most, list);
 	free(candidates.candidate);
 	return err;
+}
+
+int zrndv_iface_list(const struct zrndv_iface_hints *hints, struct zrndv_ifaces *list)
+{
+	return list_best(hints, LIST_MAX, list);
+}
+
+int zrndv_iface_choose(const struct zrndv_iface_hints *hints, struct zrndv_iface *iface)
+{
+	struct zrndv_ifaces list;
+	int err = list_best(hints, 1, &list);
+
+	if (!err)
+		*iface = list.iface[0];
+	free(list.iface);
+	return err;
+}
+
+void zrndv_iface_entries(const char *choice, int family, struct zrndv_iface_entries *entries)
+{
+	struct zrndv_iface_hints hints = { .choice = choice };
+	struct zrndv_candidates candidates;
+	struct search all;
+
+	*entries = (struct zrndv_iface_entries){ 0 };
+	if (prepare_search(&hints, &all) || all.entries < 2 ||
+	    zrndv_discover_addresses(&candidates))
+		return;
+	for (; entries->count < all.entries; entries->count++) {
+		struct search one = { &hints, family, .entries = 1,
+				      .entry = { all.entry[entries->count] } };
+		const struct zrndv_candidate *best =
+			best_of(&one, &candidates, &(struct zrndv_ifaces){ 0 });
+
+		one.family = AF_UNSPEC;
+		if (!best || is_link_local(&best->iface.ip))
+			best = best_of(&one, &candidates, &(struct zrndv_ifaces){ 0 });
+		if (best && !IN6_IS_ADDR_LINKLOCAL(&best->iface.ip))
+			entries->iface[entries->count] = best->iface;
+	}
+	free(candidates.candidate);
 }

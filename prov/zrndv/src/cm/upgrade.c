@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "cm/iface.h"
+#include "cm/inet.h"
 #include "cm/nics.h"
 #include "cm/route.h"
 
@@ -127,6 +128,8 @@ int zrndv_upgrade_begin(struct zrndv_peer *peer)
 	if (peer->fallback)
 		up->ours.transport = tcp_transport();
 	peer->upgrade = up;
+	zrndv_inet_note_address(peer);
+	zrndv_rails_begin(peer);
 	set_active(up, true);
 	peer->cm->turn_at = 0;
 	return 0;
@@ -147,10 +150,11 @@ static void close_link(struct zrndv_upgrade *up)
 static struct zrndv_route_source route_source_of(const struct zrndv_peer *peer)
 {
 	struct zrndv_iface_hints hints = { .choice = "", .source = &peer->cm->name.ip };
+	struct zrndv_name name = zrndv_name_at(&peer->named.name, peer->address);
 	struct zrndv_route route;
 	struct zrndv_iface iface;
 
-	if (!zrndv_route_find(&peer->named.name.ip, &route) && !route.local)
+	if (!zrndv_route_find(&name.ip, &route) && !route.local)
 		return (struct zrndv_route_source){ .ifindex = route.index, .ip = route.source };
 	if (!zrndv_iface_choose(&hints, &iface))
 		return (struct zrndv_route_source){ .ifindex = iface.index, .ip = iface.ip };
@@ -326,9 +330,13 @@ static bool advance(struct zrndv_upgrade *up)
 			ops_of(up)->start_sending(up->link);
 			peer->tx = up->link;
 			peer->cm->callbacks->ready(peer);
+			/* UD is for peers that are not worth one RC link, let alone several. */
+			if (up->ours.transport == first_upgrade(0))
+				zrndv_rails_start(peer, up->ours.transport);
 		} else if (!up->active && !up->on_tcp) {
 			up->on_tcp = true;
 			stay_on_tcp(up);
+			zrndv_rails_start(peer, tcp_transport());
 		}
 	}
 	return true;
@@ -343,7 +351,7 @@ uint64_t zrndv_upgrade_turn(struct zrndv_cm *cm, uint64_t now)
 		if (!up->peer->err && !advance(up))
 			again = now + ZRNDV_MS;
 	}
-	return again;
+	return zrndv_min(again, zrndv_rails_turn(cm, now));
 }
 
 bool zrndv_upgrade_due(const struct zrndv_cm *cm)
@@ -388,6 +396,11 @@ int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	unsigned int at;
 	bool current;
 
+	/* A bulk rail carries no control message. */
+	if (tcp->rail)
+		return -EPROTO;
+	if (up && message->type == ZRNDV_RAIL_CONTROL)
+		return zrndv_rails_on_control(peer, bytes, len);
 	if (!up || len < MESSAGE_BARE || message->attempt >= ZRNDV_ATTEMPTS_MAX)
 		return -EPROTO;
 	at = position(message->transport, message->attempt);
@@ -428,6 +441,7 @@ bool zrndv_upgrade_finish(struct zrndv_peer *peer)
 
 	if (!up || up->finished)
 		return true;
+	zrndv_rails_finish(peer);
 	/* The TCP link's goodbye comes next, and no control message may follow that. */
 	set_active(up, false);
 	up->finished = up->ours.last != SWITCHED || up->link->ops->finish(up->link);
@@ -438,6 +452,7 @@ void zrndv_upgrade_close(struct zrndv_peer *peer)
 {
 	if (!peer->upgrade)
 		return;
+	zrndv_rails_close(peer);
 	close_link(peer->upgrade);
 	set_active(peer->upgrade, false);
 	free(peer->upgrade);

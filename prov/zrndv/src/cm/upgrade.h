@@ -11,12 +11,12 @@
  *
  * A side that cannot go on sends an ADDRESS for a later attempt on the same transport, or for the
  * next transport in the table, and the other follows it there. An ADDRESS for TCP ends the upgrade.
- *Meanwhile TCP carries the data, if FI_ZRNDV_TRANSPORTS allows.
+ * Meanwhile TCP carries the data, if FI_ZRNDV_TRANSPORTS allows.
  */
 #ifndef ZRNDV_CM_UPGRADE_H
 #define ZRNDV_CM_UPGRADE_H
 
-#include "nic/transport.h"
+#include "cm/rails.h"
 
 struct zrndv_cm;
 struct zrndv_peer;
@@ -29,6 +29,7 @@ struct zrndv_upgrades {
 	 * only once.
 	 */
 	unsigned int absent;
+	struct zrndv_rail_set rails; /* which are opened when an upgrade has ended */
 };
 
 /* The peer has just been connected by TCP. */

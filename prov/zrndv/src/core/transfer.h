@@ -43,10 +43,11 @@ struct zrndv_segment {
 	struct zrndv_link *link;
 	enum zrndv_segment_kind { ZRNDV_SEGMENT_FRAME, ZRNDV_SEGMENT_GET, ZRNDV_SEGMENT_PUT } kind;
 	size_t from, to;
+	uint64_t began_at; /* of a get or a put that is in its rail's backlog; otherwise 0 */
 };
 
-/* The most that one transfer has in flight, on all its links together. */
-enum { ZRNDV_SEGMENTS_MAX = 4 };
+/* The most that one transfer has in flight on all its links, and without a zrndv_transfer_more. */
+enum { ZRNDV_SEGMENTS_MAX = 4, ZRNDV_OWN_SEGMENTS = 2 };
 
 /* What has gone wrong with a get or a put since the state machine last looked. In rising order. */
 enum zrndv_fault {
@@ -62,16 +63,22 @@ struct zrndv_registration {
 	struct zrndv_memh memh;
 };
 
+/* What only a transfer with many segments or with bulk rails needs. */
+struct zrndv_transfer_more {
+	struct zrndv_registration registration[ZRNDV_RAILS_MAX - 1];
+	struct zrndv_segment segment[ZRNDV_SEGMENTS_MAX - ZRNDV_OWN_SEGMENTS];
+};
+
 struct zrndv_sender {
-	struct zrndv_ranges to_push;  /* asked for, and not yet given to a NIC */
-	struct zrndv_ranges put_done; /* put, and not yet announced to the receiver */
-	size_t pushed;		      /* the bytes that have gone, eager ones included */
+	struct zrndv_ranges to_push;	/* asked for, and not yet given to a NIC */
+	struct zrndv_ranges put_done;	/* put, and not yet announced to the receiver */
+	size_t pushed;			/* the bytes that have gone, eager ones included */
+	size_t run_at[ZRNDV_RAILS_MAX]; /* if striped: where in `to_push` each rail goes on */
 };
 
 struct zrndv_receiver {
 	struct zrndv_ranges missing; /* not yet in the buffer */
 	struct zrndv_ranges awaited; /* what the sender is to send, and has not sent yet */
-	size_t pull_end;	     /* gets have been started for all from here to `wanted` */
 	bool taken_over;	     /* it has got some of what the sender was to push */
 	bool puts_revoked;	     /* a takeover has withdrawn the sender's right to put */
 	bool puts_spoilt;     /* and then a get has failed, perhaps over bytes that were put */
@@ -98,7 +105,9 @@ struct zrndv_transfer {
 	size_t total, wanted, eager_len, cts_end; /* as in the diagram */
 	size_t put_end;				  /* the sender may put the bytes below this */
 	bool rendezvous;			  /* it began with an RTS */
-	bool wants_fin; /* the sender waits for a FIN, even when it has pushed every byte */
+	bool wants_fin;	      /* the sender waits for a FIN, even when it has pushed every byte */
+	bool striped;	      /* its DATA frames may go by any rail; see proto/stripe.h */
+	uint8_t failed_rails; /* a bit for each bulk rail that it is not to get or put on */
 	const struct zrndv_mover_ops *mover; /* NULL until one has been chosen */
 	enum zrndv_fault fault;
 	struct zrndv_timing timing;
@@ -116,10 +125,11 @@ struct zrndv_transfer {
 	/* The peer's remote keys for its buffer, as they came on the wire; or NULL. */
 	void *rkeys;
 	size_t rkeys_len;
+	struct zrndv_transfer_more *more; /* or NULL */
 
 	/* zrndv_transfer_begin zeroes the object up to here, and sets what it must of the rest. */
-	struct zrndv_registration registration[ZRNDV_RAILS_MAX];
-	struct zrndv_segment segment[ZRNDV_SEGMENTS_MAX];
+	struct zrndv_registration registration; /* on rail 0 */
+	struct zrndv_segment segment[ZRNDV_OWN_SEGMENTS];
 	union {
 		struct zrndv_sender send;
 		struct zrndv_receiver recv;
@@ -137,9 +147,25 @@ static inline bool zrndv_transfer_is_sender(const struct zrndv_transfer *transfe
 static inline struct zrndv_registration *
 zrndv_transfer_registration(const struct zrndv_transfer *transfer, size_t rail)
 {
-	const struct zrndv_registration *registration = &transfer->registration[rail];
+	const struct zrndv_registration *registration = &transfer->registration;
 
-	return registration->link ? (struct zrndv_registration *)registration : NULL;
+	if (rail)
+		registration = transfer->more ? &transfer->more->registration[rail - 1] : NULL;
+	return registration && registration->link ? (struct zrndv_registration *)registration :
+						    NULL;
+}
+
+/* How many segments it has just now, free or in flight; and the i-th of them. */
+static inline size_t zrndv_transfer_segments(const struct zrndv_transfer *transfer)
+{
+	return transfer->more ? ZRNDV_SEGMENTS_MAX : ZRNDV_OWN_SEGMENTS;
+}
+
+static inline struct zrndv_segment *zrndv_transfer_segment(const struct zrndv_transfer *transfer,
+							   size_t i)
+{
+	return i < ZRNDV_OWN_SEGMENTS ? (struct zrndv_segment *)&transfer->segment[i] :
+					&transfer->more->segment[i - ZRNDV_OWN_SEGMENTS];
 }
 
 /* The buffer's bytes from offset `from` up to `to`. */

@@ -7,7 +7,8 @@
 bool zrndv_mover_send_cts(struct zrndv_transfer *transfer, size_t end, unsigned int access)
 {
 	unsigned int flags = (transfer->timing.on ? ZRNDV_TIMED : 0) |
-			     (transfer->timing.invites ? ZRNDV_TRIAL : 0);
+			     (transfer->timing.invites ? ZRNDV_TRIAL : 0) |
+			     (transfer->striped ? ZRNDV_STRIPE : 0);
 	struct zrndv_outgoing out;
 
 	assert(transfer->cts_end <= end && end <= transfer->wanted);
@@ -37,6 +38,22 @@ static enum zrndv_status get(struct zrndv_transfer *transfer, struct zrndv_range
 	return status;
 }
 
+/* The highest part of `range` that no get in flight covers. It may be empty. */
+static struct zrndv_range highest_unclaimed(const struct zrndv_transfer *transfer,
+					    struct zrndv_range range)
+{
+	struct zrndv_ranges unclaimed = { range.from < range.to, { range } };
+
+	for (size_t i = 0; i < zrndv_transfer_segments(transfer); i++) {
+		const struct zrndv_segment *segment = zrndv_transfer_segment(transfer, i);
+
+		/* There are fewer segments than a set has ranges, so this always fits. */
+		if (segment->work.pending)
+			zrndv_ranges_remove(&unclaimed, segment->from, segment->to);
+	}
+	return unclaimed.count ? zrndv_ranges_last(&unclaimed) : (struct zrndv_range){ 0 };
+}
+
 enum zrndv_status zrndv_mover_get_down_to(struct zrndv_transfer *transfer, size_t floor,
 					  ssize_t *quota)
 {
@@ -44,8 +61,9 @@ enum zrndv_status zrndv_mover_get_down_to(struct zrndv_transfer *transfer, size_
 
 	for (size_t i = recv->missing.count; i--;) {
 		struct zrndv_range range = { zrndv_max(recv->missing.range[i].from, floor),
-					     zrndv_min(recv->missing.range[i].to, recv->pull_end) };
+					     recv->missing.range[i].to };
 
+		range = highest_unclaimed(transfer, range);
 		if (range.from < range.to)
 			return get(transfer, range, quota);
 	}

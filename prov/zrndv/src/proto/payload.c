@@ -2,13 +2,15 @@
 /*
  * Checking pushed bytes against what was asked for, and storing them in the receiver's buffer.
  * Only bytes that are still missing are stored. So those that a receive cuts off are dropped, and
- * so are those that a get has fetched already, which keeps any byte from being stored twice.
+ * so are those that a get or another rail has brought, which keeps any byte from being stored
+ * twice.
  */
 #include "proto/payload.h"
 
 #include "base/copy.h"
 #include "proto/receiver.h"
 #include "proto/segment.h"
+#include "proto/stripe.h"
 
 static void store_missing(struct zrndv_transfer *transfer, size_t offset, const char *bytes,
 			  size_t len)
@@ -59,13 +61,20 @@ static void count_arrived(struct zrndv_transfer *transfer, size_t from, size_t t
 	zrndv_receiver_advance(transfer);
 }
 
+/* The link has delivered its frame's payload up to `offset`. */
+static void reach(struct zrndv_link *link, uint64_t offset)
+{
+	link->scatter.offset = offset;
+	if (zrndv_unlikely(link->scatter.receipt_at) && offset == link->scatter.receipt_at)
+		zrndv_stripe_send_receipt(link);
+}
+
 /*
  * Takes the part of the payload that is at hand. `transfer` is NULL if the bytes are to be dropped.
  */
 static int take(struct zrndv_transfer *transfer, const struct zrndv_frame *frame, size_t offset)
 {
-	frame->link->scatter.id = transfer ? transfer->id : 0;
-	frame->link->scatter.offset = offset + frame->have;
+	reach(frame->link, offset + frame->have);
 	if (transfer) {
 		store_frame(transfer, frame, offset);
 		count_arrived(transfer, offset, offset + frame->have);
@@ -92,6 +101,7 @@ int zrndv_payload_on_eager(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (frame->len > streams->eager_left)
 		return -EPROTO;
 	streams->eager_left -= frame->len;
+	frame->link->scatter.id = transfer ? transfer->id : 0;
 	return take(transfer, frame, offset);
 }
 
@@ -105,14 +115,32 @@ static bool is_awaited(const struct zrndv_transfer *transfer, uint64_t from, uin
 	       zrndv_ranges_has_all(&transfer->recv.awaited, from, to);
 }
 
+/* A stripe may repeat bytes that a failed rail had delivered after all. */
+static bool may_be_striped(const struct zrndv_transfer *transfer, uint64_t from, uint64_t to)
+{
+	size_t lowest = transfer->begun_by_peer ? transfer->eager_len : 0;
+
+	return transfer->state > ZRNDV_RECV_UNMATCHED && transfer->striped && lowest <= from &&
+	       from < to && to <= transfer->cts_end;
+}
+
 int zrndv_payload_on_data(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
 	const struct zrndv_wire_data *data = &frame->wire.data;
 	/* It may have ended: by a takeover, by an error, or because it was cancelled. */
 	struct zrndv_transfer *transfer = zrndv_transfer_find(vc, data->id);
+	bool stripe = data->header.flags & ZRNDV_WANT_RECEIPT;
+	uint64_t end = data->offset + frame->len;
 
-	if (transfer && !is_awaited(transfer, data->offset, data->offset + frame->len))
+	if (transfer && !(stripe ? may_be_striped : is_awaited)(transfer, data->offset, end))
 		return -EPROTO;
+	frame->link->scatter.id = data->id;
+	frame->link->scatter.receipt_at = stripe ? end : 0;
+	if (!transfer) {
+		/* The rest is dropped, even if a transfer of that id should begin meanwhile. */
+		reach(frame->link, end);
+		frame->link->scatter.id = 0;
+	}
 	return take(transfer, frame, data->offset);
 }
 
@@ -158,7 +186,7 @@ struct zrndv_span zrndv_payload_scatter_span(struct zrndv_link *link, size_t len
 		return (struct zrndv_span){ 0 };
 	run = next_missing(transfer, link, len);
 	if (run.from != link->scatter.offset)
-		return (struct zrndv_span){ 0 };
+		return (struct zrndv_span){ .len = run.from - link->scatter.offset };
 	return zrndv_transfer_span(transfer, run.from, run.to);
 }
 
@@ -166,20 +194,8 @@ void zrndv_payload_scattered(struct zrndv_link *link, size_t len)
 {
 	struct zrndv_transfer *transfer = scattering_for(link);
 	size_t from = link->scatter.offset;
-	struct zrndv_range run;
 
-	if (!transfer)
-		return;
-	run = next_missing(transfer, link, len);
-	/*
-	 * Given no span, a NIC drops as much as it likes. That loses missing bytes only if a get
-	 * has fetched the start of this very frame, and no NIC that scatters can get. Fail if it
-	 * happens.
-	 */
-	if (run.from != from && run.from < run.to) {
-		zrndv_transfer_fail_both_ends(transfer, -FI_EIO);
-		return;
-	}
-	link->scatter.offset += len;
-	count_arrived(transfer, from, from + len);
+	reach(link, from + len);
+	if (transfer)
+		count_arrived(transfer, from, from + len);
 }

@@ -3,6 +3,8 @@
 #include "proto/receiver.h"
 
 #include "proto/mover_auto.h"
+#include "proto/stripe.h"
+#include "proto/stripes.h"
 
 /* Takes in what the sender has said of the transfer. */
 static void meet_sender(struct zrndv_transfer *transfer, const struct zrndv_frame *frame)
@@ -54,6 +56,18 @@ static bool try_mover(struct zrndv_transfer *transfer, const struct zrndv_mover_
 	return mover->start(transfer);
 }
 
+/* Whether the mover would have to keep to rail 0, while copy could use every rail. */
+static bool would_waste_rails(const struct zrndv_transfer *transfer,
+			      const struct zrndv_mover_ops *mover)
+{
+	unsigned int bulk = zrndv_rails_up(&transfer->vc->peer) & ~1U;
+
+	return bulk && zrndv_stripe_is_wanted(transfer) &&
+	       zrndv_transfer_shuns(
+		       transfer, zrndv_peer_rail(&transfer->vc->peer, (size_t)__builtin_ctz(bulk)),
+		       mover == &zrndv_mover_get ? ZRNDV_LOCAL_GETS : ZRNDV_PEER_PUTS);
+}
+
 static const struct zrndv_mover_ops *choose_mover(struct zrndv_transfer *transfer)
 {
 	const struct zrndv_link *link = transfer->vc->peer.tx;
@@ -64,7 +78,9 @@ static const struct zrndv_mover_ops *choose_mover(struct zrndv_transfer *transfe
 	mover = zrndv_mover_ops(zrndv_mover_preferred(transfer->vc->worker, link));
 	if (!mover)
 		return zrndv_auto_choose(transfer);
-	return mover->is_possible(transfer) ? mover : &zrndv_mover_copy;
+	return mover->is_possible(transfer) && !would_waste_rails(transfer, mover) ?
+		       mover :
+		       &zrndv_mover_copy;
 }
 
 static void start_mover(struct zrndv_transfer *transfer)
@@ -89,8 +105,7 @@ void zrndv_receiver_start(struct zrndv_transfer *transfer)
 	assert(transfer->state == ZRNDV_RECV_UNMATCHED || transfer->state == ZRNDV_RECV_WAIT_RTS);
 	transfer->state = ZRNDV_RECV_WAIT_DATA;
 	transfer->message = NULL;
-	transfer->wanted = transfer->recv.pull_end =
-		zrndv_min(transfer->total, transfer->buffer.len);
+	transfer->wanted = zrndv_min(transfer->total, transfer->buffer.len);
 	zrndv_ranges_remove(&transfer->recv.missing, transfer->wanted, transfer->total);
 	if (transfer->wanted > transfer->eager_len)
 		start_mover(transfer);

@@ -24,8 +24,8 @@ ssize_t zrndv_segment_send(struct zrndv_transfer *transfer, struct zrndv_link *l
  * Each of these begins one segment, on a registered rail that has room, and takes it off *quota.
  * ZRNDV_IDLE means that it must wait for a segment in flight, or that it has noted a fault.
  *
- * A get takes the last bytes of `range`, and lowers `recv.pull_end`. A put takes the first bytes,
- * and removes them from `send.to_push`.
+ * A get takes the last bytes of `range`. A put takes the first bytes, and removes them from
+ * `send.to_push`. With several rails, each takes its share; see proto/rail_share.h.
  */
 enum zrndv_status zrndv_segment_get(struct zrndv_transfer *transfer, struct zrndv_range range,
 				    ssize_t *quota);

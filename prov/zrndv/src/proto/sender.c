@@ -15,6 +15,8 @@
 #include "proto/credit.h"
 #include "proto/header.h"
 #include "proto/mover_auto.h"
+#include "proto/stripe.h"
+#include "proto/stripes.h"
 #include "proto/takeover.h"
 
 /* A sender makes way for the next one to the same peer after so many bytes. */
@@ -29,13 +31,17 @@ static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_li
 
 /*
  * If the link chooses the mover and may choose copy, some eager bytes behind the RTS keep the link
- * busy until the CTS comes.
+ * busy until the CTS comes. They all go by rail 0, so with bulk rails they are few.
  */
 static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrndv_link *link)
 {
+	size_t len = link->rts_eager_len;
+
 	if (worker->params.mover != ZRNDV_MOVER_AUTO || link->mover == ZRNDV_MOVER_GET)
 		return 0;
-	return zrndv_min(link->rts_eager_len, threshold(worker, link));
+	if (zrndv_has_bulk_rail(link->owner))
+		len = zrndv_min(len, 2 * zrndv_share_min(link));
+	return zrndv_min(len, threshold(worker, link));
 }
 
 static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_link *link)
@@ -165,10 +171,12 @@ static bool stop_putting(struct zrndv_transfer *transfer)
 
 static bool has_puts_left(const struct zrndv_transfer *transfer)
 {
-	for (size_t i = 0; i < ZRNDV_SEGMENTS_MAX; i++)
-		if (transfer->segment[i].work.pending &&
-		    transfer->segment[i].kind == ZRNDV_SEGMENT_PUT)
+	for (size_t i = 0; i < zrndv_transfer_segments(transfer); i++) {
+		const struct zrndv_segment *segment = zrndv_transfer_segment(transfer, i);
+
+		if (segment->work.pending && segment->kind == ZRNDV_SEGMENT_PUT)
 			return true;
+	}
 	return zrndv_ranges_has_any_below(&transfer->send.to_push, transfer->put_end);
 }
 
@@ -307,6 +315,13 @@ int zrndv_sender_on_cts(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (!zrndv_transfer_is_sender(transfer) || !mover || !mover->push ||
 	    cts->end > transfer->total || cts->end < transfer->cts_end)
 		return -EPROTO;
+	/* Only a first CTS, for copy, may allow stripes, and it is the last too. */
+	if (transfer->striped ||
+	    (cts->header.flags & ZRNDV_STRIPE &&
+	     (mover != &zrndv_mover_copy || transfer->mover != mover || has_had_cts(transfer))))
+		return -EPROTO;
+	if (cts->header.flags & ZRNDV_STRIPE)
+		zrndv_stripe_begin(transfer);
 	/* A later CTS for copy only adds bytes: puts that were asked for earlier go on. */
 	if (mover != &zrndv_mover_copy) {
 		if (transfer->mover != &zrndv_mover_copy)

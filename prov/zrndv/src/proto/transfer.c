@@ -3,6 +3,7 @@
 #include "proto/transfer.h"
 
 #include "proto/header.h"
+#include "proto/stripes.h"
 
 void zrndv_transfer_begin(struct zrndv_transfer *transfer, struct zrndv_vc *vc,
 			  enum zrndv_transfer_state state, size_t total,
@@ -11,8 +12,7 @@ void zrndv_transfer_begin(struct zrndv_transfer *transfer, struct zrndv_vc *vc,
 	assert(!transfer->id);
 	memset(&transfer->id, 0,
 	       offsetof(struct zrndv_transfer, registration) - offsetof(struct zrndv_transfer, id));
-	for (size_t i = 0; i < ZRNDV_RAILS_MAX; i++)
-		transfer->registration[i].link = NULL;
+	transfer->registration.link = NULL;
 	/* The serial number keeps a late frame from reaching the object's next user. */
 	transfer->id = (uint64_t)++vc->worker->transfers_begun << 32 | (transfer->item.index + 1);
 	transfer->vc = vc;
@@ -45,10 +45,26 @@ struct zrndv_transfer *zrndv_transfer_find(struct zrndv_vc *vc, uint64_t id)
 	return transfer && transfer->id == id && transfer->vc == vc ? transfer : NULL;
 }
 
+bool zrndv_transfer_grow(struct zrndv_transfer *transfer)
+{
+	if (!transfer->more)
+		transfer->more = calloc(1, sizeof(*transfer->more));
+	return transfer->more;
+}
+
 struct zrndv_registration *zrndv_transfer_new_registration(struct zrndv_transfer *transfer,
 							   size_t rail, unsigned int access)
 {
-	return &transfer->registration[rail];
+	const struct zrndv_link *link = zrndv_peer_rail(&transfer->vc->peer, rail);
+
+	if (!rail)
+		return &transfer->registration;
+	if (link->err || transfer->failed_rails >> rail & 1 ||
+	    !zrndv_share_is_worthwhile(link, transfer->wanted) ||
+	    zrndv_transfer_shuns(transfer, link, access) || !zrndv_stripes_of(transfer->vc) ||
+	    !zrndv_transfer_grow(transfer))
+		return NULL;
+	return &transfer->more->registration[rail - 1];
 }
 
 void zrndv_transfer_set_runnable(struct zrndv_transfer *transfer, bool runnable)
@@ -101,18 +117,22 @@ static void count(const struct zrndv_transfer *transfer)
 
 static void take_buffer_back(struct zrndv_transfer *transfer)
 {
-	for (size_t i = 0; i < ZRNDV_SEGMENTS_MAX; i++) {
-		struct zrndv_segment *segment = &transfer->segment[i];
+	for (size_t i = 0; i < zrndv_transfer_segments(transfer); i++) {
+		struct zrndv_segment *segment = zrndv_transfer_segment(transfer, i);
 
 		assert(!segment->work.pending || transfer->err);
-		if (segment->work.pending)
-			segment->link->ops->abort(segment->link, &segment->work);
+		if (!segment->work.pending)
+			continue;
+		segment->link->ops->abort(segment->link, &segment->work);
 		assert(!segment->work.pending);
+		if (segment->began_at)
+			zrndv_speeds_for(transfer->vc->stripes, segment->kind)[segment->link->rail]
+				.backlog -= segment->to - segment->from;
 	}
 	for (size_t i = 0; i < ZRNDV_RAILS_MAX; i++) {
-		struct zrndv_registration *registration = &transfer->registration[i];
+		struct zrndv_registration *registration = zrndv_transfer_registration(transfer, i);
 
-		if (!registration->link)
+		if (!registration)
 			continue;
 		registration->memh.peer_done = !transfer->err;
 		registration->link->ops->mem_dereg(registration->link, &registration->memh);
@@ -131,6 +151,7 @@ void zrndv_transfer_end(struct zrndv_transfer *transfer, int err)
 	zrndv_transfer_set_runnable(transfer, false);
 	take_buffer_back(transfer);
 	free(transfer->rkeys);
+	free(transfer->more);
 	if (transfer->begun_by_peer)
 		TAILQ_REMOVE(&vc->peer_transfers, transfer, peer_entry);
 	zrndv_index_remove(&transfer->by_peer_id);

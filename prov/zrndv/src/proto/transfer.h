@@ -77,6 +77,20 @@ static inline bool zrndv_transfer_is_watched(const struct zrndv_transfer *transf
 	return transfer->request && transfer->request->result.flags & FI_REMOTE_WRITE;
 }
 
+/*
+ * Whether a get or a put for `access` on a bulk rail could fail the transfer. It could if the
+ * buffer is watched and the NIC might not know what it had stored, since no byte may be stored
+ * twice.
+ */
+static inline bool zrndv_transfer_shuns(const struct zrndv_transfer *transfer,
+					const struct zrndv_link *link, unsigned int access)
+{
+	return zrndv_transfer_is_watched(transfer) &&
+	       (access & ZRNDV_PEER_PUTS || !link->stages_watched);
+}
+
+/* Makes `more` if need be. False if there is no memory. */
+bool zrndv_transfer_grow(struct zrndv_transfer *transfer);
 /* Where to keep a registration for `access` on a rail. NULL if that rail is not to be used. */
 struct zrndv_registration *zrndv_transfer_new_registration(struct zrndv_transfer *transfer,
 							   size_t rail, unsigned int access);

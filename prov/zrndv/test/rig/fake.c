@@ -91,7 +91,7 @@ static void place_part(struct fake_link *link, const struct fake_frame *frame)
 	size_t len = zrndv_min(span.len ? span.len : left, PART);
 
 	CHECK(span.len <= left, "the host has room for more than was asked");
-	span.len = zrndv_min(span.len, len);
+	span.len = span.count ? len : 0;
 	zrndv_span_scatter(span, frame->payload + link->scattered);
 	link->scattered += len;
 	host->scattered(&link->link, len);
@@ -138,6 +138,8 @@ static bool fake_poll(struct zrndv_nic *nic)
 		if (!has_work(link) || fault_strikes(FAULT_DELAY))
 			continue;
 		any = true;
+		if (link->slowness && ++link->polls % link->slowness)
+			continue;
 		link->was_full = false;
 		if (!link->other) {
 			zrndv_link_fail(&link->link, -FI_ECONNRESET, NULL);
@@ -293,12 +295,27 @@ struct fake_link *fake_add_rail(struct node *a, struct node *b, enum fake_style 
 {
 	struct fake_link *of_a = make_link(peer_for(a, b), style),
 			 *of_b = make_link(peer_for(b, a), style);
+	uint8_t rail = 1;
 
+	while (zrndv_peer_rail(peer_for(a, b), rail))
+		rail++;
 	of_a->other = of_b;
 	of_b->other = of_a;
-	peer_for(a, b)->extra_rail[0] = &of_a->link;
-	peer_for(b, a)->extra_rail[0] = &of_b->link;
+	of_a->link.rail = of_b->link.rail = rail;
+	of_a->link.stages_watched = of_b->link.stages_watched = true;
+	peer_for(a, b)->extra_rail[rail - 1] = &of_a->link;
+	peer_for(b, a)->extra_rail[rail - 1] = &of_b->link;
 	return of_a;
+}
+
+void fake_lose_rail(struct fake_link *link)
+{
+	struct zrndv_peer *peer = link->link.owner;
+
+	peer->extra_rail[link->link.rail - 1] = NULL;
+	zrndv_link_fail(&link->link, -FI_ETIMEDOUT, NULL);
+	peer->cm->callbacks->rail_lost(peer, &link->link);
+	fake_close(&link->link);
 }
 
 struct fake_link *fake_link(struct node *node, const struct node *other)

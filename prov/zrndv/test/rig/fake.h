@@ -45,14 +45,17 @@ struct fake_link {
 	LIST_HEAD(, fake_registration) registered;
 	uint64_t registrations;
 	uint64_t frame_time,
-		move_time;  /* what a long frame, and a get or a put, add to the clock */
-	size_t most_works;  /* that were pending at once */
-	size_t bytes_moved; /* by this end, in frames, gets and puts */
+		move_time;	      /* what a long frame, and a get or a put, add to the clock */
+	unsigned int slowness, polls; /* if not 0, it takes a step in only one of so many polls */
+	size_t most_works;	      /* that were pending at once */
+	size_t bytes_moved;	      /* by this end, in frames, gets and puts */
 };
 
 void fake_join(struct node *a, struct node *b, enum fake_style style);
-/* Gives two joined nodes a second rail, and returns the first node's end of it. */
+/* Gives two joined nodes a further rail, and returns the first node's end of it. */
 struct fake_link *fake_add_rail(struct node *a, struct node *b, enum fake_style style);
+/* Closes this end of a bulk rail, as the connection manager does once it has failed. */
+void fake_lose_rail(struct fake_link *link);
 /* The link on which the node hears the other, or NULL if it has closed. */
 struct fake_link *fake_link(struct node *node, const struct node *other);
 /* Whether the node's NIC has nothing to do. */
