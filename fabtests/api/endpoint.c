@@ -255,7 +255,7 @@ FT_TEST(endpoint, declined, .on = FT_SELF)
 	       -FI_ENOSYS);
 	FT_RET(fi_srx_context(node->domain, node->info->rx_attr, (void *)&object, NULL),
 	       -FI_ENOSYS);
-	FT_RET(fi_passive_ep(node->fabric, node->info, (void *)&object, NULL), -FI_ENOSYS);
+	FT_RET(fi_passive_ep(node->fabric, node->info, (void *)&object, NULL), -FI_EINVAL);
 	FT_RET(fi_tx_context(ep, 0, NULL, (void *)&object, NULL), -FI_ENOSYS);
 	FT_RET(fi_rx_context(ep, 0, NULL, (void *)&object, NULL), -FI_ENOSYS);
 	FT_RET(fi_connect(ep, node->name[0].bytes, NULL, 0), -FI_ENOSYS);

@@ -176,6 +176,9 @@ static void apply_defaults(struct zrndv_ctx *ctx)
 void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 {
 	assert(zrndv_domain_is_locked(ep->worker.domain));
+	/* A datagram is complete once it has been copied. */
+	if (ep->type == FI_EP_DGRAM)
+		ep->tx.ctx.default_flags &= ~ZRNDV_COMPLETION_LEVELS;
 	apply_defaults(&ep->tx.ctx);
 	apply_defaults(&ep->rx.ctx);
 }

@@ -12,9 +12,11 @@
 #include "api/cq.h"
 #include "api/endpoint.h"
 #include "api/enosys.h"
+#include "api/ep_type.h"
 #include "api/eq.h"
 #include "api/fabric.h"
 #include "api/mr.h"
+#include "api/raw_key.h"
 #include "api/thread.h"
 
 static int domain_close(struct fid *fid)
@@ -59,7 +61,7 @@ static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
 	.bind = domain_bind,
-	.control = ZRNDV_ENOSYS(fi_control),
+	.control = zrndv_raw_key_control,
 	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
@@ -67,7 +69,7 @@ static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
 	.av_open = zrndv_av_open,
 	.cq_open = zrndv_cq_open,
-	.endpoint = zrndv_ep_open,
+	.endpoint = zrndv_typed_ep_open,
 	.scalable_ep = ZRNDV_ENOSYS(fi_scalable_ep),
 	.cntr_open = zrndv_counter_open,
 	.poll_open = ZRNDV_ENOSYS(fi_poll_open),
