@@ -92,7 +92,7 @@ static const struct feature {
 	  "the first messages through shared memory take a page fault for each page" },
 	{ "uffd", "userfaultfd's UFFD_USER_MODE_ONLY", "5.11", 1U << ZRNDV_RC | 1U << ZRNDV_UD,
 	  try_userfaultfd,
-	  "verbs caches no registration, and registers memory anew for each transfer" },
+	  "verbs caches no registration outside regions, unless vm.unprivileged_userfaultfd is 1" },
 	{ "rto-max", "TCP_RTO_MAX_MS", "6.15", 1U << ZRNDV_TCP | 1U << ZRNDV_RC | 1U << ZRNDV_UD,
 	  try_rto_max,
 	  "if a host falls silent while its socket is full, the error can come 4 minutes late" },
