@@ -10,6 +10,7 @@
 #define ZRNDV_CORE_CQ_H
 
 #include "core/request.h"
+#include "core/trigger.h"
 #include "core/wait.h"
 
 enum { ZRNDV_CQ_RING = 512, ZRNDV_ERR_DATA_MAX = 256 };
@@ -44,6 +45,7 @@ struct zrndv_counter {
 	struct zrndv_wait wait;
 	size_t users;
 	uint64_t value_seen, errors_seen; /* the values that the program was last told */
+	struct zrndv_counter_triggers triggers;
 };
 
 /* `size` is the number of entries that the program asked for, or 0. */
