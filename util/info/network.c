@@ -77,8 +77,10 @@ static void check_registration(const struct zrndv_params *params)
 			(unsigned long long)limit.rlim_cur / ZRNDV_KIB);
 	if (obstacle)
 		finding("mr-cache", FINDING_WARNING,
-			"allow userfaultfd in the seccomp filter, on Linux 5.12 or later",
-			"memory is registered anew for each transfer: %s", obstacle);
+			"allow userfaultfd in the seccomp filter; before Linux 5.11 (arm64: 6.10), "
+			"also set vm.unprivileged_userfaultfd=1",
+			"buffers outside regions are registered anew for each transfer: %s",
+			obstacle);
 	else
 		finding("mr-cache", FINDING_OK, NULL, "registrations are cached");
 }
