@@ -29,7 +29,7 @@ struct handshake {
 	uint32_t frame_max;
 	char local_and_key[288];
 	uint64_t offered, required, series, number;
-	char tx_record_and_continues[48];
+	char tx_record_continues_and_loan[72];
 	uint8_t flags, reserved[3];
 	uint32_t extra_len;
 };

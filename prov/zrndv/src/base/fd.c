@@ -2,6 +2,7 @@
 /* The record of zrndv's open descriptors, which a forked child closes, and the limit on them. */
 #include "base/fd.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -11,6 +12,7 @@
 
 static bool *ours; /* whether zrndv has opened it, by descriptor; under zrndv_fd_lock */
 static size_t capacity;
+static atomic_size_t count;
 
 void zrndv_fd_lock(void)
 {
@@ -59,6 +61,7 @@ int zrndv_fd_record(int fd)
 		ours = grown;
 		capacity = wanted;
 	}
+	count += !ours[fd];
 	ours[fd] = true;
 	return fd;
 }
@@ -74,16 +77,24 @@ void zrndv_fd_close(int *fd)
 {
 	if (*fd >= 0) {
 		zrndv_fd_lock();
-		if ((size_t)*fd < capacity)
+		if ((size_t)*fd < capacity) {
+			count -= ours[*fd];
 			ours[*fd] = false;
+		}
 		close(*fd);
 		zrndv_fd_unlock();
 	}
 	*fd = -1;
 }
 
+size_t zrndv_fd_count(void)
+{
+	return count;
+}
+
 static void close_in_child(void)
 {
+	count = 0;
 	for (size_t fd = 0; fd < capacity; fd++) {
 		if (ours[fd])
 			close((int)fd);

@@ -46,6 +46,9 @@ int zrndv_fd_unlock_with(int fd);
 /* Closes *fd unless it is negative, and sets it to -1. It takes the lock itself. */
 void zrndv_fd_close(int *fd);
 
+/* How many are on record. It takes no lock. */
+size_t zrndv_fd_count(void);
+
 /* When the library is loaded and unloaded. */
 int zrndv_fd_init(void);
 void zrndv_fd_cleanup(void);

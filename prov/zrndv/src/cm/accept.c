@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "cm/listen.h"
+#include "cm/park.h"
 #include "cm/pending.h"
 #include "cm/respond.h"
 
@@ -21,13 +22,19 @@ enum { ACCEPT_ALL_MAX = 1 << 17 };
 /* How long a socket may take to send its request: normally, and once there are PENDING_MAX. */
 #define REQUEST_TIMEOUT (10 * ZRNDV_SEC)
 #define REQUEST_TIMEOUT_CROWDED ZRNDV_SEC
-/* How long the listeners rest when no socket can be accepted. */
+/* How long the listeners rest when no socket can be accepted, and while idle ones are closing. */
 #define PAUSE (50 * ZRNDV_MS)
+#define PAUSE_FOR_ROOM ZRNDV_MS
 /*
  * At the descriptor limit, requests wait this long for one to come free. Rejecting them is the last
  * resort, since it loses the frames that follow them.
  */
 #define SHORTAGE_TIMEOUT ZRNDV_SEC
+
+static bool may_come_first(unsigned int kind)
+{
+	return kind == ZRNDV_CONN_REQ || kind == ZRNDV_CONN_RESUME || kind == ZRNDV_CONN_PARK;
+}
 
 void zrndv_accept_read_request(struct zrndv_cm *cm, struct zrndv_sock *sock)
 {
@@ -38,7 +45,7 @@ void zrndv_accept_read_request(struct zrndv_cm *cm, struct zrndv_sock *sock)
 
 	if (err == -FI_EAGAIN)
 		return;
-	if (!err && (req->prefix.kind != ZRNDV_CONN_REQ ||
+	if (!err && (!may_come_first(req->prefix.kind) ||
 		     zrndv_name_read(FI_FORMAT_UNSPEC, &req->from, sizeof(from), &from)))
 		err = -EPROTO;
 	if (err == -EPROTONOSUPPORT) {
@@ -64,10 +71,10 @@ void zrndv_accept_read_request(struct zrndv_cm *cm, struct zrndv_sock *sock)
 	}
 }
 
-static void pause_listening(struct zrndv_cm *cm)
+static void pause_listening(struct zrndv_cm *cm, uint64_t pause)
 {
 	zrndv_listen_pause(cm, true);
-	cm->listen_at = zrndv_now() + PAUSE;
+	cm->listen_at = zrndv_now() + pause;
 }
 
 int zrndv_accept_keep_spare(struct zrndv_cm *cm)
@@ -100,6 +107,7 @@ static void reject_backlog(struct zrndv_cm *cm, struct zrndv_watch *listener)
 {
 	struct zrndv_sock *sock;
 
+	zrndv_room_note_shortage(cm);
 	if (!cm->short_since)
 		cm->short_since = zrndv_now();
 	if (zrndv_now() - cm->short_since < SHORTAGE_TIMEOUT)
@@ -132,8 +140,14 @@ void zrndv_cm_adopt_socket(struct zrndv_cm *cm, int fd)
 static bool accept_one(struct zrndv_cm *cm, struct zrndv_watch *listener)
 {
 	struct zrndv_sock *sock;
-	int err = cm->pending_count < PENDING_MAX ? accept_socket(cm, listener, &sock) : -FI_EBUSY;
+	int err;
 
+	if (zrndv_room_pressure(cm, 0) >= ZRNDV_PRESSURE_HOLD_ACCEPTS &&
+	    zrndv_park_is_making_room(cm)) {
+		pause_listening(cm, PAUSE_FOR_ROOM);
+		return false;
+	}
+	err = cm->pending_count < PENDING_MAX ? accept_socket(cm, listener, &sock) : -FI_EBUSY;
 	if (err == -EMFILE)
 		reject_backlog(cm, listener);
 	else
@@ -141,7 +155,7 @@ static bool accept_one(struct zrndv_cm *cm, struct zrndv_watch *listener)
 	if (err) {
 		/* The listener stays readable, so without a pause every turn would spin on it. */
 		if (err != -EAGAIN && err != -ECONNABORTED && err != -EINTR)
-			pause_listening(cm);
+			pause_listening(cm, PAUSE);
 		return false;
 	}
 	zrndv_accept_keep_spare(cm);

@@ -15,16 +15,23 @@
 #include "cm/confirm.h"
 #include "cm/connect.h"
 #include "cm/disconnect.h"
+#include "cm/establish.h"
 #include "cm/fallback.h"
 #include "cm/listen.h"
+#include "cm/loan.h"
+#include "cm/local.h"
+#include "cm/park.h"
+#include "cm/resume.h"
 
-/* The most epoll events in a turn, and the most bytes read for one of them. */
-enum { EVENTS = 64, WAKE_BYTES = 16 };
+/* The most that a turn takes: epoll events, notes from one socket, and peers to check for silence.
+ */
+enum { EVENTS = 64, NOTES = 16, CHECKS = 64 };
 /* Between the turns of a worker that polls: normally, and during a handshake. */
 #define TURN_GAP (100 * ZRNDV_US)
 #define TURN_GAP_PENDING (10 * ZRNDV_US)
-/* The least time between two runs of check_silence. */
+/* The least time between two rounds of check_silence, and that between the steps of one. */
 #define CHECK_GAP_MIN (250 * ZRNDV_MS)
+#define CHECK_STEP_GAP ZRNDV_MS
 
 int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *callbacks,
 		  const struct zrndv_nic_env *env, const void *key, size_t key_len)
@@ -49,6 +56,7 @@ int zrndv_cm_open(struct zrndv_cm *cm, const struct zrndv_cm_callbacks *callback
 	TAILQ_INIT(&cm->closed);
 	TAILQ_INIT(&cm->resync.orphans);
 	TAILQ_INIT(&cm->resync.gaps);
+	zrndv_parking_open(cm);
 	cm->epoll = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 	if (cm->epoll < 0)
 		return cm->epoll;
@@ -68,22 +76,42 @@ int zrndv_cm_allow_sleep(struct zrndv_cm *cm)
 	return zrndv_watch_set(cm, &cm->timer, ZRNDV_ROLE_TIMER, EPOLLIN);
 }
 
-/*
- * An event on a socket whose handshake is over: it has closed, or a local peer has written to it.
- * Such a byte is either zero, to wake us, or a confirmation.
+/* Takes one note from a local socket, which that may close. False if there is none. */
+static bool take_note(struct zrndv_sock *sock)
+{
+	struct zrndv_closing_note note = { 0 };
+
+	if (recv(sock->watch.fd, &note, sizeof(note), 0) <= 0)
+		return false;
+	if (note.note == ZRNDV_NOTE_CLOSING) {
+		zrndv_park_on_note(sock, note.parked);
+	} else if (note.note == ZRNDV_NOTE_TAKEN) {
+		zrndv_sock_end_loan(sock);
+		zrndv_establish_merge(sock->peer);
+	} else {
+		zrndv_confirm_on_result(sock->peer, note.note);
+	}
+	return true;
+}
+
+/* An event on a socket whose handshake is over: it has closed, or a local peer has written to it.
  */
 static void on_open_socket(struct zrndv_sock *sock, uint32_t events)
 {
 	bool hung_up = events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
 	int err = hung_up ? zrndv_socket_error(sock->watch.fd) : 0;
-	uint8_t byte;
 
-	for (int i = 0; sock->local && i < WAKE_BYTES && recv(sock->watch.fd, &byte, 1, 0) > 0; i++)
-		zrndv_confirm_on_result(sock->peer, byte);
-	if (hung_up)
+	/* The last note before the end may say that the connection goes on. */
+	for (int i = 0; sock->local && (hung_up || i < NOTES) && take_note(sock); i++)
+		if (sock->watch.role == ZRNDV_ROLE_CLOSED)
+			return;
+	if (hung_up) {
+		/* What we have lent would keep a dead peer's lease alive. */
+		zrndv_sock_end_loan(sock);
 		zrndv_peer_fail(sock->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
-	else if (sock->local)
+	} else if (sock->local) {
 		zrndv_ops_for_local()->wake(sock->peer->bootstrap);
+	}
 }
 
 static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t events)
@@ -114,6 +142,13 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 		    sock->peer->state != ZRNDV_PEER_CONNECTED)
 			on_open_socket(sock, events);
 		break;
+	case ZRNDV_ROLE_REDIALLING:
+		if (!sock->peer->err)
+			zrndv_resume_on_writable(sock->peer);
+		break;
+	case ZRNDV_ROLE_RESUME_SENT:
+		zrndv_resume_read_reply(sock->peer);
+		break;
 	case ZRNDV_ROLE_NIC:
 		cm->nic[watch - cm->nic_watch]->busy = true;
 		break;
@@ -126,6 +161,19 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 	}
 }
 
+static void check_peer(struct zrndv_peer *peer, uint64_t timeout)
+{
+	if (!peer->bootstrap || zrndv_peer_is_connecting(peer))
+		return;
+	/* This frees the copies of a link that has fallen idle. */
+	if (peer->parkable && !zrndv_parking_is_local(peer))
+		zrndv_ops_for_resume()->status(peer->bootstrap);
+	if (zrndv_sock_silent(peer->outgoing, timeout) ||
+	    zrndv_sock_silent(peer->incoming, timeout))
+		zrndv_peer_fail(peer, -FI_ETIMEDOUT,
+				"its host was silent for FI_ZRNDV_PEER_TIMEOUT");
+}
+
 /* Fails the peers whose hosts have stopped acknowledging. Returns when it is next due. */
 static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 {
@@ -136,13 +184,11 @@ static uint64_t check_silence(struct zrndv_cm *cm, uint64_t now)
 		return ZRNDV_NEVER;
 	if (now < cm->check_at)
 		return cm->check_at;
-	TAILQ_FOREACH(peer, &cm->peers, entry)
-		if (peer->bootstrap && !zrndv_peer_is_connecting(peer) &&
-		    (zrndv_sock_silent(peer->outgoing, timeout) ||
-		     zrndv_sock_silent(peer->incoming, timeout)))
-			zrndv_peer_fail(peer, -FI_ETIMEDOUT,
-					"its host was silent for FI_ZRNDV_PEER_TIMEOUT");
-	cm->check_at = now + zrndv_max(timeout / 8, CHECK_GAP_MIN);
+	peer = cm->to_check ? cm->to_check : TAILQ_FIRST(&cm->peers);
+	for (int i = 0; peer && i < CHECKS; i++, peer = TAILQ_NEXT(peer, entry))
+		check_peer(peer, timeout);
+	cm->to_check = peer;
+	cm->check_at = now + (peer ? CHECK_STEP_GAP : zrndv_max(timeout / 8, CHECK_GAP_MIN));
 	return cm->check_at;
 }
 
@@ -175,12 +221,13 @@ bool zrndv_cm_turn(struct zrndv_cm *cm, uint64_t now)
 		any |= zrndv_disconnect_failed(peer);
 	next = zrndv_min(next, zrndv_accept_timers(cm, now));
 	next = zrndv_min(next, zrndv_upgrade_turn(cm, now));
+	next = zrndv_min(next, zrndv_park_turn(cm, now));
 	free_closed(cm);
 
 	cm->timer_at = next;
 	if (count == EVENTS || !TAILQ_EMPTY(&cm->failed))
 		cm->turn_at = 0;
-	else if (cm->pending_count || !TAILQ_EMPTY(&cm->connecting))
+	else if (cm->pending_count || cm->connecting_count || next <= now)
 		cm->turn_at = now + TURN_GAP_PENDING;
 	else
 		cm->turn_at = now + TURN_GAP;
@@ -223,8 +270,14 @@ bool zrndv_cm_finish(struct zrndv_peer *peer)
 {
 	if (zrndv_fallback_pending(peer))
 		return false;
-	return !peer->bootstrap ||
-	       (zrndv_upgrade_finish(peer) && peer->bootstrap->ops->finish(peer->bootstrap));
+	if (!peer->bootstrap)
+		return true;
+	if (!zrndv_upgrade_finish(peer) || !peer->bootstrap->ops->finish(peer->bootstrap))
+		return false;
+	zrndv_resume_say_goodbye(peer);
+	/* Memory that is only lent ends with us, which matters if it holds frames. */
+	return (zrndv_loan_finish(peer->outgoing) && zrndv_loan_finish(peer->incoming)) ||
+	       !peer->cm->callbacks->count_ops(peer).completed;
 }
 
 void zrndv_cm_close(struct zrndv_cm *cm)

@@ -14,22 +14,28 @@
  *	connect.c     connects to a peer's listener, with retries, and reads its reply
  *	establish.c   the steps that both sides share: making the link, starting to receive
  *	confirm.c     the optional third message of the handshake
+ *	park.c        closes idle sockets, and keeps their connections
+ *	resume.c      gives such a connection a new socket
  *	tx.c          when frames may begin to leave
  *	upgrade.c, fallback.c    moving from TCP to a faster transport, or from local to TCP
+ *	parking.c, room.c        which connections may be parked, and when there is need
+ *	loan.c        shares memory when descriptors cannot be passed
  *	resync.c      detects messages lost between one connection and the next
- *	pending.c, listen.c, nics.c, peer.c, rx_record.c, handshake.c, sock.c    the objects
+ *	pending.c, listen.c, local.c, nics.c, peer.c, rx_record.c, handshake.c, sock.c    the
+ *objects
  */
 #ifndef ZRNDV_CM_CM_H
 #define ZRNDV_CM_CM_H
 
 #include "cm/peer.h"
+#include "cm/room.h"
 #include "cm/upgrade.h"
 
 enum {
 	ZRNDV_LISTEN_LOCAL,
 	ZRNDV_LISTEN_TCP,
 	ZRNDV_LISTEN_OTHER, /* the first of those on the worker's other addresses */
-	ZRNDV_LISTENERS = ZRNDV_LISTEN_OTHER + 3
+	ZRNDV_LISTENERS = ZRNDV_LISTEN_OTHER + ZRNDV_OTHER_ADDRESSES_MAX
 };
 
 /* How far a lost connection had come. Operations are numbered from 1 in each direction. */
@@ -37,6 +43,12 @@ struct zrndv_op_counts {
 	uint64_t completed; /* the last of ours that does not end in an error */
 	uint64_t accounted; /* how many of the peer's have taken effect, or failed a receive */
 	bool used;	    /* an operation has gone one way or the other */
+};
+
+/* What the CM wants to know of a peer before it parks it, and while it is parked. */
+struct zrndv_activity {
+	uint64_t count; /* grows with each operation in either direction */
+	bool awaited;	/* the peer's death would fail an operation or a receive */
 };
 
 /* How the CM calls the protocols, which embed each zrndv_peer in a VC. */
@@ -50,6 +62,7 @@ struct zrndv_cm_callbacks {
 	void (*aliased)(struct zrndv_peer *peer);
 	/* Called once a failed connection has been drained, before `lost`. */
 	struct zrndv_op_counts (*count_ops)(struct zrndv_peer *peer);
+	struct zrndv_activity (*activity)(struct zrndv_peer *peer);
 	/* The links are about to close because of peer->err: end all work on them. */
 	void (*lost)(struct zrndv_peer *peer);
 	/* A bulk rail has left peer->extra_rail, and is about to close: move its work to others. */
@@ -70,6 +83,7 @@ struct zrndv_cm {
 	struct zrndv_name name;
 	bool wildcard;	 /* it listens on every address of the host */
 	bool datagram;	 /* it serves FI_EP_DGRAM, and connects only with others that do */
+	bool pinned;	 /* none of its connections may be parked */
 	uid_t first_uid; /* the effective uid when the CM was opened */
 	size_t key_len;
 	uint8_t key[ZRNDV_AUTH_KEY_MAX]; /* the auth key */
@@ -77,15 +91,18 @@ struct zrndv_cm {
 
 	int epoll; /* readable when a turn, or an armed NIC, has work */
 	struct zrndv_watch listener[ZRNDV_LISTENERS], nic_watch[ZRNDV_TRANSPORTS], timer;
-	uint64_t timer_set;   /* when `timer` expires */
-	uint64_t listen_at;   /* when paused listeners resume */
-	int spare_fd;	      /* closed at the descriptor limit, to accept and reject with */
-	uint64_t short_since; /* when accept first found no free descriptor; or 0 */
-	uint64_t check_at;    /* when to look for hosts that have stopped answering */
+	uint64_t timer_set;	     /* when `timer` expires */
+	uint64_t listen_at;	     /* when paused listeners resume */
+	int spare_fd;		     /* closed at the descriptor limit, to accept and reject with */
+	uint64_t short_since;	     /* when accept first found no free descriptor; or 0 */
+	uint64_t check_at;	     /* when to look for hosts that have stopped answering */
+	struct zrndv_peer *to_check; /* where in `peers` that goes on; NULL between two rounds */
 
 	struct zrndv_peers peers;      /* all of them */
 	struct zrndv_peers connecting; /* those for which zrndv_peer_is_connecting holds */
 	struct zrndv_peers failed;     /* those with an `err`, which the next turn disconnects */
+	size_t connecting_count;
+	size_t requests_sent; /* how many peers are in the state REQ_SENT */
 	struct zrndv_named *by_name;
 	struct zrndv_peer *by_id;   /* the connected peers that are their own `canonical` */
 	struct zrndv_socks pending; /* see cm/pending.h */
@@ -93,6 +110,8 @@ struct zrndv_cm {
 	struct zrndv_socks closed; /* to be freed when the turn ends */
 	struct zrndv_upgrades upgrades;
 	struct zrndv_resync_state resync;
+	struct zrndv_room room;
+	struct zrndv_parking_state parking;
 };
 
 /* Runs the body for each open NIC among the transports in `mask`. */

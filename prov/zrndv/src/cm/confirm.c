@@ -6,6 +6,7 @@
 
 #include "cm/cm.h"
 #include "cm/fallback.h"
+#include "cm/park.h"
 #include "cm/tx.h"
 
 /* Every control message begins with a 32-bit type. The lower ones are cm/upgrade.c's. */
@@ -49,6 +50,8 @@ int zrndv_confirm_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	const struct confirm *confirm = bytes;
 	int err;
 
+	if (confirm->type == ZRNDV_PARK_TYPE)
+		return zrndv_park_on_control(tcp, bytes, len);
 	if (confirm->type != CONFIRM_TYPE)
 		return zrndv_upgrade_on_control(tcp, bytes, len);
 	if (len != sizeof(*confirm))

@@ -24,7 +24,8 @@ void zrndv_confirm_send(struct zrndv_peer *peer, const struct zrndv_sock *sock,
 /* Takes the result of the peer's check of our tx record. `result` may be any number. */
 void zrndv_confirm_on_result(struct zrndv_peer *peer, unsigned int result);
 /*
- * Takes every control message from the TCP NIC, and passes all but confirmations to cm/upgrade.c.
+ * Takes every control message from the TCP NIC, and passes on those that are for cm/park.c or
+ * cm/upgrade.c.
  */
 int zrndv_confirm_on_control(struct zrndv_link *tcp, const void *bytes, size_t len);
 

@@ -18,10 +18,13 @@
 #include "cm/establish.h"
 #include "cm/fallback.h"
 #include "cm/inet.h"
+#include "cm/local.h"
 #include "cm/nics.h"
 #include "cm/route.h"
 #include "cm/tx.h"
 
+/* The most peers whose timers a turn runs. The next turn goes on from there. */
+enum { VISITS = 256 };
 /* The pause between attempts doubles from the first to the last. */
 #define FIRST_PAUSE ZRNDV_MS
 #define LAST_PAUSE (200 * ZRNDV_MS)
@@ -59,16 +62,19 @@ static uint64_t probe_gap(const struct zrndv_peer *peer)
 static void retry(struct zrndv_peer *peer, int err)
 {
 	struct zrndv_connect_state *state = &peer->connect;
-	bool busy = is_busy(err) || (state->backlogged && err == -FI_ECONNRESET);
+	bool awaits_room = err == -FI_EMFILE && peer->cm->parking.open.count;
+	bool busy = is_busy(err) || awaits_room || (state->backlogged && err == -FI_ECONNRESET);
 	/* There may be no route from the worker's address, though there is from another. */
 	bool other_source = (err == -ENETUNREACH || err == -FI_EINVAL) && !state->any_source;
 
 	zrndv_sock_close(peer->cm, &peer->outgoing);
+	if (err == -FI_EMFILE)
+		zrndv_room_note_shortage(peer->cm);
 	state->err = err;
 	state->backlogged = false;
 	state->any_source |= other_source;
 	if (((peer->lost || peer->fallback || state->never_dials) && !busy && !other_source) ||
-	    err == -FI_EMFILE || err == -FI_ENOMEM) {
+	    (err == -FI_EMFILE && !awaits_room) || err == -FI_ENOMEM) {
 		zrndv_peer_fail(peer, err,
 				err == -FI_EMFILE ? "RLIMIT_NOFILE is too low; see ulimit -n" :
 						    NULL);
@@ -87,39 +93,6 @@ static int send_request(struct zrndv_peer *peer)
 	return err ? err : zrndv_establish_send(peer, peer->outgoing, ZRNDV_CONN_REQ);
 }
 
-static int connect_local(const struct zrndv_name *name)
-{
-	struct sockaddr_un addr;
-	socklen_t len = zrndv_local_sockaddr(name, &addr);
-	int fd = zrndv_socket(AF_UNIX), err;
-
-	if (fd < 0 || !connect(fd, (struct sockaddr *)&addr, len))
-		return fd;
-	err = -errno;
-	zrndv_fd_close(&fd);
-	return err;
-}
-
-/*
- * A worker that listens on every address has its local socket under the wildcard address. It serves
- * `name` only if that is one of this host's addresses.
- */
-static int connect_wildcard(const struct zrndv_name *name)
-{
-	struct zrndv_name any = *name;
-	struct zrndv_route route;
-	int fd = -FI_ECONNREFUSED;
-
-	if (zrndv_route_find(&name->ip, &route) || !route.local)
-		return fd;
-	if (zrndv_name_family(name) == AF_INET) {
-		any.ip = zrndv_ip_wildcard(AF_INET);
-		fd = connect_local(&any);
-	}
-	any.ip = zrndv_ip_wildcard(AF_INET6);
-	return fd == -FI_ECONNREFUSED ? connect_local(&any) : fd;
-}
-
 /*
  * Connects and sends the request on the local socket, in place of any TCP socket that is
  * connecting. -FI_ECONNREFUSED means that TCP should be tried.
@@ -131,9 +104,7 @@ static int try_local(struct zrndv_peer *peer)
 
 	if (!zrndv_cm_allows(peer->cm, ZRNDV_REACH_LOCAL) || peer->fallback)
 		return -FI_ECONNREFUSED;
-	fd = connect_local(&peer->named.name);
-	if (fd == -FI_ECONNREFUSED)
-		fd = connect_wildcard(&peer->named.name);
+	fd = zrndv_local_connect(&peer->named.name);
 	if (fd < 0)
 		return fd == -FI_EAGAIN || fd == -FI_EMFILE ? fd : -FI_ECONNREFUSED;
 	sock = zrndv_sock_open(peer->cm, fd, true);
@@ -195,6 +166,11 @@ static void attempt(struct zrndv_peer *peer)
 	peer->connect.retry_at = ZRNDV_NEVER;
 	if (leads_to_own_host(peer))
 		return;
+	if (zrndv_room_holds_dials(peer->cm)) {
+		peer->connect.retry_at = zrndv_now() + ZRNDV_ROOM_PAUSE;
+		peer->connect.deadline = peer->connect.retry_at + timeout_of(peer);
+		return;
+	}
 	err = try_local(peer);
 	if (err == -FI_ECONNREFUSED && zrndv_cm_allows_network(peer->cm) &&
 	    !peer->connect.never_dials)
@@ -539,13 +515,14 @@ static uint64_t run_timers(struct zrndv_peer *peer, uint64_t now)
 
 uint64_t zrndv_connect_timers(struct zrndv_cm *cm, uint64_t now)
 {
-	uint64_t next = ZRNDV_NEVER;
+	size_t visits = zrndv_min(cm->connecting_count, VISITS);
+	uint64_t next = visits < cm->connecting_count ? now + FIRST_PAUSE : ZRNDV_NEVER;
 	struct zrndv_peer *peer;
 
-	ZRNDV_FOREACH_SAFE(peer, &cm->connecting, connecting_entry) {
-		uint64_t due = peer->err ? ZRNDV_NEVER : run_timers(peer, now);
-
-		next = zrndv_min(next, due);
+	while (visits-- && (peer = TAILQ_FIRST(&cm->connecting))) {
+		TAILQ_REMOVE(&cm->connecting, peer, connecting_entry);
+		TAILQ_INSERT_TAIL(&cm->connecting, peer, connecting_entry);
+		next = zrndv_min(next, peer->err ? ZRNDV_NEVER : run_timers(peer, now));
 	}
 	return next;
 }

@@ -10,11 +10,13 @@
 #include "cm/connect.h"
 #include "cm/diagnose.h"
 #include "cm/fallback.h"
+#include "cm/resume.h"
 
 void zrndv_disconnect_close(struct zrndv_peer *peer)
 {
 	struct zrndv_cm *cm = peer->cm;
 
+	zrndv_parking_end(peer);
 	zrndv_upgrade_close(peer);
 	for (size_t i = 0; i < ZRNDV_COUNT(peer->extra_rail); i++) {
 		if (peer->extra_rail[i])
@@ -69,8 +71,13 @@ static bool drain(struct zrndv_peer *peer)
 		return true;
 	if (zrndv_fallback_drain(peer) == -FI_EAGAIN)
 		return false;
-	return peer->state != ZRNDV_PEER_CONNECTED ||
-	       (peer->bootstrap->ops->drain(peer->bootstrap) && zrndv_upgrade_drain(peer));
+	if (peer->state != ZRNDV_PEER_CONNECTED)
+		return true;
+	do
+		if (!peer->bootstrap->ops->drain(peer->bootstrap))
+			return false;
+	while (zrndv_resume_next_socket(peer));
+	return zrndv_upgrade_drain(peer);
 }
 
 static void reset_connection(struct zrndv_peer *peer)

@@ -8,7 +8,10 @@
 #include "base/fd.h"
 #include "cm/confirm.h"
 #include "cm/fallback.h"
+#include "cm/loan.h"
 #include "cm/nics.h"
+#include "cm/park.h"
+#include "cm/resume.h"
 #include "cm/tx.h"
 
 /* The message that begins our next stream or, in a fallback, continues the current one. */
@@ -32,10 +35,11 @@ int zrndv_establish_send(struct zrndv_peer *peer, struct zrndv_sock *sock,
 			 enum zrndv_handshake_kind kind)
 {
 	struct zrndv_cm *cm = peer->cm;
-	struct zrndv_nic *nic =
-		sock->local ? zrndv_cm_nic(cm, zrndv_transport_for(ZRNDV_REACH_LOCAL), NULL) :
-			      zrndv_cm_nic(cm, zrndv_transport_for(ZRNDV_REACH_TCP),
-					   zrndv_confirm_on_control);
+	struct zrndv_nic *nic = sock->local ?
+					zrndv_cm_nic(cm, zrndv_transport_for(ZRNDV_REACH_LOCAL),
+						     zrndv_resume_knock) :
+					zrndv_cm_nic(cm, zrndv_transport_for(ZRNDV_REACH_TCP),
+						     zrndv_confirm_on_control);
 	struct zrndv_handshake msg = make_message(peer, kind);
 	int fds[ZRNDV_LOCAL_FDS] = { -1, -1 };
 	struct zrndv_link *link = NULL;
@@ -51,7 +55,9 @@ int zrndv_establish_send(struct zrndv_peer *peer, struct zrndv_sock *sock,
 	if (!link)
 		return err;
 	link->owner = peer;
-	err = zrndv_handshake_send(sock, &msg, sock->local ? fds : NULL);
+	msg.flags |= zrndv_parking_offer(peer, sock, link);
+	err = sock->local ? zrndv_loan_pass_or_lend(cm, sock, &msg, fds) :
+			    zrndv_handshake_send(sock, &msg, NULL);
 	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
 		zrndv_fd_close(&fds[i]);
 
@@ -69,24 +75,26 @@ int zrndv_establish_send(struct zrndv_peer *peer, struct zrndv_sock *sock,
 	zrndv_peer_enter(peer, ZRNDV_PEER_REQ_SENT);
 	if (kind != ZRNDV_CONN_REQ)
 		return 0;
-	if (sock->local || zrndv_sock_acknowledged(sock)) {
+	if (sock->local || zrndv_sock_acknowledged(sock))
 		zrndv_tx_try_start(peer);
-	} else {
-		peer->connect.req_unacked = true;
-		TAILQ_INSERT_TAIL(&cm->connecting, peer, connecting_entry);
-	}
+	else
+		zrndv_peer_await_ack(peer);
 	return 0;
 }
 
-static int start_reading(struct zrndv_peer *peer, const struct zrndv_sock *sock)
+static int start_reading(struct zrndv_peer *peer, struct zrndv_sock *sock)
 {
 	const struct zrndv_handshake *msg = &sock->msg;
+	int err;
 
 	if (!sock->local)
 		return zrndv_ops_for_tcp()->accept(peer->bootstrap, sock->watch.fd, msg->frame_max);
-	if (sock->fds[ZRNDV_LOCAL_FDS - 1] == -EMFILE)
-		return -FI_EMFILE;
-	return zrndv_ops_for_local()->accept(peer->bootstrap, &msg->local, sock->fds);
+	err = zrndv_loan_borrow(sock);
+	if (!err && sock->fds[ZRNDV_LOCAL_FDS - 1] == -EMFILE)
+		err = -FI_EMFILE;
+	if (!err)
+		err = zrndv_ops_for_local()->accept(peer->bootstrap, &msg->local, sock->fds);
+	return err ? err : zrndv_loan_confirm(sock);
 }
 
 /*
@@ -123,6 +131,7 @@ int zrndv_establish_receive(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	err = start_reading(peer, sock);
 	if (err)
 		return sock->local ? continue_by_tcp(peer, msg, err) : err;
+	zrndv_parking_settle(peer, msg->flags);
 	zrndv_tx_try_start(peer);
 	err = zrndv_peer_identify(peer, msg->id);
 	if (!err && !sock->local)
@@ -134,9 +143,15 @@ void zrndv_establish_merge(struct zrndv_peer *peer)
 {
 	int err;
 
-	if (!peer->incoming || peer->incoming->local ||
-	    peer->outgoing->watch.role != ZRNDV_ROLE_OPEN)
+	if (!peer->incoming || !peer->outgoing || peer->outgoing->watch.role != ZRNDV_ROLE_OPEN)
 		return;
+	/* A local link wakes its peer through the socket that it dialled, so only we may close
+	 * ours. */
+	if (peer->incoming->local) {
+		if (!peer->err && peer->cm->id > peer->id)
+			zrndv_park_local_socket(peer, peer->outgoing);
+		return;
+	}
 	err = zrndv_sock_end_handshake(peer->cm, peer->outgoing);
 	if (err)
 		zrndv_peer_fail(peer, err, NULL);

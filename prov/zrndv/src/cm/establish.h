@@ -17,8 +17,8 @@ int zrndv_establish_send(struct zrndv_peer *peer, struct zrndv_sock *sock,
  */
 int zrndv_establish_receive(struct zrndv_peer *peer, struct zrndv_sock *sock);
 /*
- * Merges the two TCP sockets of a simultaneous connect. Call it both after the peer's request and
- * after its reply: only the later call acts.
+ * Merges the two sockets of a simultaneous connect. Call it after the peer's request, after its
+ * reply, and at the end of a loan: only the last call acts.
  */
 void zrndv_establish_merge(struct zrndv_peer *peer);
 

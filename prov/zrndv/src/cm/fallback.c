@@ -33,6 +33,7 @@ int zrndv_fallback_begin(struct zrndv_peer *peer, uint64_t continues)
 	assert(!peer->fallback && peer->bootstrap);
 	if (!fallback)
 		return -FI_ENOMEM;
+	zrndv_parking_end(peer);
 	fallback->link = peer->bootstrap;
 	fallback->outgoing = detach(cm, &peer->outgoing);
 	fallback->incoming = detach(cm, &peer->incoming);

@@ -4,19 +4,9 @@
 
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <sys/eventfd.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "base/fd.h"
 #include "base/log.h"
 #include "cm/cm.h"
-
-/* Room for the SCM_RIGHTS of one message. */
-union rights {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(ZRNDV_LOCAL_FDS * sizeof(int))];
-};
 
 struct zrndv_handshake zrndv_handshake_make(const struct zrndv_cm *cm,
 					    enum zrndv_handshake_kind kind,
@@ -47,47 +37,7 @@ struct zrndv_handshake zrndv_handshake_make(const struct zrndv_cm *cm,
 int zrndv_handshake_send(struct zrndv_sock *sock, const struct zrndv_handshake *msg,
 			 const int fds[ZRNDV_LOCAL_FDS])
 {
-	struct iovec iov = { (void *)msg, sizeof(*msg) };
-	struct msghdr hdr = { .msg_iov = &iov, .msg_iovlen = 1 };
-	union rights rights = { .bytes = { 0 } };
-
-	if (fds) {
-		rights.header.cmsg_len = CMSG_LEN(ZRNDV_LOCAL_FDS * sizeof(int));
-		rights.header.cmsg_level = SOL_SOCKET;
-		rights.header.cmsg_type = SCM_RIGHTS;
-		memcpy(rights.bytes + CMSG_LEN(0), fds, ZRNDV_LOCAL_FDS * sizeof(int));
-		hdr.msg_control = &rights;
-		hdr.msg_controllen = sizeof(rights);
-	}
-	/* These are the first bytes on the socket, so there is no need to wait for room. */
-	while (iov.iov_len) {
-		ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(sock->watch.fd, &hdr, MSG_NOSIGNAL));
-
-		if (sent < 0 && errno == ETOOMANYREFS && zrndv_fd_raise_limit())
-			continue;
-		if (sent < 0 && errno == ETOOMANYREFS)
-			zrndv_alert(
-				"connections wait, since this user has RLIMIT_NOFILE descriptors "
-				"on their way between processes; raise it with ulimit -n");
-		if (sent < 0)
-			return errno == EPIPE ? -FI_ECONNRESET : -errno;
-		iov = (struct iovec){ (char *)iov.iov_base + sent, iov.iov_len - (size_t)sent };
-	}
-	return 0;
-}
-
-/*
- * The kernel drops passed descriptors for which we have no room, and they cannot be asked for
- * again. Opening as many beforehand makes base/fd.c raise the soft limit if it has to.
- */
-static void make_room_for_descriptors(void)
-{
-	int fds[ZRNDV_LOCAL_FDS];
-
-	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
-		fds[i] = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
-	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
-		zrndv_fd_close(&fds[i]);
+	return zrndv_sock_send(sock, msg, sizeof(*msg), fds);
 }
 
 /* The length of the message, as far as the bytes that have been read tell. */
@@ -111,35 +61,8 @@ static ssize_t receive(struct zrndv_sock *sock)
 				 sock->local ? sizeof(extra) :
 					       message_len(sock) -
 						       zrndv_max(sock->have, sizeof(sock->msg)) } };
-	union rights rights = { .bytes = { 0 } };
-	struct msghdr hdr = { .msg_iov = iov,
-			      .msg_iovlen = ZRNDV_COUNT(iov),
-			      .msg_control = &rights,
-			      .msg_controllen = sock->have ? 0 : sizeof(rights) };
-	ssize_t got;
 
-	if (sock->local && !sock->have)
-		make_room_for_descriptors();
-	zrndv_fd_lock();
-	got = TEMP_FAILURE_RETRY(recvmsg(sock->watch.fd, &hdr, MSG_CMSG_CLOEXEC));
-	if (got < 0) {
-		got = -errno;
-	} else if (rights.header.cmsg_level == SOL_SOCKET &&
-		   rights.header.cmsg_type == SCM_RIGHTS) {
-		size_t size = rights.header.cmsg_len - CMSG_LEN(0);
-
-		memcpy(sock->fds, rights.bytes + CMSG_LEN(0), size);
-		for (size_t i = 0; i < size / sizeof(int); i++)
-			sock->fds[i] = zrndv_fd_record(sock->fds[i]);
-	}
-	/* Mark descriptors that the kernel dropped for lack of room; see zrndv_sock.fds. */
-	if (got > 0 && !sock->have && hdr.msg_flags & MSG_CTRUNC &&
-	    sock->fds[ZRNDV_LOCAL_FDS - 1] < 0) {
-		errno = EMFILE;
-		sock->fds[ZRNDV_LOCAL_FDS - 1] = zrndv_fd_record(-1);
-	}
-	zrndv_fd_unlock();
-	return got;
+	return zrndv_sock_receive(sock, iov, ZRNDV_COUNT(iov), !sock->have);
 }
 
 /* Only once in a process, since anyone can connect and state any version. */
@@ -294,6 +217,9 @@ const struct zrndv_reject_meaning *zrndv_reject_meaning(unsigned int reason)
 		[ZRNDV_REJECT_TYPE] = { -FI_ECONNREFUSED,
 					"only one of the endpoints is FI_EP_DGRAM",
 					"Give both sides the same endpoint type" },
+		[ZRNDV_REJECT_NO_CONNECTION] = { -FI_ECONNRESET,
+						 "the connection to resume has ended",
+						 "Check whether the peer has restarted" },
 		[ZRNDV_REJECT_FLAGS] = { -FI_ECONNREFUSED,
 					 "the handshake has a flag that one side does not know",
 					 "Run the same release of zrndv on both sides" },

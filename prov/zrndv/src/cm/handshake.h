@@ -38,7 +38,9 @@ enum zrndv_handshake_kind {
 	/* Accepted, but the listener had sent a request too, and its frames follow that. */
 	ZRNDV_CONN_SIMULTANEOUS,
 	ZRNDV_CONN_REJECT,
-	ZRNDV_CONN_JOIN, /* a bulk rail of a connection that exists; see cm/rail_tcp.h */
+	ZRNDV_CONN_JOIN,   /* a bulk rail of a connection that exists; see cm/rail_tcp.h */
+	ZRNDV_CONN_RESUME, /* a parked connection goes on by this socket; see cm/resume.h */
+	ZRNDV_CONN_PARK,   /* the sender of this closes the socket, but keeps the connection */
 };
 
 /* zrndv_reject_meaning has a text for each. */
@@ -53,8 +55,9 @@ enum zrndv_reject_reason {
 	ZRNDV_REJECT_MESSAGES_LOST,    /* see cm/resync.h */
 	ZRNDV_REJECT_NO_SHARED_MEMORY, /* the requester should try again by TCP */
 	ZRNDV_REJECT_FEATURES,
-	ZRNDV_REJECT_FLAGS, /* an unknown flag or a reserved byte is set */
-	ZRNDV_REJECT_TYPE,  /* only one of the two is FI_EP_DGRAM */
+	ZRNDV_REJECT_FLAGS,	    /* an unknown flag or a reserved byte is set */
+	ZRNDV_REJECT_TYPE,	    /* only one of the two is FI_EP_DGRAM */
+	ZRNDV_REJECT_NO_CONNECTION, /* there is none to resume */
 	ZRNDV_REJECT_REASONS
 };
 
@@ -64,7 +67,13 @@ enum zrndv_handshake_flag {
 	 */
 	ZRNDV_HANDSHAKE_RECONNECT = 1,
 	ZRNDV_HANDSHAKE_DATAGRAM = 2, /* see zrndv_cm.datagram */
-	ZRNDV_HANDSHAKE_FLAGS = ZRNDV_HANDSHAKE_DATAGRAM | ZRNDV_HANDSHAKE_RECONNECT
+	/* The connection is parkable if either side sets the first, and neither the second. */
+	ZRNDV_HANDSHAKE_PARKABLE = 4,
+	ZRNDV_HANDSHAKE_PINNED = 8,
+	ZRNDV_HANDSHAKE_LOAN = 16, /* no descriptors come with the message, which has a `loan` */
+	ZRNDV_HANDSHAKE_FLAGS = ZRNDV_HANDSHAKE_RECONNECT | ZRNDV_HANDSHAKE_DATAGRAM |
+				ZRNDV_HANDSHAKE_PARKABLE | ZRNDV_HANDSHAKE_PINNED |
+				ZRNDV_HANDSHAKE_LOAN
 };
 
 /* The same in every wire version, so that any two can tell that they differ. */
@@ -92,6 +101,19 @@ struct zrndv_tx_record {
 	uint64_t began_at, sent_at;
 };
 
+/* Where a new socket takes up its sender's stream; see cm/resume.h. */
+struct zrndv_resumption {
+	uint64_t number; /* of the socket in that stream; the first one's is 0 */
+	uint64_t offset; /* of the first byte that follows */
+	uint64_t parked; /* how many peers the sender has parked */
+};
+
+/* The sender's descriptors, and the files that they must refer to; see cm/loan.h. */
+struct zrndv_loan {
+	uint32_t fd[ZRNDV_LOCAL_FDS];
+	uint64_t inode[ZRNDV_LOCAL_FDS];
+};
+
 /* The most that a later release may append to the message. */
 enum { ZRNDV_HANDSHAKE_EXTRA_MAX = 2048 };
 
@@ -107,18 +129,22 @@ struct zrndv_handshake {
 	uint8_t key[ZRNDV_AUTH_KEY_MAX];  /* in a request: the auth key */
 	struct zrndv_features features;
 	struct zrndv_stream stream; /* the one that follows this message */
-	struct zrndv_tx_record tx_record;
+	union {
+		struct zrndv_tx_record tx_record;
+		struct zrndv_resumption resumption; /* in a CONN_RESUME or a CONN_PARK */
+	};
 	/*
 	 * In a fallback, the number of the receiver's stream that this connection continues; or 0.
 	 */
 	uint64_t continues;
+	struct zrndv_loan loan;
 	uint8_t flags;
 	uint8_t reserved[3];
 	/* How many bytes follow this struct as part of the message. We send none, and skip any. */
 	uint32_t extra_len;
 };
 
-_Static_assert(sizeof(struct zrndv_handshake) == 400 + 2 * sizeof(struct zrndv_name),
+_Static_assert(sizeof(struct zrndv_handshake) == 424 + 2 * sizeof(struct zrndv_name),
 	       "part of the wire format");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
 _Static_assert(!(ZRNDV_FEATURES_REQUIRED & ~ZRNDV_FEATURES_OFFERED), "offer what is required");

@@ -44,8 +44,23 @@ void zrndv_peer_free(struct zrndv_peer *peer)
 	assert(!peer->bootstrap && !peer->outgoing && !peer->incoming);
 	zrndv_rx_record_release(peer);
 	zrndv_directory_remove(&peer->cm->by_name, &peer->named);
+	if (peer->cm->to_check == peer)
+		peer->cm->to_check = TAILQ_NEXT(peer, entry);
 	TAILQ_REMOVE(&peer->cm->peers, peer, entry);
 	peer->cm->callbacks->destroy(peer);
+}
+
+static void add_to_connecting(struct zrndv_peer *peer)
+{
+	TAILQ_INSERT_TAIL(&peer->cm->connecting, peer, connecting_entry);
+	peer->cm->connecting_count++;
+}
+
+void zrndv_peer_await_ack(struct zrndv_peer *peer)
+{
+	assert(peer->state == ZRNDV_PEER_REQ_SENT && !peer->connect.req_unacked);
+	peer->connect.req_unacked = true;
+	add_to_connecting(peer);
 }
 
 void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state)
@@ -54,11 +69,15 @@ void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state)
 	assert(state < ZRNDV_PEER_REQ_SENT || peer->bootstrap);
 	if (peer->state == ZRNDV_PEER_IDLE)
 		zrndv_peer_hold(peer);
-	if (zrndv_peer_is_connecting(peer))
+	if (zrndv_peer_is_connecting(peer)) {
 		TAILQ_REMOVE(&peer->cm->connecting, peer, connecting_entry);
+		peer->cm->connecting_count--;
+	}
 	peer->connect.req_unacked = false;
 	if (state == ZRNDV_PEER_CONNECTING)
-		TAILQ_INSERT_TAIL(&peer->cm->connecting, peer, connecting_entry);
+		add_to_connecting(peer);
+	peer->cm->requests_sent +=
+		(size_t)(state == ZRNDV_PEER_REQ_SENT) - (peer->state == ZRNDV_PEER_REQ_SENT);
 	peer->state = state;
 	if (state == ZRNDV_PEER_IDLE)
 		zrndv_peer_put(peer);

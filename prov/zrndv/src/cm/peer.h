@@ -14,6 +14,7 @@
 #define ZRNDV_CM_PEER_H
 
 #include "cm/directory.h"
+#include "cm/parking.h"
 #include "cm/resync.h"
 
 enum zrndv_peer_state {
@@ -63,7 +64,7 @@ struct zrndv_peer {
 	uint8_t address; /* which of its name's addresses we dial; see cm/inet.h */
 	/*
 	 * The socket that we connected and the one that we accepted. Only a simultaneous connect
-	 * has both.
+	 * has both, and a parked connection has neither.
 	 */
 	struct zrndv_sock *outgoing, *incoming;
 	uint64_t id; /* the other worker's zrndv_cm.id, once it has been connected */
@@ -74,6 +75,8 @@ struct zrndv_peer {
 	uint64_t features;
 
 	struct zrndv_fallback *fallback; /* set once the local transport has failed */
+	bool parkable; /* the connection may outlive its sockets; see cm/parking.h */
+	struct zrndv_parking parking;
 	struct zrndv_resync resync;
 	struct zrndv_connect_state connect;
 	int err;	 /* not 0 while the peer is on cm->failed */
@@ -122,6 +125,8 @@ void zrndv_peer_link_failed(struct zrndv_link *link);
 struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name);
 /* Changes the state. Going to IDLE drops a reference, and so may free the peer. */
 void zrndv_peer_enter(struct zrndv_peer *peer, enum zrndv_peer_state state);
+/* Sets connect.req_unacked, which the next change of state clears. */
+void zrndv_peer_await_ack(struct zrndv_peer *peer);
 /* Whether it is on cm->connecting, where cm/connect.c runs its timers. */
 static inline bool zrndv_peer_is_connecting(const struct zrndv_peer *peer)
 {

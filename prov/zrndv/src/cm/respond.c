@@ -13,6 +13,7 @@
 #include "cm/establish.h"
 #include "cm/fallback.h"
 #include "cm/pending.h"
+#include "cm/resume.h"
 
 /* The pause after ETOOMANYREFS, before we try again to pass descriptors. */
 #define PASS_AGAIN_AFTER (50 * ZRNDV_MS)
@@ -26,8 +27,13 @@ static struct zrndv_peer *known_as(struct zrndv_cm *cm, const struct zrndv_name 
 	return named ? zrndv_container(named, struct zrndv_peer, named) : NULL;
 }
 
+/* A parkable connection outlives its sockets, and a local one outlives the second of them. */
 static bool has_hung_up(const struct zrndv_peer *peer)
 {
+	if (peer->parkable)
+		return false;
+	if (peer->outgoing && peer->incoming && peer->outgoing->local)
+		return zrndv_sock_hung_up(peer->outgoing) && zrndv_sock_hung_up(peer->incoming);
 	return zrndv_sock_hung_up(peer->outgoing) || zrndv_sock_hung_up(peer->incoming);
 }
 
@@ -114,6 +120,8 @@ static void adopt(struct zrndv_peer *peer, struct zrndv_sock *sock)
 static void send_simultaneous(struct zrndv_peer *peer, struct zrndv_sock *sock)
 {
 	struct zrndv_handshake rep = zrndv_handshake_make(peer->cm, ZRNDV_CONN_SIMULTANEOUS, NULL);
+	/* Once it has our reply, a requester that lives may close this socket too. */
+	bool gone = zrndv_sock_hung_up(sock);
 	int err = zrndv_handshake_send(sock, &rep, NULL);
 
 	adopt(peer, sock);
@@ -125,7 +133,7 @@ static void send_simultaneous(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	 * This test misses a requester whose host was reset, since its socket still looks open. In
 	 * that case the new worker finds the wrong id in our confirmation.
 	 */
-	if (!err && zrndv_sock_hung_up(sock))
+	if (!err && gone)
 		err = -FI_ECONNRESET;
 	if (err)
 		zrndv_peer_fail(peer, err, NULL);
@@ -146,9 +154,9 @@ static void send_accept(struct zrndv_cm *cm, struct zrndv_peer *peer, struct zrn
 		err = zrndv_establish_send(peer, sock, ZRNDV_CONN_ACCEPT);
 
 	/*
-	 * ETOOMANYREFS: this user has too many descriptors in flight between processes. That ends
-	 * as other processes read their handshakes, so wait; a rejection would lose the requester's
-	 * first frames.
+	 * ETOOMANYREFS: this user has too many descriptors in flight between processes, and ours
+	 * cannot be lent. That ends as other processes read their handshakes, so wait; a rejection
+	 * would lose the requester's first frames.
 	 */
 	if (err == -ETOOMANYREFS) {
 		zrndv_pending_defer(cm, sock, zrndv_now() + PASS_AGAIN_AFTER);
@@ -267,6 +275,11 @@ void zrndv_respond(struct zrndv_cm *cm, struct zrndv_sock *sock)
 	struct zrndv_name name;
 	struct zrndv_peer *peer;
 
+	if (sock->msg.prefix.kind == ZRNDV_CONN_RESUME ||
+	    sock->msg.prefix.kind == ZRNDV_CONN_PARK) {
+		zrndv_resume_respond(cm, sock);
+		return;
+	}
 	if (sock->msg.continues) {
 		respond_to_continuation(cm, sock);
 		return;

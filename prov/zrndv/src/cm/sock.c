@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Opens, watches and closes the connection manager's sockets, and asks the kernel about their
- * state.
+ * Opens, watches and closes the connection manager's sockets, passes descriptors on them, and
+ * asks the kernel about their state.
  */
 #include "cm/sock.h"
 
@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -18,6 +19,12 @@
 
 /* The largest values that Linux takes for these options. */
 enum { KEEPALIVE_PROBES_MAX = 127, KEEPALIVE_SECONDS_MAX = 32767, RTO_SECONDS_MAX = 120 };
+
+/* Room for the SCM_RIGHTS of one message. */
+union rights {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(ZRNDV_LOCAL_FDS * sizeof(int))];
+};
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* since Linux 6.15 */
@@ -114,7 +121,9 @@ struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local)
 				     .local = local,
 				     .uid = (uid_t)-1,
 				     .probe = -1,
-				     .fds = { -1, -1 } };
+				     .fds = { -1, -1 },
+				     .lent = { -1, -1 } };
+	zrndv_room_take(cm, fd);
 	if (!local) {
 		zrndv_tune_tcp(fd, cm->env.params->peer_timeout);
 	} else if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })) {
@@ -123,6 +132,87 @@ struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local)
 		sock->uid = peer.uid;
 	}
 	return sock;
+}
+
+int zrndv_sock_send(const struct zrndv_sock *sock, const void *bytes, size_t len,
+		    const int fds[ZRNDV_LOCAL_FDS])
+{
+	struct iovec iov = { (void *)bytes, len };
+	struct msghdr hdr = { .msg_iov = &iov, .msg_iovlen = 1 };
+	union rights rights = { .bytes = { 0 } };
+
+	if (fds) {
+		rights.header.cmsg_len = CMSG_LEN(ZRNDV_LOCAL_FDS * sizeof(int));
+		rights.header.cmsg_level = SOL_SOCKET;
+		rights.header.cmsg_type = SCM_RIGHTS;
+		memcpy(rights.bytes + CMSG_LEN(0), fds, ZRNDV_LOCAL_FDS * sizeof(int));
+		hdr.msg_control = &rights;
+		hdr.msg_controllen = sizeof(rights);
+	}
+	/* On TCP these are the first bytes, so there is no need to wait for room. */
+	while (iov.iov_len) {
+		ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(sock->watch.fd, &hdr, MSG_NOSIGNAL));
+
+		if (sent < 0 && errno == ETOOMANYREFS && zrndv_fd_raise_limit())
+			continue;
+		if (sent < 0)
+			return errno == EPIPE ? -FI_ECONNRESET : -errno;
+		iov = (struct iovec){ (char *)iov.iov_base + sent, iov.iov_len - (size_t)sent };
+	}
+	return 0;
+}
+
+/*
+ * The kernel drops passed descriptors for which we have no room, and they cannot be asked for
+ * again. Opening as many beforehand makes base/fd.c raise the soft limit if it has to.
+ */
+static void make_room_for_descriptors(void)
+{
+	int fds[ZRNDV_LOCAL_FDS];
+
+	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
+		fds[i] = ZRNDV_FD_OPEN(eventfd(0, EFD_CLOEXEC));
+	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
+		zrndv_fd_close(&fds[i]);
+}
+
+ssize_t zrndv_sock_receive(struct zrndv_sock *sock, struct iovec *iov, size_t count, bool takes_fds)
+{
+	union rights rights = { .bytes = { 0 } };
+	struct msghdr hdr = { .msg_iov = iov,
+			      .msg_iovlen = count,
+			      .msg_control = &rights,
+			      .msg_controllen = takes_fds ? sizeof(rights) : 0 };
+	ssize_t got;
+
+	if (sock->local && takes_fds)
+		make_room_for_descriptors();
+	zrndv_fd_lock();
+	got = TEMP_FAILURE_RETRY(recvmsg(sock->watch.fd, &hdr, MSG_CMSG_CLOEXEC));
+	if (got < 0) {
+		got = -errno;
+	} else if (rights.header.cmsg_level == SOL_SOCKET &&
+		   rights.header.cmsg_type == SCM_RIGHTS) {
+		size_t size = rights.header.cmsg_len - CMSG_LEN(0);
+
+		memcpy(sock->fds, rights.bytes + CMSG_LEN(0), size);
+		for (size_t i = 0; i < size / sizeof(int); i++)
+			sock->fds[i] = zrndv_fd_record(sock->fds[i]);
+	}
+	/* Mark descriptors that the kernel dropped for lack of room; see zrndv_sock.fds. */
+	if (got > 0 && takes_fds && hdr.msg_flags & MSG_CTRUNC &&
+	    sock->fds[ZRNDV_LOCAL_FDS - 1] < 0) {
+		errno = EMFILE;
+		sock->fds[ZRNDV_LOCAL_FDS - 1] = zrndv_fd_record(-1);
+	}
+	zrndv_fd_unlock();
+	return got;
+}
+
+void zrndv_sock_end_loan(struct zrndv_sock *sock)
+{
+	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
+		zrndv_fd_close(&sock->lent[i]);
 }
 
 void zrndv_sock_close_passed(struct zrndv_sock *sock)
@@ -140,6 +230,12 @@ int zrndv_sock_end_handshake(struct zrndv_cm *cm, struct zrndv_sock *sock)
 	uint32_t events = sock->peer->state == ZRNDV_PEER_CONNECTED ? 0 : EPOLLRDHUP;
 
 	zrndv_sock_close_passed(sock);
+	/* The end of such a socket means what the last bytes on it say, and the NIC reads those. */
+	if (sock->peer->parkable && !sock->local) {
+		zrndv_watch_remove(cm, &sock->watch);
+		sock->watch.role = ZRNDV_ROLE_OPEN;
+		return 0;
+	}
 	return zrndv_watch_set(cm, &sock->watch, ZRNDV_ROLE_OPEN,
 			       sock->local ? EPOLLIN | EPOLLRDHUP : events);
 }
@@ -152,6 +248,9 @@ void zrndv_sock_close(struct zrndv_cm *cm, struct zrndv_sock **sock)
 	zrndv_fd_close(&(*sock)->watch.fd);
 	zrndv_fd_close(&(*sock)->probe);
 	zrndv_sock_close_passed(*sock);
+	zrndv_sock_end_loan(*sock);
+	cm->room.sockets--;
+	cm->room.firm -= (*sock)->firm;
 	(*sock)->watch.role = ZRNDV_ROLE_CLOSED;
 	TAILQ_INSERT_TAIL(&cm->closed, *sock, entry);
 	*sock = NULL;

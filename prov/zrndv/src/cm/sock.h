@@ -20,6 +20,8 @@ enum zrndv_role {
 	ZRNDV_ROLE_CONNECTING, /* a TCP connect is in progress */
 	ZRNDV_ROLE_REQ_SENT,   /* the reply to our request is awaited */
 	ZRNDV_ROLE_OPEN,       /* its handshake is over */
+	ZRNDV_ROLE_REDIALLING, /* a TCP connect is in progress for a parked peer */
+	ZRNDV_ROLE_RESUME_SENT, /* we write to it, and the peer may begin to */
 	ZRNDV_ROLE_NIC,
 	ZRNDV_ROLE_TIMER,
 };
@@ -51,6 +53,15 @@ struct zrndv_sock {
 	 * any because this process had no room.
 	 */
 	int fds[ZRNDV_LOCAL_FDS];
+	int lent[ZRNDV_LOCAL_FDS]; /* those that our own message has lent, or -1; see cm/loan.h */
+
+	bool firm; /* it counts in zrndv_room.firm */
+	/* The rest is for a parkable connection; see cm/parking.h. */
+	bool first;	    /* the handshake made it */
+	bool reads, writes; /* the TCP link does so */
+	bool marked, shut;  /* the steps that we have taken to close it; see cm/park.c */
+	bool peer_marked;
+	unsigned int tries; /* how often its CONN_RESUME has had to wait */
 };
 
 TAILQ_HEAD(zrndv_socks, zrndv_sock);
@@ -73,6 +84,20 @@ int zrndv_socket_error(int fd);
 struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local);
 /* From now on a turn watches the socket only for its end and, if it is local, for single bytes. */
 int zrndv_sock_end_handshake(struct zrndv_cm *cm, struct zrndv_sock *sock);
+/* Sends a handshake message, or a note on a local socket. `fds` may be NULL. */
+int zrndv_sock_send(const struct zrndv_sock *sock, const void *bytes, size_t len,
+		    const int fds[ZRNDV_LOCAL_FDS]);
+/* One recvmsg, or a negative error. With `takes_fds`, any descriptors go to sock->fds. */
+ssize_t zrndv_sock_receive(struct zrndv_sock *sock, struct iovec *iov, size_t count,
+			   bool takes_fds);
+
+static inline bool zrndv_sock_has_loan(const struct zrndv_sock *sock)
+{
+	return sock->lent[0] >= 0;
+}
+
+/* Closes the descriptors that we have lent. */
+void zrndv_sock_end_loan(struct zrndv_sock *sock);
 /* Closes the descriptors that came with the handshake message. */
 void zrndv_sock_close_passed(struct zrndv_sock *sock);
 /*

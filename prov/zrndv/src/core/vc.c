@@ -55,6 +55,7 @@ int zrndv_vc_resolve(struct zrndv_worker *worker, fi_addr_t addr, struct zrndv_v
 	if (!peer)
 		return -FI_ENOMEM;
 	*vc = worker->vc[addr] = zrndv_vc_of(peer);
+	(*vc)->addresses++;
 	return 0;
 }
 
@@ -66,6 +67,7 @@ void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr)
 	if (!vc)
 		return;
 	worker->vc[addr] = NULL;
+	vc->addresses--;
 	zrndv_peer_forget(&vc->peer);
 }
 

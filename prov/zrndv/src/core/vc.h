@@ -111,8 +111,9 @@ struct zrndv_vc {
 
 	bool scheduled; /* it is in the arbiter's list */
 	TAILQ_ENTRY(zrndv_vc) arbiter_entry, throttled_entry;
-	fi_addr_t addr;	     /* the index that zrndv_vc_address last found, */
-	fi_addr_t source;    /* what it returned, */
+	size_t addresses; /* the entries of zrndv_worker.vc that point here, and hold a reference */
+	fi_addr_t addr;	  /* the index that zrndv_vc_address last found, */
+	fi_addr_t source; /* what it returned, */
 	uint64_t addr_stamp; /* and a number that tells whether those still hold */
 };
 

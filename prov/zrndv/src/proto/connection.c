@@ -129,6 +129,21 @@ static struct zrndv_op_counts count_ops(struct zrndv_peer *peer)
 					 vc->streams.sent || vc->streams.received };
 }
 
+static struct zrndv_activity activity(struct zrndv_peer *peer)
+{
+	struct zrndv_vc *vc = zrndv_vc_of(peer);
+	/*
+	 * A directed receive holds a reference, as do the AV and the connection. So do unexpected
+	 * messages and aliases, but to count those apart would cost every receive an instruction.
+	 */
+	bool awaited = peer->refs > 1 + vc->addresses || peer->canonical != peer ||
+		       !TAILQ_EMPTY(&vc->send_queue) || !TAILQ_EMPTY(&vc->unacked) ||
+		       !TAILQ_EMPTY(&vc->transferring) || !TAILQ_EMPTY(&vc->peer_transfers);
+
+	return (struct zrndv_activity){ vc->streams.sent + vc->streams.received,
+					awaited && !vc->worker->closing };
+}
+
 static void peer_lost(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
@@ -153,5 +168,6 @@ const struct zrndv_cm_callbacks zrndv_connection_callbacks = {
 	.ready = peer_ready,
 	.aliased = peer_aliased,
 	.count_ops = count_ops,
+	.activity = activity,
 	.lost = peer_lost,
 };
