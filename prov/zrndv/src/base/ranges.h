@@ -13,7 +13,7 @@ struct zrndv_range {
 	uint64_t from, to;
 };
 
-enum { ZRNDV_RANGES_MAX = 8 };
+enum { ZRNDV_RANGES_MAX = 12 };
 
 /* A `count` of 0 is the empty set. */
 struct zrndv_ranges {
