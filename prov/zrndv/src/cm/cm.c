@@ -151,6 +151,7 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 		break;
 	case ZRNDV_ROLE_NIC:
 		cm->nic[watch - cm->nic_watch]->busy = true;
+		cm->nic[watch - cm->nic_watch]->readable = true;
 		break;
 	case ZRNDV_ROLE_TIMER:
 		if (read(watch->fd, &expirations, sizeof(expirations)) > 0)
