@@ -26,7 +26,7 @@ struct zrndv_ep {
 
 static inline bool zrndv_ep_is_enabled(const struct zrndv_ep *ep)
 {
-	return ep->tx.ctx.enabled;
+	return ep->worker.enabled;
 }
 
 static inline struct zrndv_domain *zrndv_domain_of(struct fid_domain *fid)
