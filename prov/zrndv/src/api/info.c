@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * fi_getinfo: building the one fi_info that answers a program's hints, which api/hints.c checks.
+ * fi_getinfo: an fi_info for each interface that meets a program's hints, which api/hints.c checks.
  *
  * The second half of this file deals with handles, the `fabric` and `domain` pointers in an
  * fi_info. In hints, they restrict the answer to that open object. In an answer, they tell the
@@ -10,6 +10,7 @@
 
 #include "api/addresses.h"
 #include "api/handles.h"
+#include "api/nic_attr.h"
 #include "base/log.h"
 #include "cm/handshake.h"
 
@@ -125,7 +126,8 @@ static bool fill_allocated(struct fi_info *info, const struct zrndv_hints *hints
 
 	info->fabric_attr->name = strdup(ZRNDV_FABRIC_NAME);
 	domain->name = strdup(addresses->iface.name);
-	return info->fabric_attr->name && domain->name &&
+	info->nic = zrndv_nic_attr_new(&addresses->iface);
+	return info->fabric_attr->name && domain->name && info->nic &&
 	       copy_name(info->addr_format, &addresses->source, &info->src_addr,
 			 &info->src_addrlen) &&
 	       (!addresses->has_dest || copy_name(info->addr_format, &addresses->dest,
@@ -258,6 +260,34 @@ static void fill_handles(struct fi_info *info, const struct zrndv_hints *hints,
 	info->fabric_attr->fabric = open->fabric ? open->fabric : zrndv_fabric_find(NULL);
 }
 
+/* One entry of the answer. NULL if there is no memory. */
+static struct fi_info *make_entry(uint32_t version, const struct zrndv_hints *hints,
+				  const struct zrndv_params *params,
+				  const struct zrndv_addresses *addresses,
+				  struct zrndv_domain_record open)
+{
+	struct fi_info *info = fi_allocinfo();
+
+	if (!info)
+		return NULL;
+	info->caps = zrndv_hints_caps(hints);
+	info->addr_format = addr_format(hints->addr_format, addresses);
+	fill_contexts(info, hints);
+	fill_endpoint(info->ep_attr, hints);
+	fill_domain(info->domain_attr, hints->domain, params);
+	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
+	if (!fill_allocated(info, hints, addresses)) {
+		fi_freeinfo(info);
+		return NULL;
+	}
+	/* Before API 1.5, an mr_mode of 0 is no valid answer. FI_MR_SCALABLE means the same. */
+	if (zrndv_api_before_1_5(version) && !info->domain_attr->mr_mode)
+		info->domain_attr->mr_mode = ZRNDV_MR_SCALABLE;
+	if (!is_hooked())
+		fill_handles(info, hints, &open);
+	return info;
+}
+
 int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *asked, struct fi_info **answer)
 {
@@ -265,7 +295,9 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 	struct zrndv_domain_record open;
 	struct zrndv_params params;
 	struct zrndv_addresses addresses;
-	struct fi_info *info;
+	struct zrndv_ifaces ifaces;
+	struct fi_info **next = answer;
+	int err = 0;
 
 	if (!zrndv_hints_are_met(&hints))
 		return -FI_ENODATA;
@@ -274,29 +306,26 @@ int zrndv_getinfo(uint32_t version, const char *node, const char *service, uint6
 		return -FI_ENODATA;
 	}
 	if (!read_handles(&hints, &open) || zrndv_params_read(&params) ||
+	    !zrndv_addresses_take_tclass(&hints, &params) ||
 	    zrndv_addresses_resolve(&addresses, &hints, node, service, flags) ||
-	    zrndv_addresses_choose_source(&addresses, &hints, &params))
+	    zrndv_addresses_list(&addresses, &hints, &params, &ifaces))
 		return -FI_ENODATA;
-	zrndv_info("chose the interface %s: %s", addresses.iface.name, addresses.iface.why);
+	zrndv_info("chose the interface %s: %s", ifaces.iface->name, ifaces.iface->why);
 
-	info = fi_allocinfo();
-	if (!info)
-		return -FI_ENOMEM;
-	info->caps = zrndv_hints_caps(&hints);
-	info->addr_format = addr_format(hints.addr_format, &addresses);
-	fill_contexts(info, &hints);
-	fill_endpoint(info->ep_attr, &hints);
-	fill_domain(info->domain_attr, hints.domain, &params);
-	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
-	if (!fill_allocated(info, &hints, &addresses)) {
-		fi_freeinfo(info);
-		return -FI_ENOMEM;
+	for (size_t i = 0; i < ifaces.count && !err; i++) {
+		struct zrndv_addresses own = addresses;
+
+		zrndv_addresses_take(&own, &hints, &ifaces, i);
+		*next = make_entry(version, &hints, &params, &own, open);
+		if (*next)
+			next = &(*next)->next;
+		else
+			err = -FI_ENOMEM;
 	}
-	/* Before API 1.5, an mr_mode of 0 is no valid answer. FI_MR_SCALABLE means the same. */
-	if (zrndv_api_before_1_5(version) && !info->domain_attr->mr_mode)
-		info->domain_attr->mr_mode = ZRNDV_MR_SCALABLE;
-	if (!is_hooked())
-		fill_handles(info, &hints, &open);
-	*answer = info;
-	return 0;
+	free(ifaces.iface);
+	if (err) {
+		fi_freeinfo(*answer);
+		*answer = NULL;
+	}
+	return err;
 }
