@@ -33,7 +33,8 @@ enum { ACCEPT_ALL_MAX = 1 << 17 };
 
 static bool may_come_first(unsigned int kind)
 {
-	return kind == ZRNDV_CONN_REQ || kind == ZRNDV_CONN_RESUME || kind == ZRNDV_CONN_PARK;
+	return kind == ZRNDV_CONN_REQ || kind == ZRNDV_CONN_JOIN || kind == ZRNDV_CONN_RESUME ||
+	       kind == ZRNDV_CONN_PARK;
 }
 
 void zrndv_accept_read_request(struct zrndv_cm *cm, struct zrndv_sock *sock)

@@ -2,10 +2,11 @@
 /*
  * Connects to a peer's listener, sends the request, and acts on the reply.
  *
- * Each attempt tries the local socket and then TCP. The peer may not have started yet, so attempts
- * repeat with a growing pause until FI_ZRNDV_CONNECT_TIMEOUT. Two things extend that deadline. A
- * listener that is only busy is waited for without limit. And timers run only while the program
- * calls progress, so a step that is overdue because of us still gets its chance.
+ * Each attempt tries the local socket and then TCP, at the next of the name's addresses if the last
+ * has failed. The peer may not have started yet, so attempts repeat with a growing pause until
+ * FI_ZRNDV_CONNECT_TIMEOUT. Two things extend that deadline. A listener that is only busy is waited
+ * for without limit. And timers run only while the program calls progress, so a step that is
+ * overdue because of us still gets its chance.
  */
 #include "cm/connect.h"
 
@@ -20,7 +21,6 @@
 #include "cm/inet.h"
 #include "cm/local.h"
 #include "cm/nics.h"
-#include "cm/route.h"
 #include "cm/tx.h"
 
 /* The most peers whose timers a turn runs. The next turn goes on from there. */
@@ -66,6 +66,7 @@ static void retry(struct zrndv_peer *peer, int err)
 	bool busy = is_busy(err) || awaits_room || (state->backlogged && err == -FI_ECONNRESET);
 	/* There may be no route from the worker's address, though there is from another. */
 	bool other_source = (err == -ENETUNREACH || err == -FI_EINVAL) && !state->any_source;
+	bool other_path = other_source || (!busy && zrndv_inet_next_address(peer));
 
 	zrndv_sock_close(peer->cm, &peer->outgoing);
 	if (err == -FI_EMFILE)
@@ -73,7 +74,7 @@ static void retry(struct zrndv_peer *peer, int err)
 	state->err = err;
 	state->backlogged = false;
 	state->any_source |= other_source;
-	if (((peer->lost || peer->fallback || state->never_dials) && !busy && !other_source) ||
+	if (((peer->lost || peer->fallback || state->never_dials) && !busy && !other_path) ||
 	    (err == -FI_EMFILE && !awaits_room) || err == -FI_ENOMEM) {
 		zrndv_peer_fail(peer, err,
 				err == -FI_EMFILE ? "RLIMIT_NOFILE is too low; see ulimit -n" :
@@ -102,7 +103,8 @@ static int try_local(struct zrndv_peer *peer)
 	struct zrndv_sock *sock, *tcp = peer->outgoing;
 	int fd, err;
 
-	if (!zrndv_cm_allows(peer->cm, ZRNDV_REACH_LOCAL) || peer->fallback)
+	if (!zrndv_cm_allows(peer->cm, ZRNDV_REACH_LOCAL) || peer->fallback ||
+	    (peer->address && zrndv_name_is_foreign(&peer->named.name)))
 		return -FI_ECONNREFUSED;
 	fd = zrndv_local_connect(&peer->named.name);
 	if (fd < 0)
@@ -149,7 +151,7 @@ static int try_tcp(struct zrndv_peer *peer)
  */
 static bool leads_to_own_host(struct zrndv_peer *peer)
 {
-	const char *why = zrndv_route_loops_back(&peer->named.name);
+	const char *why = zrndv_inet_skip_own_addresses(peer);
 
 	if (why && zrndv_ip_is_loopback(&peer->cm->name.ip) && !peer->cm->wildcard) {
 		zrndv_diagnose_unreachable(peer, -FI_EHOSTUNREACH);
@@ -441,8 +443,11 @@ static void wait_for_backlog(struct zrndv_peer *peer, uint64_t now)
 	if (now - state->began_at > peer->cm->env.params->connect_timeout)
 		zrndv_diagnose_backlog(peer);
 	/* Use a new socket: the kernel would back off between its SYNs, and give up in the end. */
-	if (peer->state == ZRNDV_PEER_CONNECTING)
-		attempt(peer);
+	if (peer->state != ZRNDV_PEER_CONNECTING)
+		return;
+	/* A firewall may look the same, and let another address through. */
+	zrndv_inet_next_address(peer);
+	attempt(peer);
 }
 
 /*
@@ -471,12 +476,7 @@ static void probe(struct zrndv_peer *peer, uint64_t now)
 		zrndv_fd_close(&sock->probe);
 	if (!err) {
 		wait_for_backlog(peer, now);
-	} else if (peer->state == ZRNDV_PEER_CONNECTING && zrndv_inet_has_other_source(peer)) {
-		/*
-		 * The peer may have no route back to the worker's address: alternate between that
-		 * and the kernel's choice.
-		 */
-		state->any_source = !state->any_source;
+	} else if (peer->state == ZRNDV_PEER_CONNECTING && zrndv_inet_change_path(peer)) {
 		attempt(peer);
 	}
 }

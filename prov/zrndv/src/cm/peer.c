@@ -27,6 +27,8 @@ struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *
 		/* The peer may have been inserted by host and service, which give no token. */
 		if (zrndv_name_has_token(name))
 			memcpy(named->name.token, name->token, sizeof(name->token));
+		if (zrndv_name_addresses(name) > zrndv_name_addresses(&named->name))
+			memcpy(named->name.other, name->other, sizeof(name->other));
 		peer = zrndv_container(named, struct zrndv_peer, named);
 		zrndv_peer_hold(peer);
 		return peer;

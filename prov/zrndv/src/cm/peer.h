@@ -42,7 +42,7 @@ struct zrndv_connect_state {
 };
 
 /* The links over which one transfer may be spread. Rail 0 is `tx`, which also has every header. */
-enum { ZRNDV_RAILS_MAX = 2 };
+enum { ZRNDV_RAILS_MAX = 4 };
 
 struct zrndv_peer {
 	struct zrndv_link *tx; /* NULL while frames cannot be sent */

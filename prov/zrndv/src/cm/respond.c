@@ -280,6 +280,10 @@ void zrndv_respond(struct zrndv_cm *cm, struct zrndv_sock *sock)
 		zrndv_resume_respond(cm, sock);
 		return;
 	}
+	if (sock->msg.prefix.kind == ZRNDV_CONN_JOIN) {
+		zrndv_rails_on_join(cm, sock);
+		return;
+	}
 	if (sock->msg.continues) {
 		respond_to_continuation(cm, sock);
 		return;

@@ -9,6 +9,7 @@
 #include "proto/ack.h"
 #include "proto/credit.h"
 #include "proto/post_recv.h"
+#include "proto/rail_loss.h"
 #include "proto/send_queue.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
@@ -170,4 +171,5 @@ const struct zrndv_cm_callbacks zrndv_connection_callbacks = {
 	.count_ops = count_ops,
 	.activity = activity,
 	.lost = peer_lost,
+	.rail_lost = zrndv_rail_lost,
 };

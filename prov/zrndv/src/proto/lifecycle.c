@@ -41,7 +41,7 @@ static const struct zrndv_nic_callbacks nic_callbacks = {
 	.scatter_span = zrndv_payload_scatter_span,
 	.scattered = zrndv_payload_scattered,
 	.done = work_done,
-	.failed = zrndv_peer_link_failed,
+	.failed = zrndv_rails_link_failed,
 };
 
 int zrndv_worker_open(struct zrndv_worker *worker, struct zrndv_tx_ctx *tx, struct zrndv_rx_ctx *rx,
