@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* `auto` on a link that measures, where the fake NIC and the simulated clock set the costs. */
+#include "proto/mover_auto.h"
+
 #include "pair.h"
 
 enum { SIZE = 40 * FAKE_SEGMENT, ROUNDS = 30 };
@@ -7,6 +9,7 @@ enum { SIZE = 40 * FAKE_SEGMENT, ROUNDS = 30 };
 /* Each reading of the clock takes 10 us, which is all that a frame or a move costs by itself. */
 static void open_with_costs(uint64_t frame_time, uint64_t move_time)
 {
+	zrndv_auto_cache_size = 2 * (size_t)SIZE;
 	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
 	for (int end = 0; end < 2; end++) {
 		struct fake_link *link = end ? fake_link(near, far) : fake_link(far, near);
@@ -30,16 +33,19 @@ static void exchange(enum job_kind kind)
 	pair_settle();
 }
 
-/* After some rounds to learn in, `mover` must carry most of the bytes of as many again. */
+/* After some rounds to learn in, `mover` must carry most of the bytes in further ones. */
 static void expect_to_settle_on(enum zrndv_protocol mover, void (*round)(enum job_kind kind),
 				enum job_kind kind)
 {
+	/* The first trial in an exchange is put off. */
+	int learning = round == exchange ? 4 * ROUNDS : ROUNDS;
 	uint64_t before = 0;
 
-	for (int i = 0; i < 2 * ROUNDS; i++) {
-		if (i == ROUNDS)
+	for (int i = -learning; i < ROUNDS; i++) {
+		if (!i)
 			before = pair_path(far, mover).bytes;
 		round(kind);
+		jobs_forget();
 	}
 	cr_assert_gt(pair_path(far, mover).bytes - before,
 		     (round == exchange ? 2 : 1) * (uint64_t)SIZE * ROUNDS * 3 / 4);
@@ -63,6 +69,24 @@ Test(mover_auto, uses_both_cores_one_way_and_gets_in_an_exchange)
 	expect_to_settle_on(ZRNDV_COOP, send_one_way, JOB_SEND);
 	expect_to_settle_on(ZRNDV_GET, exchange, JOB_SEND);
 	cr_assert_gt(node_event(far, ZRNDV_EV_MOVER_CHANGED), 0);
+	pair_close();
+}
+
+Test(mover_auto, an_exchange_that_outgrows_the_cache_begins_with_get_and_can_leave_it)
+{
+	open_with_costs(0, 100 * ZRNDV_US);
+	zrndv_auto_cache_size--;
+	for (int i = 0; i < 10; i++) {
+		struct job *there = START(JOB_SEND, SIZE), *back = START_BACK(JOB_SEND, SIZE);
+
+		job_receive(there);
+		job_receive(back);
+		pair_settle();
+	}
+	/* Only the first RTS each way has eager bytes behind it. */
+	cr_assert_eq(pair_path(far, ZRNDV_COPY).ops, 2);
+	cr_assert_eq(pair_path(far, ZRNDV_GET).ops, 20);
+	expect_to_settle_on(ZRNDV_COPY, exchange, JOB_SEND);
 	pair_close();
 }
 

@@ -16,14 +16,26 @@ static inline unsigned int zrndv_size_band(size_t len)
 				       ZRNDV_SIZE_BANDS - 1);
 }
 
+static inline uint16_t zrndv_size_band_bit(size_t len)
+{
+	return (uint16_t)(1U << zrndv_size_band(len));
+}
+
 enum zrndv_situation {
 	ZRNDV_ONE_WAY, /* the receiver is sending nothing long itself, so its core is free */
-	ZRNDV_TWO_WAY, /* it is, as in an exchange or a shift */
+	/* It is, as in an exchange or a shift, and all the buffers fit in its core's L2 cache. */
+	ZRNDV_TWO_WAY_CACHED,
+	ZRNDV_TWO_WAY_UNCACHED, /* the same, but they do not fit */
 	ZRNDV_SITUATIONS
 };
 
+/* A peer's selectors. It has only those that it has needed, since a job may have many peers. */
 struct zrndv_tuning {
-	struct zrndv_selector selector[ZRNDV_SITUATIONS][ZRNDV_SIZE_BANDS];
+	size_t count;
+	struct zrndv_tuning_entry {
+		uint8_t situation, band;
+		struct zrndv_selector selector;
+	} entry[];
 };
 
 /* The processor time that some of a transfer's bytes took. */

@@ -10,18 +10,58 @@
 /* Below this a mover's fixed costs, which are not timed, would decide. Copy has the least. */
 #define TUNED_MIN (32 * ZRNDV_KIB)
 
-/* Copy comes first, since it is what a selector begins with. Put would gain nothing over get. */
-enum { COPY, GET, COOP, METHODS };
-static const struct zrndv_mover_ops *const movers[METHODS] = { &zrndv_mover_copy, &zrndv_mover_get,
-							       &zrndv_mover_coop };
-static const char *const names[METHODS] = { "copy", "get", "coop" };
+/* Trials come in this order. Put does the work of get, and needs the sender's attention too. */
+enum { COPY, COOP, GET, METHODS };
+static const struct zrndv_mover_ops *const movers[METHODS] = { &zrndv_mover_copy, &zrndv_mover_coop,
+							       &zrndv_mover_get };
+static const char *const names[METHODS] = { "copy", "coop", "get" };
+static const char *const situations[ZRNDV_SITUATIONS] = { "one-way", "cached two-way",
+							  "uncached two-way" };
+
+/*
+ * How a selector begins if no other has found anything. Two copies are cheap while they stay in the
+ * cache. A regret puts off the first trial: of get until the link has tuned its own method of
+ * copying, and of copy until the transfers have paid for it.
+ */
+static const struct zrndv_findings first_guess[ZRNDV_SITUATIONS] = {
+	[ZRNDV_ONE_WAY] = { .best = COPY },
+	[ZRNDV_TWO_WAY_CACHED] = { .best = COPY, .regret[GET] = 32 },
+	[ZRNDV_TWO_WAY_UNCACHED] = { .best = GET, .regret[COPY] = 12 },
+};
 
 _Static_assert((int)METHODS <= ZRNDV_METHODS_MAX, "a selector has room for each mover");
 
-static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
+_Atomic size_t zrndv_auto_cache_size;
+
+static bool fits_cache(size_t bytes)
 {
-	return &transfer->vc->tuning
-			->selector[transfer->timing.situation][zrndv_size_band(transfer->wanted)];
+	if (!zrndv_auto_cache_size)
+		zrndv_auto_cache_size = (size_t)labs(sysconf(_SC_LEVEL2_CACHE_SIZE)) | 1;
+	return bytes <= zrndv_auto_cache_size;
+}
+
+/* Each long send under way is taken to be of this size, and to have a receive to go with it. */
+static enum zrndv_situation situation_of(const struct zrndv_transfer *transfer)
+{
+	size_t senders = transfer->vc->worker->senders, bytes;
+
+	if (!senders)
+		return ZRNDV_ONE_WAY;
+	return !__builtin_mul_overflow(2 * senders, transfer->wanted, &bytes) && fits_cache(bytes) ?
+		       ZRNDV_TWO_WAY_CACHED :
+		       ZRNDV_TWO_WAY_UNCACHED;
+}
+
+static struct zrndv_selector *find_selector(const struct zrndv_vc *vc, unsigned int situation,
+					    size_t len)
+{
+	for (size_t i = 0; vc->tuning && i < vc->tuning->count; i++) {
+		struct zrndv_tuning_entry *entry = &vc->tuning->entry[i];
+
+		if (entry->situation == situation && entry->band == zrndv_size_band(len))
+			return &entry->selector;
+	}
+	return NULL;
 }
 
 /* What the worker last found for this size with any peer, or else for the nearest size. */
@@ -37,7 +77,30 @@ static const struct zrndv_findings *nearest_findings(const struct zrndv_transfer
 		if (band + away < ZRNDV_SIZE_BANDS && all[band + away].known)
 			return &all[band + away];
 	}
-	return &all[band];
+	return &first_guess[transfer->timing.situation];
+}
+
+/* Finds or makes it. NULL if there is no memory. */
+static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
+{
+	struct zrndv_vc *vc = transfer->vc;
+	struct zrndv_selector *selector =
+		find_selector(vc, transfer->timing.situation, transfer->wanted);
+	size_t count = vc->tuning ? vc->tuning->count : 0;
+	struct zrndv_tuning *grown;
+
+	if (selector)
+		return selector;
+	grown = realloc(vc->tuning, sizeof(*grown) + (count + 1) * sizeof(*grown->entry));
+	if (!grown)
+		return NULL;
+	vc->tuning = grown;
+	grown->count = count + 1;
+	grown->entry[count] =
+		(struct zrndv_tuning_entry){ .situation = transfer->timing.situation,
+					     .band = (uint8_t)zrndv_size_band(transfer->wanted) };
+	zrndv_selector_inherit(&grown->entry[count].selector, nearest_findings(transfer));
+	return &grown->entry[count].selector;
 }
 
 /*
@@ -63,20 +126,17 @@ const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
 	if (transfer->wanted - transfer->eager_len < TUNED_MIN ||
 	    !zrndv_mover_get.is_possible(transfer))
 		return &zrndv_mover_copy;
-	if (!vc->tuning && !(vc->tuning = calloc(1, sizeof(*vc->tuning))))
+	timing->situation = situation_of(transfer);
+	selector = selector_of(transfer);
+	if (!selector)
 		return &zrndv_mover_copy;
 	timing->on = true;
-	timing->situation = vc->worker->senders ? ZRNDV_TWO_WAY : ZRNDV_ONE_WAY;
-	selector = selector_of(transfer);
-	if (!selector->jobs)
-		zrndv_selector_inherit(selector, nearest_findings(transfer));
 	allowed = allowed_methods(transfer);
 	timing->method = (uint8_t)zrndv_selector_choose(selector, allowed);
 	if (timing->method != selector->best && allowed >> selector->best & 1) {
 		vc->worker->stats.event[ZRNDV_EV_MOVER_TRIED]++;
-		/* A side that has only joined a trial invites nobody, or the two might never stop.
-		 */
-		timing->invites = timing->method == COPY && timing->situation == ZRNDV_TWO_WAY &&
+		/* A side that has only joined a trial invites nobody, or it might never end. */
+		timing->invites = timing->method == COPY && timing->situation != ZRNDV_ONE_WAY &&
 				  !selector->is_hastened;
 	}
 	return movers[timing->method];
@@ -84,24 +144,23 @@ const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer)
 
 void zrndv_auto_join_trial(struct zrndv_vc *vc, size_t len)
 {
-	if (vc->tuning)
-		zrndv_selector_hasten(&vc->tuning->selector[ZRNDV_TWO_WAY][zrndv_size_band(len)],
-				      COPY);
+	for (unsigned int situation = ZRNDV_TWO_WAY_CACHED; situation < ZRNDV_SITUATIONS;
+	     situation++) {
+		struct zrndv_selector *selector = find_selector(vc, situation, len);
+
+		if (selector)
+			zrndv_selector_hasten(selector, COPY);
+	}
 }
 
 /*
  * A single copy has one cost that no clock of ours sees. It leaves one side's buffer in the other's
  * cache, so the program's next use of it has to fetch each line back. That matters only if the
- * buffers, one for each direction, stay in the cache. It is then taken to add a quarter.
+ * buffers stay in the cache. It is then taken to add a quarter.
  */
 static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost)
 {
-	static _Atomic long cache_size;
-	size_t buffers = transfer->timing.situation == ZRNDV_TWO_WAY ? 2 : 1;
-
-	if (!cache_size)
-		cache_size = sysconf(_SC_LEVEL2_CACHE_SIZE) | 1;
-	if ((long)(buffers * transfer->wanted) > cache_size)
+	if (transfer->timing.situation == ZRNDV_TWO_WAY_UNCACHED || !fits_cache(transfer->wanted))
 		return 0;
 	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted / 4;
 }
@@ -113,7 +172,7 @@ static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost
 static bool is_lopsided(const struct zrndv_transfer *transfer)
 {
 	return transfer->timing.method == COPY &&
-	       transfer->vc->zero_copy_bands >> zrndv_size_band(transfer->wanted) & 1;
+	       transfer->vc->zero_copy_bands & zrndv_size_band_bit(transfer->wanted);
 }
 
 /* In nanoseconds for ZRNDV_PACE_BYTES. The eager bytes do not count: no mover moved them. */
@@ -142,7 +201,8 @@ void zrndv_auto_learn(const struct zrndv_transfer *transfer)
 {
 	const struct zrndv_timing *timing = &transfer->timing;
 	struct zrndv_worker *worker = transfer->vc->worker;
-	struct zrndv_selector *selector = selector_of(transfer);
+	struct zrndv_selector *selector =
+		find_selector(transfer->vc, timing->situation, transfer->wanted);
 	unsigned int former = selector->best;
 
 	if (zrndv_selector_note(selector, timing->method, cost_of(transfer))) {
@@ -150,10 +210,9 @@ void zrndv_auto_learn(const struct zrndv_transfer *transfer)
 		zrndv_info(
 			"%s transfers of about %zu KiB now go by %s, which cost %u ns for 16 KiB "
 			"where %s cost %u",
-			timing->situation == ZRNDV_ONE_WAY ? "one-way" : "two-way",
-			transfer->wanted / ZRNDV_KIB, names[selector->best],
-			zrndv_selector_cost(selector, selector->best), names[former],
-			zrndv_selector_cost(selector, former));
+			situations[timing->situation], transfer->wanted / ZRNDV_KIB,
+			names[selector->best], zrndv_selector_cost(selector, selector->best),
+			names[former], zrndv_selector_cost(selector, former));
 	}
 	worker->findings[timing->situation][zrndv_size_band(transfer->wanted)] =
 		zrndv_selector_findings(selector);

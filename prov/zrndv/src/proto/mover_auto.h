@@ -8,8 +8,8 @@
  * What it measures is the processor time at each end, and not the time from start to finish. That
  * would depend on when the program polls, and on the movers that other processes have picked.
  *
- *	ZRNDV_TWO_WAY   each core has other work, so a mover costs the sum of the two times
- *	ZRNDV_ONE_WAY   the two work side by side, so it costs little more than the greater
+ *	two-way   each core has other work, so a mover costs the sum of the two times
+ *	one-way   the two work side by side, so it costs little more than the greater
  *
  * The sender reports its time in its DATA and PUT_DONE frames. If it has stopped polling, the
  * receiver takes over, and the time for which it had waited counts against the mover.
@@ -17,6 +17,9 @@
 #ifndef ZRNDV_PROTO_MOVER_AUTO_H
 #define ZRNDV_PROTO_MOVER_AUTO_H
 #include "proto/mover.h"
+
+/* The bytes of a core's L2 cache. It is looked up when first needed, unless a test has set it. */
+extern _Atomic size_t zrndv_auto_cache_size;
 
 /* The mover for a receiver that has a buffer. This also switches the transfer's timing on. */
 const struct zrndv_mover_ops *zrndv_auto_choose(struct zrndv_transfer *transfer);

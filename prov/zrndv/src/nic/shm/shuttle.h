@@ -38,8 +38,7 @@ static inline bool zrndv_shuttles_hold_peers(const struct zrndv_shuttles *shuttl
 /* Takes the shuttle that was read last; without `own_too`, the last of the peer's. */
 unsigned int zrndv_shuttles_take(struct zrndv_shuttles *shuttles, bool own_too);
 
-/* Our number for a shuttle that the peer's frame names, or ZRNDV_NO_SHUTTLE if it cannot have it.
- */
+/* Our number for a shuttle that the peer's frame names; ZRNDV_NO_SHUTTLE if it has not got it. */
 unsigned int zrndv_shuttles_from_peer(const struct zrndv_shuttles *shuttles, unsigned int number);
 
 /* We have read a shuttle's payload, and so hold it now. */
