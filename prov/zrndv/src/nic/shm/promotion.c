@@ -25,8 +25,16 @@
  */
 enum { SCORE_BYTES = 65536, EARN = 64, EPOCH = 16 * EARN, KEEP = EARN / 2 };
 
-/* Eager bytes behind an RTS. A cold link sends none, since they would crowd its bank. */
-#define RTS_EAGER_LEN (64 * ZRNDV_KIB)
+/*
+ * Eager bytes behind an RTS would crowd a cold link's bank. Nor are they sent at first contact,
+ * when we cannot tell yet whether the node is full, and they would only fill the pool and the
+ * peer's heap.
+ */
+void zrndv_promotion_set_eager_len(struct zrndv_shm_link *link)
+{
+	link->link.rts_eager_len =
+		link->ring_state == ZRNDV_RING_IN_USE && link->rx ? 64 * ZRNDV_KIB : 0;
+}
 
 static void count_event(struct zrndv_shm *shm, enum zrndv_shm_event event)
 {
@@ -45,7 +53,7 @@ static int start_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	link->head = link->tx_tail = link->epoch_head = ZRNDV_RING_START;
 	link->stale_frames = 0;
 	link->ring_state = ZRNDV_RING_IN_USE;
-	link->link.rts_eager_len = RTS_EAGER_LEN;
+	zrndv_promotion_set_eager_len(link);
 	link->epoch = shm->epoch;
 	link->earned = zrndv_shm_is_full(shm);
 	shm->has_unearned |= !link->earned;
@@ -60,7 +68,7 @@ static void stop_ring(struct zrndv_shm_link *link, enum zrndv_ring_state state)
 {
 	link->head += 4 * ZRNDV_RING_LINES;
 	link->ring_state = state;
-	link->link.rts_eager_len = 0;
+	zrndv_promotion_set_eager_len(link);
 	link->score = 0;
 }
 

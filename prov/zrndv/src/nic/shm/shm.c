@@ -278,6 +278,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	}
 	announce_acceptance(link, theirs.serial);
 	zrndv_shm_add_reader(link);
+	zrndv_promotion_set_eager_len(link);
 	link->peer_sleeps = theirs.flags & SLEEPS;
 	if (link->scopy_local)
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
