@@ -290,7 +290,8 @@ void zrndv_cm_close(struct zrndv_cm *cm)
 	zrndv_accept_close(cm);
 	TAILQ_FOREACH(peer, &cm->peers, entry)
 		zrndv_disconnect_close(peer);
-	ZRNDV_FOREACH_SAFE(peer, &cm->peers, entry)
+	/* From the end: a context's peer comes after its endpoint's, and may free that too. */
+	while ((peer = TAILQ_LAST(&cm->peers, zrndv_peers)))
 		zrndv_peer_free(peer);
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
 		nic->ops->destroy(nic);

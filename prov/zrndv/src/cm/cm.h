@@ -107,7 +107,9 @@ struct zrndv_cm {
 	struct zrndv_peer *by_id;   /* the connected peers that are their own `canonical` */
 	struct zrndv_socks pending; /* see cm/pending.h */
 	size_t pending_count;
-	struct zrndv_socks closed; /* to be freed when the turn ends */
+	struct zrndv_socks closed;	 /* to be freed when the turn ends */
+	struct zrndv_siblings *siblings; /* NULL unless the worker has any; see cm/siblings.h */
+	struct zrndv_watch inbox;
 	struct zrndv_upgrades upgrades;
 	struct zrndv_resync_state resync;
 	struct zrndv_room room;

@@ -5,12 +5,13 @@
 
 #include "cm/directory.h"
 
-/* Hashes only the IP address and the port, since equal names may differ in the rest. */
+/* Hashes only the IP address, port and context, since equal names may differ in the rest. */
 static unsigned int hash_name(const struct zrndv_name *name)
 {
 	struct zrndv_name key = zrndv_name_make(&name->ip, name->port);
 	unsigned int hash;
 
+	key.host = name->context;
 	HASH_JEN(&key, offsetof(struct zrndv_name, token), hash);
 	return hash;
 }

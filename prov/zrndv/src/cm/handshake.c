@@ -220,6 +220,10 @@ const struct zrndv_reject_meaning *zrndv_reject_meaning(unsigned int reason)
 		[ZRNDV_REJECT_NO_CONNECTION] = { -FI_ECONNRESET,
 						 "the connection to resume has ended",
 						 "Check whether the peer has restarted" },
+		[ZRNDV_REJECT_NO_CONTEXT] = { -FI_EADDRNOTAVAIL,
+					      "the endpoint has no receive context of that index",
+					      "Check the index and rx_ctx_bits given to "
+					      "fi_rx_addr" },
 		[ZRNDV_REJECT_FLAGS] = { -FI_ECONNREFUSED,
 					 "the handshake has a flag that one side does not know",
 					 "Run the same release of zrndv on both sides" },

@@ -58,6 +58,7 @@ enum zrndv_reject_reason {
 	ZRNDV_REJECT_FLAGS,	    /* an unknown flag or a reserved byte is set */
 	ZRNDV_REJECT_TYPE,	    /* only one of the two is FI_EP_DGRAM */
 	ZRNDV_REJECT_NO_CONNECTION, /* there is none to resume */
+	ZRNDV_REJECT_NO_CONTEXT,
 	ZRNDV_REJECT_REASONS
 };
 

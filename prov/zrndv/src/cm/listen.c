@@ -5,6 +5,7 @@
  */
 #include "cm/listen.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
@@ -112,4 +113,31 @@ int zrndv_cm_listen(struct zrndv_cm *cm, const struct zrndv_name *wanted,
 	cm->name.ip = *shown;
 	zrndv_name_set_host(&cm->name);
 	return 0;
+}
+
+int zrndv_listen_as_sibling(struct zrndv_cm *cm, const struct zrndv_cm *first, unsigned int context)
+{
+	union zrndv_sockaddr addr;
+	socklen_t len = sizeof(addr);
+	struct zrndv_name bound;
+	int err = 0;
+
+	cm->wildcard = first->wildcard;
+	cm->name = first->name;
+	cm->name.context = (uint8_t)context;
+	for (size_t i = ZRNDV_LISTEN_TCP; !err && i < ZRNDV_COUNT(cm->listener); i++) {
+		struct zrndv_watch *listener = &cm->listener[i];
+
+		if (first->listener[i].fd < 0)
+			continue;
+		listener->fd = ZRNDV_FD_OPEN(fcntl(first->listener[i].fd, F_DUPFD_CLOEXEC, 0));
+		err = listener->fd < 0 ? listener->fd : start(cm, listener);
+	}
+	if (err || first->listener[ZRNDV_LISTEN_LOCAL].fd < 0)
+		return err;
+	if (getsockname(cm->listener[ZRNDV_LISTEN_TCP].fd, &addr.any, &len))
+		return -errno;
+	zrndv_name_read(FI_SOCKADDR, &addr, len, &bound);
+	bound.context = cm->name.context;
+	return listen_locally(cm, &cm->listener[ZRNDV_LISTEN_LOCAL], &bound);
 }

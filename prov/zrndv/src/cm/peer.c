@@ -9,11 +9,24 @@
 
 struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name)
 {
-	struct zrndv_peer *peer = cm->callbacks->create(cm);
+	struct zrndv_peer *peer, *endpoint = NULL;
+	struct zrndv_name first = *name;
 
-	if (!peer)
+	first.context = 0;
+	if (name->context && !(endpoint = zrndv_peer_get(cm, &first)))
 		return NULL;
+	peer = cm->callbacks->create(cm);
+	if (!peer) {
+		if (endpoint)
+			zrndv_peer_put(endpoint);
+		return NULL;
+	}
 	*peer = (struct zrndv_peer){ .canonical = peer, .refs = 1, .cm = cm, .named.name = *name };
+	if (endpoint) {
+		peer->endpoint = endpoint;
+		peer->canonical = endpoint->canonical;
+		LIST_INSERT_HEAD(&endpoint->contexts, peer, context_entry);
+	}
 	TAILQ_INSERT_TAIL(&cm->peers, peer, entry);
 	return peer;
 }
@@ -43,13 +56,19 @@ struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *
 
 void zrndv_peer_free(struct zrndv_peer *peer)
 {
+	struct zrndv_peer *endpoint = peer->endpoint;
+
 	assert(!peer->bootstrap && !peer->outgoing && !peer->incoming);
 	zrndv_rx_record_release(peer);
 	zrndv_directory_remove(&peer->cm->by_name, &peer->named);
 	if (peer->cm->to_check == peer)
 		peer->cm->to_check = TAILQ_NEXT(peer, entry);
 	TAILQ_REMOVE(&peer->cm->peers, peer, entry);
+	if (endpoint)
+		LIST_REMOVE(peer, context_entry);
 	peer->cm->callbacks->destroy(peer);
+	if (endpoint)
+		zrndv_peer_put(endpoint);
 }
 
 static void add_to_connecting(struct zrndv_peer *peer)
@@ -115,13 +134,15 @@ void zrndv_peer_link_failed(struct zrndv_link *link)
 
 void zrndv_peer_set_canonical(struct zrndv_peer *peer, struct zrndv_peer *canonical)
 {
-	struct zrndv_peer *old = peer->canonical;
+	struct zrndv_peer *old = peer->canonical, *context;
 
-	if (canonical == old)
+	if (canonical == old || peer->endpoint || canonical->endpoint)
 		return;
 	if (canonical != peer)
 		zrndv_peer_hold(canonical);
 	peer->canonical = canonical;
+	LIST_FOREACH(context, &peer->contexts, context_entry)
+		context->canonical = canonical;
 	peer->cm->callbacks->aliased(peer);
 	if (old != peer)
 		zrndv_peer_put(old);

@@ -82,6 +82,14 @@ struct zrndv_peer {
 	int err;	 /* not 0 while the peer is on cm->failed */
 	const char *why; /* a static text that explains `err`, or NULL */
 
+	/*
+	 * A further context of a scalable endpoint holds a reference to the peer for context 0,
+	 * which lists it and stands for the whole endpoint. It always has that one's `canonical`.
+	 */
+	struct zrndv_peer *endpoint;
+	LIST_HEAD(, zrndv_peer) contexts;
+	LIST_ENTRY(zrndv_peer) context_entry;
+
 	struct zrndv_named named; /* its name, and its entry in cm->by_name */
 	UT_hash_handle hh;	  /* in cm->by_id */
 	TAILQ_ENTRY(zrndv_peer) entry, connecting_entry, fail_entry;

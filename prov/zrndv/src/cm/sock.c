@@ -57,6 +57,9 @@ socklen_t zrndv_local_sockaddr(const struct zrndv_name *name, struct sockaddr_un
 	*addr = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	len = snprintf(addr->sun_path + 1, sizeof(addr->sun_path) - 1, "zrndv/%s",
 		       zrndv_name_text(name, text));
+	if (name->context)
+		len += snprintf(addr->sun_path + 1 + len, sizeof(addr->sun_path) - 1 - (size_t)len,
+				"/%u", name->context);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)len);
 }
 

@@ -24,6 +24,7 @@ enum zrndv_role {
 	ZRNDV_ROLE_RESUME_SENT, /* we write to it, and the peer may begin to */
 	ZRNDV_ROLE_NIC,
 	ZRNDV_ROLE_TIMER,
+	ZRNDV_ROLE_INBOX, /* see cm/siblings.h */
 };
 
 struct zrndv_watch {
