@@ -56,17 +56,27 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (!err) {
 		region->counter = counter;
 		counter->users++;
+		zrndv_regions_update(&region->domain->regions, region);
+		zrndv_target_withdraw(region);
 	}
 	zrndv_domain_unlock(region->domain);
 	return err ? zrndv_refuse(err, "fi_mr_bind: cannot add the endpoints to the wait set") : 0;
 }
 
-/* A region is enabled from the start, and holds no pages that could go stale. */
+/* A region is enabled from the start. FI_REFRESH says that its pages may have been replaced. */
 static int mr_control(struct fid *fid, int command, void *arg)
 {
+	struct zrndv_region *region = region_of(fid);
+	int err = zrndv_domain_check(region->domain, "fi_control");
+
 	if (command != FI_ENABLE && command != FI_REFRESH)
 		return zrndv_refuse(-FI_ENOSYS, "fi_control: a region has no command %d", command);
-	return zrndv_domain_check(region_of(fid)->domain, "fi_control");
+	if (err || command == FI_ENABLE)
+		return err;
+	zrndv_domain_lock(region->domain);
+	zrndv_target_withdraw(region);
+	zrndv_domain_unlock(region->domain);
+	return 0;
 }
 
 static struct fi_ops fid_ops = {

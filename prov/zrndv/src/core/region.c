@@ -22,6 +22,22 @@ static struct zrndv_nic_region describe(const struct zrndv_region *region)
 	};
 }
 
+static int publish(struct zrndv_regions *regions, const struct zrndv_region *region)
+{
+	return zrndv_region_table_set(
+		&regions->table, region->fid.key, region->base, region->len,
+		(region->access & FI_REMOTE_READ ? ZRNDV_REGION_READABLE : 0) |
+			(region->access & FI_REMOTE_WRITE ? ZRNDV_REGION_WRITABLE : 0) |
+			(region->counter ? ZRNDV_REGION_COUNTED : 0) |
+			(region->first ? ZRNDV_REGION_BY_ADDRESS : 0));
+}
+
+void zrndv_regions_update(struct zrndv_regions *regions, const struct zrndv_region *region)
+{
+	if (zrndv_hash_added(region))
+		publish(regions, region);
+}
+
 int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region)
 {
 	struct zrndv_region *holder = zrndv_regions_find(regions, region->fid.key);
@@ -39,6 +55,10 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 	if (holder && !zrndv_region_is_remote(region))
 		return 0;
 	HASH_ADD(hh, regions->by_key, fid.key, sizeof(uint64_t), region);
+	if (zrndv_hash_added(region) && publish(regions, region)) {
+		HASH_DELETE(hh, regions->by_key, region);
+		region->hh.tbl = NULL;
+	}
 	if (!zrndv_hash_added(region)) {
 		zrndv_regions_remove(regions, region);
 		return -FI_ENOMEM;
@@ -53,8 +73,10 @@ int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region
 void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *region)
 {
 	HASH_DELETE(desc_hh, regions->by_desc, region);
-	if (zrndv_hash_added(region))
-		HASH_DELETE(hh, regions->by_key, region);
+	if (!zrndv_hash_added(region))
+		return;
+	HASH_DELETE(hh, regions->by_key, region);
+	zrndv_region_table_remove(&regions->table, region->fid.key);
 }
 
 struct zrndv_region *zrndv_regions_holding(struct zrndv_regions *regions, void *desc,

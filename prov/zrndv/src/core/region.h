@@ -11,6 +11,7 @@
 #include <rdma/fi_domain.h>
 
 #include "base/hash.h"
+#include "base/region_table.h"
 #include "nic/nic.h"
 
 struct zrndv_region {
@@ -23,6 +24,7 @@ struct zrndv_region {
 
 	struct zrndv_domain *domain;
 	atomic_size_t transfers; /* peers' long reads and writes in progress, on any worker */
+	atomic_bool asked_for;	 /* a peer has wanted a grant for it */
 	union {
 		struct zrndv_nic_region for_nics;
 		void *slot; /* see zrndv_nic_ops.forget */
@@ -32,7 +34,8 @@ struct zrndv_region {
 
 struct zrndv_regions {
 	struct zrndv_region *by_key, *by_desc;
-	uintptr_t serial; /* the last descriptor that was given out */
+	uintptr_t serial;		 /* the last descriptor that was given out */
+	struct zrndv_region_table table; /* the regions of `by_key`, for local peers */
 };
 
 /* A region is "remote" if peers may reach it, and otherwise "local". */
@@ -44,6 +47,8 @@ static inline bool zrndv_region_is_remote(const struct zrndv_region *region)
 /* Adds a region and gives it a descriptor. -FI_ENOKEY if it and another remote one share a key. */
 int zrndv_regions_add(struct zrndv_regions *regions, struct zrndv_region *region);
 void zrndv_regions_remove(struct zrndv_regions *regions, struct zrndv_region *region);
+/* Brings the table up to date with a counter that has been bound to the region. */
+void zrndv_regions_update(struct zrndv_regions *regions, const struct zrndv_region *region);
 struct zrndv_region *zrndv_regions_find(struct zrndv_regions *regions, uint64_t key);
 
 /* The region that `desc` names, if there is one and it holds the whole iovec. */
@@ -71,7 +76,7 @@ ZRNDV_INLINE bool zrndv_region_allows(const struct zrndv_region *region, uint64_
 {
 	uint64_t offset = addr - region->first;
 
-	if (addr < region->first || offset > region->len || len > region->len - offset ||
+	if (!zrndv_range_is_within(addr, len, region->first, region->len) ||
 	    access & ~region->access)
 		return false;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): a region may begin at address 0 */

@@ -20,6 +20,7 @@
 #include "cm/name.h"
 #include "core/index.h"
 #include "core/op.h"
+#include "nic/nic.h"
 
 enum zrndv_request_kind {
 	ZRNDV_REQUEST_OP = 1,
@@ -34,6 +35,18 @@ enum zrndv_op_state {
 	ZRNDV_OP_SENDING_EAGER, /* first in `send_queue`: its eager fragments are going out */
 	ZRNDV_OP_TRANSFERRING,	/* in `transferring`: a long one, until its transfer ends */
 	ZRNDV_OP_UNACKED,	/* in `unacked`: a short one, until the peer has answered */
+	ZRNDV_OP_IN_FLIGHT,	/* in `direct.in_flight`: the NIC is moving a piece of it */
+};
+
+/* For a read or a write that goes directly. See proto/direct.h. */
+struct zrndv_direct_part {
+	struct zrndv_nic_work work;
+	size_t len;		 /* of the piece that has `work` */
+	struct zrndv_link *link; /* that was given that piece */
+	bool begun;		 /* some of it has been moved */
+	bool failed;		 /* the rest must go in frames */
+	bool awaited;		 /* it is in flight, and counted in the VC's field of that name */
+	bool returned;		 /* it has been in flight, and is back in `send_queue` */
 };
 
 struct zrndv_op_part {
@@ -47,6 +60,7 @@ struct zrndv_op_part {
 	struct fi_rma_iov range[ZRNDV_IOV_MAX];
 	struct iovec injected;	    /* our copy of the bytes, under FI_INJECT */
 	uint64_t injected_words[4]; /* holds them if they fit; otherwise they are from malloc */
+	struct zrndv_direct_part direct;
 };
 
 struct zrndv_recv_part {

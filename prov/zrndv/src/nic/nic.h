@@ -48,14 +48,14 @@ struct zrndv_nic;
 struct zrndv_nic_work {
 	bool pending;
 	bool is_direct; /* for the protocols: it was given to `direct` */
-	void *nic_data;
 	/*
 	 * After a get or a put has failed: the bytes that it did move, as offsets into the buffer,
 	 * and whether it may have stored others too. All zero if it stored nothing. When the
 	 * protocols fall back to copy, they need this in order to store no byte of a region twice.
 	 */
-	size_t stored_from, stored_to;
 	bool stored_unknown;
+	size_t stored_from, stored_to;
+	void *nic_data;
 };
 
 /* A region from fi_mr_reg. This never changes, and its address names the region to the NICs. */
@@ -248,10 +248,11 @@ struct zrndv_nic_ops {
 
 	/*
 	 * Reads or writes the peer's region. 0 if that is done or pending; -FI_EAGAIN to be tried
-	 * again. By table, -FI_EKEYREJECTED and -FI_EACCES are the peer's verdict on the range.
-	 * After any other error, here or through `done`, the protocols send a message for the bytes
-	 * that `work` does not report as stored. A write that the peer refused for a stale key has
-	 * stored nothing, and nor has one behind it.
+	 * again. By table, -FI_EKEYREJECTED and -FI_EACCES are the peer's verdict on the range,
+	 * and an empty `local` only asks for that. -FI_EOPNOTSUPP says that the peer must take
+	 * part. After any other error, here or through `done`, the protocols send a message for the
+	 * bytes that `work` does not report as stored. A write that the peer refused for a stale
+	 * key has stored nothing, and nor has one behind it.
 	 *
 	 * The NIC registers or copies our bytes as it needs. *io lasts only for the call, but the
 	 * iovecs and their bytes last while the work is pending. A link's direct operations take

@@ -3,6 +3,7 @@
 #include "proto/dispatch.h"
 
 #include "proto/cancel.h"
+#include "proto/grant.h"
 #include "proto/payload.h"
 #include "proto/receiver.h"
 #include "proto/sender.h"
@@ -11,6 +12,7 @@
 #define ANY_LENGTH SIZE_MAX
 #define ANY_ARG 0xffff
 #define RANGES ZRNDV_ARG(15, 0, 0)
+#define RMA_FLAGS (ZRNDV_WANT_GRANT | ZRNDV_RECALLED)
 #define OP_FLAGS (ZRNDV_CQ_DATA | ZRNDV_WANT_ACK)
 
 static int on_ack(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -29,8 +31,9 @@ static const struct form {
 			       OP_FLAGS | ZRNDV_TAGGED | ZRNDV_LONG | ZRNDV_RTS | ZRNDV_WANT_MATCH,
 			       0 },
 	[ZRNDV_FRAME_WRITE] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_SHORT_MAX,
-				OP_FLAGS | ZRNDV_LONG | ZRNDV_RTS, RANGES },
-	[ZRNDV_FRAME_READ] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), 0, ZRNDV_LONG, RANGES },
+				OP_FLAGS | RMA_FLAGS | ZRNDV_LONG | ZRNDV_RTS, RANGES },
+	[ZRNDV_FRAME_READ] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), 0, RMA_FLAGS | ZRNDV_LONG,
+			       RANGES },
 	[ZRNDV_FRAME_ATOMIC] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_SHORT_MAX,
 				 OP_FLAGS | ZRNDV_FETCH, ANY_ARG },
 	[ZRNDV_FRAME_EAGER] = { zrndv_payload_on_eager, sizeof(struct zrndv_header), ANY_LENGTH,
@@ -50,6 +53,9 @@ static const struct form {
 				 ZRNDV_CUT, 0 },
 	[ZRNDV_FRAME_PUT_DONE] = { zrndv_payload_on_put_done, sizeof(struct zrndv_wire_put_done), 0,
 				   0, ANY_ARG },
+	[ZRNDV_FRAME_GRANT] = { zrndv_grant_on_frame, sizeof(struct zrndv_wire_grant),
+				ZRNDV_RKEY_MAX, ZRNDV_MAY_READ | ZRNDV_MAY_WRITE | ZRNDV_REVOKED,
+				ANY_ARG },
 };
 
 /* Reads the zrndv_wire_long at `rkeys_at`, moves that past it, and checks it. */
@@ -88,7 +94,7 @@ static bool is_well_formed(const struct zrndv_vc *vc, struct zrndv_frame *frame)
 		frame->rkeys_at += ZRNDV_ARG_RANGES(header->arg) * sizeof(struct fi_rma_iov);
 	}
 	if (header->flags & ZRNDV_LONG || header->opcode == ZRNDV_FRAME_READ_RTS) {
-		if (!read_long_op(frame))
+		if (header->flags & ZRNDV_RECALLED || !read_long_op(frame))
 			return false;
 	} else if (header->opcode == ZRNDV_FRAME_SEND || header->flags & ZRNDV_RTS) {
 		/* zrndv_dispatch takes every short SEND that is well formed. */
@@ -99,6 +105,12 @@ static bool is_well_formed(const struct zrndv_vc *vc, struct zrndv_frame *frame)
 	return frame->header_len == frame->rkeys_at;
 }
 
+/* A recall never changes the opcode. */
+static bool may_be_recalled(const struct zrndv_header *header)
+{
+	return header->opcode == ZRNDV_FRAME_WRITE || header->opcode == ZRNDV_FRAME_READ;
+}
+
 int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t header_len,
 			 const void *payload, size_t have, size_t len)
 {
@@ -107,6 +119,8 @@ int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t hea
 	int err;
 
 	assert(zrndv_header_len_is_valid(header_len) && have <= len);
+	if (link->needs_hold && may_be_recalled(header) && (err = link->ops->hold(link)))
+		return err;
 	frame.link = link;
 	frame.payload = payload;
 	frame.have = have;
@@ -128,9 +142,11 @@ int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t hea
 	 * DATA may come by another rail, ahead of a RESULT that its `ack` would then report as
 	 * done.
 	 */
-	if (!TAILQ_EMPTY(&vc->unacked) && frame.wire.header.opcode != ZRNDV_FRAME_DATA &&
-	    zrndv_ack_on_header(vc, frame.wire.header.ack))
-		return -EPROTO;
+	if (frame.wire.header.opcode != ZRNDV_FRAME_DATA) {
+		vc->direct.ack = frame.wire.header.ack;
+		if (!TAILQ_EMPTY(&vc->unacked) && zrndv_ack_on_header(vc, frame.wire.header.ack))
+			return -EPROTO;
+	}
 	err = forms[frame.wire.header.opcode].handle(vc, &frame);
 	return err == -FI_ENOMEM ? zrndv_shortage_defer_frame(vc) : err;
 }

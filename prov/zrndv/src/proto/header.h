@@ -39,14 +39,14 @@ ZRNDV_INLINE enum zrndv_opcode zrndv_op_opcode(const struct zrndv_op *op)
 /*
  * Writes a zrndv_wire_send or a zrndv_wire_rma, and returns its size. It works in whole words, so
  * that on the short cut the header stays in registers until it is stored into the NIC's buffer.
+ * `wants` may have ZRNDV_WANT_ACK and ZRNDV_WANT_GRANT.
  */
 ZRNDV_INLINE size_t zrndv_op_header(const struct zrndv_vc *vc, const struct zrndv_op *op,
-				    bool wants_ack, uint64_t word[ZRNDV_OP_HEADER_WORDS])
+				    unsigned int wants, uint64_t word[ZRNDV_OP_HEADER_WORDS])
 {
 	uint64_t flags = (op->kind & FI_TAGGED ? ZRNDV_TAGGED : 0) |
 			 (op->kind & FI_ATOMIC && op->kind & FI_READ ? ZRNDV_FETCH : 0) |
-			 (op->flags & FI_REMOTE_CQ_DATA ? ZRNDV_CQ_DATA : 0) |
-			 (wants_ack ? ZRNDV_WANT_ACK : 0);
+			 (op->flags & FI_REMOTE_CQ_DATA ? ZRNDV_CQ_DATA : 0) | wants;
 	uint64_t arg = ZRNDV_ARG(op->ranges, op->datatype, op->arithmetic);
 
 	word[0] = zrndv_op_opcode(op) | flags << 8 | arg << 16 | vc->streams.received << 32;

@@ -3,7 +3,10 @@
 #include "proto/post_op.h"
 
 #include "base/log.h"
+#include "proto/direct.h"
+#include "proto/grant.h"
 #include "proto/progress.h"
+#include "proto/recall.h"
 #include "proto/send_queue.h"
 
 /* The memory that one peer's send queue may take before the program is told to try again. */
@@ -33,8 +36,14 @@ static bool try_short_cut(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const st
 	struct zrndv_worker *worker = tx->ctx.worker;
 	unsigned int flags = op->flags & FI_MORE ? ZRNDV_SEND_MORE : 0;
 
-	if (!zrndv_short_cut_is_open(tx, vc, op))
+	if (!zrndv_short_cut_is_open(tx, vc, op) || vc->direct.awaited)
 		return false;
+	if (op->kind & FI_RMA) {
+		if (zrndv_direct_suits(vc, op) || zrndv_grant_is_wanted(vc, op))
+			return false;
+		if (vc->peer.tx->ops->recall)
+			zrndv_recall_watch(vc);
+	}
 	/*
 	 * The program learns of this completion only by reading the CQ. If that read polls first,
 	 * the NIC can hold the frame until then, and send several together.

@@ -22,6 +22,7 @@ ZRNDV_INLINE bool zrndv_post_op_inline(struct zrndv_worker *worker, struct zrndv
 
 	assert(zrndv_worker_is_locked(worker));
 	return zrndv_likely(vc && zrndv_short_cut_is_open(tx, vc, op) &&
+			    (!(op->kind & FI_RMA) || vc->direct.inline_open) &&
 			    vc->peer.tx->transport == ZRNDV_INLINE_TRANSPORT &&
 			    zrndv_short_cut(worker, tx, vc, op, zrndv_inline_nic_send, 0));
 }

@@ -2,6 +2,9 @@
 /* Queueing our operations, starting each when its turn comes, and completing the long ones. */
 #include "proto/send_queue.h"
 
+#include "proto/direct.h"
+#include "proto/grant.h"
+#include "proto/recall.h"
 #include "proto/sender.h"
 #include "proto/short.h"
 
@@ -66,6 +69,7 @@ int zrndv_send_queue_add(struct zrndv_vc *vc, const struct zrndv_op *op)
 	request->source = FI_ADDR_NOTAVAIL;
 	part->injected = (struct iovec){ 0 };
 	part->transfer = NULL;
+	part->direct.begun = part->direct.failed = part->direct.returned = false;
 	if (op->flags & FI_INJECT && !copy_injected(part, op->out))
 		goto put_request;
 	if (!zrndv_op_is_short(vc->tx, op) && !(part->transfer = zrndv_transfer_get(worker)))
@@ -101,21 +105,30 @@ bool zrndv_send_queue_is_fenced(const struct zrndv_vc *vc)
 	const struct zrndv_request *first = TAILQ_FIRST(&vc->send_queue);
 
 	return first->op.state == ZRNDV_OP_QUEUED && first->flags & FI_FENCE &&
-	       (!TAILQ_EMPTY(&vc->unacked) || !TAILQ_EMPTY(&vc->transferring));
+	       (!TAILQ_EMPTY(&vc->unacked) || !TAILQ_EMPTY(&vc->transferring) ||
+		!TAILQ_EMPTY(&vc->direct.in_flight));
+}
+
+static unsigned int wants_of(struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	return (zrndv_op_wants_ack(vc->tx, op) ? ZRNDV_WANT_ACK : 0) |
+	       (zrndv_grant_is_wanted(vc, op) ? ZRNDV_WANT_GRANT : 0);
 }
 
 static bool send_short(struct zrndv_vc *vc, struct zrndv_request *request, ssize_t *quota)
 {
 	const struct zrndv_op *op = &request->op.args;
-	bool wants_ack = zrndv_op_wants_ack(vc->tx, op);
+	unsigned int wants = wants_of(vc, op);
 
-	if (!zrndv_short_send(vc->worker, vc, op, wants_ack, vc->peer.tx->ops->send,
+	if (!zrndv_short_send(vc->worker, vc, op, wants, vc->peer.tx->ops->send,
 			      zrndv_worker_send_flags(vc->worker)))
 		return false;
+	if (wants & ZRNDV_WANT_GRANT)
+		zrndv_grant_expect(vc, op);
 	*quota -= (ssize_t)(sizeof(struct zrndv_wire_send) + op->out.len);
 	dequeue(vc, request);
 	free_injected(&request->op);
-	if (wants_ack || op->kind & FI_READ)
+	if (wants & ZRNDV_WANT_ACK || op->kind & FI_READ)
 		zrndv_short_await_answer(vc, request);
 	else
 		zrndv_complete(&vc->tx->ctx, request, vc);
@@ -143,6 +156,9 @@ static void transfer_ended(struct zrndv_transfer *transfer)
 	else
 		dequeue(vc, request);
 	vc->streams.unordered_rma -= is_unordered_rma(transfer);
+	vc->worker->catch_up.transfers -= !!(request->result.flags & FI_RMA);
+	if (transfer->wants_fin && !transfer->err && vc->direct.eager_write <= request->op.number)
+		vc->direct.eager_write = 0;
 	free_injected(&request->op);
 	request->err = transfer->err;
 	zrndv_complete(&vc->tx->ctx, request, vc);
@@ -155,7 +171,8 @@ static void begin_long(struct zrndv_vc *vc, struct zrndv_request *request)
 	struct zrndv_transfer *transfer = request->op.transfer;
 	const struct zrndv_op *op = &request->op.args;
 	uint64_t header[ZRNDV_OP_HEADER_WORDS];
-	size_t len = zrndv_op_header(vc, op, zrndv_op_wants_ack(vc->tx, op), header);
+	unsigned int wants = wants_of(vc, op);
+	size_t len = zrndv_op_header(vc, op, wants, header);
 	bool reads = op->kind & FI_READ;
 	struct zrndv_outgoing out;
 
@@ -177,17 +194,29 @@ static void begin_long(struct zrndv_vc *vc, struct zrndv_request *request)
 	vc->streams.unordered_rma += is_unordered_rma(transfer);
 	vc->credit.sent += zrndv_charge_long(op->kind & FI_SEND ? transfer->eager_len : 0);
 	zrndv_vc_send_priority(vc, &out.wire, out.len, NULL);
+	if (!(op->kind & FI_RMA))
+		return;
+	vc->direct.last_rma = request->op.number;
+	if (!reads)
+		vc->direct.eager_write = request->op.number;
+	if (wants & ZRNDV_WANT_GRANT)
+		zrndv_grant_expect(vc, op);
+	vc->worker->catch_up.transfers++;
+	vc->worker->catch_up.wanted = true;
 }
 
-static enum zrndv_status serve_first(struct zrndv_vc *vc, struct zrndv_request *request,
-				     ssize_t *quota)
+static enum zrndv_status serve_by_frames(struct zrndv_vc *vc, struct zrndv_request *request,
+					 ssize_t *quota)
 {
 	struct zrndv_transfer *transfer = request->op.transfer;
 	enum zrndv_status status;
 
+	if (!transfer && request->result.flags & FI_RMA && vc->peer.tx->ops->recall)
+		zrndv_recall_watch(vc);
+	if (!STAILQ_EMPTY(&vc->priority_queue))
+		return ZRNDV_BLOCKED;
 	if (request->op.state == ZRNDV_OP_QUEUED) {
-		if (vc->credit.sent >= vc->credit.send_limit || zrndv_vc_awaits_rma(vc) ||
-		    zrndv_send_queue_is_fenced(vc))
+		if (vc->credit.sent >= vc->credit.send_limit || vc->direct.awaited)
 			return ZRNDV_IDLE;
 		if (!transfer)
 			return send_short(vc, request, quota) ? ZRNDV_RUNNABLE : ZRNDV_BLOCKED;
@@ -205,20 +234,6 @@ static enum zrndv_status serve_first(struct zrndv_vc *vc, struct zrndv_request *
 	return ZRNDV_RUNNABLE;
 }
 
-enum zrndv_status zrndv_send_queue_serve(struct zrndv_vc *vc, ssize_t *quota)
-{
-	enum zrndv_status status = ZRNDV_RUNNABLE;
-
-	while (!TAILQ_EMPTY(&vc->send_queue)) {
-		if (!STAILQ_EMPTY(&vc->priority_queue))
-			return ZRNDV_BLOCKED;
-		if (status != ZRNDV_RUNNABLE || *quota <= 0)
-			return status;
-		status = serve_first(vc, TAILQ_FIRST(&vc->send_queue), quota);
-	}
-	return ZRNDV_IDLE;
-}
-
 /* A queued operation that will not go as a long one after all gives its transfer back. */
 static void drop_unused_transfer(struct zrndv_vc *vc, struct zrndv_request *request)
 {
@@ -230,20 +245,131 @@ static void drop_unused_transfer(struct zrndv_vc *vc, struct zrndv_request *requ
 	vc->send_queue_bytes -= sizeof(struct zrndv_transfer);
 }
 
+/* Completes a queued operation that has sent no frame. */
+static void end_unsent(struct zrndv_vc *vc, struct zrndv_request *request)
+{
+	drop_unused_transfer(vc, request);
+	dequeue(vc, request);
+	free_injected(&request->op);
+	zrndv_complete(&vc->tx->ctx, request, vc);
+}
+
+static void put_in_flight(struct zrndv_vc *vc, struct zrndv_request *request)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+
+	dequeue(vc, request);
+	request->op.state = ZRNDV_OP_IN_FLIGHT;
+	TAILQ_INSERT_TAIL(&vc->direct.in_flight, request, entry);
+	/* Programs that ask for no order still expect a message not to pass an eager write. */
+	part->awaited = vc->tx->orders_rma || (request->result.flags & FI_WRITE &&
+					       request->buffer.len < vc->peer.tx->threshold);
+	vc->direct.awaited += part->awaited;
+	vc->direct.halted = part->len < request->buffer.len;
+}
+
+/* Puts it back before all that have not started, and behind those that came back earlier. */
+static void return_to_queue(struct zrndv_vc *vc, struct zrndv_request *request)
+{
+	struct zrndv_request *next = TAILQ_FIRST(&vc->send_queue);
+
+	TAILQ_REMOVE(&vc->direct.in_flight, request, entry);
+	vc->direct.awaited -= request->op.direct.awaited;
+	while (next && (next->op.state != ZRNDV_OP_QUEUED || next->op.direct.returned))
+		next = TAILQ_NEXT(next, entry);
+	if (next)
+		TAILQ_INSERT_BEFORE(next, request, entry);
+	else
+		TAILQ_INSERT_TAIL(&vc->send_queue, request, entry);
+	request->op.state = ZRNDV_OP_QUEUED;
+	request->op.direct.returned = true;
+	vc->send_queue_bytes += bytes_of(request);
+}
+
+void zrndv_send_queue_direct_done(struct zrndv_nic_work *work, int err)
+{
+	struct zrndv_request *request = zrndv_container(work, struct zrndv_request, op.direct.work);
+	struct zrndv_vc *vc = request->op.vc;
+
+	assert(request->op.state == ZRNDV_OP_IN_FLIGHT);
+	return_to_queue(vc, request);
+	if (zrndv_direct_piece_done(request, err) == ZRNDV_STEP_ENDED)
+		end_unsent(vc, request);
+	/* Those behind one that has failed will fail too, and must go again in their order. */
+	vc->direct.halted = (vc->direct.halted || err) && !TAILQ_EMPTY(&vc->direct.in_flight);
+	zrndv_vc_review_short_cut(vc);
+	zrndv_vc_resume(vc);
+}
+
+static enum zrndv_status serve_directly(struct zrndv_vc *vc, struct zrndv_request *request,
+					ssize_t *quota)
+{
+	switch (zrndv_direct_step(request, quota)) {
+	case ZRNDV_STEP_ENDED:
+		end_unsent(vc, request);
+		return ZRNDV_RUNNABLE;
+	case ZRNDV_STEP_MORE:
+		return ZRNDV_RUNNABLE;
+	case ZRNDV_STEP_IN_FLIGHT:
+		put_in_flight(vc, request);
+		return ZRNDV_RUNNABLE;
+	case ZRNDV_STEP_NO_ROOM:
+		return ZRNDV_BLOCKED;
+	case ZRNDV_STEP_SPIN:
+		*quota = 0;
+		return ZRNDV_RUNNABLE;
+	case ZRNDV_STEP_WAIT:
+		return ZRNDV_IDLE;
+	default:
+		return serve_by_frames(vc, request, quota);
+	}
+}
+
+static enum zrndv_status serve_first(struct zrndv_vc *vc, struct zrndv_request *request,
+				     ssize_t *quota)
+{
+	if (request->op.state != ZRNDV_OP_QUEUED)
+		return serve_by_frames(vc, request, quota);
+	if (vc->direct.halted || zrndv_vc_awaits_rma(vc) || zrndv_send_queue_is_fenced(vc))
+		return ZRNDV_IDLE;
+	if (request->flags & FI_FENCE)
+		vc->direct.fence = vc->streams.sent;
+	if (request->result.flags & FI_RMA && !request->op.direct.failed &&
+	    zrndv_direct_suits(vc, &request->op.args))
+		return serve_directly(vc, request, quota);
+	return serve_by_frames(vc, request, quota);
+}
+
+enum zrndv_status zrndv_send_queue_serve(struct zrndv_vc *vc, ssize_t *quota)
+{
+	enum zrndv_status status = ZRNDV_RUNNABLE;
+
+	while (!TAILQ_EMPTY(&vc->send_queue)) {
+		if (status != ZRNDV_RUNNABLE || *quota <= 0)
+			return status;
+		status = serve_first(vc, TAILQ_FIRST(&vc->send_queue), quota);
+	}
+	return ZRNDV_IDLE;
+}
+
 void zrndv_send_queue_fail(struct zrndv_request *request, int err)
 {
 	struct zrndv_vc *vc = request->op.vc;
 
 	assert(request->kind == ZRNDV_REQUEST_OP && request->op.state != ZRNDV_OP_UNACKED);
+	if (request->op.state == ZRNDV_OP_IN_FLIGHT) {
+		struct zrndv_direct_part *part = &request->op.direct;
+
+		part->link->ops->abort(part->link, &part->work);
+		return_to_queue(vc, request);
+		vc->direct.halted = !TAILQ_EMPTY(&vc->direct.in_flight);
+	}
 	if (request->op.state != ZRNDV_OP_QUEUED) {
 		zrndv_transfer_end(request->op.transfer, err);
 		return;
 	}
-	drop_unused_transfer(vc, request);
-	dequeue(vc, request);
-	free_injected(&request->op);
 	request->err = err;
-	zrndv_complete(&vc->tx->ctx, request, vc);
+	end_unsent(vc, request);
 	zrndv_vc_resume(vc);
 }
 
@@ -257,8 +383,13 @@ static void fail_list(struct zrndv_requests *list, int err)
 
 void zrndv_send_queue_fail_all(struct zrndv_vc *vc, int err)
 {
+	fail_list(&vc->direct.in_flight, err);
 	fail_list(&vc->transferring, err);
 	fail_list(&vc->send_queue, err);
+	zrndv_recall_unwatch(vc);
+	zrndv_grant_reset(vc);
+	vc->direct = (struct zrndv_direct_state){ 0 };
+	TAILQ_INIT(&vc->direct.in_flight);
 	assert(!vc->send_queue_bytes && !vc->streams.unordered_rma);
 }
 

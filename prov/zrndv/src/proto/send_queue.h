@@ -20,12 +20,15 @@ bool zrndv_send_queue_is_fenced(const struct zrndv_vc *vc);
 /* The queue's turn with the arbiter. */
 enum zrndv_status zrndv_send_queue_serve(struct zrndv_vc *vc, ssize_t *quota);
 
+/* The `done` of zrndv_nic_callbacks, for work that is direct. */
+void zrndv_send_queue_direct_done(struct zrndv_nic_work *work, int err);
+
 /*
- * Ends an operation that is queued or has a transfer. It sends nothing: if the state was
+ * Ends an operation that is queued, in flight or has a transfer. It sends nothing: if the state was
  * ZRNDV_OP_SENDING_EAGER and the connection goes on, the caller must send a frame with ZRNDV_CUT.
  */
 void zrndv_send_queue_fail(struct zrndv_request *request, int err);
-/* Does that to all of a VC's. */
+/* Does that to all of a VC's, and ends its direct ones. The connection is over. */
 void zrndv_send_queue_fail_all(struct zrndv_vc *vc, int err);
 /* For closing: does it to all but the injected ones, which the program takes to have gone. */
 void zrndv_send_queue_keep_injected(struct zrndv_vc *vc);

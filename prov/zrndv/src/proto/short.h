@@ -40,19 +40,22 @@ ZRNDV_INLINE void zrndv_count_short(struct zrndv_worker *worker, enum zrndv_tran
 
 /*
  * Sends the frame through `send`, and accounts for it. False, with no trace, if there is no room.
+ * `wants` is as for zrndv_op_header.
  */
 ZRNDV_INLINE bool zrndv_short_send(struct zrndv_worker *worker, struct zrndv_vc *vc,
-				   const struct zrndv_op *op, bool wants_ack, zrndv_send_fn *send,
-				   unsigned int send_flags)
+				   const struct zrndv_op *op, unsigned int wants,
+				   zrndv_send_fn *send, unsigned int send_flags)
 {
 	struct zrndv_link *link = vc->peer.tx;
 	uint64_t header[ZRNDV_OP_HEADER_WORDS];
-	size_t header_len = zrndv_op_header(vc, op, wants_ack, header);
+	size_t header_len = zrndv_op_header(vc, op, wants, header);
 
 	assert(vc->credit.sent < vc->credit.send_limit && STAILQ_EMPTY(&vc->priority_queue));
 	if (zrndv_unlikely(send(link, header, header_len, &op->out, send_flags, NULL) < 0))
 		return false;
 	vc->streams.sent++;
+	if (!(op->kind & FI_SEND))
+		vc->direct.last_rma = vc->streams.sent;
 	vc->credit.sent += ZRNDV_CHARGE_SHORT + op->out.len + op->in.len;
 	worker->idleness.worked = true;
 	zrndv_count_short(worker, link->transport, op->kind, zrndv_op_len(op));
@@ -89,7 +92,7 @@ ZRNDV_INLINE bool zrndv_short_cut(struct zrndv_worker *worker, struct zrndv_tx_c
 	/* Once the frame has gone nothing may fail, so make sure of the request or the CQ slot. */
 	if (zrndv_unlikely(awaits_answer ? !worker->requests.free :
 					   !zrndv_can_complete_now(&tx->ctx, op->flags)) ||
-	    !zrndv_short_send(worker, vc, op, wants_ack, send, send_flags))
+	    !zrndv_short_send(worker, vc, op, wants_ack ? ZRNDV_WANT_ACK : 0, send, send_flags))
 		return false;
 	if (!awaits_answer) {
 		zrndv_complete_now(&tx->ctx, op->kind, op->flags, result, FI_ADDR_NOTAVAIL);

@@ -7,6 +7,7 @@
 #include "proto/ack.h"
 #include "proto/arithmetic.h"
 #include "proto/credit.h"
+#include "proto/grant.h"
 #include "proto/receiver.h"
 #include "proto/sender.h"
 #include "proto/short.h"
@@ -144,12 +145,26 @@ static void apply_atomic(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		send_result(vc, header, 0, &(struct zrndv_span){ &iov, 1, 0, iov.iov_len });
 }
 
+/* How many of the operation's first bytes its initiator has moved by itself. */
+static uint64_t recalled(const struct zrndv_frame *frame)
+{
+	return frame->wire.header.flags & ZRNDV_RECALLED ? frame->wire.rma.data : 0;
+}
+
+static void apply_write(const struct zrndv_frame *frame, const struct target *target)
+{
+	size_t done = recalled(frame);
+	struct zrndv_span rest = { target->iov, target->span.count, done, target->span.len - done };
+
+	zrndv_copy_out_once_short(&rest, (const char *)frame->payload + done);
+}
+
 /* Whether a short operation's payload agrees with its ranges. */
 static bool is_valid_short(const struct zrndv_frame *frame, const struct target *target)
 {
 	switch (frame->wire.header.opcode) {
 	case ZRNDV_FRAME_WRITE:
-		return frame->len == target->span.len;
+		return frame->len == target->span.len && recalled(frame) <= frame->len;
 	case ZRNDV_FRAME_READ:
 		return target->span.len <= ZRNDV_SHORT_MAX;
 	default:
@@ -172,7 +187,7 @@ static int serve_short(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 			return -FI_ENOMEM;
 	}
 	if (header->opcode == ZRNDV_FRAME_WRITE)
-		zrndv_copy_out_once_short(&target->span, frame->payload);
+		apply_write(frame, target);
 	else if (header->opcode == ZRNDV_FRAME_READ)
 		send_result(vc, header, 0, &target->span);
 	else
@@ -197,6 +212,7 @@ static void transfer_ended(struct zrndv_transfer *transfer)
 
 	assert(request->kind == ZRNDV_REQUEST_TARGET);
 	zrndv_credit_release(vc, ZRNDV_CHARGE_LONG);
+	vc->worker->catch_up.transfers--;
 	for (size_t i = 0; i < request->buffer.count; i++)
 		request->target.region[i]->transfers--;
 	/* Only the initiator reports an RMA that fails. */
@@ -252,6 +268,7 @@ static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 		target->region[i]->transfers++;
 	}
 	zrndv_budget_hold(vc, ZRNDV_CHARGE_LONG);
+	worker->catch_up.transfers++;
 	if (frame->wire.header.opcode == ZRNDV_FRAME_READ) {
 		start_sending(vc, frame, request, transfer);
 	} else {
@@ -281,7 +298,8 @@ static size_t charge_of(const struct zrndv_frame *frame, const struct target *ta
 
 	if (frame->wire.header.flags & ZRNDV_LONG)
 		return zrndv_charge_long(0);
-	for (size_t i = 0; target->kind & FI_REMOTE_READ && i < target->span.count; i++)
+	for (size_t i = 0;
+	     target->kind & FI_REMOTE_READ && i < ZRNDV_ARG_RANGES(frame->wire.header.arg); i++)
 		asked += frame->wire.rma.range[i].len;
 	return ZRNDV_CHARGE_SHORT + frame->len + zrndv_min(asked, ZRNDV_SHORT_MAX);
 }
@@ -293,6 +311,13 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	int refusal, err = 0;
 
 	classify(&frame->wire.header, &target);
+	vc->worker->catch_up.wanted = true;
+	if (zrndv_unlikely(flags & ZRNDV_WANT_GRANT))
+		zrndv_grant_answer(vc, frame);
+	if (zrndv_unlikely(recalled(frame) == ZRNDV_RECALLED_WHOLE)) {
+		zrndv_ack_count_received(vc, false);
+		return zrndv_credit_charge(vc, charge_of(frame, &target));
+	}
 	refusal = look_up(vc, &frame->wire.rma, &target);
 	if (zrndv_unlikely(refusal))
 		refuse(vc, frame, refusal);
@@ -325,15 +350,14 @@ static void revoke_from(struct zrndv_vc *vc, const struct zrndv_region *region)
 			zrndv_transfer_fail_both_ends(transfer, -FI_EKEYREJECTED);
 }
 
-static void withdraw(struct zrndv_worker *worker, struct zrndv_region *region)
+void zrndv_target_withdraw(struct zrndv_region *region)
 {
-	struct zrndv_nic *nic;
+	struct zrndv_worker *worker;
 
-	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U) {
-		if (nic->ops->forget)
-			nic->ops->forget(nic, (void **)&region->for_nics);
-		if (nic->ops->withdraw)
-			nic->ops->withdraw(nic, &region->for_nics);
+	TAILQ_FOREACH(worker, &region->domain->workers, entry) {
+		zrndv_grant_withdraw(worker, region);
+		if (worker->sleepers)
+			zrndv_wait_rearm(worker);
 	}
 }
 
@@ -342,7 +366,7 @@ void zrndv_target_withdraw_all(struct zrndv_worker *worker)
 	struct zrndv_region *region, *next;
 
 	HASH_ITER(desc_hh, worker->domain->regions.by_desc, region, next)
-		withdraw(worker, region);
+		zrndv_grant_withdraw(worker, region);
 }
 
 void zrndv_target_revoke(struct zrndv_region *region)
@@ -356,9 +380,7 @@ void zrndv_target_revoke(struct zrndv_region *region)
 		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && region->transfers;
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
-		withdraw(worker, region);
-		if (worker->sleepers)
-			zrndv_wait_rearm(worker);
 	}
 	assert(!region->transfers);
+	zrndv_target_withdraw(region);
 }

@@ -32,6 +32,7 @@ enum zrndv_opcode {
 	ZRNDV_FRAME_CANCEL,   /* the side that began a long operation gives it up */
 	ZRNDV_FRAME_PUT_DONE, /* the sender has written a range into the receiver's buffer */
 	ZRNDV_FRAME_RECEIPT,  /* a striped DATA frame has arrived */
+	ZRNDV_FRAME_GRANT,    /* gives or ends the right to reach a region directly */
 	ZRNDV_OPCODES
 };
 
@@ -50,7 +51,17 @@ enum zrndv_wire_flag {
 	ZRNDV_LONG = 8,	  /* zrndv_wire_long follows, and the frame has no payload */
 	ZRNDV_RTS = 16,	  /* rendezvous: the receiver chooses how the non-eager bytes move */
 	ZRNDV_WANT_MATCH = 32, /* send a FIN, but not before a receive has matched */
+
+	ZRNDV_WANT_GRANT = 64, /* WRITE, READ: send a GRANT for each key */
+	/* WRITE, READ: the initiator has itself moved the first `data` bytes; see recall.h. */
+	ZRNDV_RECALLED = 128,
+	ZRNDV_MAY_READ = 1, /* GRANT */
+	ZRNDV_MAY_WRITE = 2,
+	ZRNDV_REVOKED = 4,
 };
+
+/* In place of a count of bytes: the operation has ended, and wants no answer. */
+#define ZRNDV_RECALLED_WHOLE UINT64_MAX
 
 /*
  * `arg` holds an error number in FIN and RESULT, an enum zrndv_mover in CTS, and the sender's pace
@@ -141,6 +152,13 @@ struct zrndv_wire_cancel {
 	uint64_t id; /* of the transfer at the frame's sender */
 };
 
+/* `arg` is the transport, and the payload is its NIC's remote key. */
+struct zrndv_wire_grant {
+	struct zrndv_header header;
+	uint64_t key;
+	uint64_t first, len; /* the addresses that the key covers */
+};
+
 /* Any header, with room for the longest. */
 union zrndv_wire {
 	struct zrndv_header header;
@@ -153,6 +171,7 @@ union zrndv_wire {
 	struct zrndv_wire_fin fin;
 	struct zrndv_wire_credit credit;
 	struct zrndv_wire_cancel cancel;
+	struct zrndv_wire_grant grant;
 	char bytes[ZRNDV_HEADER_MAX];
 };
 

@@ -259,33 +259,102 @@ static int move_by_cma(struct zrndv_scopy_peer *peer, struct zrndv_scopy_op *op)
 	return -FI_EPERM;
 }
 
-int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
-		     const struct zrndv_scopy_desc *desc, bool write, size_t *moved)
+/* `offset` and `total` are KNEM's: where in the cookie's memory, and the size of the whole job. */
+static int move(struct zrndv_scopy_peer *peer, struct zrndv_scopy_op *op, uint64_t cookie,
+		uint64_t offset, size_t total)
 {
 	struct zrndv_scopy *scopy = peer->scopy;
-	struct zrndv_scopy_op op = { .write = write };
 	enum zrndv_shm_event event;
-	size_t total;
-	int err = prepare_op(span, desc, &op, &total);
+	int err;
 
-	*moved = 0;
-	if (err || !op.len)
-		return err;
 	if (peer->xpmem) {
 		event = ZRNDV_SHM_EV_XPMEM_MOVE;
-		err = zrndv_xpmem_move(peer->xpmem, &op, scopy->stats);
-	} else if (desc->cookie && (peer->back_ends & KNEM)) {
+		err = zrndv_xpmem_move(peer->xpmem, op, scopy->stats);
+	} else if (cookie && (peer->back_ends & KNEM)) {
 		bool dma = scopy->knem.has_dma && total >= scopy->dma_threshold;
 
 		event = dma ? ZRNDV_SHM_EV_KNEM_DMA_MOVE : ZRNDV_SHM_EV_KNEM_MOVE;
-		err = zrndv_knem_move(&scopy->knem, &op, desc->cookie, span->offset, dma);
+		err = zrndv_knem_move(&scopy->knem, op, cookie, offset, dma);
 	} else if (peer->back_ends & CMA) {
 		event = ZRNDV_SHM_EV_CMA_MOVE;
-		err = move_by_cma(peer, &op);
+		err = move_by_cma(peer, op);
 	} else {
 		return -FI_EPERM;
 	}
 	scopy->stats->nic_event[ZRNDV_SHM][event] += !err;
+	return err;
+}
+
+int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
+		     const struct zrndv_scopy_desc *desc, bool write, size_t *moved)
+{
+	struct zrndv_scopy_op op = { .write = write };
+	size_t total;
+	int err = prepare_op(span, desc, &op, &total);
+
+	if (!err && op.len)
+		err = move(peer, &op, desc->cookie, span->offset, total);
 	*moved = op.moved;
 	return err;
+}
+
+bool zrndv_scopy_reaches_all(const struct zrndv_scopy_peer *peer)
+{
+	return peer->back_ends & (CMA | XPMEM);
+}
+
+bool zrndv_scopy_has_knem(const struct zrndv_scopy_peer *peer)
+{
+	return peer->back_ends & KNEM;
+}
+
+/* It sets only the iovecs that are used: clearing them all would show in a short write's time. */
+static int prepare_at(const struct zrndv_span *span, uint64_t at, bool write,
+		      struct zrndv_scopy_op *op)
+{
+	op->local_count = zrndv_span_slice(*span, op->local);
+	op->remote[0] = (struct iovec){ zrndv_pointer(at), span->len };
+	op->remote_count = 1;
+	op->len = span->len;
+	op->write = write;
+	op->moved = 0;
+	return at > UINTPTR_MAX - span->len ? -FI_EINVAL : 0;
+}
+
+int zrndv_scopy_peek(void *arg, void *to, uint64_t address, size_t len)
+{
+	struct zrndv_scopy_peer *peer = arg;
+	struct zrndv_scopy_op op;
+	int err = prepare_at(&(struct zrndv_span){ &(struct iovec){ to, len }, 1, 0, len }, address,
+			     false, &op);
+
+	if (err)
+		return err;
+	if (peer->xpmem)
+		return zrndv_xpmem_move(peer->xpmem, &op, peer->scopy->stats);
+	return peer->back_ends & CMA ? move_by_cma(peer, &op) : -FI_EPERM;
+}
+
+int zrndv_scopy_move_at(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
+			uint64_t cookie, uint64_t at, bool write, size_t *moved)
+{
+	struct zrndv_scopy_op op;
+	int err = prepare_at(span, at, write, &op);
+
+	assert(!cookie || (zrndv_scopy_has_knem(peer) && !peer->xpmem));
+	err = err ? err : move(peer, &op, cookie, at, span->len);
+	*moved = op.moved;
+	return err;
+}
+
+int zrndv_scopy_pin(struct zrndv_scopy *scopy, struct iovec memory, bool writable, uint64_t *cookie)
+{
+	if (!(scopy->back_ends & KNEM))
+		return -FI_EOPNOTSUPP;
+	return zrndv_knem_pin(&scopy->knem, &memory, 1, writable, cookie);
+}
+
+void zrndv_scopy_unpin(struct zrndv_scopy *scopy, uint64_t cookie)
+{
+	zrndv_knem_unpin(&scopy->knem, cookie);
 }

@@ -61,4 +61,18 @@ void zrndv_scopy_dereg(struct zrndv_scopy_peer *peer, uint64_t cookie);
 int zrndv_scopy_move(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
 		     const struct zrndv_scopy_desc *desc, bool write, size_t *moved);
 
+/* Whether we can reach any address of the peer, as by CMA or XPMEM; and whether both have KNEM. */
+bool zrndv_scopy_reaches_all(const struct zrndv_scopy_peer *peer);
+bool zrndv_scopy_has_knem(const struct zrndv_scopy_peer *peer);
+/* A zrndv_peek_fn over a zrndv_scopy_peer. The statistics do not count it. */
+int zrndv_scopy_peek(void *peer, void *to, uint64_t address, size_t len);
+/* Moves the span from or to an address of the peer, or an offset in a cookie. Else as above. */
+int zrndv_scopy_move_at(struct zrndv_scopy_peer *peer, const struct zrndv_span *span,
+			uint64_t cookie, uint64_t at, bool write, size_t *moved);
+
+/* Pins memory with KNEM, for any peer that is given the cookie. */
+int zrndv_scopy_pin(struct zrndv_scopy *scopy, struct iovec memory, bool writable,
+		    uint64_t *cookie);
+void zrndv_scopy_unpin(struct zrndv_scopy *scopy, uint64_t cookie);
+
 #endif

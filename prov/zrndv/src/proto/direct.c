@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Whether a read or a write may go directly now, and the moving of its pieces. */
+#include "proto/direct.h"
+
+#include "proto/grant.h"
+#include "proto/order.h"
+#include "proto/recall.h"
+#include "proto/short.h"
+
+/* Only a transfer is striped over several rails, and a user who has listed them wants that. */
+#define STRIPED_FROM (256 * ZRNDV_KIB)
+
+static bool has_bulk_rail(const struct zrndv_peer *peer)
+{
+	for (size_t rail = 1; rail < ZRNDV_RAILS_MAX; rail++)
+		if (zrndv_peer_rail(peer, rail))
+			return true;
+	return false;
+}
+
+bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_link *link = vc->peer.tx;
+
+	if (!link->direct || op->flags & FI_REMOTE_CQ_DATA || !op->ranges ||
+	    !zrndv_direct_is_allowed(vc->worker))
+		return false;
+	if (link->ops->peer_polls && zrndv_op_is_short(vc->tx, op) && link->ops->peer_polls(link))
+		return false;
+	if (link->direct == ZRNDV_DIRECT_BY_TABLE)
+		return true;
+	if (zrndv_op_len(op) >= STRIPED_FROM && has_bulk_rail(&vc->peer))
+		return false;
+	/* An empty range would reach no device, and so nothing would show that a grant is stale. */
+	for (size_t i = 0; i < op->ranges; i++)
+		if (!op->range[i].len || !zrndv_grant_find(vc, &op->range[i], op->kind & FI_WRITE))
+			return false;
+	return true;
+}
+
+/* ZRNDV_STEP_MORE if no earlier frame is in the way. */
+static enum zrndv_direct_step clear_the_way(struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_link *link = vc->peer.tx;
+	bool write = op->kind & FI_WRITE, clear = zrndv_order_is_clear(vc, write);
+
+	if (link->ops->recall) {
+		enum zrndv_recall_outcome outcome;
+
+		/* If the peer is away, our earlier operations want recalling even with no order. */
+		if (clear && (!vc->direct.inline_open || link->ops->peer_polls(link)))
+			return ZRNDV_STEP_MORE;
+		outcome = zrndv_recall(vc, write);
+		if (outcome == ZRNDV_RECALL_CLEAR)
+			return ZRNDV_STEP_MORE;
+		/* A short one loses nothing by going in a frame, which can be recalled. */
+		if (zrndv_op_is_short(vc->tx, op))
+			return ZRNDV_STEP_BY_FRAMES;
+		if (outcome == ZRNDV_RECALL_SOON && link->ops->peer_polls(link))
+			return ZRNDV_STEP_SPIN;
+	} else if (clear) {
+		return ZRNDV_STEP_MORE;
+	}
+	/* Waiting for answers lets a stream of operations change its path. */
+	return TAILQ_EMPTY(&vc->unacked) ? ZRNDV_STEP_BY_FRAMES : ZRNDV_STEP_WAIT;
+}
+
+/* Cuts the first `len` bytes, which lie in its first range, off the operation. */
+static void advance(struct zrndv_request *request, size_t len)
+{
+	struct zrndv_op *op = &request->op.args;
+	struct zrndv_buffer *buffer = &request->buffer;
+	struct fi_rma_iov *range = request->op.range;
+
+	(op->kind & FI_READ ? &op->in : &op->out)->len = buffer->len -= len;
+	range->addr += len;
+	range->len -= len;
+	if (!range->len && buffer->len)
+		memmove(range, range + 1, --op->ranges * sizeof(*range));
+	for (struct iovec *iov = buffer->iov; len; iov++) {
+		size_t part = zrndv_min(iov->iov_len, len);
+
+		*iov = (struct iovec){ (char *)iov->iov_base + part, iov->iov_len - part };
+		len -= part;
+	}
+}
+
+enum zrndv_direct_step zrndv_direct_piece_done(struct zrndv_request *request, int err)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+	struct zrndv_vc *vc = request->op.vc;
+	struct zrndv_stats *stats = &vc->worker->stats;
+	struct zrndv_path_stats *path = &stats->path[part->link->transport][ZRNDV_DIRECT];
+	size_t moved = err ? part->work.stored_to : part->len;
+
+	if (zrndv_is_verdict(err)) {
+		request->err = err;
+		return ZRNDV_STEP_ENDED;
+	}
+	if (err) {
+		stats->event[ZRNDV_EV_DIRECT_FAILED] += err != -FI_EOPNOTSUPP;
+		zrndv_grant_drop(vc, request->op.range->key);
+		part->failed = true;
+		/* Frames would store some bytes of the region a second time. */
+		if (part->work.stored_unknown || part->work.stored_from) {
+			request->err = request->op.args.kind & FI_WRITE ? -FI_EIO : 0;
+			return request->err ? ZRNDV_STEP_ENDED : ZRNDV_STEP_BY_FRAMES;
+		}
+		if (!moved)
+			return ZRNDV_STEP_BY_FRAMES;
+	}
+	path->ops += !part->begun;
+	path->bytes += moved;
+	part->begun = true;
+	if (moved == request->buffer.len)
+		return ZRNDV_STEP_ENDED;
+	advance(request, moved);
+	return err ? ZRNDV_STEP_BY_FRAMES : ZRNDV_STEP_MORE;
+}
+
+static int start_piece(struct zrndv_request *request)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+	const struct zrndv_buffer *buffer = &request->buffer;
+	const struct zrndv_op *op = &request->op.args;
+	struct zrndv_vc *vc = request->op.vc;
+	struct zrndv_direct_io io = {
+		.write = op->kind & FI_WRITE,
+		.after_reads = zrndv_order_after(vc->tx, true) & ZRNDV_AFTER_READ,
+		.to_memory = op->flags & FI_DELIVERY_COMPLETE,
+		.local = zrndv_buffer_span(buffer, part->len),
+	};
+
+	/* Only a NIC that works by grant registers our buffer. */
+	for (size_t i = 0; vc->peer.tx->direct == ZRNDV_DIRECT_BY_GRANT && i < buffer->count; i++) {
+		const struct zrndv_region *region =
+			buffer->desc[i] ? zrndv_regions_holding(&vc->worker->domain->regions,
+								buffer->desc[i], &buffer->iov[i]) :
+					  NULL;
+
+		io.regions[i] = region ? &region->for_nics : NULL;
+	}
+	return zrndv_grant_direct(vc, op->range, &io, &part->work);
+}
+
+enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t *quota)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+	const struct zrndv_op *op = &request->op.args;
+	struct zrndv_vc *vc = request->op.vc;
+	struct zrndv_link *link = vc->peer.tx;
+	enum zrndv_direct_step step = part->begun ? ZRNDV_STEP_MORE : clear_the_way(vc, op);
+	int err;
+
+	if (step != ZRNDV_STEP_MORE)
+		return step;
+	part->work = (struct zrndv_nic_work){ .is_direct = true };
+	part->len = zrndv_min(op->range->len, link->direct_max);
+	part->link = link;
+	err = part->begun ? 0 : zrndv_grant_check(vc, op->range, op->ranges, op->kind & FI_WRITE);
+	err = err ? err : start_piece(request);
+	if (err == -FI_EAGAIN)
+		return ZRNDV_STEP_NO_ROOM;
+	vc->worker->idleness.worked = true;
+	*quota -= ZRNDV_LINE;
+	if (part->work.pending)
+		return ZRNDV_STEP_IN_FLIGHT;
+	*quota -= (ssize_t)(err ? 0 : part->len);
+	return zrndv_direct_piece_done(request, err);
+}
