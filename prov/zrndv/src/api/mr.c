@@ -9,6 +9,7 @@
 #include "api/counter.h"
 #include "api/enosys.h"
 #include "api/fabric.h"
+#include "api/raw_key.h"
 #include "core/context.h"
 #include "proto/target.h"
 
@@ -69,6 +70,8 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	struct zrndv_region *region = region_of(fid);
 	int err = zrndv_domain_check(region->domain, "fi_control");
 
+	if (command == FI_GET_RAW_MR)
+		return zrndv_raw_key_get(region_of(fid), arg);
 	if (command != FI_ENABLE && command != FI_REFRESH)
 		return zrndv_refuse(-FI_ENOSYS, "fi_control: a region has no command %d", command);
 	if (err || command == FI_ENABLE)
