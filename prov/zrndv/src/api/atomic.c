@@ -3,7 +3,7 @@
  * The calls of fi_atomic(3). They count in elements; this file checks them, converts them to bytes,
  * and describes each as a struct zrndv_op for api/data.h to post. The target does the arithmetic
  * (proto/arithmetic.c). Every atomic fits one frame and is posted with FI_INJECT, so the program
- * may reuse its operands as soon as the call returns.
+ * may reuse its operands as soon as the call returns. A triggered one reads them when it starts.
  */
 #include "api/data.h"
 #include "proto/arithmetic.h"
@@ -82,7 +82,7 @@ ZRNDV_INLINE ssize_t post_atomic(struct zrndv_ep *ep, enum form form,
 				 const struct fi_msg_atomic *msg, struct elements compare,
 				 struct elements result, uint64_t flags)
 {
-	struct iovec out_iov[ZRNDV_IOV_MAX], compare_iov[ZRNDV_IOV_MAX], in_iov[ZRNDV_IOV_MAX];
+	struct iovec out_iov[2 * ZRNDV_IOV_MAX], compare_iov[ZRNDV_IOV_MAX], in_iov[ZRNDV_IOV_MAX];
 	struct zrndv_span out = { 0 }, compared = { 0 }, in = { 0 };
 	struct fi_rma_iov range[ZRNDV_IOV_MAX];
 	char both[ZRNDV_INJECT_MAX];
@@ -113,7 +113,10 @@ ZRNDV_INLINE ssize_t post_atomic(struct zrndv_ep *ep, enum form form,
 	if (err)
 		return zrndv_post_refuse(ep, err);
 	/* On the wire, all the operands come first and then all the compare values. */
-	if (form == COMPARE) {
+	if (form == COMPARE && flags & FI_TRIGGER) {
+		memcpy(out_iov + out.count, compare_iov, compared.count * sizeof(*compare_iov));
+		out = (struct zrndv_span){ out_iov, out.count + compared.count, 0, 2 * len };
+	} else if (form == COMPARE) {
 		zrndv_span_gather(both, out);
 		zrndv_span_gather(both + len, compared);
 		out_iov[0] = (struct iovec){ both, 2 * len };
@@ -121,7 +124,7 @@ ZRNDV_INLINE ssize_t post_atomic(struct zrndv_ep *ep, enum form form,
 	}
 	return zrndv_submit(ep, &(struct zrndv_op){
 					.kind = kind,
-					.flags = flags | FI_INJECT,
+					.flags = flags & FI_TRIGGER ? flags : flags | FI_INJECT,
 					.dest = msg->addr,
 					.context = msg->context,
 					.data = msg->data,

@@ -8,6 +8,7 @@
 #include "base/param.h"
 #include "core/lock.h"
 #include "core/region.h"
+#include "core/trigger.h"
 
 /* Unless a field says otherwise, any one of the domain's locks is enough to read it. */
 struct zrndv_domain {
@@ -19,6 +20,8 @@ struct zrndv_domain {
 	TAILQ_HEAD(, zrndv_worker) workers; /* those of the enabled endpoints */
 	TAILQ_HEAD(, zrndv_wait) waits;	    /* of every CQ and counter, and the progress thread */
 	size_t users;			    /* the open objects, which keep it from closing */
+	/* Deferred work that changes counters. The one lock that all those have guards it. */
+	struct zrndv_triggers counter_work;
 
 	struct zrndv_fabric *fabric;
 	struct zrndv_eq *eq;

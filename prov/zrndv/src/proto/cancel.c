@@ -125,21 +125,25 @@ static void cancel_transfer(struct zrndv_request *request)
 	zrndv_vc_send_priority(vc, &cancel, sizeof(cancel), NULL);
 }
 
-bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context)
+void zrndv_cancel_request(struct zrndv_tx_ctx *tx, struct zrndv_request *request)
 {
-	assert(zrndv_worker_is_locked(tx->ctx.worker));
-	/* Injected operations have no context, and the program takes them to have gone. */
-	struct zrndv_request *request = context ? find_op(tx, context) : NULL;
-
-	if (!request)
-		return false;
 	if (request->op.state == ZRNDV_OP_QUEUED)
 		zrndv_send_queue_fail(request, -FI_ECANCELED);
 	else if (request->op.state == ZRNDV_OP_UNACKED)
 		cancel_unacked(&tx->ctx, request);
 	else
 		cancel_transfer(request);
-	return true;
+}
+
+bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context)
+{
+	assert(zrndv_worker_is_locked(tx->ctx.worker));
+	/* Injected operations have no context, and the program takes them to have gone. */
+	struct zrndv_request *request = context ? find_op(tx, context) : NULL;
+
+	if (request)
+		zrndv_cancel_request(tx, request);
+	return request;
 }
 
 /*

@@ -17,6 +17,8 @@
 /* Each ends one pending operation that has this context, and says whether it found one. */
 bool zrndv_cancel_receive(struct zrndv_rx_ctx *rx, void *context);
 bool zrndv_cancel_op(struct zrndv_tx_ctx *tx, void *context);
+/* The same for an operation in one of a VC's lists. */
+void zrndv_cancel_request(struct zrndv_tx_ctx *tx, struct zrndv_request *request);
 
 int zrndv_cancel_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 

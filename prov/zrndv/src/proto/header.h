@@ -24,7 +24,9 @@ ZRNDV_INLINE bool zrndv_op_wants_ack(const struct zrndv_tx_ctx *tx, const struct
 		op->kind & FI_WRITE ||
 		(op->kind & FI_SEND && op->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE));
 
-	return needs_peer && (op->flags & FI_COMPLETION || zrndv_ctx_counter(&tx->ctx, op->kind));
+	/* FI_TRIGGER marks deferred work, which has a counter of its own. */
+	return needs_peer &&
+	       (op->flags & (FI_COMPLETION | FI_TRIGGER) || zrndv_ctx_counter(&tx->ctx, op->kind));
 }
 
 ZRNDV_INLINE enum zrndv_opcode zrndv_op_opcode(const struct zrndv_op *op)

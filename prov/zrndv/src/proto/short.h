@@ -74,7 +74,7 @@ ZRNDV_INLINE void zrndv_short_await_answer(struct zrndv_vc *vc, struct zrndv_req
 ZRNDV_INLINE bool zrndv_short_cut_is_open(const struct zrndv_tx_ctx *tx, const struct zrndv_vc *vc,
 					  const struct zrndv_op *op)
 {
-	return vc->credit.sent < vc->short_cut_limit && !(op->flags & FI_FENCE) &&
+	return vc->credit.sent < vc->short_cut_limit && !(op->flags & (FI_FENCE | FI_TRIGGER)) &&
 	       zrndv_op_is_short(tx, op);
 }
 
