@@ -7,6 +7,7 @@
 #include "proto/payload.h"
 #include "proto/receiver.h"
 #include "proto/sender.h"
+#include "proto/stripe.h"
 #include "proto/target.h"
 
 #define ANY_LENGTH SIZE_MAX
@@ -38,12 +39,12 @@ static const struct form {
 				 OP_FLAGS | ZRNDV_FETCH, ANY_ARG },
 	[ZRNDV_FRAME_EAGER] = { zrndv_payload_on_eager, sizeof(struct zrndv_header), ANY_LENGTH,
 				ZRNDV_CUT, 0 },
-	[ZRNDV_FRAME_DATA] = { zrndv_payload_on_data, sizeof(struct zrndv_wire_data), ANY_LENGTH, 0,
-			       ANY_ARG },
+	[ZRNDV_FRAME_DATA] = { zrndv_payload_on_data, sizeof(struct zrndv_wire_data), ANY_LENGTH,
+			       ZRNDV_WANT_RECEIPT, ANY_ARG },
 	[ZRNDV_FRAME_READ_RTS] = { zrndv_receiver_on_read_rts,
 				   offsetof(struct zrndv_wire_read_rts, sender), 0, ZRNDV_RTS, 0 },
 	[ZRNDV_FRAME_CTS] = { zrndv_sender_on_cts, sizeof(struct zrndv_wire_cts), 0,
-			      ZRNDV_TIMED | ZRNDV_TRIAL, ANY_ARG },
+			      ZRNDV_TIMED | ZRNDV_TRIAL | ZRNDV_STRIPE, ANY_ARG },
 	[ZRNDV_FRAME_FIN] = { zrndv_sender_on_fin, sizeof(struct zrndv_wire_fin), 0, 0, ANY_ARG },
 	[ZRNDV_FRAME_RESULT] = { zrndv_ack_on_result, sizeof(struct zrndv_header), ZRNDV_SHORT_MAX,
 				 ZRNDV_OF_ATOMIC, ANY_ARG },
@@ -51,6 +52,8 @@ static const struct form {
 	[ZRNDV_FRAME_CREDIT] = { zrndv_credit_on_frame, sizeof(struct zrndv_wire_credit), 0, 0, 0 },
 	[ZRNDV_FRAME_CANCEL] = { zrndv_cancel_on_frame, sizeof(struct zrndv_wire_cancel), 0,
 				 ZRNDV_CUT, 0 },
+	[ZRNDV_FRAME_RECEIPT] = { zrndv_stripe_on_receipt, sizeof(struct zrndv_wire_data), 0, 0,
+				  0 },
 	[ZRNDV_FRAME_PUT_DONE] = { zrndv_payload_on_put_done, sizeof(struct zrndv_wire_put_done), 0,
 				   0, ANY_ARG },
 	[ZRNDV_FRAME_GRANT] = { zrndv_grant_on_frame, sizeof(struct zrndv_wire_grant),
