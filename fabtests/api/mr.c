@@ -2,6 +2,7 @@
 /* Memory regions: keys, addressing modes and lifetime. */
 #include <sys/mman.h>
 
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 static int reg(struct ft_node *node, void *buf, size_t len, uint64_t key, struct fid_mr **mr)
@@ -21,7 +22,7 @@ static void reach(struct ft_node *node, uint64_t key, uint64_t offset, const cha
 	ft_barrier();
 	if (ft_is(1))
 		ft_verify(buf, LARGE, LARGE);
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 static uint64_t of_rank_1(uint64_t mine)

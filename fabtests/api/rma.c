@@ -7,9 +7,16 @@
 #include <ucontext.h>
 
 #include "harness/hook.h"
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 enum { EDGE = 33 };
+
+static void expect_short(struct ft_node *node)
+{
+	if (!ft_went_directly(node, 1))
+		ft_expect_path(node, "eager");
+}
 
 static void expect_data_entry(struct ft_node *node, uint64_t data, size_t len)
 {
@@ -52,7 +59,7 @@ FT_TEST(rma, write, .on = FT_ANY)
 		}
 	}
 	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 FT_TEST(rma, read, .on = FT_ANY)
@@ -70,8 +77,8 @@ FT_TEST(rma, read, .on = FT_ANY)
 		}
 	}
 	ft_barrier();
-	ft_expect_path(node, "eager");
-	ft_expect_rendezvous(node);
+	expect_short(node);
+	ft_expect_long_rma(node);
 }
 
 /* Eight local pieces against eight remote ones, cut elsewhere and each in its own region. */
@@ -111,7 +118,7 @@ FT_TEST(rma, scattered, .on = FT_ANY)
 		if (ft_is(1))
 			ft_vec_verify(&far, len, round);
 	}
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 FT_TEST(rma, no_buffer, .on = FT_ANY)
@@ -145,7 +152,7 @@ FT_TEST(rma, data_uses_no_receive, .on = FT_ANY)
 	}
 	PENDING(recv);
 	DELIVERED(SEND(node, .len = SMALL), recv);
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 static void refused(struct ft_node *node, size_t len, uint64_t key, uint64_t offset, int err)
@@ -259,7 +266,7 @@ FT_TEST(rma, ordered, .on = FT_ANY)
 		DONE(send);
 		ft_barrier();
 	}
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 /* Both ranks fence at once, behind transfers that need the other's replies. */
@@ -288,7 +295,7 @@ FT_TEST(rma, crossed_fences, .on = FT_ANY)
 		READ_AS(read[i], i + 1);
 		DONE(write[i]);
 	}
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 /* More reads at once than any ring has room to answer, in both directions. */
@@ -305,7 +312,7 @@ FT_TEST(rma, many_reads)
 		read[i] = READ(node, .from = ft_rank, .len = xfer_classes[i % 2], .key = KEY);
 	for (size_t i = 0; i < count; i++)
 		READ_AS(read[i], 3);
-	ft_expect_path(node, "eager");
+	expect_short(node);
 }
 
 /*
