@@ -419,3 +419,25 @@ FT_TEST(name, largest_backlog, .on = FT_SELF)
 	ft_descriptors(note_backlog);
 	FT_EQ(backlog, SOMAXCONN + 1000);
 }
+
+/* As fi_rdm_stress does. The names are inserted in one call, so each must fill its place exactly.
+ */
+FT_TEST(name, in_32_bytes, .on = FT_SHM | FT_TCP)
+{
+	struct ft_node *node = ft_start_with_empty_av(NULL);
+	char mine[40], all[2][32], whole[40];
+	size_t len = sizeof(mine) - 1;
+
+	FT_EQ(node->name[0].len, sizeof(mine));
+	FT_RET(fi_getname(&node->ep->fid, mine, &len), -FI_ETOOSMALL);
+	len = sizeof(all[0]);
+	FT_OK(fi_getname(&node->ep->fid, mine, &len));
+	FT_EQ(len, sizeof(all[0]));
+	ft_allgather(mine, len, all);
+	FT_RET(fi_av_insert(node->av, all, 2, node->peer, 0, NULL), 2);
+	len = sizeof(whole);
+	FT_OK(fi_av_lookup(node->av, node->peer[1], whole, &len));
+	FT_TRUE(len == sizeof(whole) && !memcmp(whole, node->name[1].bytes, len));
+	USABLE(node);
+	ft_expect_path(node, "eager");
+}

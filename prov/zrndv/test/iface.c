@@ -1,18 +1,25 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The choice of interface, each test on a host of its own: a new network namespace. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <ifaddrs.h>
+#include <linux/if_tun.h>
+#include <net/if_arp.h>
 #include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 
+#include "api/nic_attr.h"
 #include "cm/iface.h"
 #include "cm/route.h"
 
@@ -125,6 +132,168 @@ Test(iface, default_route_beats_earlier_links)
 	make_host(HOST_ONLY_BRIDGE TWO_ADAPTERS);
 	await_carrier("docker0");
 	expect(ANY, "wan0", "192.0.2.1", "default route");
+}
+
+static void write_file(const char *folder, const char *name, const char *text)
+{
+	char path[128];
+	FILE *file;
+
+	snprintf(path, sizeof(path), "%s/%s", folder, name);
+	file = fopen(path, "we");
+	cr_assert(file && fprintf(file, "%s\n", text) > 0 && !fclose(file), "%s", path);
+}
+
+/* Puts a folder of our own in place of /sys/class, with one PCI device in it. */
+static void mock_sysfs(void)
+{
+	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+	    mount("none", "/sys/class", "tmpfs", 0, NULL))
+		cr_skip_test("cannot mount over sysfs: %s", strerror(errno));
+	cr_assert(!mkdir("/sys/class/net", 0700) && !chdir("/sys/class/net") &&
+		  !mkdir("0000:3a:00.0", 0700) && !mkdir("0000:3a:00.0/0001:3b:1f.7", 0700) &&
+		  !mkdir("mlx5_core", 0700) &&
+		  !symlink("../../mlx5_core", "0000:3a:00.0/0001:3b:1f.7/driver"));
+	write_file("0000:3a:00.0/0001:3b:1f.7", "vendor", "0x15b3");
+}
+
+static void mock_link(const char *name, const char *megabits, bool has_device)
+{
+	char text[128];
+
+	mkdir(name, 0700);
+	snprintf(text, sizeof(text), "link set %s address 02:00:00:00:00:01\n", name);
+	configure(text);
+	write_file(name, "address", "02:00:00:00:00:01");
+	write_file(name, "speed", megabits);
+	snprintf(text, sizeof(text), "%s/device", name);
+	unlink(text);
+	cr_assert(!has_device || !symlink("../0000:3a:00.0/0001:3b:1f.7", text));
+}
+
+Test(iface, speed_ranks_before_the_default_route)
+{
+	make_host(TWO_ADAPTERS);
+	mock_sysfs();
+	mock_link("wan0", "25000", true);
+	mock_link("lab0", "200000", true);
+	expect(ANY, "lab0", "198.51.100.1", "fastest");
+	mock_link("lab0", "25000", true);
+	expect(ANY, "wan0", "192.0.2.1", "default route");
+	/* A virtual link's speed is made up, and one that is not known counts as 1 Gbit/s. */
+	mock_link("wan0", "-1", true);
+	mock_link("lab0", "10000", false);
+	expect(ANY, "wan0", "192.0.2.1", "default route");
+	mock_link("lab0", "100", true);
+	expect(ANY, "wan0", "192.0.2.1", "default route");
+	/* This is another network namespace's link of the same name. */
+	mock_link("lab0", "200000", true);
+	write_file("lab0", "address", "02:00:00:00:00:02");
+	expect(ANY, "wan0", "192.0.2.1", "default route");
+}
+
+/* No virtual link is of this type, but a tun link can be told to be. */
+static void add_ipoib(const char *name)
+{
+	struct ifreq request = { .ifr_flags = IFF_TUN };
+	int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	if (tun < 0 || ioctl(tun, TUNSETIFF, &request) || ioctl(tun, TUNSETLINK, ARPHRD_INFINIBAND))
+		cr_skip_test("no tun link: %s", strerror(errno));
+}
+
+static void mock_roce(const char *name)
+{
+	static const char *const folders[] = { "infiniband", "mlx5_0",	  "ports",
+					       "1",	     "gid_attrs", "ndevs" };
+
+	cr_assert(!chdir("/sys/class"));
+	for (size_t i = 0; i < ZRNDV_COUNT(folders); i++)
+		cr_assert(!mkdir(folders[i], 0700) && !chdir(folders[i]));
+	write_file(".", "0", name);
+	cr_assert(!chdir("/sys/class/net"));
+}
+
+Test(iface, infiniband_beats_a_slower_roce_port_with_the_default_route)
+{
+	make_host(TWO_ADAPTERS);
+	add_ipoib("ib0");
+	configure("link set ib0 up\n" ADDRESS("ib0", "203.0.113.1/24"));
+	mock_sysfs();
+	mock_roce("wan0");
+	mock_link("wan0", "25000", true);
+	expect(ANY, "ib0", "203.0.113.1", "RDMA");
+	mock_link("wan0", "100000", true);
+	expect(ANY, "ib0", "203.0.113.1", "RDMA");
+	mock_link("wan0", "400000", true);
+	expect(ANY, "wan0", "192.0.2.1", "RDMA");
+}
+
+Test(iface, nic_attributes)
+{
+	struct zrndv_iface iface;
+	struct fid_nic *nic, *copy;
+	struct fi_pci_attr pci;
+
+	make_host(TWO_ADAPTERS);
+	mock_sysfs();
+	mock_link("wan0", "25000", true);
+	cr_assert_eq(zrndv_iface_choose(&ANY, &iface), 0);
+	nic = zrndv_nic_attr_new(&iface);
+	cr_assert_eq(fi_control(&nic->fid, FI_DUP, &copy), 0);
+	cr_assert_eq(fi_close(&nic->fid), 0);
+	pci = copy->bus_attr->attr.pci;
+	cr_assert(copy->bus_attr->bus_type == FI_BUS_PCI && pci.domain_id == 1 &&
+		  pci.bus_id == 0x3b && pci.device_id == 0x1f && pci.function_id == 7);
+	cr_assert_str_eq(copy->device_attr->driver, "mlx5_core");
+	cr_assert_str_eq(copy->device_attr->vendor_id, "0x15b3");
+	cr_assert_null(copy->device_attr->device_id);
+	cr_assert_str_eq(copy->link_attr->address, "02:00:00:00:00:01");
+	cr_assert_eq(copy->link_attr->speed, 25000000000);
+	cr_assert_eq(fi_close(&copy->fid), 0);
+}
+
+static void expect_list(struct zrndv_iface_hints hints, const char *names)
+{
+	struct zrndv_ifaces list;
+	char text[128] = "";
+
+	cr_assert_eq(zrndv_iface_list(&hints, &list), 0);
+	for (size_t i = 0, len = 0; i < list.count; i++)
+		len += snprintf(text + len, sizeof(text) - len, "%s%s", i ? " " : "",
+				list.iface[i].name);
+	cr_assert_str_eq(text, names);
+	free(list.iface);
+}
+
+Test(iface, list_has_each_usable_interface_once)
+{
+	make_host(HOST_ONLY_BRIDGE TWO_ADAPTERS ADDRESS("lab0", "203.0.113.1/24")
+			  ADAPTER("cut0", "10.0.0.1/24") "link set far-cut0 down\n");
+	await_carrier("docker0");
+	expect_list(ANY, "wan0 lab0");
+	expect_list(HINTS(.choice = "", .local_only = true), "lo wan0 lab0");
+	expect_list(HINTS(.choice = "", .name = "lab0"), "lab0");
+	expect_list(HINTS(.choice = "", .source = IP("192.0.2.1")), "wan0");
+	expect_list(HINTS(.choice = "lab0"), "lab0");
+	expect_list(HINTS(.choice = "LAB0 , lo,192.0.2.0/24"), "lab0 lo wan0");
+	expect_list(HINTS(.choice = "cut0,wan0"), "wan0");
+}
+
+Test(iface, wrong_list_names_the_cause, .init = cr_redirect_stderr)
+{
+	static const char *const wrong[][2] = { { "lab0,eth7", ": eth7 is neither" },
+						{ "lo,lo,lo,lo,lo", "more than 4 entries" } };
+	char line[1024];
+
+	make_host(TWO_ADAPTERS);
+	for (size_t i = 0; i < ZRNDV_COUNT(wrong); i++) {
+		cr_assert_eq(refusal(HINTS(.choice = wrong[i][0])), -FI_EINVAL);
+		fflush(stderr);
+		cr_assert(fgets(line, sizeof(line), cr_get_redirected_stderr()));
+		cr_assert(strstr(line, wrong[i][1]), "%s", line);
+	}
 }
 
 Test(iface, lower_metric_wins)

@@ -78,7 +78,7 @@ void zrndv_rails_begin(struct zrndv_peer *peer)
 	set->has_entries = true;
 	/* A worker that is short of sockets opens no more than it must. */
 	if ((set->entries.count < 2 && cm->env.params->devices.count < 2) || peer->id == cm->id ||
-	    peer->fallback)
+	    peer->fallback || peer->parkable)
 		return;
 	/* Without memory the peer has one rail. */
 	peer->rails = calloc(1, sizeof(*peer->rails));

@@ -47,7 +47,7 @@ struct zrndv_segment {
 };
 
 /* The most that one transfer has in flight on all its links, and without a zrndv_transfer_more. */
-enum { ZRNDV_SEGMENTS_MAX = 4, ZRNDV_OWN_SEGMENTS = 2 };
+enum { ZRNDV_SEGMENTS_MAX = 8, ZRNDV_OWN_SEGMENTS = 2 };
 
 /* What has gone wrong with a get or a put since the state machine last looked. In rising order. */
 enum zrndv_fault {
