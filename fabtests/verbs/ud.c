@@ -8,7 +8,7 @@
 
 #include "verbs/lab.h"
 
-static uint64_t modifies, allocations, receives_posted;
+static uint64_t modifies, allocations, receives_posted, sends_posted;
 
 static int count_modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
@@ -125,6 +125,8 @@ static bool spoil_next_send;
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+	for (const struct ibv_send_wr *each = wr; each; each = each->next)
+		sends_posted++;
 	if (!spoil_next_send)
 		return driver.post_send(qp, wr, bad);
 	spoil_next_send = false;
@@ -294,4 +296,43 @@ LAB_TEST(ud, probe_waits_for_the_peer, .on = FT_UD)
 	ft_barrier_idle();
 	DELIVERED(send, RECV(node, .len = SMALL));
 	FT_EQ(lab_total(node, "mtu_cut"), 0);
+}
+
+/* Collective: how many of 48 short messages leave while their receiver does not poll. */
+static uint64_t packets_in_flight(struct ft_node *node)
+{
+	struct xfer *send[48];
+	uint64_t posted;
+
+	DELIVERED(SEND(node, .len = 8, .flags = FI_DELIVERY_COMPLETE), RECV(node, .len = 8));
+	ft_barrier_idle();
+	posted = sends_posted - ft_event(node, "ud_resent");
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		send[i] = SEND(node, .len = 8);
+	if (ft_is(0))
+		ft_progress();
+	posted = sends_posted - ft_event(node, "ud_resent") - posted;
+	ft_barrier_idle();
+	for (size_t i = 0; i < FT_COUNT(send); i++)
+		DELIVERED(send[i], RECV(node, .len = 8));
+	return posted;
+}
+
+LAB_TEST(ud, loss_narrows_the_window, .on = FT_UD)
+{
+	char *buf = lab_map(LAB_LONG);
+	struct ft_node *node;
+	uint64_t before, after;
+
+	lab_hook("ibv_alloc_pd", wrap_driver);
+	lab_set("RNDV", "copy");
+	node = ft_start(NULL);
+	before = packets_in_flight(node);
+	lab_netem("loss 10%");
+	for (int i = 0; i < 3; i++)
+		MOVE(node, 0, buf, LAB_LONG);
+	lab_restore();
+	after = packets_in_flight(node);
+	FT_CHECK(ft_is(1) || (before >= 48 && after < 32), "%d packets left, and then %d",
+		 (int)before, (int)after);
 }

@@ -39,7 +39,7 @@ static struct {
 		_Atomic uint64_t from, to;
 	} log[LOG_SIZE];
 
-	_Atomic uint64_t forks_begun, forks_ended; /* only of forks that are not harmless */
+	_Atomic uint64_t forks_begun, forks_ended;
 } monitor;
 
 /* Guards monitor.users, and so the starting and stopping of the thread. */
@@ -125,11 +125,6 @@ static int start(void)
 	return err;
 }
 
-bool zrndv_monitor_fork_is_harmless(void)
-{
-	return ibv_is_fork_initialized() != IBV_FORK_DISABLED;
-}
-
 static void before_fork(void)
 {
 	monitor.forks_begun++;
@@ -147,11 +142,11 @@ static void in_child(void)
 	monitor.forks_ended = monitor.forks_begun;
 }
 
-/* After such a fork the parent's next write goes to a copy, and the device keeps the old page. */
-static void count_forks(void)
+/* This is done at once, because our first use could be inside a fork handler of the program's. */
+__attribute__((constructor)) static void count_forks(void)
 {
-	if (!zrndv_monitor_fork_is_harmless() && pthread_atfork(before_fork, in_parent, in_child))
-		monitor.forks_begun++; /* so no reader is ever current */
+	if (pthread_atfork(before_fork, in_parent, in_child))
+		monitor.forks_begun++; /* so a reader that fears forks is never current */
 }
 
 /* A forked child has neither the thread nor the descriptors, so it starts with no users. */
@@ -168,14 +163,12 @@ static void notice_fork(void)
 
 void zrndv_monitor_open(struct zrndv_monitor_reader *reader)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, count_forks);
 	notice_fork();
 	pthread_mutex_lock(&users_lock);
 	*reader = (struct zrndv_monitor_reader){ .on = monitor.users || !start() };
 	monitor.users += reader->on;
 	pthread_mutex_unlock(&users_lock);
+	reader->fears_forks = ibv_is_fork_initialized() == IBV_FORK_DISABLED;
 	reader->cursor = monitor.logged;
 	reader->forks = monitor.forks_begun + monitor.forks_ended;
 }
@@ -242,7 +235,7 @@ void zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrn
 
 bool zrndv_monitor_is_current(const struct zrndv_monitor_reader *reader)
 {
-	return monitor.forks_begun == monitor.forks_ended &&
+	return (!reader->fears_forks || monitor.forks_begun == monitor.forks_ended) &&
 	       (!reader->on || zrndv_uffd_is_quiet(&monitor.uffd));
 }
 
@@ -278,7 +271,7 @@ bool zrndv_monitor_next(struct zrndv_monitor_reader *reader, struct zrndv_range 
 	uint64_t forks = monitor.forks_begun + monitor.forks_ended;
 
 	/* A fork counts once when it begins, and again for what was pinned until it ended. */
-	if (reader->forks != forks) {
+	if (reader->fears_forks && reader->forks != forks) {
 		reader->forks = forks;
 		*range = everything;
 		return true;

@@ -17,7 +17,12 @@
 enum { ZRNDV_MONITOR_KNOWN = 32 };
 
 struct zrndv_monitor_reader {
-	bool on;	 /* the userfaultfd works; without it, only forks are reported */
+	bool on; /* the userfaultfd works; without it, only forks are reported */
+	/*
+	 * Before Linux 5.12, the parent's first write after a fork goes to a copy of a pinned page,
+	 * and the device keeps the old one.
+	 */
+	bool fears_forks;
 	uint64_t cursor; /* in the log */
 	uint64_t forks;	 /* the beginnings and ends of forks that it has been told of */
 	uint64_t epoch;	 /* zrndv_monitor_epoch when it last had no change left to read */
@@ -38,9 +43,6 @@ extern _Atomic uint64_t zrndv_monitor_epoch __attribute__((visibility("hidden"))
 /* Starts the monitor if it has no user yet. reader->on says if that worked; close it either way. */
 void zrndv_monitor_open(struct zrndv_monitor_reader *reader);
 void zrndv_monitor_close(struct zrndv_monitor_reader *reader);
-
-/* Whether a fork leaves the parent's pinned pages where they are, as it does from Linux 5.12. */
-bool zrndv_monitor_fork_is_harmless(void);
 
 /*
  * Has changes to the range logged from now on. ZRNDV_MAPPING_SHARED, whatever the memory, means
@@ -68,7 +70,7 @@ static inline bool zrndv_monitor_has_news(const struct zrndv_monitor_reader *rea
 bool zrndv_monitor_is_current(const struct zrndv_monitor_reader *reader);
 
 /*
- * Gets the next change, or returns false if there is none. After a fork that is not harmless, or if
+ * Gets the next change, or returns false if there is none. After a fork that it fears, or if
  * the log has overwritten changes that this reader has not seen, it is the whole address space.
  */
 bool zrndv_monitor_next(struct zrndv_monitor_reader *reader, struct zrndv_range *range);

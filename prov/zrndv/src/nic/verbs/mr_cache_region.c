@@ -112,7 +112,7 @@ struct zrndv_mr_entry *zrndv_mr_cache_get_whole(struct zrndv_mr_cache *cache,
 }
 
 /*
- * After a fork that is not harmless, peers would go on writing to pages that the program no longer
+ * After a fork on an old kernel, peers would go on writing to pages that the program no longer
  * has. Grants take at most half of the entries, which leaves the rest for messages.
  */
 const struct ibv_mr *zrndv_mr_cache_grant(struct zrndv_mr_cache *cache,
@@ -125,7 +125,7 @@ const struct ibv_mr *zrndv_mr_cache_grant(struct zrndv_mr_cache *cache,
 	entry = record ? record->remote.entry : NULL;
 	if (entry && entry->granted)
 		return entry->mr;
-	if (!zrndv_monitor_fork_is_harmless() || 2 * cache->granted_count >= cache->count_max)
+	if (cache->monitor.fears_forks || 2 * cache->granted_count >= cache->count_max)
 		return NULL;
 	entry = zrndv_mr_cache_get_whole(
 		cache, &(struct zrndv_mr_request){ .region = region, .for_peer = true });
