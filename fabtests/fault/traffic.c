@@ -35,13 +35,20 @@ static void expose_window(struct ft_node *node)
 	ft_expose(node, window, (1 + WRITERS) * FAULT_LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, KEY);
 }
 
-struct ft_node *fault_start(const struct ft_setup *setup)
+struct ft_node *fault_prepare(const struct ft_setup *setup)
 {
 	struct ft_node *node;
 
 	fault_settings();
 	node = ft_open(setup);
 	expose_window(node);
+	return node;
+}
+
+struct ft_node *fault_start(const struct ft_setup *setup)
+{
+	struct ft_node *node = fault_prepare(setup);
+
 	ft_connect(node);
 	return node;
 }

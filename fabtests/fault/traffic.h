@@ -34,7 +34,8 @@ struct fault_round {
 void fault_settings(void);
 /* ft_start with those settings, and with the region that the peers' rounds read and write. */
 struct ft_node *fault_start(const struct ft_setup *setup);
-/* The same for fault_open. */
+/* The same for ft_open, and for fault_open. */
+struct ft_node *fault_prepare(const struct ft_setup *setup);
 struct ft_node *fault_serve(int slot, const struct ft_setup *setup);
 
 /* A call that refuses an operation counts as its error, unless it is for want of memory. */

@@ -77,6 +77,7 @@ void ft_register(struct ft_test *test);
 struct ft_options {
 	enum ft_transport transport;
 	const char *transport_name;
+	int type;	  /* the enum fi_ep_type of ft_hints */
 	const char *also; /* another transport that is allowed, or NULL */
 	const char *mover;
 	const char *single_copy;

@@ -18,6 +18,7 @@ static const char usage[] =
 	"Runs the tests whose names match a GLOB, or all, over one of zrndv's paths.\n"
 	"  -t, --transport NAME    self, shm (the default), tcp, rc or ud\n"
 	"  -a, --also NAME         allow this transport too, as tcp for the start of rc\n"
+	"  -e, --endpoint TYPE     rdm (the default) or msg, for tests that any type passes\n"
 	"  -m, --mover NAME        auto (the default), get, put, coop or copy\n"
 	"  -c, --single-copy NAME  auto (the default), cma, xpmem, knem or none\n"
 	"  -r, --threshold SIZE    go by rendezvous from this size\n"
@@ -30,9 +31,12 @@ static const char usage[] =
 	"  -v, --verbose           show the output of tests that pass too\n"
 	"Exit status: 0 if none failed, 1 if some did, 2 for a wrong command line.\n";
 
-struct ft_options ft_opt = {
-	.transport_name = "shm", .mover = "auto", .single_copy = "auto", .ifaces = "lo", .seed = 1
-};
+struct ft_options ft_opt = { .transport_name = "shm",
+			     .type = FI_EP_RDM,
+			     .mover = "auto",
+			     .single_copy = "auto",
+			     .ifaces = "lo",
+			     .seed = 1 };
 
 static struct ft_test *tests;
 static bool list_only;
@@ -78,6 +82,7 @@ static void parse(int argc, char **argv)
 	static const struct option options[] = {
 		{ "transport", required_argument, NULL, 't' },
 		{ "also", required_argument, NULL, 'a' },
+		{ "endpoint", required_argument, NULL, 'e' },
 		{ "mover", required_argument, NULL, 'm' },
 		{ "single-copy", required_argument, NULL, 'c' },
 		{ "threshold", required_argument, NULL, 'r' },
@@ -94,13 +99,19 @@ static void parse(int argc, char **argv)
 	char *end;
 	int option;
 
-	while ((option = getopt_long(argc, argv, "t:a:m:c:r:i:x:s:Swlvh", options, NULL)) != -1) {
+	while ((option = getopt_long(argc, argv, "t:a:e:m:c:r:i:x:s:Swlvh", options, NULL)) != -1) {
 		switch (option) {
 		case 't':
 			ft_opt.transport_name = optarg;
 			break;
 		case 'a':
 			ft_opt.also = optarg;
+			break;
+		case 'e':
+			if (strcmp(optarg, "rdm") != 0 && strcmp(optarg, "msg") != 0)
+				errx(EXIT_USAGE, "the endpoint type \"%s\" is neither rdm nor msg",
+				     optarg);
+			ft_opt.type = strcmp(optarg, "msg") ? FI_EP_RDM : FI_EP_MSG;
 			break;
 		case 'm':
 			ft_opt.mover = optarg;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "harness/board.h"
+#include "harness/connected.h"
 
 struct ft_region {
 	struct fid_mr *mr;
@@ -20,7 +21,7 @@ struct fi_info *ft_hints(void)
 	if (!hints)
 		ft_fail("cannot allocate hints");
 	hints->caps = FT_CAPS;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = ft_opt.type;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	return hints;
@@ -31,6 +32,10 @@ static void open_domain(struct ft_node *node)
 	struct ft_setup *setup = &node->setup;
 	struct fi_info *hints = setup->hints ? setup->hints : ft_hints();
 
+	if (setup->type)
+		hints->ep_attr->type = setup->type;
+	if (setup->type == FI_EP_DGRAM)
+		hints->caps &= ~(FI_RMA | FI_ATOMIC);
 	hints->caps |= setup->caps;
 	if (setup->threading)
 		hints->domain_attr->threading = setup->threading;
@@ -57,7 +62,7 @@ static void bind_av(struct ft_node *node)
 
 	if (setup->share_av)
 		node->av = setup->sibling->av;
-	else
+	else if (!node->av)
 		MUST(fi_av_open(node->domain, &attr, &node->av, NULL));
 	MUST(fi_ep_bind(node->ep, &node->av->fid, 0));
 }
@@ -72,7 +77,7 @@ static void bind_cq(struct ft_node *node)
 
 	if (setup->share_cq)
 		node->cq = setup->sibling->cq;
-	else
+	else if (!node->cq)
 		MUST(fi_cq_open(node->domain, &attr, &node->cq, NULL));
 	for (size_t i = 0; i < FT_COUNT(directions); i++) {
 		uint64_t selective = setup->selective & directions[i] ? FI_SELECTIVE_COMPLETION : 0;
@@ -89,9 +94,25 @@ static void bind_counters(struct ft_node *node)
 	int count = node->setup.caps & FI_RMA_EVENT ? FT_CNTRS : FT_REMOTE_READ;
 
 	for (int i = 0; i < count; i++) {
-		MUST(fi_cntr_open(node->domain, &attr, &node->cntr[i], NULL));
+		if (!node->cntr[i])
+			MUST(fi_cntr_open(node->domain, &attr, &node->cntr[i], NULL));
 		MUST(fi_ep_bind(node->ep, &node->cntr[i]->fid, events[i]));
 	}
+}
+
+void ft_open_endpoint(struct ft_node *node, struct fi_info *info)
+{
+	MUST(fi_endpoint(node->domain, info, &node->ep, NULL));
+	if (node->eq)
+		MUST(fi_ep_bind(node->ep, &node->eq->fid, 0));
+	else
+		bind_av(node);
+	if (!node->setup.no_cq)
+		bind_cq(node);
+	if (node->setup.counters)
+		bind_counters(node);
+	if (!node->setup.disabled)
+		MUST(fi_enable(node->ep));
 }
 
 struct ft_node *ft_open(const struct ft_setup *setup)
@@ -108,14 +129,11 @@ struct ft_node *ft_open(const struct ft_setup *setup)
 	}
 	STAILQ_INIT(&node->unclaimed);
 	open_domain(node);
-	MUST(fi_endpoint(node->domain, node->info, &node->ep, NULL));
-	bind_av(node);
-	if (!node->setup.no_cq)
-		bind_cq(node);
-	if (node->setup.counters)
-		bind_counters(node);
-	if (!node->setup.disabled)
-		MUST(fi_enable(node->ep));
+	if (node->info->ep_attr->type == FI_EP_MSG)
+		MUST(fi_eq_open(node->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD },
+				&node->eq, NULL));
+	else
+		ft_open_endpoint(node, node->info);
 	LIST_INSERT_HEAD(&ft_nodes, node, link);
 	return node;
 }
@@ -159,6 +177,10 @@ static void gather_names(struct ft_node *node)
 
 void ft_connect(struct ft_node *node)
 {
+	if (node->eq) {
+		ft_connect_pair(node);
+		return;
+	}
 	gather_names(node);
 	for (int rank = 0; rank < ft_ranks; rank++)
 		node->peer[rank] = ft_insert(node, &node->name[rank]);
@@ -214,6 +236,10 @@ void ft_close(struct ft_node *node)
 		MUST(fi_close(&node->cq->fid));
 	if (node->av && !setup->share_av)
 		MUST(fi_close(&node->av->fid));
+	if (node->pep)
+		MUST(fi_close(&node->pep->fid));
+	if (node->eq)
+		MUST(fi_close(&node->eq->fid));
 	if (!setup->sibling) {
 		MUST(fi_close(&node->domain->fid));
 		MUST(fi_close(&node->fabric->fid));

@@ -40,6 +40,7 @@ enum ft_waiting {
 /* What differs from the usual node. Zero is the default throughout. */
 struct ft_setup {
 	struct fi_info *hints; /* from ft_hints; the node takes them over */
+	enum fi_ep_type type;  /* see harness/connected.h; FI_EP_DGRAM drops RMA from the hints */
 	uint64_t caps;	       /* added to the hints' */
 	enum fi_threading threading;
 	enum fi_progress progress;
@@ -85,6 +86,8 @@ struct ft_node {
 	struct fid_cq *cq; /* for both directions */
 	struct fid_cntr *cntr[FT_CNTRS];
 	struct fid_ep *ep;
+	struct fid_eq *eq; /* for FI_EP_MSG, like `pep` */
+	struct fid_pep *pep;
 
 	/* By rank, after ft_connect. */
 	struct ft_name name[FT_RANKS_MAX];
@@ -101,6 +104,8 @@ struct ft_node {
 struct fi_info *ft_hints(void);
 /* `setup` may be NULL. The node belongs to the calling thread. */
 struct ft_node *ft_open(const struct ft_setup *setup);
+/* Opens node->ep and binds it, for a node that has none. */
+void ft_open_endpoint(struct ft_node *node, struct fi_info *info);
 struct ft_name ft_name_of(struct ft_node *node);
 fi_addr_t ft_insert(struct ft_node *node, const struct ft_name *name);
 fi_addr_t ft_insert_service(struct ft_node *node, const char *host, const char *service);

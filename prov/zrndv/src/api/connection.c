@@ -297,6 +297,7 @@ struct zrndv_connection *zrndv_connection_new(struct zrndv_ep *ep)
 	}
 	connection->callbacks.lost = peer_lost;
 	ep->worker.cm.callbacks = &connection->callbacks;
+	ep->worker.cm.pinned = true;
 	return connection;
 }
 
@@ -416,8 +417,6 @@ static void disconnect(struct zrndv_connection *connection)
 	worker->closing = true;
 	zrndv_ep_linger(connection->ep);
 	worker->lost_at_close = false;
-	if (vc->peer.bootstrap)
-		vc->peer.bootstrap->goodbye = true;
 	zrndv_peer_fail(&vc->peer, -FI_ESHUTDOWN, NULL);
 	zrndv_cm_turn(&worker->cm, zrndv_now());
 }
