@@ -122,7 +122,8 @@ bool zrndv_disconnect_failed(struct zrndv_peer *peer)
 	}
 
 	connected = peer->state == ZRNDV_PEER_CONNECTED;
-	goodbye = connected && peer->bootstrap->goodbye;
+	/* With FI_ESHUTDOWN, it is we who end a connected endpoint's connection in good order. */
+	goodbye = peer->err == -FI_ESHUTDOWN || (connected && peer->bootstrap->goodbye);
 	report(peer, connected, goodbye);
 	zrndv_resync_end_streams(peer, goodbye);
 	/*
