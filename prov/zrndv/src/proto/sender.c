@@ -53,7 +53,7 @@ static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_
 	transfer->rendezvous =
 		len && len >= threshold(vc->worker, link) && !(request->flags & FI_INJECT);
 	transfer->eager_len = transfer->rendezvous ? rts_eager_len(vc->worker, link) : len;
-	if (transfer->rendezvous && vc->zero_copy_bands >> zrndv_size_band(len) & 1)
+	if (transfer->rendezvous && vc->zero_copy_bands & zrndv_size_band_bit(len))
 		transfer->eager_len = 0;
 	/* The result's flags say what kind of operation it is. Only a message may need a buffer. */
 	if (request->result.flags & FI_SEND && transfer->eager_len > zrndv_credit_eager_room(vc)) {
@@ -298,7 +298,7 @@ static void prepare_to_put(struct zrndv_transfer *transfer, const struct zrndv_f
 static void note_mover(const struct zrndv_transfer *transfer, const struct zrndv_mover_ops *mover)
 {
 	uint16_t *bands = &transfer->vc->zero_copy_bands;
-	uint16_t bit = (uint16_t)(1U << zrndv_size_band(transfer->total));
+	uint16_t bit = zrndv_size_band_bit(transfer->total);
 
 	*bands = mover == &zrndv_mover_copy ? *bands & ~bit : *bands | bit;
 }
