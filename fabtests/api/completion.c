@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* When an operation completes, and whether it says so: levels, fences and selective completion. */
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 /* Rank 1 makes no call until the next barrier, while rank 0 sees `xfer` stay incomplete. */
@@ -70,7 +71,7 @@ FT_TEST(completion, transmit_level_needs_a_peer, .on = FT_TCP)
 /* The target looks at its memory without a call, as soon as the initiator has its completion. */
 FT_TEST(completion, delivery_level)
 {
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = (ft_rma_by_frames(), ft_start(NULL));
 	char *buf = xfer_window(node, LARGE);
 	atomic_int *completed = ft_shared();
 
