@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters, on endpoints and on regions. */
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 static struct ft_node *counting(uint64_t caps)
@@ -202,7 +203,7 @@ FT_TEST(cntr, bound_after_enable, .on = FT_ANY)
 		ft_barrier();
 	}
 	FT_RET(fi_close(&node->cntr[FT_WRITE]->fid), -FI_EBUSY);
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 FT_TEST(cntr, late_binding_enables_a_direction, .on = FT_ANY)

@@ -10,6 +10,7 @@
 #include "api/counter.h"
 #include "api/cq.h"
 #include "api/eq.h"
+#include "proto/grant.h"
 
 /*
  * A direction is one of the six flags from FI_READ to FI_REMOTE_WRITE (ZRNDV_DIRECTIONS). The
@@ -143,6 +144,8 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 				   "fi_ep_bind: the object is no CQ, counter or AV of this domain");
 	if (!err && zrndv_ep_is_enabled(ep))
 		apply_bindings(ep);
+	if (!err && counter && zrndv_ep_is_enabled(ep))
+		zrndv_grant_review(&ep->worker);
 	return err;
 }
 

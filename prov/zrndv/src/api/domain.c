@@ -36,6 +36,7 @@ static int domain_close(struct fid *fid)
 		zrndv_thread_stop(domain);
 	zrndv_eq_unbind(domain->eq);
 	zrndv_locks_close(&domain->lock);
+	zrndv_region_table_destroy(&domain->regions.table);
 	domain->fabric->users--;
 	free(domain);
 	return 0;
