@@ -8,6 +8,7 @@
 #include "cm/fallback.h"
 #include "proto/ack.h"
 #include "proto/credit.h"
+#include "proto/grant.h"
 #include "proto/post_recv.h"
 #include "proto/rail_loss.h"
 #include "proto/send_queue.h"
@@ -40,6 +41,7 @@ static void peer_ready(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
 
+	zrndv_grant_publish(vc);
 	zrndv_vc_review_short_cut(vc);
 	zrndv_vc_schedule(vc);
 }

@@ -11,6 +11,7 @@
 #include "proto/segment.h"
 #include "proto/send_queue.h"
 #include "proto/sender.h"
+#include "proto/target.h"
 #include "proto/unexpected.h"
 
 static int deliver(struct zrndv_link *link, const void *header, size_t header_len,
@@ -19,7 +20,7 @@ static int deliver(struct zrndv_link *link, const void *header, size_t header_le
 	return zrndv_dispatch(link, header, header_len, payload, have, len);
 }
 
-static void work_done(struct zrndv_link *link, struct zrndv_nic_work *work, int err)
+static void segment_done(struct zrndv_link *link, struct zrndv_nic_work *work, int err)
 {
 	struct zrndv_segment *segment = zrndv_container(work, struct zrndv_segment, work);
 	struct zrndv_transfer *transfer = segment->transfer;
@@ -34,6 +35,14 @@ static void work_done(struct zrndv_link *link, struct zrndv_nic_work *work, int 
 		zrndv_sender_advance(transfer);
 	else
 		zrndv_receiver_resume(transfer);
+}
+
+static void work_done(struct zrndv_link *link, struct zrndv_nic_work *work, int err)
+{
+	if (work->is_direct)
+		zrndv_send_queue_direct_done(work, err);
+	else
+		segment_done(link, work, err);
 }
 
 static const struct zrndv_nic_callbacks nic_callbacks = {
@@ -104,7 +113,8 @@ bool zrndv_worker_linger(struct zrndv_worker *worker)
 		struct zrndv_vc *vc = zrndv_vc_of(peer);
 
 		if (!TAILQ_EMPTY(&vc->send_queue) || !STAILQ_EMPTY(&vc->priority_queue) ||
-		    vc->streams.ack_due || !zrndv_cm_finish(peer))
+		    !TAILQ_EMPTY(&vc->direct.in_flight) || vc->streams.ack_due ||
+		    !zrndv_cm_finish(peer))
 			finished = false;
 	}
 	return finished;
@@ -112,18 +122,13 @@ bool zrndv_worker_linger(struct zrndv_worker *worker)
 
 void zrndv_worker_close(struct zrndv_worker *worker)
 {
-	struct zrndv_region *region, *next;
 	struct zrndv_peer *peer;
-	struct zrndv_nic *nic;
 
 	assert(zrndv_domain_is_locked(worker->domain));
 	assert(worker->closing);
 	TAILQ_FOREACH(peer, &worker->cm.peers, entry)
 		zrndv_connection_reset(zrndv_vc_of(peer), -FI_ECANCELED);
-	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U)
-		if (nic->ops->forget)
-			HASH_ITER(desc_hh, worker->domain->regions.by_desc, region, next)
-				nic->ops->forget(nic, &region->slot);
+	zrndv_target_withdraw_all(worker);
 	zrndv_cm_close(&worker->cm);
 	for (size_t i = 0; i < ZRNDV_COUNT(worker->rx->queues); i++)
 		zrndv_posted_drop_index(&worker->rx->queues[i].posted);
