@@ -1,16 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The handshake, on local sockets and on TCP: its messages are damaged, cut short, given the wrong
- * descriptors, and replayed on new sockets. A sound peer must be served afterwards.
+ * descriptors, and replayed on new sockets. So are those that lend memory and that resume a parked
+ * connection, and a local socket's notes are damaged too. A sound peer must be served afterwards.
  */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cm/local.h"
 #include "fuzz/fuzz.h"
 
 enum { DAMAGE, DAMAGE_PREFIX, SHORTEN, MISPASS, REPLAY, HANG_UP, CUT };
 enum { QUEUE_MAX = 8, REPLAYERS = 4, PASSED_MAX = 3 };
+/* Bits of the setup; sockets.c has more. */
+enum { CANNOT_PASS = 64 };
 
 struct message {
 	struct zrndv_handshake handshake;
@@ -23,6 +27,7 @@ static struct command queue[QUEUE_MAX];
 static size_t queued, spared;
 static struct message last_request;
 static int replayers[REPLAYERS];
+static bool cannot_pass;
 static uint16_t ports[2]; /* of the two nodes */
 
 static void close_fds(struct message *message)
@@ -83,7 +88,14 @@ static void spoil(struct message *message)
 		return;
 	}
 	for (const struct command *command = queue; command < queue + queued; command++) {
-		if (command->verb == DAMAGE)
+		/* Half of the damage goes to the last fields, which resume streams and lend memory.
+		 */
+		if (command->verb == DAMAGE && command->a % 2)
+			damage(&message->handshake.stream,
+			       sizeof(message->handshake) -
+				       offsetof(struct zrndv_handshake, stream),
+			       *command);
+		else if (command->verb == DAMAGE)
 			damage(&message->handshake, sizeof(message->handshake), *command);
 		else if (command->verb == DAMAGE_PREFIX)
 			damage(&message->handshake, sizeof(message->handshake.prefix), *command);
@@ -122,16 +134,36 @@ static ssize_t transmit(int sock, struct message *message)
 	return sent < 0 ? sent : (ssize_t)sizeof(message->handshake);
 }
 
+static ssize_t send_note(int sock, const struct msghdr *msg, int flags)
+{
+	struct zrndv_closing_note note;
+	struct iovec iov = { &note, msg->msg_iov->iov_len };
+
+	if (!queued || spared || queue->verb != DAMAGE_PREFIX)
+		return __real_sendmsg(sock, msg, flags);
+	memcpy(&note, msg->msg_iov->iov_base, iov.iov_len);
+	damage(&note, iov.iov_len, *queue);
+	queued = 0;
+	return __real_sendmsg(sock, &(struct msghdr){ .msg_iov = &iov, .msg_iovlen = 1 }, flags);
+}
+
 static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 {
 	const struct zrndv_handshake *handshake = msg->msg_iov->iov_base;
 	const int *fds = msg->msg_control ? (int *)CMSG_DATA(CMSG_FIRSTHDR(msg)) : NULL;
 	struct message message;
 
+	if (fds && cannot_pass) {
+		errno = ETOOMANYREFS;
+		return -1;
+	}
+	if (msg->msg_iovlen == 1 && msg->msg_iov->iov_len <= sizeof(struct zrndv_closing_note))
+		return send_note(sock, msg, flags);
 	if (msg->msg_iov->iov_len != sizeof(*handshake) ||
 	    memcmp(msg->msg_iov->iov_base, ZRNDV_HANDSHAKE_MAGIC, sizeof(handshake->prefix.magic)))
 		return __real_sendmsg(sock, msg, flags);
-	if (handshake->prefix.kind == ZRNDV_CONN_REQ) {
+	/* Only the first message on a socket says whom it is for. */
+	if (handshake->to.port) {
 		close_fds(&last_request);
 		last_request = copy_of(handshake, fds, fds ? ZRNDV_LOCAL_FDS : 0);
 	}
@@ -206,6 +238,7 @@ static void plan(const struct setup *setup, int node, struct node_plan *plan)
 static void join(struct testbed *testbed)
 {
 	last_request = (struct message){ 0 };
+	cannot_pass = testbed->setup.medium[0] & CANNOT_PASS;
 	memset(replayers, -1, sizeof(replayers));
 	for (int node = 0; node < 2; node++)
 		ports[node] = testbed->node[node]->inner->cm.name.port;

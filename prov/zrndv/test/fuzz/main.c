@@ -67,6 +67,11 @@ static void write_seed(const char *folder, unsigned int number)
 		{ VERB_START, 1, JOB_READ, 0, sizes[0] },
 		{ VERB_RUN, 0, 0, 0, 0 },
 	};
+	const struct command idle[] = { { VERB_RUN, 0, 3, 0, 0 },
+					{ VERB_WAIT, 0, 0, 0, 20 },
+					{ VERB_POLL, dice >> 48 & 1, 7, 0, 0 },
+					{ VERB_WAIT, 0, 0, 0, 20 },
+					{ VERB_RUN, 0, dice >> 49 & 7, 0, 0 } };
 	char path[PATH_MAX];
 	FILE *file;
 
@@ -89,6 +94,9 @@ static void write_seed(const char *folder, unsigned int number)
 		if (dice >> 61 == 0)
 			fwrite(&own, sizeof(own), 1, file);
 		fwrite(&job[i], sizeof(job[i]), 1, file);
+		/* Half leave time for a socket to be parked, and for the peer to hear of that. */
+		if (number % 2 && (i == 2 || i == 3 + number / 2 % 8))
+			fwrite(idle, sizeof(idle), 1, file);
 		/* Some cancel the newest job, each at another step, which brings CANCEL frames. */
 		if (number % 7 == 0 && i == 3 + number / 7 % 6)
 			fwrite(&(struct command){ VERB_REVOKE, 0, 0, 1, 0 }, sizeof(own), 1, file);

@@ -3,7 +3,8 @@
 #include "cm/listen.h"
 #include "fuzz/fuzz.h"
 
-enum { CROSSES = 128 };
+/* Bits of the setup. A node `PARKS` every connection as soon as it can. */
+enum { PARKS = 16, CROSSES = 128 };
 #define CROSSING_TIME (300 * ZRNDV_US)
 
 int __real_connect(int sock, const struct sockaddr *addr, socklen_t len);
@@ -14,6 +15,9 @@ static struct testbed *confined;
 void sockets_confine(struct testbed *testbed)
 {
 	confined = testbed;
+	for (int node = 0; node < 2; node++)
+		if (testbed->setup.medium[0] & PARKS << node)
+			testbed->node[node]->inner->params.socket_limit = 0;
 	/* Two connects by TCP are simultaneous only if neither node is quick to accept. */
 	for (int node = 0; node < 2 && testbed->setup.medium[0] & CROSSES; node++) {
 		zrndv_listen_pause(&testbed->node[node]->inner->cm, true);

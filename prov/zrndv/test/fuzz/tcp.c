@@ -49,13 +49,13 @@ static ssize_t on_write(int sock, const struct msghdr *msg, int flags)
 	return __real_sendmsg(sock, &(struct msghdr){ .msg_iov = &first, .msg_iovlen = 1 }, flags);
 }
 
-/* A control message begins with a type and a transport; see cm/upgrade.c. */
+/* A control message begins with a type and a small number; see cm/upgrade.c and cm/park.c. */
 static void forge(struct testbed *testbed, struct command command)
 {
 	struct {
 		struct zrndv_tcp_prefix prefix;
 		uint32_t word[ZRNDV_HEADER_MAX / 4];
-	} frame = { .word = { command.a, command.b % 8 } };
+	} frame = { .word = { command.a % 32, command.b % 8 } };
 	struct iovec iov = { &frame, sizeof(frame.prefix) };
 
 	if (command.verb == FORGE)
