@@ -137,12 +137,13 @@ FT_TEST(fallback, keeps_the_listeners_messages, .on = FT_TCP)
 	ft_expect_path(node, "copy");
 }
 
-FT_TEST(fallback, reads_the_ring_of_a_client_that_has_gone, .on = FT_SHM)
+/* Rank 0 is hampered, and first polls once the client has sent and closed. */
+static void outlast_the_client(void (*hamper)(void), uint64_t fallbacks)
 {
 	struct ft_node *node = start();
 
 	if (ft_rank == 0)
-		fail_to_map();
+		hamper();
 	ft_barrier_idle();
 	if (ft_rank == 1) {
 		send_early(node);
@@ -151,9 +152,14 @@ FT_TEST(fallback, reads_the_ring_of_a_client_that_has_gone, .on = FT_SHM)
 	ft_barrier_idle();
 	if (ft_rank == 0) {
 		receive_early(node);
-		FT_EQ(ft_event(node, "shm_fallback"), 1);
+		FT_EQ(ft_event(node, "shm_fallback"), fallbacks);
 		ft_expect_path(node, "eager");
 	}
+}
+
+FT_TEST(fallback, reads_the_ring_of_a_client_that_has_gone, .on = FT_SHM)
+{
+	outlast_the_client(fail_to_map, 1);
 }
 
 /* Rank 0 is hampered once its endpoints are open, and also opens some afterwards. */
@@ -208,19 +214,6 @@ FT_TEST(fallback, when_a_server_has_changed_its_uid, .on = FT_TCP)
 /* It cannot connect again, so its ring is read after all. */
 FT_TEST(fallback, is_not_asked_of_a_client_that_has_gone, .on = FT_SHM)
 {
-	struct ft_node *node = start();
-
-	if (ft_rank == 0)
-		become_nobody();
-	ft_barrier_idle();
-	if (ft_rank == 1) {
-		send_early(node);
-		ft_close(node);
-	}
-	ft_barrier_idle();
-	if (ft_rank == 0) {
-		receive_early(node);
-		ft_expect_path(node, "eager");
-		FT_SYS(seteuid(getuid()));
-	}
+	outlast_the_client(become_nobody, 0);
+	FT_SYS(seteuid(getuid()));
 }

@@ -261,6 +261,70 @@ FT_TEST(reconnect, carries_on_past_operations_that_failed, .on = FT_TCP)
 	expect_to_carry_on(node);
 }
 
+/*
+ * The receiver has ended the connection and never sees a long send, whose sender cancels it. That
+ * leaves no gap, unless a send behind it has `completed`. FI_MATCH_COMPLETE makes any send long.
+ */
+static struct ft_node *lose_a_cancelled_send(bool completed)
+{
+	struct ft_node *node = start_connected();
+	struct ft_op send = { 0 };
+
+	ft_barrier_idle();
+	if (ft_opt.transport == FT_TCP)
+		fault_drop_packets(true);
+	ft_barrier_idle();
+	if (ft_rank == RECEIVER) {
+		FT_TRUE(fault_reset_connections());
+		await_loss(node, 1);
+	}
+	ft_barrier_idle();
+	if (ft_rank == SENDER) {
+		FT_OK(fi_tsendmsg(
+			node->ep,
+			&(struct fi_msg_tagged){ .msg_iov = &(struct iovec){ ft_alloc(8), 8 },
+						 .iov_count = 1,
+						 .addr = other(node),
+						 .tag = LOST,
+						 .context = &send },
+			FI_COMPLETION | FI_MATCH_COMPLETE));
+		FT_OK(fi_cancel(&node->ep->fid, &send));
+		if (completed)
+			FT_OK(fi_tinject(node->ep, "lost", 4, other(node), LOST));
+		ft_failed(&send, FI_ECANCELED);
+		fault_reset_connections();
+		await_loss(node, 1);
+	}
+	ft_barrier_idle();
+	if (ft_opt.transport == FT_TCP)
+		fault_drop_packets(false);
+	ft_barrier_idle();
+	return node;
+}
+
+FT_TEST(reconnect, carries_on_past_a_cancelled_send, .on = SOCKETS)
+{
+	struct ft_node *node = lose_a_cancelled_send(false);
+
+	if (ft_rank == SENDER)
+		fault_send(node, other(node), 8, LATER);
+	else
+		fault_receive(node, FI_ADDR_UNSPEC, 8, LATER);
+	expect_nothing_arrived(node);
+	ft_barrier();
+	expect_to_carry_on(node);
+}
+
+FT_TEST(reconnect, shows_a_loss_behind_a_cancelled_send, .on = SOCKETS)
+{
+	struct ft_node *node = lose_a_cancelled_send(true);
+
+	if (ft_rank == SENDER)
+		expect_gap(node, other(node), true);
+	ft_barrier();
+	expect_refusal(node);
+}
+
 FT_TEST(reconnect, shows_a_loss_after_failed_attempts, .on = FT_TCP)
 {
 	struct ft_node *node;
