@@ -105,13 +105,10 @@ static void on_open_socket(struct zrndv_sock *sock, uint32_t events)
 	for (int i = 0; sock->local && (hung_up || i < NOTES) && take_note(sock); i++)
 		if (sock->watch.role == ZRNDV_ROLE_CLOSED)
 			return;
-	if (hung_up) {
-		/* What we have lent would keep a dead peer's lease alive. */
-		zrndv_sock_end_loan(sock);
+	if (hung_up)
 		zrndv_peer_fail(sock->peer, err && err != -EPIPE ? err : -FI_ECONNRESET, NULL);
-	} else if (sock->local) {
+	else if (sock->local)
 		zrndv_ops_for_local()->wake(sock->peer->bootstrap);
-	}
 }
 
 static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t events)

@@ -16,6 +16,8 @@ void zrndv_disconnect_close(struct zrndv_peer *peer)
 {
 	struct zrndv_cm *cm = peer->cm;
 
+	zrndv_sock_end_loan(peer->outgoing);
+	zrndv_sock_end_loan(peer->incoming);
 	zrndv_parking_end(peer);
 	zrndv_upgrade_close(peer);
 	for (size_t i = 0; i < ZRNDV_COUNT(peer->extra_rail); i++) {

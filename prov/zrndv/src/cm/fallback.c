@@ -110,6 +110,8 @@ void zrndv_fallback_close(struct zrndv_peer *peer)
 		return;
 	if (peer->bootstrap == fallback->link)
 		peer->bootstrap = NULL;
+	zrndv_sock_end_loan(fallback->outgoing);
+	zrndv_sock_end_loan(fallback->incoming);
 	fallback->link->ops->close(fallback->link);
 	zrndv_sock_close(peer->cm, &fallback->outgoing);
 	zrndv_sock_close(peer->cm, &fallback->incoming);

@@ -32,7 +32,9 @@ static int lend(struct zrndv_sock *sock, struct zrndv_handshake *msg, int fds[ZR
 	int err;
 
 	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++) {
-		if (fstat(fds[i], &file))
+		/* A lock stands for the peer's use of the file, so only the peer may hold it. */
+		if (fcntl(fds[i], F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK }) ||
+		    fstat(fds[i], &file))
 			return -errno;
 		msg->loan.fd[i] = (uint32_t)fds[i];
 		msg->loan.inode[i] = file.st_ino;
@@ -154,8 +156,9 @@ int zrndv_loan_confirm(struct zrndv_sock *sock)
 	if (!(sock->msg.flags & ZRNDV_HANDSHAKE_LOAN))
 		return 0;
 	/*
-	 * A lender that gave up before our link held the memory may be using it for another peer.
-	 * The first descriptor is that of the link's own file.
+	 * A lender ends its loan before it asks whether we use the memory. So if the loan stands
+	 * now that we do, the memory has not gone to another peer. The first descriptor is that of
+	 * the link's own file.
 	 */
 	path_of_loan(sock, 0, path);
 	if ((stat(path, &file) || !is_lent_file(sock, 0, &file)) && !has_passed(sock))

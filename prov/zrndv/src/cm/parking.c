@@ -19,13 +19,22 @@ static void link_needs_review(struct zrndv_link *link)
 	zrndv_parking_review_by(link->owner, 0);
 }
 
-/* A requester whose packets come from another address than its own may be behind a NAT. */
+/* A requester whose packets come from none of its own addresses may be behind a NAT. */
 static bool can_be_dialled(const struct zrndv_sock *sock)
 {
 	struct zrndv_name seen;
 
-	return sock->msg.prefix.kind != ZRNDV_CONN_REQ ||
-	       (zrndv_sock_remote(sock, &seen) && IN6_ARE_ADDR_EQUAL(&seen.ip, &sock->msg.from.ip));
+	if (sock->msg.prefix.kind != ZRNDV_CONN_REQ)
+		return true;
+	if (!zrndv_sock_remote(sock, &seen))
+		return false;
+	for (size_t i = 0; i < zrndv_name_addresses(&sock->msg.from); i++) {
+		struct zrndv_name stated = zrndv_name_at(&sock->msg.from, i);
+
+		if (IN6_ARE_ADDR_EQUAL(&seen.ip, &stated.ip))
+			return true;
+	}
+	return false;
 }
 
 uint8_t zrndv_parking_offer(struct zrndv_peer *peer, const struct zrndv_sock *sock,

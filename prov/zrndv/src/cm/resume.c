@@ -90,15 +90,14 @@ static void retry(struct zrndv_peer *peer, int err)
 
 	if (err == -FI_EMFILE)
 		zrndv_room_note_shortage(peer->cm);
-	if (!is_shortage(err)) {
+	if (!is_shortage(err))
 		parking->silent_for += pause;
-		/* The peer may have no route back to the worker's own address. */
-		peer->connect.any_source = !peer->connect.any_source;
-	}
 	if (err == -FI_ECONNREFUSED || parking->silent_for >= peer->cm->env.params->peer_timeout) {
 		give_up(peer, err == -FI_ECONNREFUSED ? -FI_ECONNRESET : -FI_ETIMEDOUT);
 		return;
 	}
+	if (!is_shortage(err) && !zrndv_parking_is_local(peer))
+		zrndv_inet_change_path(peer);
 	if (peer->outgoing)
 		zrndv_parking_close_socket(peer, peer->outgoing);
 	parking->retry_at = zrndv_now() + pause;

@@ -214,7 +214,7 @@ ssize_t zrndv_sock_receive(struct zrndv_sock *sock, struct iovec *iov, size_t co
 
 void zrndv_sock_end_loan(struct zrndv_sock *sock)
 {
-	for (size_t i = 0; i < ZRNDV_LOCAL_FDS; i++)
+	for (size_t i = 0; sock && i < ZRNDV_LOCAL_FDS; i++)
 		zrndv_fd_close(&sock->lent[i]);
 }
 

@@ -97,7 +97,7 @@ static inline bool zrndv_sock_has_loan(const struct zrndv_sock *sock)
 	return sock->lent[0] >= 0;
 }
 
-/* Closes the descriptors that we have lent. */
+/* Closes the descriptors that we have lent, as must be done before the link closes. Takes NULL. */
 void zrndv_sock_end_loan(struct zrndv_sock *sock);
 /* Closes the descriptors that came with the handshake message. */
 void zrndv_sock_close_passed(struct zrndv_sock *sock);

@@ -135,21 +135,24 @@ static bool catch_up(struct zrndv_tcp_link *link)
 ssize_t zrndv_tcp_resume_write(struct zrndv_tcp_link *link, const struct msghdr *msg)
 {
 	struct zrndv_tcp_resume *resume = link->resume;
-	struct zrndv_span span = { msg->msg_iov, msg->msg_iovlen, 0, 0 };
+	size_t len = 0, sent;
 
 	for (size_t i = 0; i < msg->msg_iovlen; i++)
-		span.len += msg->msg_iov[i].iov_len;
-	if (!has_socket(link) || !catch_up(link) || !reserve(link, span.len)) {
+		len += msg->msg_iov[i].iov_len;
+	if (!has_socket(link) || !catch_up(link) || !reserve(link, len)) {
 		zrndv_tcp_set_blocked(link, true);
 		errno = EAGAIN;
 		return -1;
 	}
-	if (!span.len)
-		return 0;
-	span.len = write_some(link, msg);
-	zrndv_span_gather(resume->copies + resume->to, span);
-	resume->to += span.len;
-	return (ssize_t)span.len;
+	len = sent = len ? write_some(link, msg) : 0;
+	for (const struct iovec *iov = msg->msg_iov; len; iov++) {
+		size_t part = zrndv_min(iov->iov_len, len);
+
+		zrndv_copy(resume->copies + resume->to, iov->iov_base, part);
+		resume->to += part;
+		len -= part;
+	}
+	return (ssize_t)sent;
 }
 
 ssize_t zrndv_tcp_resume_read(struct zrndv_tcp_link *link,
