@@ -120,6 +120,7 @@ enum zrndv_lane_stop zrndv_lane_read(struct zrndv_shm_link *link, int quota)
 		link->lane_tail++;
 		quota -= 1 + prefix.len / ZRNDV_SHORT_MAX;
 	}
+	zrndv_shm_end_batch(link);
 	if (link->lane_tail != from)
 		zrndv_lane_publish_tail(link);
 	return stop;

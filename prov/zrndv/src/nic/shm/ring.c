@@ -256,10 +256,11 @@ bool zrndv_shm_try_to_empty(struct zrndv_shm_link *link)
 bool zrndv_shm_drain_ring(struct zrndv_shm_link *link)
 {
 	union zrndv_shm_prefix prefix;
+	bool consumed = true;
 
 	/* A ring holds no more frames than this, even if its writer is still at work. */
-	for (int i = 0; i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &prefix); i++)
-		if (!zrndv_shm_consume_slow(link, prefix))
-			return link->malformed || link->rx_leaving;
-	return true;
+	for (int i = 0; consumed && i < ZRNDV_RING_LINES && zrndv_shm_peek(link, &prefix); i++)
+		consumed = zrndv_shm_consume_slow(link, prefix);
+	zrndv_shm_end_batch(link);
+	return consumed || link->malformed || link->rx_leaving;
 }

@@ -9,7 +9,7 @@
 #ifndef ZRNDV_NIC_SHM_RING_H
 #define ZRNDV_NIC_SHM_RING_H
 
-#include "nic/shm/state.h"
+#include "nic/shm/hold.h"
 
 enum {
 	ZRNDV_SHM_INLINE_MAX = 208, /* a longer payload goes in a chunk of the pool */
@@ -206,6 +206,7 @@ ZRNDV_INLINE void zrndv_shm_read(struct zrndv_shm_link *link, union zrndv_shm_pr
 		if (!zrndv_shm_peek(link, &prefix))
 			break;
 	}
+	zrndv_shm_end_batch(link);
 }
 
 #endif

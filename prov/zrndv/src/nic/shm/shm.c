@@ -64,6 +64,7 @@ static void shm_tick(struct zrndv_nic *nic, uint64_t now)
 
 	zrndv_shm_polling_tick(nic, now);
 	zrndv_promotion_tick(shm);
+	zrndv_shm_show_polling(shm, now);
 	if (zrndv_unlikely(now >= shm->reap_at)) {
 		shm->reap_at = now + REAP_EVERY;
 		zrndv_closed_reap(shm, REAP_IN_A_TICK);
@@ -90,6 +91,7 @@ static void shm_close(struct zrndv_link *base)
 	struct zrndv_shm *shm = zrndv_shm_of(base->nic);
 
 	assert(!link->closed);
+	zrndv_shm_direct_close(link);
 	if (link->rx)
 		zrndv_shm_remove_reader(link);
 	/* A tail beyond anything that can have been written frees all the writer's chunks. */
@@ -138,6 +140,14 @@ static const struct zrndv_nic_ops shm_ops = {
 	.mem_dereg = zrndv_shm_mem_dereg,
 	.get = zrndv_shm_get,
 	.put = zrndv_shm_put,
+	.withdraw = zrndv_shm_withdraw,
+	.direct = zrndv_shm_direct,
+	.grant = zrndv_shm_grant,
+	.publish = zrndv_shm_publish_table,
+	.peer_polls = zrndv_shm_peer_polls,
+	.recall = zrndv_shm_recall,
+	.end_recall = zrndv_shm_end_recall,
+	.hold = zrndv_shm_hold,
 };
 
 static struct zrndv_nic *shm_open_nic(const struct zrndv_nic_env *env, zrndv_control_fn *control)
@@ -284,6 +294,8 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
 							   &theirs.scopy, link->pid);
 	base->can_get = base->can_put = link->scopy_remote;
+	base->needs_hold = true;
+	zrndv_shm_direct_choose(link);
 	return 0;
 }
 
