@@ -10,6 +10,7 @@
 #include "api/counter.h"
 #include "api/cq.h"
 #include "api/eq.h"
+#include "api/shared_bind.h"
 #include "proto/grant.h"
 
 /*
@@ -89,6 +90,8 @@ static int bind_counter(struct zrndv_ep *ep, struct zrndv_counter *counter, uint
 
 static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
 {
+	int err;
+
 	/* Programs that serve several endpoint types bind one anyway. */
 	if (ep->type == FI_EP_MSG)
 		return 0;
@@ -96,8 +99,12 @@ static int bind_av(struct zrndv_ep *ep, struct zrndv_av *av)
 		return zrndv_refuse(zrndv_ep_is_enabled(ep) ? -FI_EOPBADSTATE : -FI_EINVAL,
 				    "fi_ep_bind: the endpoint has an AV already");
 	ep->worker.av = av;
-	av->users++;
-	return 0;
+	err = zrndv_srx_adopt_av(ep);
+	if (err)
+		ep->worker.av = NULL;
+	else
+		av->users++;
+	return err;
 }
 
 /* The directions whose operations would report to neither a CQ nor a counter. */
@@ -112,11 +119,16 @@ static uint64_t unreported_directions(struct zrndv_ep *ep)
 /* Works out which operations may be posted: those whose completion has somewhere to go. */
 static void apply_bindings(struct zrndv_ep *ep)
 {
+	struct zrndv_ctx *tx = &ep->tx.ctx, *rx = &ep->rx.ctx;
+	uint64_t reported = ~unreported_directions(ep);
+
 	zrndv_ep_apply_defaults(ep);
-	ep->tx.ctx.usable_caps = ep->rx.ctx.usable_caps =
-		ep->tx.ctx.caps & ~unreported_directions(ep);
-	ep->tx.ctx.inline_caps = ep->tx.in_batch ? 0 : ep->tx.ctx.usable_caps;
-	ep->rx.ctx.inline_caps = ep->rx.ctx.usable_caps;
+	tx->usable_caps = tx->enabled ? tx->caps & reported : 0;
+	rx->usable_caps = rx->enabled ? rx->caps & reported : 0;
+	tx->inline_caps = ep->tx.in_batch ? 0 : tx->usable_caps;
+	rx->inline_caps = ep->rx.shared ? 0 : rx->usable_caps;
+	if (zrndv_ep_srx(ep))
+		zrndv_srx_choose_cq(zrndv_ep_srx(ep));
 }
 
 /*
@@ -137,6 +149,8 @@ int zrndv_ep_bind(struct zrndv_ep *ep, struct fid *other, uint64_t flags)
 		err = bind_counter(ep, counter, flags);
 	else if (av)
 		err = bind_av(ep, av);
+	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
+		err = zrndv_shared_bind(ep, other);
 	else if (other->fclass == FI_CLASS_EQ)
 		err = zrndv_eq_bind(&ep->eq, other, "fi_ep_bind");
 	else
@@ -154,6 +168,8 @@ static bool is_served_by(struct zrndv_ep *ep, const struct zrndv_wait *wait)
 	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++)
 		if (*counter_slot(ep, i) && wait == &(*counter_slot(ep, i))->wait)
 			return true;
+	if (zrndv_ep_srx(ep) && wait == &zrndv_ep_srx(ep)->own_cq->wait)
+		return true;
 	return wait->polls_all_workers || (ep->tx.ctx.cq && wait == &ep->tx.ctx.cq->wait) ||
 	       (ep->rx.ctx.cq && wait == &ep->rx.ctx.cq->wait);
 }
@@ -186,54 +202,89 @@ void zrndv_ep_apply_defaults(struct zrndv_ep *ep)
 	apply_defaults(&ep->rx.ctx);
 }
 
-int zrndv_ep_enable(struct zrndv_ep *ep)
+static bool needs_av(const struct zrndv_ep *ep)
 {
-	uint64_t missing = ep->tx.ctx.caps & ~ep->optional & unreported_directions(ep);
+	return ep->type != FI_EP_MSG && ep->fid.fid.fclass != FI_CLASS_SRX_CTX;
+}
+
+/* Enables the contexts that have these directions, and with the first of them the worker. */
+static int enable(struct zrndv_ep *ep, uint64_t directions)
+{
+	uint64_t caps = (ep->tx.ctx.caps & ZRNDV_TX_DIRECTIONS) | (ep->rx.ctx.caps & FI_RECV);
+	uint64_t missing = caps & directions & ~ep->optional & unreported_directions(ep);
 	struct zrndv_wait *wait;
 	int err = 0;
 
 	assert(zrndv_domain_is_locked(ep->worker.domain));
-	if (zrndv_ep_is_enabled(ep))
-		return 0;
 	/* An endpoint with any counter may lack a CQ; posting what nothing reports fails later. */
-	if (missing && !counted_directions(ep))
+	if (missing && !(counted_directions(ep) & directions))
 		return zrndv_refuse(-FI_ENOCQ, "fi_enable: no CQ is bound for %s, and no counter",
 				    missing & FI_RECV ? "FI_RECV" : "FI_TRANSMIT");
-	if (!ep->worker.av && ep->type != FI_EP_MSG)
+	if (!ep->worker.av && needs_av(ep))
 		return zrndv_refuse(-FI_ENOAV, "fi_enable: no AV is bound");
-	TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
-		if (!err && is_served_by(ep, wait))
-			err = zrndv_wait_add(wait, &ep->worker);
-	if (err) {
-		leave_waits(ep);
-		return zrndv_refuse(err, "fi_enable: cannot add the endpoint to a wait set");
+	if (!zrndv_ep_is_enabled(ep)) {
+		TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
+			if (!err && is_served_by(ep, wait))
+				err = zrndv_wait_add(wait, &ep->worker);
+		if (err) {
+			leave_waits(ep);
+			return zrndv_refuse(err,
+					    "fi_enable: cannot add the endpoint to a wait set");
+		}
+		ep->worker.enabled = true;
+		TAILQ_INSERT_TAIL(&ep->worker.domain->workers, &ep->worker, entry);
+		if (zrndv_ep_srx(ep))
+			zrndv_srx_join(ep);
 	}
+	ep->tx.ctx.enabled |= !!(directions & ZRNDV_TX_DIRECTIONS);
+	ep->rx.ctx.enabled |= !!(directions & ZRNDV_RX_DIRECTIONS);
 	apply_bindings(ep);
-	ep->worker.enabled = ep->tx.ctx.enabled = ep->rx.ctx.enabled = true;
-	TAILQ_INSERT_TAIL(&ep->worker.domain->workers, &ep->worker, entry);
 	return 0;
 }
 
-static void unbind_cq(struct zrndv_ctx *ctx)
+int zrndv_ep_enable(struct zrndv_ep *ep)
 {
-	if (!ctx->cq)
-		return;
-	zrndv_cq_release_pool(ctx->cq, &ctx->worker->requests);
-	ctx->cq->users--;
+	return zrndv_ep_is_enabled(ep) ? 0 : enable(ep, ZRNDV_DIRECTIONS);
+}
+
+int zrndv_ep_enable_context(struct zrndv_ep *ep, struct zrndv_ctx *ctx)
+{
+	return enable(ep, ctx == &ep->tx.ctx ? ZRNDV_TX_DIRECTIONS : ZRNDV_RX_DIRECTIONS);
+}
+
+static void unbind(struct zrndv_ctx *ctx)
+{
+	zrndv_triggers_abandon(ctx);
+	if (ctx->cq) {
+		zrndv_cq_release_pool(ctx->cq, &ctx->worker->requests);
+		ctx->cq->users--;
+	}
 	ctx->cq = NULL;
+	ctx->forced_flags = 0;
+	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++) {
+		if (ctx->counter[i])
+			ctx->counter[i]->users--;
+		ctx->counter[i] = NULL;
+	}
+}
+
+/* The CQ and the counters go on polling the worker while they exist, which does no harm. */
+void zrndv_ep_unbind_context(struct zrndv_ep *ep, struct zrndv_ctx *ctx)
+{
+	assert(zrndv_domain_is_locked(ep->worker.domain));
+	unbind(ctx);
+	ctx->enabled = false;
+	apply_bindings(ep);
 }
 
 void zrndv_ep_unbind(struct zrndv_ep *ep)
 {
 	assert(zrndv_domain_is_locked(ep->worker.domain));
 	leave_waits(ep);
-	unbind_cq(&ep->tx.ctx);
-	unbind_cq(&ep->rx.ctx);
-	for (size_t i = 0; i < ZRNDV_DIRECTION_COUNT; i++) {
-		if (*counter_slot(ep, i))
-			(*counter_slot(ep, i))->users--;
-		*counter_slot(ep, i) = NULL;
-	}
+	if (zrndv_ep_srx(ep) && zrndv_ep_is_enabled(ep))
+		zrndv_srx_leave(ep);
+	unbind(&ep->tx.ctx);
+	unbind(&ep->rx.ctx);
 	zrndv_eq_unbind(ep->eq);
 	ep->eq = NULL;
 }

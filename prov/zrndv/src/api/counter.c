@@ -7,11 +7,23 @@
 
 #include "api/block.h"
 #include "api/enosys.h"
+#include "base/lines.h"
 #include "proto/progress.h"
+#include "proto/trigger_start.h"
 
 static struct zrndv_counter *counter_of(struct fid *fid)
 {
 	return zrndv_container(fid, struct zrndv_counter, fid.fid);
+}
+
+/* Whatever the value that the program is about to see has triggered, is under way by then. */
+static void start_triggers(struct zrndv_counter *counter)
+{
+	while (zrndv_unlikely(counter->triggers.made_due)) {
+		counter->triggers.made_due = false;
+		for (size_t i = 0; i < counter->wait.worker_count; i++)
+			zrndv_triggers_start(counter->wait.worker[i]);
+	}
 }
 
 static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
@@ -27,6 +39,7 @@ static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 	}
 	zrndv_block_note_poll(&counter->wait, lock);
 	zrndv_progress_all(&counter->wait);
+	start_triggers(counter);
 	if (errors)
 		value = counter->errors_seen = counter->errors;
 	else
@@ -59,6 +72,8 @@ static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 	if (errors && !add)
 		counter->errors_seen = value;
 	zrndv_wait_kick(&counter->wait);
+	zrndv_triggers_review(counter);
+	start_triggers(counter);
 	zrndv_lock_release(&counter->wait.lock);
 	return 0;
 }
@@ -109,6 +124,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	/* Any error that the program has not seen ends the wait, even one from before this call. */
 	wanted.errors = counter->errors_seen;
 	err = zrndv_block(&counter->wait, zrndv_deadline(timeout), is_satisfied, &wanted);
+	start_triggers(counter);
 	if (!err && counter->value < threshold) {
 		counter->errors_seen = counter->errors;
 		err = -FI_EAVAIL;
@@ -201,7 +217,7 @@ int zrndv_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 		return zrndv_refuse(-FI_ENOSYS, "fi_cntr_open: only completions can be counted");
 	if (attr->flags)
 		return zrndv_refuse(-FI_EBADFLAGS, "fi_cntr_open: flags %#" PRIx64, attr->flags);
-	counter = calloc(1, sizeof(*counter));
+	counter = zrndv_lines_alloc(sizeof(*counter));
 	if (!counter)
 		return zrndv_refuse(-FI_ENOMEM, "fi_cntr_open: cannot allocate the counter");
 	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };

@@ -8,17 +8,22 @@
 
 #include <sched.h>
 
+#include "api/alias.h"
 #include "api/bind.h"
 #include "api/block.h"
 #include "api/calls.h"
 #include "api/enosys.h"
 #include "api/name.h"
+#include "api/shared_bind.h"
 #include "api/stats.h"
+#include "base/lines.h"
 #include "base/log.h"
+#include "core/context_vcs.h"
 #include "nic/report.h"
 #include "proto/cancel.h"
 #include "proto/lifecycle.h"
 #include "proto/progress.h"
+#include "proto/trigger_start.h"
 
 /* A lingering close polls without a pause for LINGER_SPIN, and then once every LINGER_SLEEP. */
 #define LINGER_SPIN ZRNDV_MS
@@ -40,13 +45,22 @@ static void poll_other_workers(struct zrndv_ep *ep)
 	}
 }
 
-void zrndv_ep_linger(struct zrndv_ep *ep)
+static bool step_all(struct zrndv_ep **eps, size_t count, zrndv_linger_fn *step)
 {
-	uint64_t start = zrndv_now(), now = start;
-	bool sent;
+	bool sent = true;
 
-	while (!(sent = zrndv_worker_linger(&ep->worker)) &&
-	       now - start < ep->worker.params.linger) {
+	for (size_t i = 0; i < count; i++)
+		sent &= !zrndv_ep_is_enabled(eps[i]) || step(&eps[i]->worker);
+	return sent;
+}
+
+void zrndv_eps_linger(struct zrndv_ep **eps, size_t count, zrndv_linger_fn *step)
+{
+	struct zrndv_ep *ep = eps[0];
+	uint64_t start = zrndv_now(), now = start;
+	bool sent, lost = false;
+
+	while (!(sent = step_all(eps, count, step)) && now - start < ep->worker.params.linger) {
 		poll_other_workers(ep);
 		zrndv_domain_unlock(ep->worker.domain);
 		if (now - start < LINGER_SPIN)
@@ -56,47 +70,79 @@ void zrndv_ep_linger(struct zrndv_ep *ep)
 		zrndv_domain_lock(ep->worker.domain);
 		now = zrndv_now();
 	}
-	if ((!sent || ep->worker.lost_at_close) && ep->type != FI_EP_DGRAM)
+	for (size_t i = 0; i < count; i++)
+		lost |= eps[i]->worker.lost_at_close;
+	if ((!sent || lost) && ep->type != FI_EP_DGRAM)
 		zrndv_alert("an endpoint closed with messages unsent: a peer %s",
 			    sent ? "could not be reached" :
 				   "did not take them within FI_ZRNDV_LINGER");
 }
 
-static void destroy(struct zrndv_ep *ep)
+void zrndv_ep_linger(struct zrndv_ep *ep)
+{
+	zrndv_eps_linger(&ep, 1, zrndv_worker_linger);
+}
+
+static void close_worker(struct zrndv_ep *ep)
 {
 	struct zrndv_domain *domain = ep->worker.domain;
-	/* Lingering may wait for another thread, which a close in a fork handler must not block. */
-	bool paused = zrndv_fork_pause();
 
-	zrndv_domain_lock(domain);
-	zrndv_ep_unbind(ep);
-	zrndv_worker_stop(&ep->worker);
-	if (zrndv_ep_is_enabled(ep)) {
-		zrndv_ep_linger(ep);
+	if (zrndv_ep_is_enabled(ep))
 		TAILQ_REMOVE(&domain->workers, &ep->worker, entry);
-	}
 	zrndv_worker_close(&ep->worker);
+	zrndv_triggers_close(&ep->worker);
+	zrndv_context_vcs_free(&ep->worker);
+	zrndv_shared_unbind(ep);
 	if (ep->worker.av)
 		ep->worker.av->users--;
 	zrndv_lock_ref_set(&ep->worker.lock, NULL);
 	domain->users--;
+}
+
+void zrndv_eps_destroy(struct zrndv_ep **eps, size_t count)
+{
+	struct zrndv_domain *domain;
+	bool paused;
+
+	if (!count)
+		return;
+	domain = eps[0]->worker.domain;
+	/* Lingering may wait for another thread, which a close in a fork handler must not block. */
+	paused = zrndv_fork_pause();
+	zrndv_domain_lock(domain);
+	for (size_t i = 0; i < count; i++) {
+		zrndv_ep_unbind(eps[i]);
+		zrndv_worker_stop(&eps[i]->worker);
+	}
+	zrndv_eps_linger(eps, count, zrndv_worker_linger);
+	for (size_t i = 0; i < count; i++)
+		close_worker(eps[i]);
 	zrndv_domain_unlock(domain);
 	zrndv_fork_resume(paused);
-	if (ep->worker.params.stats)
-		zrndv_stats_print(&ep->worker.stats);
-	free(ep);
+	for (size_t i = 0; i < count; i++) {
+		if (eps[i]->worker.params.stats)
+			zrndv_stats_print(&eps[i]->worker.stats);
+		free(eps[i]);
+	}
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	bool busy;
 
-	if (!zrndv_domain_is_inherited(ep->worker.domain))
-		destroy(ep);
+	if (zrndv_domain_is_inherited(ep->worker.domain))
+		return 0;
+	zrndv_lock_acquire(&ep->worker.lock);
+	busy = ep->rx.ctx.aliases;
+	zrndv_lock_release(&ep->worker.lock);
+	if (busy)
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the endpoint has an alias open");
+	zrndv_eps_destroy(&ep, 1);
 	return 0;
 }
 
-static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+int zrndv_ep_bind_fid(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	int err = zrndv_domain_check(ep->worker.domain, "fi_ep_bind");
@@ -113,24 +159,14 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int control_defaults(struct zrndv_ep *ep, bool set, uint64_t *flags)
 {
-	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
-	uint64_t *defaults =
-		direction == FI_RECV ? &ep->rx.ctx.default_flags : &ep->tx.ctx.default_flags;
+	int err = zrndv_control_defaults(&ep->tx.ctx.default_flags, &ep->rx.ctx.default_flags, 0,
+					 set, flags);
 
-	if (direction != FI_TRANSMIT && direction != FI_RECV)
-		return zrndv_refuse(-FI_EINVAL, "fi_control: name either FI_TRANSMIT or FI_RECV");
-	if (!set) {
-		*flags = *defaults;
-		return 0;
-	}
-	if (*flags & ~direction & ~(direction == FI_RECV ? ZRNDV_RX_DEFAULTS : ZRNDV_TX_DEFAULTS))
-		return zrndv_refuse(-FI_EBADFLAGS, "fi_control: operation flags %#" PRIx64, *flags);
-	*defaults = *flags & ~direction;
 	zrndv_ep_apply_defaults(ep);
-	return 0;
+	return err;
 }
 
-static int ep_control(struct fid *fid, int command, void *arg)
+int zrndv_ep_control(struct fid *fid, int command, void *arg)
 {
 	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	int err = zrndv_domain_check(ep->worker.domain,
@@ -141,6 +177,8 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	zrndv_domain_lock(ep->worker.domain);
 	if (command == FI_ENABLE)
 		err = zrndv_ep_enable(ep);
+	else if (command == FI_ALIAS)
+		err = zrndv_alias_open(ep, &ep->fid, &ep->rx.ctx, arg);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		err = control_defaults(ep, command == FI_SETOPSFLAG, arg);
 	else
@@ -150,21 +188,34 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return err;
 }
 
-/* It locks as a control call: even under FI_THREAD_DOMAIN it may come from a second thread. */
-static ssize_t ep_cancel(struct fid *fid, void *context)
+static bool cancel_receive(struct zrndv_rx_ctx *rx, void *context)
 {
-	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	return zrndv_cancel_receive(rx->shared ? rx->shared->rx : rx, context) ||
+	       zrndv_trigger_cancel(&rx->ctx, context);
+}
+
+/* It locks as a control call: even under FI_THREAD_DOMAIN it may come from a second thread. */
+ssize_t zrndv_ep_cancel(struct zrndv_ep *ep, uint64_t sides, void *context)
+{
 	int err = zrndv_domain_check(ep->worker.domain, "fi_cancel");
+	bool found;
 
 	if (err)
 		return err;
 	zrndv_lock_acquire(&ep->worker.lock);
-	if (!zrndv_cancel_receive(&ep->rx, context))
+	/* A member that is not enabled does not have its shared context's lock yet. */
+	found = sides & FI_RECV && ep->rx.ctx.enabled && cancel_receive(&ep->rx, context);
+	if (!found && sides & FI_TRANSMIT && !zrndv_trigger_cancel(&ep->tx.ctx, context))
 		zrndv_cancel_op(&ep->tx, context);
 	if (ep->worker.sleepers)
 		zrndv_wait_rearm(&ep->worker);
 	zrndv_lock_release(&ep->worker.lock);
 	return 0;
+}
+
+static ssize_t ep_cancel(struct fid *fid, void *context)
+{
+	return zrndv_ep_cancel(zrndv_ep_of(fid), FI_TRANSMIT | FI_RECV, context);
 }
 
 static int check_option(const struct zrndv_ep *ep, const char *call, int level, int name)
@@ -211,8 +262,8 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = ep_close,
-	.bind = ep_bind,
-	.control = ep_control,
+	.bind = zrndv_ep_bind_fid,
+	.control = zrndv_ep_control,
 	.ops_open = zrndv_ep_open_stats,
 };
 
@@ -240,10 +291,10 @@ static int open_worker(struct zrndv_ep *ep, const struct fi_ep_attr *attr)
 				 strlen(ep->worker.params.auth_key));
 }
 
-static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *context)
+static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints)
 {
 	ep->fid = (struct fid_ep){
-		.fid = { FI_CLASS_EP, context, &fid_ops },
+		.fid = { FI_CLASS_EP, NULL, &fid_ops },
 		.ops = &ep_ops,
 		.cm = &zrndv_name_ops,
 		.msg = &zrndv_msg_ops,
@@ -264,32 +315,27 @@ static void init(struct zrndv_ep *ep, const struct zrndv_hints *hints, void *con
 	ep->rx.min_multi_recv = MIN_MULTI_RECV;
 	ep->type = hints->ep->type ? hints->ep->type : FI_EP_RDM;
 	ep->addr_format = zrndv_format_plain(hints->info->addr_format);
+	TAILQ_INIT(&ep->worker.triggers.due);
+	TAILQ_INIT(&ep->worker.triggers.waiting);
+	TAILQ_INIT(&ep->worker.triggers.started);
 }
 
-int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **fid,
-		  void *context)
+int zrndv_ep_create(struct zrndv_domain *domain, const struct zrndv_hints *hints, size_t size,
+		    const char *call, struct zrndv_ep **made)
 {
-	struct zrndv_domain *domain = zrndv_domain_of(domain_fid);
-	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_params params;
-	struct zrndv_addresses addresses;
 	struct zrndv_ep *ep;
-	int err = zrndv_domain_check(domain, "fi_endpoint");
+	int err = zrndv_domain_check(domain, call);
 
 	if (err)
 		return err;
-	if (!info)
-		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info is NULL");
-	if (!zrndv_hints_are_met(&hints))
-		return zrndv_refuse(-FI_EINVAL,
-				    "fi_endpoint: info asks for more than zrndv offers");
+	if (!zrndv_hints_are_met(hints))
+		return zrndv_refuse(-FI_EINVAL, "%s: info asks for more than zrndv offers", call);
 	if (zrndv_params_read(&params))
-		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: an FI_ZRNDV_ variable is invalid");
-	if (zrndv_addresses_read(&addresses, &hints))
-		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info holds an invalid address");
-	ep = calloc(1, sizeof(*ep));
+		return zrndv_refuse(-FI_EINVAL, "%s: an FI_ZRNDV_ variable is invalid", call);
+	ep = zrndv_lines_alloc(size);
 	if (!ep)
-		return zrndv_refuse(-FI_ENOMEM, "fi_endpoint: cannot allocate the endpoint");
+		return zrndv_refuse(-FI_ENOMEM, "%s: cannot allocate the endpoint", call);
 	err = zrndv_domain_hold(domain);
 	if (err) {
 		free(ep);
@@ -298,18 +344,49 @@ int zrndv_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	if (zrndv_locks_assign(&domain->lock, &ep->worker.lock, domain->lock_per_worker)) {
 		zrndv_domain_put(domain);
 		free(ep);
-		return zrndv_refuse(-FI_ENOMEM, "fi_endpoint: cannot allocate the endpoint's lock");
+		return zrndv_refuse(-FI_ENOMEM, "%s: cannot allocate the endpoint's lock", call);
 	}
 	ep->worker.domain = domain;
 	ep->worker.params = params;
-	init(ep, &hints, context);
-	err = open_worker(ep, hints.ep);
-	if (!err)
-		err = zrndv_ep_listen(ep, &addresses, &hints);
+	init(ep, hints);
+	err = open_worker(ep, hints->ep);
 	if (err) {
-		destroy(ep);
-		return zrndv_refuse(err, "fi_endpoint: cannot open the listener");
+		zrndv_eps_destroy(&ep, 1);
+		return zrndv_refuse(err, "%s: cannot open the listener", call);
 	}
+	*made = ep;
+	return 0;
+}
+
+int zrndv_ep_take_name(struct zrndv_ep *ep, const struct zrndv_hints *hints, const char *call)
+{
+	struct zrndv_addresses addresses;
+	int err;
+
+	if (zrndv_addresses_read(&addresses, hints))
+		return zrndv_refuse(-FI_EINVAL, "%s: info holds an invalid address", call);
+	err = zrndv_ep_listen(ep, &addresses, hints);
+	return err ? zrndv_refuse(err, "%s: cannot open the listener", call) : 0;
+}
+
+int zrndv_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		  void *context)
+{
+	struct zrndv_hints hints = zrndv_hints_of(info);
+	struct zrndv_ep *ep;
+	int err;
+
+	if (!info)
+		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: info is NULL");
+	err = zrndv_ep_create(zrndv_domain_of(domain), &hints, sizeof(*ep), "fi_endpoint", &ep);
+	if (err)
+		return err;
+	err = zrndv_ep_take_name(ep, &hints, "fi_endpoint");
+	if (err) {
+		zrndv_eps_destroy(&ep, 1);
+		return err;
+	}
+	ep->fid.fid.context = context;
 	*fid = &ep->fid;
 	return 0;
 }

@@ -20,7 +20,7 @@
 	X(fi_poll_open) X(fi_query_collective) X(fi_reduce) X(fi_reduce_scatter) \
 	X(fi_reject) X(fi_rx_context) X(fi_rx_size_left) X(fi_scalable_ep) \
 	X(fi_scatter) X(fi_shutdown) X(fi_srx_context) X(fi_stx_context) \
-	X(fi_tx_context) X(fi_tx_size_left) X(fi_wait_open)
+	X(fi_getname) X(fi_setname) X(fi_tx_context) X(fi_tx_size_left) X(fi_wait_open)
 /* clang-format on */
 
 /*

@@ -41,7 +41,6 @@ struct zrndv_ctx {
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective or there is no CQ */
 	struct zrndv_index by_context; /* its pending requests, for fi_cancel */
 	size_t aliases;		       /* of the fid that it belongs to; see api/alias.h */
-	bool needs_shared;	       /* its count in the fi_info was FI_SHARED_CONTEXT */
 };
 
 struct zrndv_tx_ctx {
