@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/rma.h"
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
@@ -11,7 +12,7 @@ static const struct ft_setup automatic = { .progress = FI_PROGRESS_AUTO };
 /* Rank 1 does not even accept the connection itself. */
 static void passive_target(const struct ft_setup *setup)
 {
-	struct ft_node *node = ft_start(ft_is(1) ? setup : NULL);
+	struct ft_node *node = (ft_rma_by_frames(), ft_start(ft_is(1) ? setup : NULL));
 	uint64_t one = 1, before, *word = ft_zeroed(sizeof(*word));
 	char *buf = xfer_window(node, LARGE);
 
@@ -134,7 +135,7 @@ FT_TEST(progress, short_burst_leaves_by_itself)
 /* Endpoints come and go in a domain whose thread is asleep. */
 FT_TEST(progress, later_endpoints)
 {
-	struct ft_node *first = ft_start(&automatic);
+	struct ft_node *first = (ft_rma_by_frames(), ft_start(&automatic));
 
 	ft_fill(xfer_window(first, LARGE), LARGE, 1);
 	for (int i = 0; i < 6; i++) {

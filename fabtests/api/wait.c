@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 static const double time_to_doze = 0.01;
@@ -85,6 +86,7 @@ static void serve(struct ft_node *node)
 
 FT_TEST(wait, serves_remote_access)
 {
+	ft_rma_by_frames();
 	with_each_wait_mode(serve, false);
 }
 

@@ -155,6 +155,8 @@ static bool arm_worker(struct zrndv_worker *worker)
 {
 	if (!worker->cm.env.sleeps)
 		zrndv_cm_wake_at(&worker->cm, zrndv_now() + POLL_GAP);
+	if (worker->recalls.due)
+		zrndv_cm_wake_at(&worker->cm, worker->recalls.due);
 	return !worker->arbiter.has_runnable && zrndv_cm_arm(&worker->cm);
 }
 

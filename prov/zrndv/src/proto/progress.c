@@ -4,6 +4,7 @@
 
 #include "core/trim.h"
 #include "proto/dispatch.h"
+#include "proto/recall.h"
 #include "proto/receiver.h"
 #include "proto/send_queue.h"
 #include "proto/sender.h"
@@ -127,6 +128,8 @@ static void tick(struct zrndv_worker *worker, uint64_t now)
 			nic->ops->tick(nic, now);
 	if (!TAILQ_EMPTY(&worker->rx->throttled))
 		zrndv_shortage_tick(worker->rx, now);
+	if (worker->recalls.due)
+		zrndv_recall_tick(worker, now);
 	zrndv_trim_tick(worker, now);
 }
 

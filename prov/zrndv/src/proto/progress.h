@@ -9,6 +9,7 @@
 
 #include "core/context.h"
 #include "nic/inline.h"
+#include "proto/catch_up.h"
 
 /* One poll in so many considers looking at the clock, in case it is the first for a long time. */
 enum { ZRNDV_CLOCK_EVERY = 4 };
@@ -83,7 +84,11 @@ ZRNDV_INLINE bool zrndv_progress_all(struct zrndv_wait *wait)
 	for (size_t i = 0; i < wait->worker_count; i++) {
 		struct zrndv_worker *worker = wait->worker[i];
 
-		any |= zrndv_progress(worker);
+		if (zrndv_progress(worker)) {
+			any = true;
+			if (zrndv_unlikely(worker->catch_up.wanted))
+				zrndv_catch_up(worker, zrndv_progress_once);
+		}
 		if (zrndv_unlikely(worker->sleepers))
 			zrndv_wait_rearm(worker);
 	}
