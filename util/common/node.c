@@ -32,12 +32,17 @@ static struct fi_info *find(const struct node_options *options, uint64_t caps)
 		quit(OUTCOME_FAILED, "out of memory");
 	hints->caps = caps;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = options->connected ? FI_EP_MSG : FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode =
-		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+				      FI_MR_PROV_KEY | (options->connected ? 0 : FI_MR_ENDPOINT);
 	err = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list);
+	/* The connected endpoints of tcp match tags only in a shared context. */
+	if (err == -FI_ENODATA && options->connected) {
+		hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+		err = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list);
+	}
 	fi_freeinfo(hints);
 	if (err == -FI_ENODATA)
 		return NULL;
@@ -78,6 +83,51 @@ static void add_buffer(struct node *node, uint64_t caps, size_t size)
 	node->address.base = mode & FI_MR_VIRT_ADDR ? (uintptr_t)node->data : PAGE;
 }
 
+static void open_endpoint(struct node *node, struct fi_info *info)
+{
+	CHECK(fi_endpoint(node->domain, info, &node->ep, NULL));
+	node->rx = node->ep;
+	if (info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT) {
+		CHECK(fi_srx_context(node->domain, info->rx_attr, &node->rx, NULL));
+		CHECK(fi_ep_bind(node->ep, &node->rx->fid, 0));
+	}
+	CHECK(fi_ep_bind(node->ep, node->eq ? &node->eq->fid : &node->av->fid, 0));
+	CHECK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_enable(node->ep));
+}
+
+static void start_listening(struct node *node)
+{
+	CHECK(fi_eq_open(node->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC },
+			 &node->eq, NULL));
+	CHECK(fi_passive_ep(node->fabric, node->info, &node->pep, NULL));
+	CHECK(fi_pep_bind(node->pep, &node->eq->fid, 0));
+	CHECK(fi_listen(node->pep));
+}
+
+static struct fi_info *await_event(struct node *node, uint32_t wanted)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	if (fi_eq_sread(node->eq, &event, &entry, sizeof(entry), -1, 0) < 0 || event != wanted)
+		quit(OUTCOME_FAILED, "the two endpoints cannot connect");
+	return entry.info;
+}
+
+void node_connect(struct node *node, const struct node_address *server)
+{
+	struct fi_info *request = server ? NULL : await_event(node, FI_CONNREQ);
+
+	open_endpoint(node, server ? node->info : request);
+	fi_freeinfo(request);
+	if (server)
+		CHECK(fi_connect(node->ep, server->name, NULL, 0));
+	else
+		CHECK(fi_accept(node->ep, NULL, 0));
+	await_event(node, FI_CONNECTED);
+}
+
 const char *node_open(struct node *node, const struct node_options *options, uint64_t caps,
 		      size_t size)
 {
@@ -91,8 +141,9 @@ const char *node_open(struct node *node, const struct node_options *options, uin
 	if (!info && !options->remote)
 		info = find(options, caps | FI_TAGGED);
 	if (!info && !find(options, 0))
-		quit(OUTCOME_FAILED, "libfabric offers no RDM endpoint of this provider; try "
-				     "fi_info or zrndv_info");
+		quit(OUTCOME_FAILED,
+		     "libfabric offers no %s endpoint of this provider; try fi_info or zrndv_info",
+		     options->connected ? "connected" : "RDM");
 	if (!info)
 		return options->remote ? "the capabilities for this test between hosts" :
 					 "the capabilities for this test";
@@ -104,13 +155,15 @@ const char *node_open(struct node *node, const struct node_options *options, uin
 	node->inject = zrndv_min(info->tx_attr->inject_size, INJECT_MAX);
 	CHECK(fi_fabric(info->fabric_attr, &node->fabric, NULL));
 	CHECK(fi_domain(node->fabric, info, &node->domain, NULL));
-	CHECK(fi_av_open(node->domain, &av_attr, &node->av, NULL));
 	CHECK(fi_cq_open(node->domain, &cq_attr, &node->cq, NULL));
-	CHECK(fi_endpoint(node->domain, info, &node->ep, NULL));
-	CHECK(fi_ep_bind(node->ep, &node->av->fid, 0));
-	CHECK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(node->ep));
-	CHECK(fi_getname(&node->ep->fid, node->address.name, &name_len));
+	if (options->connected) {
+		start_listening(node);
+	} else {
+		CHECK(fi_av_open(node->domain, &av_attr, &node->av, NULL));
+		open_endpoint(node, info);
+	}
+	CHECK(fi_getname(node->pep ? &node->pep->fid : &node->ep->fid, node->address.name,
+			 &name_len));
 	add_buffer(node, caps, size);
 	return NULL;
 }
@@ -118,10 +171,14 @@ const char *node_open(struct node *node, const struct node_options *options, uin
 void node_close(struct node *node)
 {
 	CHECK(fi_close(&node->ep->fid));
+	if (node->rx != node->ep)
+		CHECK(fi_close(&node->rx->fid));
+	if (node->pep)
+		CHECK(fi_close(&node->pep->fid));
 	if (node->mr)
 		CHECK(fi_close(&node->mr->fid));
 	CHECK(fi_close(&node->cq->fid));
-	CHECK(fi_close(&node->av->fid));
+	CHECK(fi_close(node->eq ? &node->eq->fid : &node->av->fid));
 	CHECK(fi_close(&node->domain->fid));
 	CHECK(fi_close(&node->fabric->fid));
 	fi_freeinfo(node->info);
@@ -134,6 +191,8 @@ fi_addr_t node_insert(struct node *node, const struct node_address *remote)
 	struct node_address safe = *remote;
 	fi_addr_t address;
 
+	if (node->options.connected)
+		quit(OUTCOME_UNSUPPORTED, "left out, as a connected endpoint has only one peer");
 	/* Some providers' names are strings. */
 	safe.name[sizeof(safe.name) - 1] = '\0';
 	if (fi_av_insert(node->av, safe.name, 1, &address, 0, NULL) != 1)

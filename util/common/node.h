@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A node is what the tools send and receive through: an RDM endpoint of any provider, with a
- * domain, a CQ and a registered buffer of its own.
+ * A node is what the tools send and receive through: an RDM or connected endpoint of any provider,
+ * with a domain, a CQ and a registered buffer of its own.
  */
 #ifndef COMMON_NODE_H
 #define COMMON_NODE_H
@@ -20,9 +20,10 @@ enum { NODE_WINDOW = 64, NODE_CONTEXTS = 4 * NODE_WINDOW };
 
 struct node_options {
 	const char *provider;
-	bool remote; /* the peer is on another host */
-	bool yield;  /* the peer needs our core */
-	int control; /* when this socket closes, the peer has gone */
+	bool remote;	/* the peer is on another host */
+	bool yield;	/* the peer needs our core */
+	int control;	/* when this socket closes, the peer has gone */
+	bool connected; /* FI_EP_MSG. The node then has no endpoint until node_connect */
 };
 
 /* What a peer needs in order to reach a node. */
@@ -33,6 +34,7 @@ struct node_address {
 
 struct node {
 	struct fid_ep *ep;
+	struct fid_ep *rx; /* where receives are posted: `ep`, or else a shared context */
 	struct fid_cq *cq;
 	void *desc;
 	char *data;
@@ -47,6 +49,8 @@ struct node {
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
+	struct fid_eq *eq;
+	struct fid_pep *pep;
 	struct fid_mr *mr;
 	struct node_address address, peer_address;
 	struct fi_context2 *kept;      /* of receives that never complete; freed with the node */
@@ -59,6 +63,8 @@ const char *node_open(struct node *node, const struct node_options *options, uin
 		      size_t size);
 void node_close(struct node *node);
 fi_addr_t node_insert(struct node *node, const struct node_address *remote);
+/* For a connected node: connects to `server`, or accepts one connection if that is NULL. */
+void node_connect(struct node *node, const struct node_address *server);
 
 /* These two are for zrndv alone. */
 const struct fi_zrndv_ops_stats *node_stats(struct node *node);
@@ -104,7 +110,7 @@ static inline void node_send(struct node *node, const void *data, size_t len, ui
 static inline void node_receive_as(struct node *node, void *data, size_t len, uint64_t tag,
 				   void *context)
 {
-	NODE_POST(node, fi_trecv(node->ep, data, len, node->desc, FI_ADDR_UNSPEC, tag, NODE_IGNORE,
+	NODE_POST(node, fi_trecv(node->rx, data, len, node->desc, FI_ADDR_UNSPEC, tag, NODE_IGNORE,
 				 context));
 }
 

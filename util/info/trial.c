@@ -100,7 +100,8 @@ static void swap(struct node *node, const void *mine, void *theirs, size_t len)
 
 static _Noreturn void take_part(struct trial *trial, int control)
 {
-	struct node_options options = { "zrndv", trial->transport > ZRNDV_SHM, true, control };
+	struct node_options options = { "zrndv", trial->transport > ZRNDV_SHM, true, control,
+					false };
 	struct node *node = &trial->node;
 	uint64_t deadline = zrndv_now() + PATIENCE, seed = 0;
 	const char *lack;
