@@ -34,6 +34,7 @@ Test(forms, unknown_flags_and_extra_words_are_refused)
 		{ ZRNDV_FRAME_ACK, sizeof(struct zrndv_header) },
 		{ ZRNDV_FRAME_CANCEL, sizeof(struct zrndv_wire_cancel) },
 		{ ZRNDV_FRAME_PUT_DONE, sizeof(struct zrndv_wire_put_done) },
+		{ ZRNDV_FRAME_GRANT, sizeof(struct zrndv_wire_grant) },
 	};
 
 	for (size_t i = 0; i < ZRNDV_COUNT(frames); i++) {
@@ -45,8 +46,10 @@ Test(forms, unknown_flags_and_extra_words_are_refused)
 			  frames[i].opcode);
 		for (unsigned int flag = ZRNDV_WANT_MATCH; flag <= UINT8_MAX; flag *= 2) {
 			wire.header.flags = (uint8_t)flag;
-			cr_assert(!is_accepted(&wire, frames[i].len), "opcode %d, flag %u",
-				  frames[i].opcode, flag);
+			cr_assert_eq(is_accepted(&wire, frames[i].len),
+				     frames[i].opcode == ZRNDV_FRAME_WRITE &&
+					     flag & (ZRNDV_WANT_GRANT | ZRNDV_RECALLED),
+				     "opcode %d, flag %u", frames[i].opcode, flag);
 		}
 	}
 }
