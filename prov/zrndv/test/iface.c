@@ -261,8 +261,8 @@ static void expect_list(struct zrndv_iface_hints hints, const char *names)
 
 	cr_assert_eq(zrndv_iface_list(&hints, &list), 0);
 	for (size_t i = 0, len = 0; i < list.count; i++)
-		len += snprintf(text + len, sizeof(text) - len, "%s%s", i ? " " : "",
-				list.iface[i].name);
+		len += snprintf(text + len, sizeof(text) - len, "%s%s%s", i ? " " : "",
+				list.iface[i].name, list.iface[i].slower ? "(slower)" : "");
 	cr_assert_str_eq(text, names);
 	free(list.iface);
 }
@@ -279,6 +279,18 @@ Test(iface, list_has_each_usable_interface_once)
 	expect_list(HINTS(.choice = "lab0"), "lab0");
 	expect_list(HINTS(.choice = "LAB0 , lo,192.0.2.0/24"), "lab0 lo wan0");
 	expect_list(HINTS(.choice = "cut0,wan0"), "wan0");
+}
+
+Test(iface, list_marks_those_that_are_slower_than_the_first)
+{
+	make_host(TWO_ADAPTERS ADAPTER("lab1", "203.0.113.1/24"));
+	mock_sysfs();
+	mock_link("wan0", "1000", true);
+	mock_link("lab0", "100000", true);
+	mock_link("lab1", "100000", true);
+	expect_list(ANY, "lab0 lab1 wan0(slower)");
+	mock_roce("lab1");
+	expect_list(ANY, "lab1 lab0(slower) wan0(slower)");
 }
 
 Test(iface, wrong_list_names_the_cause, .init = cr_redirect_stderr)

@@ -357,7 +357,7 @@ static const struct zrndv_candidate *best_of(const struct search *search,
 static int fill_list(const struct search *search, const struct zrndv_candidates *candidates,
 		     size_t most, struct zrndv_ifaces *list)
 {
-	const struct zrndv_candidate *best = best_of(search, candidates, list);
+	const struct zrndv_candidate *best = best_of(search, candidates, list), *first;
 
 	if (!best) {
 		zrndv_info("no interface has the address, family or name asked for");
@@ -373,11 +373,14 @@ static int fill_list(const struct search *search, const struct zrndv_candidates 
 	list->iface = calloc(most, sizeof(*list->iface));
 	if (!list->iface)
 		return -FI_ENOMEM;
-	for (; best; best = list->count < most ? best_of(search, candidates, list) : NULL) {
+	for (first = best; best;
+	     best = list->count < most ? best_of(search, candidates, list) : NULL) {
 		struct zrndv_iface *iface = &list->iface[list->count++];
 
 		*iface = best->iface;
 		iface->why = reason(search, best);
+		iface->slower = speed_of(best) < speed_of(first) ||
+				(first->kind == ZRNDV_IFACE_RDMA && best->kind != first->kind);
 		if (search->source)
 			iface->ip = *search->source;
 	}

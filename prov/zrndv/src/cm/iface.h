@@ -26,6 +26,7 @@ struct zrndv_iface {
 	const char *why; /* a static text that says why it was chosen */
 	struct zrndv_hardware hardware;
 	bool external; /* it may lead to other hosts */
+	bool slower;   /* than the first of its list, or without the RDMA port which that has */
 };
 
 /* Free `iface` with free. */

@@ -126,12 +126,14 @@ bool zrndv_inet_change_path(struct zrndv_peer *peer)
 {
 	struct zrndv_connect_state *state = &peer->connect;
 	bool alternates = zrndv_inet_has_other_source(peer);
+	uint64_t now = zrndv_min(zrndv_now(), state->probe_at);
 
 	/* The peer may have no route back to the worker's address, but one to the kernel's choice.
 	 */
 	state->any_source = alternates ? !state->any_source : state->any_source;
-	if (!alternates || !state->any_source)
-		zrndv_inet_next_address(peer);
+	/* An address takes two gaps between probes, and gets them however short the timeout is. */
+	if ((!alternates || !state->any_source) && zrndv_inet_next_address(peer))
+		state->deadline = zrndv_max(state->deadline, now + 3 * (state->probe_at - now));
 	return alternates || zrndv_name_addresses(&peer->named.name) > 1;
 }
 

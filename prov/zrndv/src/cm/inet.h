@@ -29,6 +29,7 @@ bool zrndv_inet_has_other_source(const struct zrndv_peer *peer);
 bool zrndv_inet_next_address(struct zrndv_peer *peer);
 /*
  * The peer's host has not answered: goes on to another source address, or to its next address.
+ * The caller has just set connect.probe_at.
  * False if there is no other path to try.
  */
 bool zrndv_inet_change_path(struct zrndv_peer *peer);
