@@ -3,6 +3,7 @@
 #include "proto/message.h"
 
 #include "proto/receiver.h"
+#include "proto/shared_rx.h"
 #include "proto/unexpected.h"
 
 /* See zrndv_receive_expect_another. The last frames of a lost peer cannot wait. */
@@ -26,16 +27,26 @@ static bool drops_datagram(struct zrndv_vc *vc)
 	return drops;
 }
 
+/* An endpoint that is bound to a shared receive context has no posted receives of its own. */
+static struct zrndv_request *match(struct zrndv_rx_ctx *rx, struct zrndv_request *posted,
+				   const struct zrndv_envelope *envelope)
+{
+	return zrndv_unlikely(rx->shared) ? zrndv_shared_rx_match(rx, posted, envelope) :
+					    zrndv_receive_match(rx, posted, envelope);
+}
+
 int zrndv_message_take_short(struct zrndv_vc *vc, const struct zrndv_envelope *envelope,
 			     const void *payload, struct zrndv_request *posted)
 {
 	struct zrndv_request *receive;
 
+	if (!posted && vc->rx->shared)
+		posted = zrndv_shared_rx_find(vc, envelope);
 	if (!posted && awaits_receive(vc))
 		return -FI_EAGAIN;
 	if (!posted)
 		return drops_datagram(vc) ? 0 : zrndv_unexpected_add_short(vc, envelope, payload);
-	receive = zrndv_receive_match(vc->rx, posted, envelope);
+	receive = match(vc->rx, posted, envelope);
 	if (!receive)
 		return -FI_ENOMEM;
 	zrndv_copy_out_short(
@@ -49,7 +60,7 @@ static int start_matched(struct zrndv_vc *vc, const struct zrndv_envelope *envel
 			 const struct zrndv_frame *frame, struct zrndv_transfer *transfer,
 			 struct zrndv_request *posted)
 {
-	struct zrndv_request *receive = zrndv_receive_match(vc->rx, posted, envelope);
+	struct zrndv_request *receive = match(vc->rx, posted, envelope);
 
 	if (!receive)
 		return -FI_ENOMEM;
@@ -73,6 +84,8 @@ int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (!zrndv_credit_allows_eager(vc, frame->long_op.eager_len))
 		return -EPROTO;
 	posted = zrndv_posted_find(&zrndv_match_queues(vc->rx, tagged)->posted, vc, envelope.tag);
+	if (!posted && vc->rx->shared)
+		posted = zrndv_shared_rx_find(vc, &envelope);
 	if (!posted && awaits_receive(vc))
 		return -FI_EAGAIN;
 	transfer = zrndv_transfer_get(vc->worker);

@@ -41,7 +41,7 @@ ZRNDV_INLINE int zrndv_message_on_short(struct zrndv_link *link, struct zrndv_vc
 	if (flags & ZRNDV_CQ_DATA)
 		memcpy(&data, send + offsetof(struct zrndv_wire_send, data), sizeof(data));
 	receive = zrndv_posted_find(&queues->posted, vc, tag);
-	if (zrndv_likely(receive && !(receive->flags & FI_MULTI_RECV) &&
+	if (zrndv_likely(receive && !(receive->flags & (FI_MULTI_RECV | FI_TRIGGER)) &&
 			 len <= receive->buffer.len && !(rx->ctx.caps & FI_SOURCE_ERR) &&
 			 zrndv_can_complete_now(&rx->ctx, receive->flags))) {
 		uint64_t kind =
