@@ -100,9 +100,20 @@ static int send_message(struct zrndv_upgrade *up, enum type type, const void *bo
 	return zrndv_ops_for_tcp()->send_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
 }
 
+/*
+ * With no bytes, the NIC has replaced the upgraded link by this one. Our messages go on naming the
+ * first link's transport, as do the peer's.
+ */
 static int send_oob(struct zrndv_link *link, const void *bytes, size_t len)
 {
-	return send_message(((struct zrndv_peer *)link->owner)->upgrade, OOB, bytes, len);
+	struct zrndv_peer *peer = link->owner;
+
+	if (len)
+		return send_message(peer->upgrade, OOB, bytes, len);
+	assert(peer->tx == peer->upgrade->link);
+	peer->tx = peer->upgrade->link = link;
+	peer->cm->callbacks->ready(peer);
+	return 0;
 }
 
 static void set_active(struct zrndv_upgrade *up, bool active)

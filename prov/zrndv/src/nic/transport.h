@@ -172,7 +172,9 @@ struct zrndv_transport_desc {
 	 *
 	 * The TCP NIC calls `control` with each control message that arrives. An upgrade's NIC may
 	 * call it to send up to ZRNDV_OOB_MAX bytes out of band, over the TCP connection, to the
-	 * peer's receive_oob. For the other kinds it is NULL.
+	 * peer's receive_oob. Within a poll it may also call it with no bytes and a new link of the
+	 * same owner, which then replaces the one that is sending; the NIC keeps the frames in
+	 * order and closes the old link. For the other kinds it is NULL.
 	 */
 	struct zrndv_nic *(*open)(const struct zrndv_nic_env *env, zrndv_control_fn *control);
 	/*
