@@ -281,6 +281,22 @@ FT_TEST(connected, a_claimed_request_outlives_its_listener, .ranks = 1)
 	ft_cm_expect(client, FI_CONNECTED);
 }
 
+FT_TEST(connected, an_alias_keeps_the_endpoint_open)
+{
+	struct ft_node *node = ft_start(MSG());
+	struct fid_ep *base = node->ep, *alias;
+	struct xfer *send;
+
+	FT_OK(fi_ep_alias(base, &alias, FI_TRANSMIT | FI_DELIVERY_COMPLETE));
+	FT_RET(fi_close(&base->fid), -FI_EBUSY);
+	node->ep = alias;
+	send = SEND(node, .len = SMALL);
+	DELIVERED(send, RECV(node, .len = SMALL));
+	node->ep = base;
+	FT_OK(fi_close(&alias->fid));
+	USABLE(node);
+}
+
 FT_TEST(connected, backlog, .ranks = 1)
 {
 	struct ft_node *server = ft_open(MSG()), *client[2] = { ft_open(MSG()), ft_open(MSG()) };

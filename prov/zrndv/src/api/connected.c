@@ -136,12 +136,19 @@ static int connected_getopt(struct fid *fid, int level, int name, void *value, s
 
 static int connected_close(struct fid *fid)
 {
-	struct zrndv_connection *connection = connection_of(fid);
+	struct zrndv_ep *ep = zrndv_ep_of(fid);
+	struct zrndv_connection *connection = ep->connection;
+	bool busy;
 
-	if (zrndv_domain_is_inherited(zrndv_ep_of(fid)->worker.domain))
+	if (zrndv_domain_is_inherited(ep->worker.domain))
 		return 0;
+	zrndv_lock_acquire(&ep->worker.lock);
+	busy = ep->rx.ctx.aliases;
+	zrndv_lock_release(&ep->worker.lock);
+	if (busy)
+		return zrndv_refuse(-FI_EBUSY, "fi_close: the endpoint has an alias open");
 	zrndv_connection_detach(connection);
-	connection->plain_fid_ops->close(fid);
+	zrndv_eps_destroy(&ep, 1);
 	zrndv_connection_free(connection);
 	return 0;
 }
@@ -163,7 +170,6 @@ static void override_calls(struct zrndv_ep *ep)
 {
 	struct zrndv_connection *connection = ep->connection;
 
-	connection->plain_fid_ops = ep->fid.fid.ops;
 	connection->plain_ep_ops = ep->fid.ops;
 	connection->fid_ops = *ep->fid.fid.ops;
 	connection->fid_ops.close = connected_close;

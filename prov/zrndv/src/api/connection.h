@@ -37,8 +37,8 @@ struct zrndv_connection {
 
 	/* The tables of an ordinary endpoint, and this one's copies with a call replaced in each.
 	 */
-	struct fi_ops *plain_fid_ops, fid_ops;
-	struct fi_ops_ep *plain_ep_ops, ep_ops;
+	struct fi_ops fid_ops;
+	struct fi_ops_ep ep_ops, *plain_ep_ops;
 
 	struct zrndv_handle_claim claim; /* of the fi_info that the endpoint was opened with */
 	struct zrndv_name peer_name;	 /* what fi_getpeer gives */
