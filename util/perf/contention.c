@@ -29,7 +29,7 @@ double run_match(struct rank *rank)
 	rank_open(rank, 0, SHORT);
 	node->kept = allocate(rank->n, sizeof(*node->kept));
 	for (size_t i = 0; i < rank->n; i++) {
-		ssize_t result = fi_trecv(node->ep, node->note, 0, node->desc, FI_ADDR_UNSPEC,
+		ssize_t result = fi_trecv(node->rx, node->note, 0, node->desc, FI_ADDR_UNSPEC,
 					  TAG_IDLE + i, NODE_IGNORE, &node->kept[i]);
 
 		if (result == -FI_EAGAIN || result == -FI_ENOMEM)

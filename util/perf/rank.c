@@ -48,7 +48,10 @@ void rank_open(struct rank *rank, uint64_t caps, size_t size)
 		rank_unsupported(rank, lack);
 	rank_tell(rank, &node->address, sizeof(node->address));
 	rank_hear(rank, NULL, &node->peer_address, sizeof(node->peer_address));
-	node->peer = node_insert(node, &node->peer_address);
+	if (rank->options.connected)
+		node_connect(node, rank->id ? &node->peer_address : NULL);
+	else
+		node->peer = node_insert(node, &node->peer_address);
 	rank_agree(rank, 0);
 }
 

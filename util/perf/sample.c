@@ -27,12 +27,18 @@ struct job {
 	} * shared;
 };
 
-/* Returns the provider's name. */
-static const char *apply_settings(char *spec)
+/* Sets the contender's variables, and the options' provider and type of endpoint. */
+static void apply_settings(char *spec, struct node_options *options)
 {
-	const char *provider = strsep(&spec, " ");
-	char *core = strndup(provider, strcspn(provider, ";"));
+	char *provider = strsep(&spec, " "), *type = strchr(provider, '/');
+	char *core = strndup(provider, strcspn(provider, ";/"));
 
+	options->provider = provider;
+	options->connected = type;
+	if (type && strcasecmp(type, "/msg") != 0)
+		quit(OUTCOME_FAILED, "only /msg may follow a provider's name");
+	if (type)
+		*type = '\0';
 	/* libfabric then starts no other provider. It adds layers such as ofi_rxm by itself. */
 	if (!core || setenv("FI_PROVIDER", core, 1))
 		quit(OUTCOME_FAILED, "out of memory");
@@ -40,7 +46,6 @@ static const char *apply_settings(char *spec)
 	while (spec)
 		if (putenv(strsep(&spec, " ")))
 			quit(OUTCOME_FAILED, "out of memory");
-	return provider;
 }
 
 static void prepare_process(int cpu, uint64_t timeout)
@@ -73,8 +78,9 @@ static _Noreturn void run_rank(const struct job *job, int id, int control)
 		.probe = job->remote || crowded ? NULL : &job->shared->probe,
 		.n = job->test_case.n,
 		.time = plan->time,
-		.options = { apply_settings(job->contender->spec), job->remote, crowded, control },
+		.options = { .remote = job->remote, .yield = crowded, .control = control },
 	};
+	apply_settings(job->contender->spec, &rank.options);
 	rank.sample.value = job->test_case.test->run(&rank);
 	rank_agree(&rank, 0);
 	/* Neither closes while the other still reads its queue. */

@@ -64,7 +64,7 @@ static void ping_pong_pieces(struct rank *rank, struct stream *stream, uint64_t 
 		} else {
 			if (stream->erase)
 				memset(node->data, 0, stream->size);
-			NODE_POST(node, fi_trecvv(node->ep, iov, desc, PIECES, FI_ADDR_UNSPEC,
+			NODE_POST(node, fi_trecvv(node->rx, iov, desc, PIECES, FI_ADDR_UNSPEC,
 						  TAG_DATA, NODE_IGNORE, context));
 		}
 		node_wait(node);
