@@ -165,7 +165,8 @@ static const char *other_reason_to_refuse(const struct zrndv_hints *hints)
 		return "addr_format: only zrndv's own and the IP sockaddr formats are offered";
 	if (hints->ep->protocol && hints->ep->protocol != FI_PROTO_ZRNDV)
 		return "ep_attr->protocol: zrndv has its own";
-	if (hints->fabric->name && strcasecmp(hints->fabric->name, ZRNDV_FABRIC_NAME))
+	if (hints->fabric->name && strcasecmp(hints->fabric->name, ZRNDV_FABRIC_NAME) &&
+	    strcasecmp(hints->fabric->name, ZRNDV_SLOWER_FABRIC_NAME))
 		return "fabric_attr->name: the only fabric is " ZRNDV_FABRIC_NAME;
 	if ((hints->info->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
 		return "caps: FI_SOURCE_ERR needs FI_SOURCE";

@@ -15,6 +15,11 @@
 #include "proto/wire.h"
 
 #define ZRNDV_FABRIC_NAME "zrndv"
+/*
+ * The same fabric, as the entry of a slower interface names it. Open MPI deals out to its ranks all
+ * entries that have the fabric name of the first, and so would put some on a management link.
+ */
+#define ZRNDV_SLOWER_FABRIC_NAME "zrndv-slower"
 
 #define ZRNDV_MSG_MAX ((size_t)SSIZE_MAX)
 #define ZRNDV_INJECT_MAX ((size_t)ZRNDV_SHORT_MAX)

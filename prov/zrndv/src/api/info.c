@@ -123,8 +123,10 @@ static bool fill_allocated(struct fi_info *info, const struct zrndv_hints *hints
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 	struct fi_ep_attr *ep = info->ep_attr;
+	bool slower = hints->fabric->name ? strcasecmp(hints->fabric->name, ZRNDV_FABRIC_NAME) :
+					    addresses->iface.slower;
 
-	info->fabric_attr->name = strdup(ZRNDV_FABRIC_NAME);
+	info->fabric_attr->name = strdup(slower ? ZRNDV_SLOWER_FABRIC_NAME : ZRNDV_FABRIC_NAME);
 	domain->name = strdup(addresses->iface.name);
 	info->nic = zrndv_nic_attr_new(&addresses->iface);
 	return info->fabric_attr->name && domain->name && info->nic &&
