@@ -22,6 +22,7 @@
 #include "cm/local.h"
 #include "cm/park.h"
 #include "cm/resume.h"
+#include "cm/siblings.h"
 
 /* The most that a turn takes: epoll events, notes from one socket, and peers to check for silence.
  */
@@ -149,6 +150,9 @@ static void dispatch(struct zrndv_cm *cm, struct zrndv_watch *watch, uint32_t ev
 	case ZRNDV_ROLE_NIC:
 		cm->nic[watch - cm->nic_watch]->busy = true;
 		cm->nic[watch - cm->nic_watch]->readable = true;
+		break;
+	case ZRNDV_ROLE_INBOX:
+		zrndv_siblings_collect(cm);
 		break;
 	case ZRNDV_ROLE_TIMER:
 		if (read(watch->fd, &expirations, sizeof(expirations)) > 0)

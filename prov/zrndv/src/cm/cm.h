@@ -11,6 +11,7 @@
  *	disconnect.c  ends a connection that has failed
  *	accept.c      accepts sockets, and reads their connection requests
  *	respond.c     finds the peer that a request belongs to, and replies
+ *	siblings.c    passes sockets between the workers of a scalable endpoint
  *	connect.c     connects to a peer's listener, with retries, and reads its reply
  *	establish.c   the steps that both sides share: making the link, starting to receive
  *	confirm.c     the optional third message of the handshake

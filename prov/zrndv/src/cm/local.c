@@ -38,9 +38,19 @@ static int connect_wildcard(const struct zrndv_name *name)
 	return fd == -FI_ECONNREFUSED ? connect_local(&any) : fd;
 }
 
-int zrndv_local_connect(const struct zrndv_name *name)
+static int connect_any(const struct zrndv_name *name)
 {
 	int fd = connect_local(name);
 
 	return fd == -FI_ECONNREFUSED ? connect_wildcard(name) : fd;
+}
+
+int zrndv_local_connect(const struct zrndv_name *name)
+{
+	struct zrndv_name first = *name;
+	int fd = connect_any(name);
+
+	/* The endpoint may lack that context, which its first worker can tell us. */
+	first.context = 0;
+	return fd == -FI_ECONNREFUSED && name->context ? connect_any(&first) : fd;
 }

@@ -14,6 +14,7 @@
 #include "cm/fallback.h"
 #include "cm/pending.h"
 #include "cm/resume.h"
+#include "cm/siblings.h"
 
 /* The pause after ETOOMANYREFS, before we try again to pass descriptors. */
 #define PASS_AGAIN_AFTER (50 * ZRNDV_MS)
@@ -25,6 +26,13 @@ static struct zrndv_peer *known_as(struct zrndv_cm *cm, const struct zrndv_name 
 	struct zrndv_named *named = zrndv_directory_find(cm->by_name, name);
 
 	return named ? zrndv_container(named, struct zrndv_peer, named) : NULL;
+}
+
+/* The peer for context 0 exists as long as that for any other context does. */
+static bool knows_endpoint(struct zrndv_cm *cm, struct zrndv_name name)
+{
+	name.context = 0;
+	return known_as(cm, &name);
 }
 
 /* A parkable connection outlives its sockets, and a local one outlives the second of them. */
@@ -71,6 +79,7 @@ static struct zrndv_name requester_name(struct zrndv_cm *cm, const struct zrndv_
 	struct zrndv_peer *by_own = known_as(cm, &req->from), *by_alias;
 
 	memcpy(seen.token, req->from.token, sizeof(seen.token));
+	seen.context = req->from.context;
 	alias = seen;
 	alias.port = req->from.port;
 	by_alias = known_as(cm, &alias);
@@ -79,7 +88,7 @@ static struct zrndv_name requester_name(struct zrndv_cm *cm, const struct zrndv_
 	 * A worker that listens on every address may be in our AV under the one that it connects
 	 * from.
 	 */
-	if (by_alias && req->wildcard && !by_own)
+	if (req->wildcard && knows_endpoint(cm, alias) && !knows_endpoint(cm, req->from))
 		return alias;
 	/*
 	 * A worker whose name collides with another's goes by the address of its NAT. It keeps that
@@ -275,6 +284,8 @@ void zrndv_respond(struct zrndv_cm *cm, struct zrndv_sock *sock)
 	struct zrndv_name name;
 	struct zrndv_peer *peer;
 
+	if (zrndv_siblings_divert(cm, sock))
+		return;
 	if (sock->msg.prefix.kind == ZRNDV_CONN_RESUME ||
 	    sock->msg.prefix.kind == ZRNDV_CONN_PARK) {
 		zrndv_resume_respond(cm, sock);

@@ -3,6 +3,7 @@
 #include "core/vc.h"
 
 #include "core/context.h"
+#include "core/context_vcs.h"
 
 struct zrndv_vc *zrndv_vc_new(struct zrndv_worker *worker)
 {
@@ -46,6 +47,8 @@ int zrndv_vc_resolve(struct zrndv_worker *worker, fi_addr_t addr, struct zrndv_v
 		return 0;
 	if (!worker->av)
 		return -FI_ENOTCONN;
+	if (zrndv_names_context(worker->av, addr))
+		return zrndv_context_vc_make(worker, addr, vc);
 	name = zrndv_av_name(worker->av, addr);
 	if (!name)
 		return -FI_EINVAL;
@@ -64,6 +67,7 @@ void zrndv_vc_forget(struct zrndv_worker *worker, fi_addr_t addr)
 	struct zrndv_vc *vc = zrndv_vc_known(worker, addr);
 
 	assert(zrndv_worker_is_locked(worker));
+	zrndv_context_vcs_forget(worker, addr);
 	if (!vc)
 		return;
 	worker->vc[addr] = NULL;

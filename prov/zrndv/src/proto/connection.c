@@ -9,6 +9,7 @@
 #include "proto/ack.h"
 #include "proto/credit.h"
 #include "proto/grant.h"
+#include "proto/lost_source.h"
 #include "proto/post_recv.h"
 #include "proto/rail_loss.h"
 #include "proto/send_queue.h"
@@ -162,7 +163,7 @@ static void peer_lost(struct zrndv_peer *peer)
 	 * A peer that closed in good order may open again, and then send what these receives await.
 	 */
 	if (peer->err != -FI_ESHUTDOWN)
-		zrndv_receives_fail_from(vc->rx, vc, peer->err);
+		zrndv_lost_source_fail(vc, peer->err);
 }
 
 const struct zrndv_cm_callbacks zrndv_connection_callbacks = {
