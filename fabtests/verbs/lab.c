@@ -80,6 +80,26 @@ void lab_netem(const char *netem_options)
 	lab_impair(command);
 }
 
+void lab_drop_from(unsigned int size)
+{
+	char command[512];
+
+	snprintf(command, sizeof(command),
+		 "tc qdisc replace dev veth0 root handle 1: prio bands 2 priomap"
+		 " 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0;"
+		 "tc qdisc add dev veth0 parent 1:2 netem loss 100%%; bit=%u;"
+		 "while [ $bit -le 4096 ]; do tc filter add dev veth0 parent 1: protocol ip u32"
+		 " match u16 $bit $(printf %%x $bit) at 2 flowid 1:2; bit=$((2 * bit)); done",
+		 size);
+	lab_impair(command);
+}
+
+void lab_raise_gid_event(void)
+{
+	lab_impair(
+		"ip address add 203.0.113.9/32 dev veth1; ip address del 203.0.113.9/32 dev veth1");
+}
+
 void lab_set(const char *name, const char *value)
 {
 	char variable[64];

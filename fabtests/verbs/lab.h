@@ -36,6 +36,12 @@ void lab_restore(void);
 /* Collective: applies these options of tc-netem(8) to both directions of the veth link. */
 void lab_netem(const char *netem_options);
 
+/* Collective: the ports keep their MTU, but rank 0's IP packets vanish from this power of two up.
+ */
+void lab_drop_from(unsigned int size);
+/* Collective: has rxe1 report that its GID table has changed, and leaves the table as it was. */
+void lab_raise_gid_event(void);
+
 /* Sets FI_ZRNDV_`name`, for the nodes that this rank opens from now on. */
 void lab_set(const char *name, const char *value);
 /* Redirects the plug-in's calls of a library function. */

@@ -141,6 +141,7 @@ LAB_TEST(link, device_fails, .on = LAB_VERBS)
 	ft_barrier();
 	if (ft_is(1))
 		lab_hook("ibv_get_async_event", report_fatal_event);
+	lab_raise_gid_event();
 	FAILED(recv, FI_EIO);
 }
 

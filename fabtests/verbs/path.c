@@ -186,8 +186,8 @@ LAB_TEST(path, unequal_mtus, .on = LAB_VERBS)
 	FT_TRUE(lab_gets(node));
 }
 
-/* Two peers send rank 0 more frames than it has receive buffers, while it does not poll. */
-LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 3)
+/* Three peers send rank 0 more frames than it has receive buffers, while it does not poll. */
+LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 4)
 {
 	enum { COUNT = 100 };
 	uint64_t not_ready, resent, duplicates;
@@ -196,21 +196,22 @@ LAB_TEST(path, shared_buffers_run_out, .on = LAB_VERBS, .ranks = 3)
 
 	lab_set("VERBS_BUFFERS", "16");
 	node = ft_start(NULL);
-	for (int from = 1; from < 3; from++)
+	for (int from = 1; from < 4; from++)
 		DELIVERED(SEND(node, .from = from), RECV(node, .from = from, .directed = true));
 	resent = lab_total(node, "ud_resent");
 	duplicates = lab_total(node, "ud_duplicate");
 	not_ready = lab_device_count("send_rnr_err");
 	ft_barrier_idle();
 	for (int i = 0; i < COUNT; i++)
-		send[i] = SEND(node, .from = 1 + i % 2, .len = SMALL);
+		send[i] = SEND(node, .from = 1 + i % 3, .len = SMALL);
 	/* An RC device that has no receive left answers "receiver not ready" (RNR). */
 	if (ft_opt.transport == FT_RC && !ft_is(0))
 		FT_UNTIL(lab_device_count("send_rnr_err") > not_ready);
 	ft_barrier_idle();
 	for (int i = 0; i < COUNT; i++)
-		DELIVERED(send[i], RECV(node, .from = 1 + i % 2, .len = SMALL, .directed = true));
+		DELIVERED(send[i], RECV(node, .from = 1 + i % 3, .len = SMALL, .directed = true));
 	ft_expect_path(node, "eager");
+	FT_EQ(ft_event(node, "rc_overbooked") > 0, ft_opt.transport == FT_RC && ft_is(0));
 
 	/* A UD device drops the packet. Its repeat, unlike a needless one, is no duplicate. */
 	resent = lab_total(node, "ud_resent") - resent;

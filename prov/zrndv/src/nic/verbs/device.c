@@ -1,28 +1,30 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Chooses the RDMA device, port and GID that serve an IP interface, and builds the address vector
- * by which a peer is reached from there.
+ * Chooses the RDMA device, port and GID for the links that start from an IP interface. Each GID of
+ * each active port that the settings allow is a candidate, and the best by rank_of wins.
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "nic/verbs/port.h"
 
-/* How well a GID suits a route's source, from worst to best. */
-enum match {
-	NO_MATCH,
-	/* InfiniBand needs no IP interface, so any port may reach the peer. The probe will tell. */
-	ANY_INFINIBAND,
-	ROCE_V1,	/* on the interface, but it cannot cross a router */
-	SAME_INTERFACE, /* RoCE v2 on the interface, or the port under an IPoIB interface */
-	SAME_ADDRESS,	/* RoCE v2, and the GID is the source address itself */
+const char zrndv_verbs_absence[] = "this host has no RDMA device";
+
+/* A candidate's merits, the weightiest first. The first that differs decides, and higher wins. */
+struct rank {
+	uint64_t key[8];
 };
 
-enum { HOP_LIMIT = 64 };
-
-const char zrndv_verbs_absence[] = "this host has no RDMA device";
+struct search {
+	struct zrndv_verbs_port *port;		 /* holds the best candidate so far */
+	const struct zrndv_device_choice *named; /* this rail's entry of FI_ZRNDV_DEVICE, or NULL */
+	struct rank best;
+	bool best_is_own, saw_own; /* of the ports that belong to the interface itself */
+	bool saw_named;
+	const char *why; /* there is no candidate */
+};
 
 static struct ibv_device **list_devices(int *count)
 {
@@ -43,53 +45,97 @@ bool zrndv_verbs_present(void)
 	return count;
 }
 
-/* Whether the interface is IP over this InfiniBand port. */
-static bool is_ipoib_on(struct ibv_device *device, unsigned int port, unsigned int ifindex)
+/* In Mbit/s. Each of the two attributes has one bit set, and RoCE ports use the same encoding. */
+static uint64_t speed_of(const struct ibv_port_attr *attr)
 {
-	char name[IF_NAMESIZE], path[160];
-	unsigned int from_zero;
-	FILE *file;
-	bool same;
+	static const unsigned int lanes[] = { 0, 1, 4, 8, 12, 2 };
+	static const unsigned int lane_speeds[] = { 0,	   2500,  5000,	 10000, 10000,
+						    14000, 25000, 50000, 100000 };
 
-	if (!if_indextoname(ifindex, name))
-		return false;
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device/infiniband/%s", name,
-		 ibv_get_device_name(device));
-	if (access(path, F_OK))
-		return false;
-	snprintf(path, sizeof(path), "/sys/class/net/%s/dev_port", name);
-	file = fopen(path, "re");
-	if (!file && errno == EMFILE && zrndv_fd_raise_limit())
-		file = fopen(path, "re");
-	if (!file)
-		return false;
-	same = fscanf(file, "%u", &from_zero) == 1 && from_zero + 1 == port;
-	fclose(file);
-	return same;
+	return (uint64_t)lanes[__builtin_ffs(attr->active_width & 0x1f)] *
+	       lane_speeds[__builtin_ffs(attr->active_speed)];
 }
 
-static enum match match_of(struct ibv_device *device, const struct ibv_gid_entry *gid,
-			   const struct zrndv_route_source *source)
+static struct rank rank_of(const struct search *search, const struct ibv_gid_entry *gid,
+			   const struct ibv_port_attr *attr, bool own)
 {
+	const struct zrndv_verbs_port *port = search->port;
+	bool infiniband = gid->gid_type == IBV_GID_TYPE_IB;
 	struct in6_addr ip;
 
-	if (gid->gid_type == IBV_GID_TYPE_IB)
-		return is_ipoib_on(device, gid->port_num, source->ifindex) ? SAME_INTERFACE :
-									     ANY_INFINIBAND;
-	if (gid->ndev_ifindex != source->ifindex)
-		return NO_MATCH;
-	if (gid->gid_type == IBV_GID_TYPE_ROCE_V1)
-		return ROCE_V1;
 	memcpy(&ip, &gid->gid, sizeof(ip));
-	return IN6_ARE_ADDR_EQUAL(&ip, &source->ip) ? SAME_ADDRESS : SAME_INTERFACE;
+	return (struct rank){ {
+		own && (port->is_second_choice || *port->params->iface),
+		speed_of(attr),
+		infiniband,
+		own,
+		/* RoCE v1 cannot cross a router, and nor can a link-local address. */
+		gid->gid_type == IBV_GID_TYPE_ROCE_V2,
+		!infiniband && IN6_ARE_ADDR_EQUAL(&ip, &port->source.ip),
+		!infiniband && !IN6_IS_ADDR_LINKLOCAL(&ip),
+		!infiniband && IN6_IS_ADDR_V4MAPPED(&ip),
+	} };
+}
+
+static bool beats(struct rank a, struct rank b)
+{
+	for (size_t i = 0; i < ZRNDV_COUNT(a.key); i++)
+		if (a.key[i] != b.key[i])
+			return a.key[i] > b.key[i];
+	return false;
 }
 
 /*
- * If the device has an active port that matches better than *best, records it in `port`, raises
- * *best and returns true. The caller closes whichever context is no longer wanted.
+ * Whether a port that is not the interface's own may serve it. InfiniBand needs no IP interface,
+ * so any of its ports may reach the peer, and the probe will tell.
  */
-static bool choose_if_better(struct zrndv_verbs_port *port, struct ibv_context *context,
-			     enum match *best)
+static bool may_stand_in(const struct search *search, const struct ibv_gid_entry *gid)
+{
+	const struct zrndv_verbs_port *port = search->port;
+
+	if (search->named)
+		return true;
+	if (port->source.rail || port->source.own_port)
+		return false;
+	return gid->gid_type == IBV_GID_TYPE_IB || port->params->gid_index != ZRNDV_UNSET;
+}
+
+static void consider(struct search *search, struct ibv_context *context,
+		     const struct ibv_gid_entry *gid)
+{
+	struct zrndv_verbs_port *port = search->port;
+	bool ipoib = gid->gid_type == IBV_GID_TYPE_IB &&
+		     zrndv_verbs_is_ipoib_on(context->device, gid->port_num, port->source.ifindex);
+	bool own = ipoib ||
+		   (gid->gid_type != IBV_GID_TYPE_IB && gid->ndev_ifindex == port->source.ifindex);
+	struct zrndv_verbs_partition partition;
+	struct ibv_port_attr attr;
+	struct rank rank;
+
+	if ((search->named && search->named->port && search->named->port != gid->port_num) ||
+	    (port->params->gid_index != ZRNDV_UNSET && port->params->gid_index != gid->gid_index) ||
+	    (!own && !may_stand_in(search, gid)) || ibv_query_port(context, gid->port_num, &attr) ||
+	    attr.state != IBV_PORT_ACTIVE)
+		return;
+	if (!zrndv_verbs_find_partition(port, context, gid, &attr, ipoib, &partition)) {
+		search->why = "the RDMA port is not in the partition (see FI_ZRNDV_PKEY)";
+		return;
+	}
+	search->saw_own |= own;
+	rank = rank_of(search, gid, &attr, own);
+	if (port->context && !beats(rank, search->best))
+		return;
+	search->best = rank;
+	search->best_is_own = own;
+	port->context = context;
+	port->attr = attr;
+	port->gid = *gid;
+	port->pkey_index = partition.index;
+	port->pkey = partition.pkey;
+}
+
+/* Sets port->context to this device if it has the best candidate so far. */
+static void search_device(struct search *search, struct ibv_context *context)
 {
 	struct ibv_device_attr limits;
 	struct ibv_gid_entry *table;
@@ -98,69 +144,76 @@ static bool choose_if_better(struct zrndv_verbs_port *port, struct ibv_context *
 	ssize_t count;
 
 	if (ibv_query_device(context, &limits))
-		return false;
+		return;
 	for (unsigned int number = 1; number <= limits.phys_port_cnt; number++)
 		if (!ibv_query_port(context, number, &attr))
 			size += attr.gid_tbl_len;
 	table = size ? calloc(size, sizeof(*table)) : NULL;
 	count = table ? ibv_query_gid_table(context, table, size, 0) : 0;
-
-	for (ssize_t i = 0; i < count; i++) {
-		enum match match = match_of(context->device, &table[i], &port->source);
-
-		if (match <= *best || ibv_query_port(context, table[i].port_num, &attr) ||
-		    attr.state != IBV_PORT_ACTIVE)
-			continue;
-		*best = match;
-		port->context = context;
-		port->limits = limits;
-		port->attr = attr;
-		port->gid = table[i];
-	}
+	for (ssize_t i = 0; i < count; i++)
+		consider(search, context, &table[i]);
 	free(table);
-	return port->context == context;
+	if (search->port->context == context)
+		search->port->limits = limits;
 }
 
-int zrndv_verbs_device_open(struct zrndv_verbs_port *port)
+static void alert_unknown(const char *name, struct ibv_device **devices)
 {
-	struct ibv_device **devices = list_devices(NULL);
-	enum match best = NO_MATCH;
+	char list[512] = "none";
+	size_t used = 0;
 
-	if (!devices)
-		return -FI_ENODEV;
-	for (struct ibv_device **device = devices; *device && best != SAME_ADDRESS; device++) {
-		struct ibv_context *context, *unwanted = port->context;
+	for (; *devices && used < sizeof(list); devices++)
+		used += snprintf(list + used, sizeof(list) - used, "%s%s", used ? ", " : "",
+				 ibv_get_device_name(*devices));
+	zrndv_alert("FI_ZRNDV_DEVICE names \"%s\", but this host's RDMA devices are: %s", name,
+		    list);
+}
 
+static void search_devices(struct search *search, struct ibv_device **devices)
+{
+	for (struct ibv_device **device = devices; *device; device++) {
+		struct ibv_context *context, *before = search->port->context;
+
+		if (search->named && strcasecmp(search->named->name, ibv_get_device_name(*device)))
+			continue;
+		search->saw_named = true;
 		/* iWARP connects only through rdma_cm. */
 		if ((*device)->transport_type != IBV_TRANSPORT_IB)
 			continue;
 		context = ibv_open_device(*device);
 		if (!context && errno == EMFILE && zrndv_fd_raise_limit())
 			context = ibv_open_device(*device);
-		if (!context || !choose_if_better(port, context, &best))
-			unwanted = context;
-		if (unwanted)
-			ibv_close_device(unwanted);
+		if (!context)
+			continue;
+		search_device(search, context);
+		if (search->port->context != context)
+			ibv_close_device(context);
+		else if (before)
+			ibv_close_device(before);
 	}
-	ibv_free_device_list(devices);
-	return port->context ? 0 : -FI_ENODEV;
+	if (search->named && !search->saw_named)
+		alert_unknown(search->named->name, devices);
 }
 
-struct ibv_ah_attr zrndv_verbs_ah_attr(const struct zrndv_verbs_port *port,
-				       const struct zrndv_verbs_link_address *peer)
+const char *zrndv_verbs_device_open(struct zrndv_verbs_port *port)
 {
-	struct ibv_ah_attr path = { .dlid = peer->lid, .port_num = port->gid.port_num };
-	bool same_subnet = !memcmp(peer->gid, port->gid.gid.raw, sizeof(peer->gid) / 2);
+	const struct zrndv_device_list *named = &port->params->devices;
+	struct search search = { .port = port, .why = "no active RDMA port serves the interface" };
+	struct ibv_device **devices = list_devices(NULL);
 
-	/* A LID is enough only within one InfiniBand subnet. All else needs a routing header. */
-	if (port->gid.gid_type != IBV_GID_TYPE_IB || !same_subnet ||
-	    port->attr.flags & IBV_QPF_GRH_REQUIRED) {
-		path.is_global = 1;
-		path.grh.sgid_index = port->gid.gid_index;
-		path.grh.hop_limit = HOP_LIMIT;
-		memcpy(path.grh.dgid.raw, peer->gid, sizeof(peer->gid));
-	}
-	return path;
+	if (!devices)
+		return search.why;
+	if (port->source.rail < named->count)
+		search.named = &named->entry[port->source.rail];
+	if (search.named || port->params->gid_index != ZRNDV_UNSET)
+		search.why = "no active RDMA port fits FI_ZRNDV_DEVICE and FI_ZRNDV_GID_INDEX";
+	search_devices(&search, devices);
+	ibv_free_device_list(devices);
+	if (!port->context)
+		return search.why;
+	port->has_second_choice = search.saw_own && !search.best_is_own;
+	port->traffic_class = zrndv_verbs_traffic_class(port);
+	return NULL;
 }
 
 int zrndv_verbs_describe(const struct zrndv_route_source *source,
@@ -169,11 +222,11 @@ int zrndv_verbs_describe(const struct zrndv_route_source *source,
 	static const char *const kinds[] = { [IBV_GID_TYPE_IB] = "InfiniBand",
 					     [IBV_GID_TYPE_ROCE_V1] = "RoCE v1",
 					     [IBV_GID_TYPE_ROCE_V2] = "RoCE v2" };
-	struct zrndv_verbs_port port = { .source = *source };
-	int err = zrndv_verbs_device_open(&port);
+	struct zrndv_params params;
+	struct zrndv_verbs_port port = { .source = *source, .params = &params };
 
-	if (err)
-		return err;
+	if (zrndv_params_read(&params) || zrndv_verbs_device_open(&port))
+		return -FI_ENODEV;
 	*info = (struct zrndv_verbs_port_info){ .port = port.gid.port_num,
 						.gid_index = port.gid.gid_index,
 						.kind = kinds[port.gid.gid_type],

@@ -25,6 +25,7 @@ enum zrndv_verbs_event {
 	ZRNDV_VERBS_EV_RC_REBUILT,    /* an RC link got its RDMA back */
 	ZRNDV_VERBS_EV_RC_PROMOTED,   /* a busy UD peer was given a place among the RC peers */
 	ZRNDV_VERBS_EV_RC_DEMOTED,    /* a quiet RC peer lost its place */
+	ZRNDV_VERBS_EV_RC_OVERBOOKED, /* an RC link got credits that no receive buffer backs */
 	ZRNDV_VERBS_EV_MTU_CUT,	      /* a link came up with less than its port's MTU */
 	ZRNDV_VERBS_EV_PORT_CHANGED,  /* a port went down, or its address changed */
 	ZRNDV_VERBS_EV_UD_NEW_QP,     /* a UD QP was replaced, since it could not be reset */

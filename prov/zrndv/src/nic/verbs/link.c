@@ -35,10 +35,11 @@ int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port
 	}
 	port->links[index] = link;
 	port->first_free_link = index + 1;
+	port->link_count++;
 	link->link.nic = port->nic;
 	link->port = port;
 	link->index = index;
-	link->credits = ZRNDV_VERBS_CREDITS;
+	link->credits = link->window = ZRNDV_VERBS_CREDITS;
 	STAILQ_INIT(&link->deferred);
 
 	*address = (struct zrndv_verbs_link_address){ .lid = port->attr.lid,
@@ -73,6 +74,7 @@ void zrndv_verbs_link_remove(struct zrndv_verbs_link *link)
 {
 	assert(link->port->links[link->index] == link && !link->deferred_count);
 	link->port->links[link->index] = NULL;
+	link->port->link_count--;
 	link->port->first_free_link = zrndv_min(link->port->first_free_link, link->index);
 }
 

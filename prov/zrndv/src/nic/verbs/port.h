@@ -4,7 +4,7 @@
  * completion queues, and the part of a link that keeps credits and delivers frames.
  *
  *	NIC --> port --+--> protection domain, registration cache, pack buffers, table of links
- *		       +--> RC (rc.h): a shared receive queue, and two QPs for each link
+ *		       +--> RC (rc.h): receive buffers, and two QPs for each link
  *		       +--> UD (ud.h): one QP for all links, and a pool of zero-copy QPs
  *
  * All of it belongs to one worker, which never overlaps its calls, so nothing here has a lock. Only
@@ -18,12 +18,17 @@
 
 enum {
 	/*
-	 * Frames that a sender may have sent and the receiving NIC not yet delivered to its
-	 * protocols. This bounds the memory for deferred frames.
+	 * The most frames that a sender may have sent and the receiving NIC not yet delivered to
+	 * its protocols. This bounds the memory for deferred frames.
 	 */
 	ZRNDV_VERBS_CREDITS = 64,
 	ZRNDV_VERBS_BATCH = 16, /* work requests posted, or completions fetched, in one call */
 };
+
+/* The bits of an attempt's number; see next_attempt in nic/transport.h. */
+enum { ZRNDV_VERBS_SMALL_MTU = 1, ZRNDV_VERBS_SECOND_PORT = 2 };
+/* A flag in an address's gid_type: this end has another port to try. */
+enum { ZRNDV_VERBS_HAS_SECOND_PORT = 0x80 };
 
 /* One end of a link, as it travels to the peer in a zrndv_upgrade_address. */
 struct zrndv_verbs_link_address {
@@ -57,7 +62,15 @@ struct zrndv_verbs_cq {
 	struct ibv_wc wc[ZRNDV_VERBS_BATCH];
 };
 
-/* Opened for the first link whose IP route starts at `source`, and kept until the NIC closes. */
+struct zrndv_verbs_nic {
+	struct zrndv_nic nic; /* its fd is an epoll set of the ports' event channels */
+	zrndv_control_fn *send_oob;
+	struct zrndv_verbs_port *ports;
+	uint64_t swept_at;
+	size_t rc_peers; /* RC links that are not bulk rails; see FI_ZRNDV_RC_LIMIT */
+};
+
+/* Opened for the first link whose IP route starts at `source`, and kept while it can be used. */
 struct zrndv_verbs_port {
 	struct zrndv_verbs_port *next;
 	struct zrndv_nic *nic;
@@ -69,17 +82,24 @@ struct zrndv_verbs_port {
 	struct ibv_context *context;
 	struct ibv_device_attr limits;
 	struct ibv_port_attr attr;
-	struct ibv_gid_entry gid; /* it has the port's number too */
-	uint16_t pkey_index;
+	struct ibv_gid_entry gid;  /* it has the port's number too */
+	uint16_t pkey_index, pkey; /* 0 on RoCE */
+	uint8_t traffic_class;
+	/* The first choice is the fastest port. If that is another, the second is the interface's.
+	 */
+	bool has_second_choice, is_second_choice;
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 
 	const char *fatal; /* NULL, or the error that has made the port unusable */
+	bool abandoned;	   /* its links have been failed for that error */
+	bool down;	   /* it is not active just now, so it gets no new link */
 
 	struct zrndv_mr_cache cache;
 	struct zrndv_verbs_pool pack_pool; /* see memh.h */
 	/* All that a peer sends names one of our links by its index in this table. */
 	struct zrndv_verbs_link **links;
+	size_t link_count;
 	size_t link_capacity, first_free_link; /* no element below first_free_link is NULL */
 	TAILQ_HEAD(, zrndv_verbs_link)
 	deferring; /* links that have deferred frames and are `receiving` */
@@ -94,12 +114,17 @@ struct zrndv_verbs_link {
 	struct zrndv_verbs_port *port;
 	uint32_t index, peer_index; /* in our port's table, and in the peer's */
 	uint32_t nonce;		    /* as in our zrndv_verbs_link_address */
-	bool path_exists;	    /* an empty packet of ours has been acknowledged */
-	bool probe_passed;	    /* so has one of the full MTU */
-	bool sending, receiving;    /* start_sending and start_receiving have been called */
-	bool rx_stopped;	    /* a frame was bad or lost, so no later one may be delivered */
+	unsigned int attempt;
+	enum ibv_mtu mtu;	 /* the most that both ends allow */
+	bool second_port;	 /* one of the ends has another port to try */
+	bool leaving;		 /* the peer is moving to another link, so no new RDMA may begin */
+	bool path_exists;	 /* a short packet of ours has been acknowledged */
+	bool probe_passed;	 /* so has one of the full MTU */
+	bool sending, receiving; /* start_sending and start_receiving have been called */
+	bool rx_stopped;	 /* a frame was bad or lost, so no later one may be delivered */
 
 	unsigned int credits;	   /* frames that we may still send */
+	unsigned int window;	   /* the most credits that the peer can have */
 	unsigned int credits_owed; /* frames delivered since we last returned credits */
 	/*
 	 * Frames that came before start_receiving, or that the deliver callback has put off. They
@@ -109,6 +134,11 @@ struct zrndv_verbs_link {
 	unsigned int deferred_count;
 	TAILQ_ENTRY(zrndv_verbs_link) deferring;
 };
+
+static inline struct zrndv_verbs_nic *zrndv_verbs_nic_of(struct zrndv_nic *nic)
+{
+	return zrndv_container(nic, struct zrndv_verbs_nic, nic);
+}
 
 static inline struct zrndv_verbs_link *zrndv_verbs_link_of(struct zrndv_link *link)
 {
@@ -127,7 +157,7 @@ zrndv_verbs_link_at(struct zrndv_verbs_port *port, enum zrndv_transport transpor
 /* Credits normally return with a frame. This says if so many are owed that they must go alone. */
 static inline bool zrndv_verbs_credits_due(const struct zrndv_verbs_link *link)
 {
-	return link->credits_owed >= ZRNDV_VERBS_CREDITS / 2;
+	return link->credits_owed >= link->window / 2;
 }
 
 /* The error of a verb that has returned NULL; not every driver sets errno. */
@@ -147,9 +177,45 @@ static inline size_t zrndv_verbs_buffers(const struct zrndv_verbs_port *port, si
 	return port->params->verbs_buffers == ZRNDV_UNSET ? usual : port->params->verbs_buffers;
 }
 
+/* connect.c */
+int zrndv_verbs_create_link(struct zrndv_verbs_port *port, enum zrndv_transport transport,
+			    unsigned int attempt, struct zrndv_link **made,
+			    struct zrndv_verbs_link_address *address, const char **why);
+/* The operations of the same names in zrndv_upgrade_ops. */
+int zrndv_verbs_connect(struct zrndv_link *base, const struct zrndv_upgrade_address *opaque);
+void zrndv_verbs_probe(struct zrndv_link *link);
+unsigned int zrndv_verbs_next_attempt(struct zrndv_link *base);
+
+/* port.c */
+/* Finds the port for `source`, and opens it if this is its first link. */
+int zrndv_verbs_port_find(struct zrndv_verbs_nic *verbs, const struct zrndv_route_source *source,
+			  struct zrndv_verbs_port **found, const char **why);
+/* Empties the port's two descriptors, and fails its links if it has become unusable. */
+void zrndv_verbs_port_read_events(struct zrndv_verbs_port *port);
+void zrndv_verbs_port_close(struct zrndv_verbs_port *port);
+
 /* device.c */
-/* Opens the device that serves port->source, and fills in context, limits, attr and gid. */
-int zrndv_verbs_device_open(struct zrndv_verbs_port *port);
+/*
+ * Opens the device that serves port->source, and fills in what describes the port. Returns NULL, or
+ * why there is none.
+ */
+const char *zrndv_verbs_device_open(struct zrndv_verbs_port *port);
+
+/* path.c */
+struct zrndv_verbs_partition {
+	uint16_t index, pkey;
+};
+
+/* Whether the interface is IP over this InfiniBand port. */
+bool zrndv_verbs_is_ipoib_on(struct ibv_device *device, unsigned int port, unsigned int ifindex);
+/*
+ * Finds the P_Key that `port` would use with this GID, which with `ipoib` is under its interface.
+ * False if the GID's port is not a member of the partition.
+ */
+bool zrndv_verbs_find_partition(const struct zrndv_verbs_port *port, struct ibv_context *context,
+				const struct ibv_gid_entry *gid, const struct ibv_port_attr *attr,
+				bool ipoib, struct zrndv_verbs_partition *found);
+uint8_t zrndv_verbs_traffic_class(const struct zrndv_verbs_port *port);
 struct ibv_ah_attr zrndv_verbs_ah_attr(const struct zrndv_verbs_port *port,
 				       const struct zrndv_verbs_link_address *peer);
 
@@ -175,8 +241,19 @@ int zrndv_verbs_qp_set_state(struct ibv_qp *qp, enum ibv_qp_state state);
  */
 bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_verbs_pool *tx,
 			    struct zrndv_verbs_pool *rx);
-/* Posts the free buffers of `rx` as receives, to `srq` if there is one and else to `qp`. */
-void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq, struct ibv_qp *qp);
+/*
+ * Posts at most so many free buffers of `rx` as receives, to `srq` if there is one and else to
+ * `qp`. Returns how many.
+ */
+size_t zrndv_verbs_post_receives(struct zrndv_verbs_pool *rx, struct ibv_srq *srq,
+				 struct ibv_qp *qp, size_t most);
+
+static inline void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq,
+				      struct ibv_qp *qp)
+{
+	if (rx->free)
+		zrndv_verbs_post_receives(rx, srq, qp, SIZE_MAX);
+}
 
 /* The buffer of a completed receive that zrndv_verbs_refill posted. */
 static inline struct zrndv_verbs_buf *zrndv_verbs_buf_of(const struct ibv_wc *wc)

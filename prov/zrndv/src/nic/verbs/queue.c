@@ -88,14 +88,17 @@ bool zrndv_verbs_pools_open(struct zrndv_verbs_port *port, struct zrndv_verbs_po
 	return true;
 }
 
-void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq, struct ibv_qp *qp)
+size_t zrndv_verbs_post_receives(struct zrndv_verbs_pool *rx, struct ibv_srq *srq,
+				 struct ibv_qp *qp, size_t most)
 {
-	while (rx->free) {
+	size_t posted = 0;
+
+	while (rx->free && posted < most) {
 		struct ibv_recv_wr wr[ZRNDV_VERBS_BATCH], *bad = NULL;
 		struct ibv_sge sge[ZRNDV_VERBS_BATCH];
-		size_t count;
+		size_t count = 0;
 
-		for (count = 0; rx->free && count < ZRNDV_VERBS_BATCH; count++) {
+		for (; rx->free && count < ZRNDV_VERBS_BATCH && posted < most; count++, posted++) {
 			struct zrndv_verbs_buf *buf = zrndv_verbs_buf_get(rx);
 
 			sge[count] = zrndv_verbs_buf_sge(buf, rx->buf_size);
@@ -104,10 +107,11 @@ void zrndv_verbs_refill(struct zrndv_verbs_pool *rx, struct ibv_srq *srq, struct
 		}
 		wr[count - 1].next = NULL;
 		if (srq ? ibv_post_srq_recv(srq, wr, &bad) : ibv_post_recv(qp, wr, &bad)) {
-			for (; bad; bad = bad->next)
+			for (; bad; bad = bad->next, posted--)
 				zrndv_verbs_buf_put(
 					rx, (struct zrndv_verbs_buf *)(uintptr_t)bad->wr_id);
-			return;
+			break;
 		}
 	}
+	return posted;
 }

@@ -10,7 +10,7 @@ enum { POLL_MAX = 64 };
 /* Segments on a QP that has been destroyed get no completion, so a poll has to fail them. */
 static bool has_failed_segments(const struct zrndv_rc_link *link)
 {
-	return link->segment_count && !link->rdma_qp;
+	return link->segment_count && link->rdma_state != ZRNDV_RC_RDMA_UP;
 }
 
 void zrndv_rc_flush(struct zrndv_rc *rc)
@@ -18,7 +18,12 @@ void zrndv_rc_flush(struct zrndv_rc *rc)
 	struct zrndv_rc_link *link;
 
 	ZRNDV_FOREACH_SAFE(link, &rc->scheduled, entry) {
-		if (zrndv_rc_send_control(rc, link) && !has_failed_segments(link)) {
+		bool settled = zrndv_rc_rebuild(link);
+
+		if (link->window_is_tight && !link->base.link.err)
+			zrndv_rc_window_grow(rc, link);
+		link->window_is_tight = false;
+		if (zrndv_rc_send_control(rc, link) && settled && !has_failed_segments(link)) {
 			TAILQ_REMOVE(&rc->scheduled, link, entry);
 			link->scheduled = false;
 		}
@@ -34,28 +39,67 @@ static struct zrndv_rc_link *link_at(struct zrndv_rc *rc, size_t index)
 	return link ? zrndv_rc_link_of(&link->link) : NULL;
 }
 
-/* A failed receive can be ignored: it ends its QP, so the peer's send fails and reports it. */
-static void handle_receive(struct zrndv_rc *rc, const struct ibv_wc *wc)
+static void handle_status(struct zrndv_rc *rc, struct zrndv_rc_link *link, const struct ibv_wc *wc)
+{
+	const struct zrndv_rc_status *status = &link->peer_status;
+
+	if (wc->byte_len < sizeof(*status)) {
+		zrndv_verbs_fail_malformed(&link->base);
+		return;
+	}
+	memcpy(&link->peer_status, zrndv_verbs_buf_of(wc)->bytes, sizeof(*status));
+	if (status->credits_back)
+		zrndv_rc_window_shrink(rc, link, status->credits_back);
+	if (status->wants_credits_back && !link->credits_back &&
+	    link->base.credits > ZRNDV_RC_WINDOW_MIN) {
+		link->credits_back = link->base.credits - ZRNDV_RC_WINDOW_MIN;
+		link->base.credits = ZRNDV_RC_WINDOW_MIN;
+		link->status_due = true;
+		zrndv_rc_schedule(link);
+	}
+	zrndv_rc_follow_peer(link);
+}
+
+/*
+ * Returns the link that the receive was for, or NULL. A failed receive can be ignored: it ends its
+ * QP, so the peer's send fails and reports it.
+ */
+static struct zrndv_rc_link *handle_receive(struct zrndv_rc *rc, const struct ibv_wc *wc)
 {
 	struct zrndv_rc_immediate immediate;
 	struct zrndv_rc_link *link;
 
 	if (wc->status || !(wc->wc_flags & IBV_WC_WITH_IMM))
-		return;
+		return NULL;
 	memcpy(&immediate, &wc->imm_data, sizeof(immediate));
 	link = link_at(rc, immediate.index);
 	/* The index comes from the peer. The QP number proves that the link is that peer's. */
 	if (!link || link->closed_at || link->qp->qp_num != wc->qp_num)
-		return;
+		return NULL;
 
 	zrndv_verbs_add_credits(&link->base, immediate.credits);
-	if (immediate.header_words == ZRNDV_RC_RDMA_STOPPED)
-		zrndv_rc_stop_rdma(link, "the peer has ended it");
+	if (zrndv_unlikely(immediate.header_words == ZRNDV_RC_STATUS))
+		handle_status(rc, link, wc);
 	else if (immediate.header_words != ZRNDV_RC_CREDITS)
 		zrndv_verbs_receive(&link->base, zrndv_verbs_buf_of(wc)->bytes,
 				    8 * immediate.header_words, wc->byte_len);
-	if (zrndv_verbs_credits_due(&link->base))
+	if (link->base.credits_owed + link->base.deferred_count >= link->base.window / 2) {
+		link->window_is_tight = true;
 		zrndv_rc_schedule(link);
+	}
+	return link;
+}
+
+static void handle_sent(struct zrndv_rc *rc, struct zrndv_rc_link *link, uint32_t count)
+{
+	zrndv_rc_retire(rc, link, count);
+	if (zrndv_likely(link->base.probe_passed))
+		return;
+	/* A link's first two sends are its probes. */
+	link->base.path_exists = true;
+	link->base.probe_passed = count > 1;
+	if (link->base.probe_passed && link->base.attempt & ZRNDV_VERBS_SMALL_MTU)
+		rc->port->event[ZRNDV_VERBS_EV_MTU_CUT]++;
 }
 
 static void handle_completion(struct zrndv_rc *rc, const struct ibv_wc *wc)
@@ -65,26 +109,24 @@ static void handle_completion(struct zrndv_rc *rc, const struct ibv_wc *wc)
 	struct zrndv_rc_link *link;
 
 	if (kind == ZRNDV_RC_WR_RECEIVE) {
-		handle_receive(rc, wc);
+		link = handle_receive(rc, wc);
 		zrndv_verbs_buf_put(&rc->rx, zrndv_verbs_buf_of(wc));
+		if (!rc->srq && link) {
+			link->receives--;
+			zrndv_rc_post_receives(rc, link);
+		}
 		return;
 	}
 	link = link_at(rc, (uint32_t)wc->wr_id >> 2);
 	if (!link || link->closed_at)
 		return;
 
-	if (kind == ZRNDV_RC_WR_RDMA) {
-		if (wc->status)
-			zrndv_rc_stop_rdma(link, ibv_wc_status_str(wc->status));
-		else if (link->rdma_qp)
-			link->rdma_completed = count;
-		zrndv_rc_complete_segments(link);
-	} else if (wc->status) {
+	if (kind == ZRNDV_RC_WR_RDMA)
+		zrndv_rc_handle_rdma(link, wc->status, count);
+	else if (wc->status)
 		zrndv_verbs_fail(&link->base, -FI_ECONNRESET, ibv_wc_status_str(wc->status));
-	} else {
-		zrndv_rc_retire(rc, link, count);
-		link->base.probe_passed = true;
-	}
+	else
+		handle_sent(rc, link, count);
 }
 
 bool zrndv_rc_poll(struct zrndv_rc *rc)
@@ -95,7 +137,8 @@ bool zrndv_rc_poll(struct zrndv_rc *rc)
 	zrndv_rc_post(rc);
 	for (; count < POLL_MAX && zrndv_verbs_cq_peek(&rc->cq); count++)
 		handle_completion(rc, &rc->cq.wc[rc->cq.next++]);
-	zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
+	if (rc->srq)
+		zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
 	TAILQ_FOREACH(link, &rc->scheduled, entry) {
 		count += has_failed_segments(link);
 		zrndv_rc_complete_segments(link);
@@ -103,14 +146,17 @@ bool zrndv_rc_poll(struct zrndv_rc *rc)
 	return count;
 }
 
-bool zrndv_rc_arm(struct zrndv_rc *rc)
+bool zrndv_rc_arm(struct zrndv_rc *rc, uint64_t *wake_at)
 {
 	struct zrndv_rc_link *link;
 
 	zrndv_rc_flush(rc);
-	TAILQ_FOREACH(link, &rc->scheduled, entry)
+	TAILQ_FOREACH(link, &rc->scheduled, entry) {
 		if (has_failed_segments(link))
 			return false;
+		if (link->rdma_state == ZRNDV_RC_RDMA_STOPPED)
+			*wake_at = zrndv_min(*wake_at, link->rebuild_at);
+	}
 	return zrndv_verbs_cq_arm(&rc->cq);
 }
 

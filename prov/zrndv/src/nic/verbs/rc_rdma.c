@@ -1,23 +1,28 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Get and put over RC, as RDMA reads and writes on the link's rdma_qp. This file also builds the
- * rkey that lets a peer reach a buffer, and revokes it.
+ * Posts segments on a link's rdma_qp as RDMA reads and writes, and ends them. A segment is a
+ * transfer's get or put, or a direct operation.
  */
-#include "base/log.h"
+#include "base/copy.h"
 #include "nic/verbs/rc.h"
 
-/* A work request ends where an extent does, on either side. A put adds one request. */
+/* A work request ends where an extent does, on either side. A flush adds one request. */
 enum { REQUESTS_MAX = 2 * ZRNDV_IOV_MAX };
 
-void zrndv_rc_stop_rdma(struct zrndv_rc_link *link, const char *why)
+static struct zrndv_rc_segment *segment_at(struct zrndv_rc_link *link, unsigned int nth)
 {
-	if (!link->rdma_qp)
-		return;
-	zrndv_info("RDMA to a peer has ended, so transfers go by copy: %s", why);
-	zrndv_verbs_qp_close(&link->rdma_qp);
-	link->base.link.can_get = link->base.link.can_put = false;
-	link->must_report_rdma_stop = true;
-	zrndv_rc_schedule(link);
+	return &link->segments[(link->first_segment + nth) % ZRNDV_RC_SEGMENTS];
+}
+
+/* Frees what the segment holds of its own. The device has finished with it. */
+static void release(struct zrndv_rc_segment *segment)
+{
+	if (segment->bounce)
+		zrndv_verbs_buf_put(segment->pool, segment->bounce);
+	else if (segment->direct && segment->memh)
+		zrndv_verbs_mem_dereg(segment->memh, true);
+	segment->bounce = NULL;
+	segment->memh = NULL;
 }
 
 void zrndv_rc_complete_segments(struct zrndv_rc_link *link)
@@ -25,23 +30,65 @@ void zrndv_rc_complete_segments(struct zrndv_rc_link *link)
 	struct zrndv_link *base = &link->base.link;
 
 	while (link->segment_count) {
-		struct zrndv_rc_segment segment =
-			link->segments[link->first_segment % ZRNDV_RC_SEGMENTS];
+		struct zrndv_rc_segment segment = *segment_at(link, 0);
 		bool completed = (int32_t)(link->rdma_completed - segment.end) >= 0;
 
-		if (!completed && link->rdma_qp)
+		if (!completed && link->rdma_state == ZRNDV_RC_RDMA_UP)
 			return;
 		link->first_segment++;
 		link->segment_count--;
 		if (!segment.work)
 			continue;
-		if (completed && segment.dest)
-			zrndv_verbs_memh_unpack(segment.dest, segment.offset, segment.len);
+		if (completed && segment.reads && segment.bounce)
+			zrndv_copy_out_once(&segment.local, segment.bounce->bytes);
+		else if (completed && segment.reads)
+			zrndv_verbs_memh_unpack(segment.memh, segment.local.offset,
+						segment.local.len);
 		/* The device does not say how much of an unfinished request it has stored. */
-		segment.work->stored_unknown = !completed;
+		segment.work->stored_unknown =
+			!completed && !segment.refused && !(segment.reads && segment.bounce);
 		segment.work->pending = false;
+		release(&segment);
 		base->nic->env->callbacks->done(base, segment.work, completed ? 0 : -FI_EIO);
 	}
+}
+
+/*
+ * The peer's device has refused the request with this count, and so has carried out none after it.
+ * A transfer's segment may have been cut short when its key was revoked. A direct one is sent again
+ * by message, where the region's loss of that key is judged.
+ */
+static void mark_refused(struct zrndv_rc_link *link, uint32_t count)
+{
+	bool behind = false;
+
+	for (unsigned int i = 0; i < link->segment_count; i++) {
+		struct zrndv_rc_segment *segment = segment_at(link, i);
+
+		if ((int32_t)(segment->end - count) < 0)
+			continue;
+		segment->refused = behind || segment->direct;
+		behind = true;
+	}
+}
+
+void zrndv_rc_handle_rdma(struct zrndv_rc_link *link, enum ibv_wc_status status, uint32_t count)
+{
+	/* A QP that has been destroyed may have left completions behind. */
+	if (link->rdma_state != ZRNDV_RC_RDMA_UP || (int32_t)(count - link->rdma_completed) <= 0)
+		return;
+	if (!status) {
+		link->rdma_completed = count;
+		link->failures = 0;
+	} else if (status == IBV_WC_REM_ACCESS_ERR) {
+		mark_refused(link, count);
+		zrndv_rc_stop_rdma(link, ibv_wc_status_str(status));
+	} else {
+		if (link->base.port->source.rail && status == IBV_WC_RETRY_EXC_ERR)
+			zrndv_verbs_fail(&link->base, -FI_ECONNRESET, ibv_wc_status_str(status));
+		zrndv_rc_rdma_failed(link, ibv_wc_status_str(status));
+	}
+	zrndv_rc_complete_segments(link);
 }
 
 /* Verbs cannot cancel one work request, so the whole QP has to go. */
@@ -51,42 +98,9 @@ void zrndv_rc_abort(struct zrndv_link *base, struct zrndv_nic_work *work)
 
 	assert(work->pending && segment->work == work);
 	zrndv_rc_stop_rdma(zrndv_rc_link_of(base), "a transfer was abandoned");
+	release(segment);
 	segment->work = NULL;
 	work->pending = false;
-}
-
-int zrndv_rc_mem_reg(struct zrndv_link *base, const struct zrndv_span *span, unsigned int access,
-		     struct zrndv_memh *nic_memh, struct zrndv_rkey *rkey)
-{
-	int err = zrndv_verbs_mem_reg(zrndv_verbs_link_of(base), span, access, true, nic_memh);
-	const struct zrndv_verbs_memh *memh = nic_memh->handle;
-
-	if (err || !(access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS)))
-		return err;
-	for (size_t i = 0; i < memh->count; i++) {
-		struct zrndv_verbs_extent extent = memh->extent[i];
-
-		extent.key = memh->mr_entry[i] ? memh->mr_entry[i]->mr->rkey : memh->pack->rkey;
-		memcpy(rkey->bytes + i * sizeof(extent), &extent, sizeof(extent));
-	}
-	rkey->len = memh->count * sizeof(struct zrndv_verbs_extent);
-	return 0;
-}
-
-/*
- * A peer that has not said that it is done may still read or write the buffer. Deregistering stops
- * that. If other transfers share the registration, or it is a pack buffer's, it has to stay, and
- * the link's RDMA is stopped instead.
- */
-void zrndv_rc_mem_dereg(struct zrndv_link *base, struct zrndv_memh *nic_memh)
-{
-	struct zrndv_verbs_memh *memh = nic_memh->handle;
-	bool revoke = memh->access & (ZRNDV_PEER_GETS | ZRNDV_PEER_PUTS) && !nic_memh->peer_done;
-
-	for (size_t i = 0; revoke && i < memh->count; i++)
-		if (!memh->mr_entry[i] || memh->mr_entry[i]->users > 1)
-			zrndv_rc_stop_rdma(zrndv_rc_link_of(base), "a buffer was withdrawn");
-	zrndv_verbs_mem_dereg(memh, !revoke);
 }
 
 struct requests {
@@ -95,107 +109,129 @@ struct requests {
 	struct ibv_sge sge[REQUESTS_MAX][ZRNDV_IOV_MAX];
 };
 
-/*
- * Cuts a span into work requests, each within one extent of the peer's rkey. False if those extents
- * do not cover the span.
- */
-static bool build_requests(struct requests *out, const struct zrndv_verbs_memh *memh,
-			   struct zrndv_span span, const struct zrndv_rkey *rkey,
-			   enum ibv_wr_opcode opcode)
+/* Points a request at *len bytes from `done` bytes into the segment. It may lower *len. */
+static void add_local(const struct zrndv_rc_link *link, const struct zrndv_rc_segment *segment,
+		      size_t done, size_t *len, struct ibv_send_wr *wr)
 {
-	const struct ibv_device_attr *limits = &memh->link->port->limits;
-	size_t extents = zrndv_min(rkey->len / sizeof(struct zrndv_verbs_extent), ZRNDV_IOV_MAX);
+	const struct ibv_device_attr *limits = &link->base.port->limits;
 	int sge_max = zrndv_min(limits->max_sge, ZRNDV_IOV_MAX);
-	uint64_t skip = span.offset;
 
-	if (opcode == IBV_WR_RDMA_READ)
-		sge_max = zrndv_min(sge_max, zrndv_max(limits->max_sge_rd, 1));
-	for (size_t i = 0; i < extents && span.len; i++) {
-		struct zrndv_verbs_extent extent;
-
-		memcpy(&extent, rkey->bytes + i * sizeof(extent), sizeof(extent));
-		while (skip < extent.len && span.len && out->count < REQUESTS_MAX - 1) {
-			struct ibv_send_wr *wr = &out->wr[out->count];
-			size_t len = zrndv_min(extent.len - skip, span.len);
-
-			*wr = (struct ibv_send_wr){ .sg_list = out->sge[out->count++],
-						    .opcode = opcode,
-						    .wr.rdma = { extent.address + skip,
-								 extent.key } };
-			wr->num_sge = zrndv_verbs_memh_sges(memh, span.offset, &len, wr->sg_list,
-							    sge_max);
-			skip += len;
-			span.offset += len;
-			span.len -= len;
-		}
-		skip -= zrndv_min(skip, extent.len);
+	if (segment->bounce) {
+		wr->num_sge = 1;
+		wr->sg_list[0] = zrndv_verbs_buf_sge(segment->bounce, *len);
+		wr->sg_list[0].addr += done;
+		if (!segment->reads && *len <= link->rdma_inline_max)
+			wr->send_flags = IBV_SEND_INLINE;
+		return;
 	}
-	return out->count && !span.len;
+	if (segment->reads)
+		sge_max = zrndv_min(sge_max, zrndv_max(limits->max_sge_rd, 1));
+	wr->num_sge = zrndv_verbs_memh_sges(segment->memh, segment->local.offset + done, len,
+					    wr->sg_list, sge_max);
 }
 
-static int post_segment(struct zrndv_rc_link *link, struct zrndv_verbs_memh *memh,
-			const struct zrndv_span *span, const struct zrndv_rkey *rkey,
-			struct zrndv_nic_work *work, enum ibv_wr_opcode opcode)
+/*
+ * Cuts a segment into work requests, each within one of the peer's extents. False if those extents
+ * do not cover it.
+ */
+static bool build_requests(struct requests *out, const struct zrndv_rc_link *link,
+			   const struct zrndv_rc_segment *segment,
+			   const struct zrndv_rc_remote *remote)
 {
-	bool reads = opcode == IBV_WR_RDMA_READ;
-	struct zrndv_rc_segment *segment;
+	size_t done = 0, total = segment->local.len;
+	uint64_t skip = remote->offset;
+
+	out->count = 0;
+	for (size_t i = 0; i < remote->extent_count && done < total; i++) {
+		const struct zrndv_rc_extent *extent = &remote->extent[i];
+
+		while (skip < extent->len && done < total && out->count < REQUESTS_MAX - 1) {
+			struct ibv_send_wr *wr = &out->wr[out->count];
+			size_t len = zrndv_min(extent->len - skip, total - done);
+
+			*wr = (struct ibv_send_wr){
+				.sg_list = out->sge[out->count++],
+				.opcode = segment->reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+				.wr.rdma = { extent->address + skip, extent->key }
+			};
+			add_local(link, segment, done, &len, wr);
+			skip += len;
+			done += len;
+		}
+		skip -= zrndv_min(skip, extent->len);
+	}
+	return out->count && done == total;
+}
+
+/*
+ * A write completes when the peer's device has the bytes, which may be before they are in memory. A
+ * read cannot pass them on the peer's bus, even if they are in relaxed order, but only a read of at
+ * least a byte goes there. The written buffer may not be readable, so the peer offers another.
+ */
+static void add_flush(struct requests *out, const struct zrndv_rc_link *link)
+{
+	struct ibv_sge *sge = out->sge[out->count];
+
+	*sge = zrndv_verbs_buf_sge(link->base.port->rc->flush_sink, 1);
+	out->wr[out->count++] = (struct ibv_send_wr){ .sg_list = sge,
+						      .num_sge = 1,
+						      .opcode = IBV_WR_RDMA_READ,
+						      .wr.rdma = { link->peer_status.flush_address,
+								   link->peer_status.flush_key } };
+}
+
+static int post_requests(struct zrndv_rc_link *link, const struct zrndv_rc_segment *segment,
+			 const struct zrndv_rc_remote *remote)
+{
 	struct requests requests;
 	struct ibv_send_wr *bad, *last;
 	int err;
 
-	assert(!work->pending && memh->link == &link->base);
-	if (!link->rdma_qp)
-		return -FI_EIO;
-	requests.count = 0;
-	if (!build_requests(&requests, memh, *span, rkey, opcode))
+	if (!build_requests(&requests, link, segment, remote))
 		return -FI_EINVAL;
-	last = &requests.wr[requests.count - 1];
-	/*
-	 * A write completes when the peer's device has the bytes, which may be before they are in
-	 * memory. The frame that then announces the put takes the other QP, and could overtake
-	 * them. A read, even of no bytes, completes only after earlier writes are in memory.
-	 */
-	if (!reads) {
-		last[1] = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ, .wr = last->wr };
-		last++;
-		requests.count++;
-	}
-	if (link->segment_count == ZRNDV_RC_SEGMENTS ||
-	    link->rdma_posted + requests.count - link->rdma_completed > ZRNDV_RC_RDMA_DEPTH)
+	if (remote->flush)
+		add_flush(&requests, link);
+	/* The peer's first status is its probe, which has arrived but may not have been polled. */
+	if (!zrndv_rc_rdma_has_room(link, requests.count) ||
+	    (remote->flush && !link->peer_status.flush_address))
 		return -FI_EAGAIN;
 
+	last = &requests.wr[requests.count - 1];
 	for (struct ibv_send_wr *wr = requests.wr; wr <= last; wr++) {
 		wr->wr_id = zrndv_rc_wr_id(link, ZRNDV_RC_WR_RDMA, ++link->rdma_posted);
 		wr->next = wr < last ? wr + 1 : NULL;
 	}
-	last->send_flags = IBV_SEND_SIGNALED;
+	if (remote->fence)
+		requests.wr[0].send_flags |= IBV_SEND_FENCE;
+	last->send_flags |= IBV_SEND_SIGNALED;
+	bad = NULL;
 	err = ibv_post_send(link->rdma_qp, requests.wr, &bad);
+	if (!err)
+		return 0;
+	segment->work->stored_unknown = bad != requests.wr && !(segment->reads && segment->bounce);
+	zrndv_rc_rdma_failed(link, strerror(err));
+	return -FI_EIO;
+}
+
+int zrndv_rc_post_segment(struct zrndv_rc_link *link, struct zrndv_rc_segment *segment,
+			  const struct zrndv_rc_remote *remote)
+{
+	struct zrndv_nic_work *work = segment->work;
+	struct zrndv_rc_segment *kept;
+	int err;
+
+	assert(!work->pending && link->rdma_state == ZRNDV_RC_RDMA_UP);
+	err = post_requests(link, segment, remote);
 	if (err) {
-		zrndv_rc_stop_rdma(link, strerror(err));
-		return -FI_EIO;
+		release(segment);
+		return err;
 	}
-	segment =
-		&link->segments[(link->first_segment + link->segment_count++) % ZRNDV_RC_SEGMENTS];
-	*segment = (struct zrndv_rc_segment){ work, reads ? memh : NULL, span->offset, span->len,
-					      link->rdma_posted };
+	kept = segment_at(link, link->segment_count++);
+	*kept = *segment;
+	kept->end = link->rdma_posted;
 	work->pending = true;
-	work->nic_data = segment;
-	link->base.port->event[reads ? ZRNDV_VERBS_EV_RDMA_READ : ZRNDV_VERBS_EV_RDMA_WRITE]++;
+	work->nic_data = kept;
+	link->base.port
+		->event[segment->reads ? ZRNDV_VERBS_EV_RDMA_READ : ZRNDV_VERBS_EV_RDMA_WRITE]++;
 	return 0;
-}
-
-int zrndv_rc_get(struct zrndv_link *base, struct zrndv_memh *nic_memh,
-		 const struct zrndv_span *span, const struct zrndv_rkey *rkey,
-		 struct zrndv_nic_work *work)
-{
-	return post_segment(zrndv_rc_link_of(base), nic_memh->handle, span, rkey, work,
-			    IBV_WR_RDMA_READ);
-}
-
-int zrndv_rc_put(struct zrndv_link *base, struct zrndv_memh *nic_memh,
-		 const struct zrndv_span *span, const struct zrndv_rkey *rkey,
-		 struct zrndv_nic_work *work)
-{
-	return post_segment(zrndv_rc_link_of(base), nic_memh->handle, span, rkey, work,
-			    IBV_WR_RDMA_WRITE);
 }

@@ -16,6 +16,9 @@ void zrndv_rc_post(struct zrndv_rc *rc)
 
 	if (!rc->batched)
 		return;
+	/* Sends from within a poll return credits for buffers that it has yet to post again. */
+	if (rc->srq)
+		zrndv_verbs_refill(&rc->rx, rc->srq, NULL);
 	for (unsigned int i = 0; i < rc->batched; i++)
 		holds_bufs |= !(rc->wr[i].send_flags & IBV_SEND_INLINE);
 	/*
@@ -52,14 +55,15 @@ static bool has_room(const struct zrndv_rc_link *link)
 }
 
 /*
- * Adds a send to the batch, and returns the owed credits with it. A control message has no `buf`;
- * it is not marked inline, so its batch asks for a completion.
+ * Adds a send to the batch, and returns the owed credits with it. A control message is not
+ * marked inline, so its batch asks for a completion.
  */
 static void enqueue(struct zrndv_rc *rc, struct zrndv_rc_link *link, struct zrndv_verbs_buf *buf,
 		    size_t len, uint8_t header_words)
 {
 	struct zrndv_rc_immediate immediate = { link->base.peer_index, header_words,
 						link->base.credits_owed };
+	bool is_frame = header_words != ZRNDV_RC_CREDITS && header_words != ZRNDV_RC_STATUS;
 	struct ibv_send_wr *wr;
 
 	assert(link->queued - link->completed < ZRNDV_RC_DEPTH);
@@ -75,7 +79,7 @@ static void enqueue(struct zrndv_rc *rc, struct zrndv_rc_link *link, struct zrnd
 	wr->sg_list = &rc->sge[rc->batched++];
 	wr->num_sge = buf != NULL;
 	wr->opcode = IBV_WR_SEND_WITH_IMM;
-	wr->send_flags = buf && len <= link->inline_max ? IBV_SEND_INLINE : 0;
+	wr->send_flags = is_frame && len <= link->inline_max ? IBV_SEND_INLINE : 0;
 	memcpy(&wr->imm_data, &immediate, sizeof(immediate));
 	if (buf)
 		*wr->sg_list = zrndv_verbs_buf_sge(buf, len);
@@ -91,6 +95,8 @@ ssize_t zrndv_rc_send(struct zrndv_link *base, const void *header, size_t header
 	struct zrndv_verbs_buf *buf;
 
 	assert(zrndv_header_len_is_valid(header_len) && !link->closed_at);
+	/* The frame may tell of a change to a region, whose old pages must then be out of reach. */
+	zrndv_mr_cache_catch_up(&rc->port->cache);
 	buf = link->base.credits && has_room(link) ? zrndv_verbs_buf_get(&rc->tx) : NULL;
 	if (!buf)
 		return -FI_EAGAIN;
@@ -110,24 +116,57 @@ ssize_t zrndv_rc_send(struct zrndv_link *base, const void *header, size_t header
 	return (ssize_t)part.len;
 }
 
-void zrndv_rc_schedule(struct zrndv_rc_link *link)
+/* Queues our status, padded with zeros to `len` bytes. False if there is no buffer. */
+static bool send_status(struct zrndv_rc *rc, struct zrndv_rc_link *link, size_t len)
 {
-	if (!link->scheduled && !link->closed_at) {
-		TAILQ_INSERT_TAIL(&link->base.port->rc->scheduled, link, entry);
-		link->scheduled = true;
+	struct zrndv_verbs_buf *buf = zrndv_verbs_buf_get(&rc->tx);
+	struct zrndv_rc_status status = { .flush_address = (uintptr_t)rc->flush_source.free->bytes,
+					  .flush_key = rc->flush_source.free->rkey,
+					  .generation = link->generation,
+					  .qpn = link->rdma_qp ? link->rdma_qp->qp_num : 0,
+					  .psn = link->rdma_psn,
+					  .rdma_state = link->rdma_state,
+					  .wants_credits_back = link->wants_credits_back,
+					  .credits_back = link->credits_back };
+
+	if (!buf)
+		return false;
+	memset(mempcpy(buf->bytes, &status, sizeof(status)), 0, len - sizeof(status));
+	enqueue(rc, link, buf, len, ZRNDV_RC_STATUS);
+	link->status_due = link->wants_credits_back = false;
+	link->credits_back = 0;
+	return true;
+}
+
+/* If the short packet is acknowledged and the full one is not, the path has a smaller MTU. */
+void zrndv_rc_probe(struct zrndv_rc_link *link)
+{
+	const size_t lengths[] = { sizeof(struct zrndv_rc_status),
+				   zrndv_verbs_mtu_bytes(link->base.mtu) };
+	struct zrndv_rc *rc = link->base.port->rc;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(lengths) && !link->base.link.err; i++) {
+		if (!send_status(rc, link, lengths[i]))
+			zrndv_verbs_fail(&link->base, -FI_ENOMEM, "there is no buffer for a probe");
+		zrndv_rc_post(rc);
 	}
+	link->probed = true;
 }
 
 bool zrndv_rc_send_control(struct zrndv_rc *rc, struct zrndv_rc_link *link)
 {
-	if (link->base.link.err || !(link->needs_signalled_send || link->must_report_rdma_stop ||
-				     zrndv_verbs_credits_due(&link->base)))
+	/* The probes come first, and carry whatever is due by then. */
+	if (link->base.link.err || !link->probed ||
+	    !(link->needs_signalled_send || link->status_due ||
+	      zrndv_verbs_credits_due(&link->base)))
 		return true;
 	if (!has_room(link))
 		return false;
-	enqueue(rc, link, NULL, 0,
-		link->must_report_rdma_stop ? ZRNDV_RC_RDMA_STOPPED : ZRNDV_RC_CREDITS);
-	link->needs_signalled_send = link->must_report_rdma_stop = false;
+	if (!link->status_due)
+		enqueue(rc, link, NULL, 0, ZRNDV_RC_CREDITS);
+	else if (!send_status(rc, link, sizeof(struct zrndv_rc_status)))
+		return false;
+	link->needs_signalled_send = false;
 	return true;
 }
 
