@@ -2,6 +2,9 @@
 /* The data calls' paths that are not inline: they take the lock, post, and log any refusal. */
 #include "api/data.h"
 
+#include "api/trigger.h"
+#include "proto/shared_post.h"
+
 /* Leaves the worker's lock. The call may have made work that its sleeping threads must do. */
 static void leave(struct zrndv_worker *worker, struct zrndv_lock *lock)
 {
@@ -40,12 +43,30 @@ static ZRNDV_NOINLINE int explain(int err, uint64_t kind, uint64_t flags, fi_add
 	return zrndv_refuse_data(err, kind, "%s; fi_addr_t %" PRId64, why, (int64_t)addr);
 }
 
+static int trigger_op(struct zrndv_ep *ep, const struct zrndv_op *op)
+{
+	int err = zrndv_check_flags(op->kind, FI_TRIGGER, ep->tx.ctx.caps);
+
+	return err ? err : zrndv_trigger_op(ep, op);
+}
+
+static int trigger_recv(struct zrndv_ep *ep, const struct zrndv_recv *recv)
+{
+	int err = zrndv_check_flags(recv->kind, FI_TRIGGER, ep->rx.ctx.caps);
+
+	return err ? err : zrndv_trigger_recv(ep, recv);
+}
+
 /* Only a gate's owner has tried the inline path already, and it does not have the mutex. */
 ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 {
-	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
+	struct zrndv_lock *lock;
 	int err = 0;
 
+	/* It sends nothing now, so it ends a batch as a refused call does. */
+	if (zrndv_unlikely(op->flags & FI_TRIGGER))
+		return zrndv_post_refuse(ep, trigger_op(ep, op));
+	lock = zrndv_lock_enter(&ep->worker.lock);
 	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(op->kind));
 	if (!zrndv_gate_is_locked(&lock->gate) || !zrndv_try_op_inline(ep, op))
@@ -56,13 +77,16 @@ ssize_t zrndv_submit_slow(struct zrndv_ep *ep, const struct zrndv_op *op)
 
 ssize_t zrndv_submit_recv_slow(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
-	struct zrndv_lock *lock = zrndv_lock_enter(&ep->worker.lock);
+	struct zrndv_lock *lock;
 	int err = 0;
 
+	if (zrndv_unlikely(recv->flags & FI_TRIGGER))
+		return trigger_recv(ep, recv);
+	lock = zrndv_lock_enter(&ep->worker.lock);
 	if (!lock)
 		return zrndv_refuse_inherited(zrndv_call_name(recv->kind));
 	if (!zrndv_gate_is_locked(&lock->gate) || !zrndv_try_recv_inline(ep, recv))
-		err = zrndv_post_recv(&ep->rx, recv);
+		err = zrndv_post_any_recv(&ep->rx, recv);
 	leave(&ep->worker, lock);
 	return !err || err == -FI_EAGAIN ? err : explain(err, recv->kind, recv->flags, recv->from);
 }

@@ -17,8 +17,9 @@
 
 /* Programs pass flags such as FI_SEND or FI_TAGGED to the *msg calls. They are ignored. */
 #define ZRNDV_IGNORED_FLAGS (ZRNDV_KINDS | ZRNDV_DIRECTIONS)
-#define ZRNDV_TX_FLAGS (ZRNDV_TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
-#define ZRNDV_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | ZRNDV_COMPLETION_LEVELS)
+#define ZRNDV_TX_FLAGS (ZRNDV_TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | FI_TRIGGER)
+#define ZRNDV_RX_FLAGS \
+	(FI_COMPLETION | FI_MORE | FI_TRIGGER | FI_REMOTE_CQ_DATA | ZRNDV_COMPLETION_LEVELS)
 
 /* One buffer as a span, which lasts as long as the block that it is written in. */
 #define ZRNDV_BUFFER(buf, size) \

@@ -54,14 +54,18 @@ static void defer(struct zrndv_ctx *ctx, struct zrndv_request *request, struct z
 void zrndv_complete(struct zrndv_ctx *ctx, struct zrndv_request *request, struct zrndv_vc *vc)
 {
 	uint64_t kind = request->result.flags;
-	/* Errors and the release of a multi-receive buffer are reported even if nobody asked. */
-	bool reported = request->flags & FI_COMPLETION || kind & FI_MULTI_RECV || request->err;
+	struct zrndv_counter *counter = zrndv_ctx_counter(ctx, kind);
+	bool reported;
 
 	assert(zrndv_worker_is_locked(ctx->worker));
 	assert(request->kind && request->kind != ZRNDV_REQUEST_UNREAD);
 	zrndv_index_remove(&request->by_context);
+	if (zrndv_unlikely(request->flags & FI_TRIGGER))
+		counter = zrndv_trigger_complete(request, counter);
 	if (!(request->flags & (FI_PEEK | FI_DISCARD)))
-		zrndv_counter_count(zrndv_ctx_counter(ctx, kind), request->err);
+		zrndv_counter_count(counter, request->err);
+	/* Errors and the release of a multi-receive buffer are reported even if nobody asked. */
+	reported = request->flags & FI_COMPLETION || kind & FI_MULTI_RECV || request->err;
 	if (ctx->cq && reported && !(request->flags & FI_DISCARD)) {
 		if (zrndv_unlikely(vc && !request->err && has_unknown_source(ctx, request, vc)))
 			request->err = -FI_EADDRNOTAVAIL;

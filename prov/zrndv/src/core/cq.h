@@ -108,6 +108,8 @@ ZRNDV_INLINE void zrndv_counter_count(struct zrndv_counter *counter, bool failed
 	else
 		counter->value++;
 	zrndv_wait_kick(&counter->wait);
+	if (zrndv_unlikely(counter->triggers.waiting))
+		zrndv_triggers_review(counter);
 }
 
 #endif

@@ -157,7 +157,8 @@ static bool arm_worker(struct zrndv_worker *worker)
 		zrndv_cm_wake_at(&worker->cm, zrndv_now() + POLL_GAP);
 	if (worker->recalls.due)
 		zrndv_cm_wake_at(&worker->cm, worker->recalls.due);
-	return !worker->arbiter.has_runnable && zrndv_cm_arm(&worker->cm);
+	return !worker->arbiter.has_runnable && TAILQ_EMPTY(&worker->triggers.due) &&
+	       zrndv_cm_arm(&worker->cm);
 }
 
 bool zrndv_wait_arm(struct zrndv_wait *wait)

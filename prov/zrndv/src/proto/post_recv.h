@@ -55,9 +55,10 @@ ZRNDV_INLINE bool zrndv_post_recv_inline(struct zrndv_worker *worker, struct zrn
 	struct zrndv_vc *from;
 
 	assert(zrndv_worker_is_locked(worker));
-	if (zrndv_unlikely(
-		    queues->unexpected.live || (rx->ctx.cq_was_full || rx->ctx.never_inline) ||
-		    recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) || !worker->requests.free))
+	if (zrndv_unlikely(queues->unexpected.live ||
+			   (rx->ctx.cq_was_full || rx->ctx.never_inline) ||
+			   recv->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV | FI_TRIGGER) ||
+			   !worker->requests.free))
 		return false;
 	from = directed ? zrndv_vc_known(worker, recv->from) : NULL;
 	if (zrndv_unlikely(directed && (!from || from->peer.lost)))

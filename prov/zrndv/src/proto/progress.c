@@ -150,6 +150,8 @@ void zrndv_progress_clock(struct zrndv_worker *worker)
 	bool urgent = worker->wants_cm_turn || !worker->cm.turn_at;
 	uint64_t now;
 
+	if (zrndv_unlikely(!TAILQ_EMPTY(&worker->triggers.due)))
+		worker->triggers.start(worker);
 	if (!urgent && worker->polls & ((crowded ? PRECISE_EVERY_CROWDED : PRECISE_EVERY) - 1) &&
 	    !coarse_clock_moved(worker))
 		return;

@@ -72,10 +72,14 @@ void zrndv_receive_complete(struct zrndv_request *receive, struct zrndv_vc *vc, 
 	if (releases_parent && !parent->err)
 		receive->result.flags |= FI_MULTI_RECV;
 	zrndv_complete(ctx, receive, vc);
-	if (releases_parent && parent->err)
+	if (!releases_parent)
+		return;
+	/* The buffer of a shared receive context stays that context's own. */
+	ctx = vc->rx->shared ? &vc->rx->shared->rx->ctx : ctx;
+	if (parent->err)
 		zrndv_complete(ctx, parent, NULL);
-	else if (releases_parent)
-		zrndv_request_put(&vc->worker->requests, parent);
+	else
+		zrndv_request_put(&ctx->worker->requests, parent);
 }
 
 void zrndv_receive_transfer_ended(struct zrndv_transfer *transfer)
