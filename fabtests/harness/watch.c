@@ -7,7 +7,7 @@ enum { BLOCK = 4096, SET = 0x5a, CLEARED = 0 };
 
 struct board {
 	atomic_size_t landed;
-	atomic_bool written;
+	atomic_bool disturbed, written;
 };
 
 static size_t clear_flags(volatile uint8_t *window, size_t len)
@@ -27,7 +27,8 @@ void ft_write_watched(struct ft_node *node, size_t len, void (*midway)(void))
 {
 	uint8_t *window = xfer_window(node, len), *source = ft_pattern(len, 1);
 	struct board *board = ft_shared();
-	struct xfer *send, *recv;
+	struct xfer *send, *recv = XFER(node, XFER_RECV, .len = len);
+	bool posted = false;
 	struct ft_op write = { 0 };
 
 	for (size_t at = 0; at < len; at += BLOCK)
@@ -35,7 +36,6 @@ void ft_write_watched(struct ft_node *node, size_t len, void (*midway)(void))
 	if (ft_is(0))
 		FT_POST(fi_write(node->ep, source, len, NULL, node->peer[1], 0, KEY, &write));
 	send = SEND(node, .len = len);
-	recv = RECV(node, .len = len);
 	for (bool last = false; !last; ft_progress()) {
 		last = board->written;
 		if (ft_is(0) && write.done)
@@ -45,8 +45,13 @@ void ft_write_watched(struct ft_node *node, size_t len, void (*midway)(void))
 		if (midway && board->landed >= len / BLOCK / 4) {
 			midway();
 			midway = NULL;
+			board->disturbed = true;
 		}
+		/* Only now, so that the bytes on their way at that moment are the write's. */
+		if (board->disturbed && !posted)
+			posted = xfer_post(recv);
 	}
+	FT_TRUE(posted);
 	if (ft_is(0))
 		ft_done(&write);
 	DELIVERED(send, recv);

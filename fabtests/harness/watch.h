@@ -7,7 +7,7 @@
 
 /*
  * Collective: rank 0 writes `len` bytes to a new window of rank 1, and sends as many behind them.
- * Each rank calls its `midway`, if it has one, once a quarter of the write has landed.
+ * One rank gives a `midway`, which it calls once a quarter of the write has landed.
  */
 void ft_write_watched(struct ft_node *node, size_t len, void (*midway)(void));
 

@@ -15,6 +15,26 @@
 #include "info/trial.h"
 #include "nic/verbs/verbs.h"
 
+/* Says nothing unless FI_ZRNDV_IFACE is a list. */
+static void check_rails(const struct zrndv_params *params, const struct zrndv_iface *first)
+{
+	struct zrndv_iface_entries entries;
+	char ip[INET6_ADDRSTRLEN];
+
+	zrndv_iface_entries(params->iface, zrndv_ip_family(&first->ip), &entries);
+	for (size_t i = 0; i < entries.count; i++) {
+		const struct zrndv_iface *iface = &entries.iface[i];
+
+		inet_ntop(zrndv_ip_family(&iface->ip), zrndv_ip_bytes(&iface->ip), ip, sizeof(ip));
+		if (iface->index && iface->hardware.carrier)
+			finding("interface", FINDING_OK, NULL, "rail %zu is %s, %s", i, iface->name,
+				ip);
+		else
+			finding("interface", FINDING_WARNING, "check its cable and its address",
+				"rail %zu of FI_ZRNDV_IFACE is down", i);
+	}
+}
+
 bool check_interface(const struct zrndv_params *params, struct zrndv_iface *iface)
 {
 	char ip[INET6_ADDRSTRLEN];
@@ -36,6 +56,7 @@ bool check_interface(const struct zrndv_params *params, struct zrndv_iface *ifac
 	inet_ntop(zrndv_ip_family(&iface->ip), zrndv_ip_bytes(&iface->ip), ip, sizeof(ip));
 	finding("interface", loopback ? FINDING_NOTE : FINDING_OK, NULL, "%s, %s, because %s%s",
 		iface->name, ip, iface->why, loopback ? "; other hosts cannot reach it" : "");
+	check_rails(params, iface);
 	return true;
 }
 

@@ -32,7 +32,7 @@ struct zrndv_rail {
 	struct zrndv_peer *peer;
 	struct zrndv_rail_message ours, theirs; /* the last of each side */
 	bool unsent;				/* `ours` has found no room yet */
-	bool probing;
+	bool probing, was_up;
 	struct zrndv_link *link; /* in peer->extra_rail once it may be used */
 	struct zrndv_sock *sock; /* on TCP */
 	uint64_t retry_at, pause;

@@ -154,6 +154,7 @@ static void put_to_use(struct zrndv_rail *rail)
 	char name[ZRNDV_NAME_TEXT_MAX];
 
 	*slot_of(rail) = rail->link;
+	rail->was_up = true;
 	rail->pause = FIRST_PAUSE;
 	peer->cm->env.stats->event[ZRNDV_EV_RAIL_OPENED]++;
 	zrndv_info("rail %u to %s is up", rail->ours.rail,
@@ -201,7 +202,10 @@ static void give_up(struct zrndv_rail *rail, int err, const char *why, uint64_t 
 {
 	bool told =
 		rail->theirs.epoch == rail->ours.epoch && rail->theirs.step >= ZRNDV_RAIL_CLOSED;
-	bool final = err == -FI_ENODEV || (told && rail->theirs.step == ZRNDV_RAIL_DECLINED);
+	/* A port that has worked before may only be down. */
+	bool final = (err == -FI_ENODEV && !rail->was_up) ||
+		     (told && rail->theirs.step == ZRNDV_RAIL_DECLINED);
+	bool goodbye = rail->link && rail->link->goodbye;
 	unsigned int attempt = told ? rail->theirs.attempt : 0;
 
 	if (rail->link && rail->link->err && !*slot_of(rail) && !is_tcp(rail->ours.transport) &&
@@ -209,7 +213,7 @@ static void give_up(struct zrndv_rail *rail, int err, const char *why, uint64_t 
 		attempt = zrndv_max(attempt, ops_of(rail)->next_attempt(rail->link));
 	take_down(rail, err, why);
 	say(rail, final ? ZRNDV_RAIL_DECLINED : ZRNDV_RAIL_CLOSED);
-	rail->unsent = !told;
+	rail->unsent = !told && !goodbye;
 	/* The attempts start again from the first once the last has failed. */
 	rail->ours.attempt = attempt > rail->ours.attempt ? (uint8_t)attempt : 0;
 	if (!rail->peer->rails->leads || final)
@@ -271,6 +275,12 @@ static void begin_epoch_if_due(struct zrndv_rail *rail, uint64_t now)
 		rail->ours.epoch++;
 	else
 		rail->ours = rail->theirs;
+	/* The leader may have given the epoch up before we saw its offer. */
+	if (!leads && rail->theirs.step != ZRNDV_RAIL_ADDRESS) {
+		rail->ours.step = ZRNDV_RAIL_CLOSED;
+		rail->unsent = false;
+		return;
+	}
 	err = make_end(rail, &why);
 	say(rail, ZRNDV_RAIL_ADDRESS);
 	/* A follower on TCP answers with its join. */
@@ -316,10 +326,8 @@ static int go_on(struct zrndv_rail *rail, uint64_t now)
 	err = zrndv_rail_send_join(rail);
 	if (err == -FI_EAGAIN)
 		return now > rail->sock->since + SILENCE ? -FI_ETIMEDOUT : 0;
-	if (!err) {
+	if (!err)
 		put_to_use(rail);
-		rail->peer->rails->watched = true;
-	}
 	return err;
 }
 
@@ -364,7 +372,6 @@ static uint64_t advance(struct zrndv_rail *rail, uint64_t now)
 static uint64_t advance_all(struct zrndv_rails *rails, uint64_t now)
 {
 	uint64_t next = ZRNDV_NEVER;
-	bool unacknowledged = false;
 
 	if (!rails->started || rails->finished || rails->peer->err)
 		return next;
@@ -373,11 +380,8 @@ static uint64_t advance_all(struct zrndv_rails *rails, uint64_t now)
 		uint64_t due = advance(rail, now);
 
 		next = zrndv_min(next, due);
-		unacknowledged |= rails->watched && rail->link && rail->sock &&
-				  !zrndv_sock_acknowledged(rail->sock);
 	}
-	rails->watched = unacknowledged;
-	return unacknowledged ? zrndv_min(next, now + WATCH_GAP) : next;
+	return rails->watched ? zrndv_min(next, now + WATCH_GAP) : next;
 }
 
 uint64_t zrndv_rails_turn(struct zrndv_cm *cm, uint64_t now)
@@ -399,14 +403,15 @@ uint64_t zrndv_rails_turn(struct zrndv_cm *cm, uint64_t now)
 	return due_at;
 }
 
-void zrndv_rails_watch(struct zrndv_peer *peer)
+void zrndv_rails_watch(struct zrndv_peer *peer, bool watch)
 {
 	struct zrndv_rails *rails = peer->rails;
 
-	if (!rails || rails->watched || !is_tcp(rails->transport))
+	if (!rails || !is_tcp(rails->transport))
 		return;
-	rails->watched = true;
-	activate(rails);
+	if (watch && !rails->watched)
+		activate(rails);
+	rails->watched = watch;
 }
 
 bool zrndv_rails_need_room(const struct zrndv_peer *peer)
@@ -430,8 +435,11 @@ void zrndv_rails_link_failed(struct zrndv_link *link)
 
 static bool is_well_formed(const struct zrndv_rail_message *message, size_t len)
 {
-	return len == sizeof(*message) && message->rail && message->rail < ZRNDV_RAILS_MAX &&
-	       message->step && message->step <= ZRNDV_RAIL_DECLINED && message->epoch &&
+	static const uint8_t zeros[sizeof(message->reserved)];
+
+	return len == sizeof(*message) && !memcmp(message->reserved, zeros, sizeof(zeros)) &&
+	       message->rail && message->rail < ZRNDV_RAILS_MAX && message->step &&
+	       message->step <= ZRNDV_RAIL_DECLINED && message->epoch &&
 	       message->entry < ZRNDV_IFACE_ENTRIES_MAX && message->attempt < ZRNDV_ATTEMPTS_MAX &&
 	       message->transport < ZRNDV_TRANSPORTS &&
 	       zrndv_network_mask() >> message->transport & 1;
@@ -456,10 +464,7 @@ int zrndv_rails_on_control(struct zrndv_peer *peer, const void *bytes, size_t le
 	rail = &peer->rails->rail[message->rail - 1];
 	if (peer->rails->leads && message->epoch > rail->ours.epoch)
 		return -EPROTO;
-	/* The leader has gone on to another epoch, or gave this one up before it could offer it. */
-	if (message->epoch < rail->ours.epoch || message->epoch < rail->theirs.epoch ||
-	    (!peer->rails->leads && message->epoch > rail->theirs.epoch &&
-	     message->step >= ZRNDV_RAIL_CLOSED && !rail->link))
+	if (message->epoch < rail->ours.epoch || message->epoch < rail->theirs.epoch)
 		return 0;
 	rail->theirs = *message;
 	activate(peer->rails);

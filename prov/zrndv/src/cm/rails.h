@@ -49,8 +49,9 @@ void zrndv_rails_on_join(struct zrndv_cm *cm, struct zrndv_sock *sock);
 /* The `failed` of zrndv_nic_callbacks: a bulk rail fails alone, and any other link its peer. */
 void zrndv_rails_link_failed(struct zrndv_link *link);
 
-/* Frames have been sent on a bulk rail: until they are acknowledged, look out for its silence. */
-void zrndv_rails_watch(struct zrndv_peer *peer);
+/* Whether frames are on their way on bulk rails, so that a rail's silence must be looked out for.
+ */
+void zrndv_rails_watch(struct zrndv_peer *peer, bool watch);
 /* Whether a control message waits for room on rail 0, which stripes would otherwise keep full. */
 bool zrndv_rails_need_room(const struct zrndv_peer *peer);
 

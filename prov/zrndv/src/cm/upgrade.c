@@ -100,6 +100,13 @@ static int send_message(struct zrndv_upgrade *up, enum type type, const void *bo
 	return zrndv_ops_for_tcp()->send_control(up->peer->bootstrap, &message, MESSAGE_BARE + len);
 }
 
+/* Only on the best transport: UD is for peers that are not worth one RC link, let alone several. */
+static void start_rails_beside(struct zrndv_link *link)
+{
+	if (link->transport == first_upgrade(0))
+		zrndv_rails_start(link->owner, link->transport);
+}
+
 /*
  * With no bytes, the NIC has replaced the upgraded link by this one. Our messages go on naming the
  * first link's transport, as do the peer's.
@@ -113,6 +120,7 @@ static int send_oob(struct zrndv_link *link, const void *bytes, size_t len)
 	assert(peer->tx == peer->upgrade->link);
 	peer->tx = peer->upgrade->link = link;
 	peer->cm->callbacks->ready(peer);
+	start_rails_beside(link);
 	return 0;
 }
 
@@ -341,9 +349,7 @@ static bool advance(struct zrndv_upgrade *up)
 			ops_of(up)->start_sending(up->link);
 			peer->tx = up->link;
 			peer->cm->callbacks->ready(peer);
-			/* UD is for peers that are not worth one RC link, let alone several. */
-			if (up->ours.transport == first_upgrade(0))
-				zrndv_rails_start(peer, up->ours.transport);
+			start_rails_beside(up->link);
 		} else if (!up->active && !up->on_tcp) {
 			up->on_tcp = true;
 			stay_on_tcp(up);

@@ -137,7 +137,7 @@ static void note_sent(struct zrndv_transfer *transfer, size_t rail, struct zrndv
 		transfer, zrndv_ranges_remove(&transfer->send.to_push, stripe.from, stripe.to));
 	if (rail) {
 		vc->worker->stats.event[ZRNDV_EV_RAIL_BYTES] += len;
-		zrndv_rails_watch(&vc->peer);
+		zrndv_rails_watch(&vc->peer, true);
 	}
 }
 
@@ -213,12 +213,19 @@ void zrndv_stripe_send_receipt(struct zrndv_link *link)
 	zrndv_vc_send_priority(vc, &receipt, sizeof(receipt), NULL);
 }
 
-static struct zrndv_stripe pop(struct zrndv_stripe_queue *queue)
+/* Takes the rail's oldest stripe from its queue. */
+static struct zrndv_stripe pop(struct zrndv_vc *vc, size_t rail)
 {
+	struct zrndv_stripe_queue *queue = &vc->stripes->queue[rail];
 	struct zrndv_stripe stripe = *zrndv_stripe_at(queue, 0);
+	size_t on_bulk_rails = 0;
 
 	queue->first = (queue->first + 1) % ZRNDV_STRIPES_MAX;
 	queue->count--;
+	for (size_t i = 1; i < ZRNDV_RAILS_MAX; i++)
+		on_bulk_rails += vc->stripes->queue[i].count;
+	if (!on_bulk_rails)
+		zrndv_rails_watch(&vc->peer, false);
 	return stripe;
 }
 
@@ -236,7 +243,7 @@ int zrndv_stripe_on_receipt(struct zrndv_vc *vc, const struct zrndv_frame *frame
 
 		if (queue->count && oldest->peer_id == receipt->id &&
 		    oldest->to == receipt->offset) {
-			struct zrndv_stripe stripe = pop(queue);
+			struct zrndv_stripe stripe = pop(vc, rail);
 
 			zrndv_rail_delivered(&vc->stripes->pushing[rail], stripe.to - stripe.from,
 					     stripe.sent_at, zrndv_now());
@@ -251,7 +258,7 @@ void zrndv_stripe_take_back(struct zrndv_vc *vc, size_t rail)
 	struct zrndv_stripe_queue *queue = &vc->stripes->queue[rail];
 
 	while (queue->count) {
-		struct zrndv_stripe stripe = pop(queue);
+		struct zrndv_stripe stripe = pop(vc, rail);
 		struct zrndv_transfer *transfer = zrndv_transfer_find(vc, stripe.id);
 
 		if (!transfer || transfer->state == ZRNDV_SEND_DRAINING)
