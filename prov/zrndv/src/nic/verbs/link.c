@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The part of a link that RC and UD share: its entry in the port's table, its credits, its failure,
- * and the delivery of its frames in order, including those that have to be deferred.
+ * The part of a link that RC and UD share: its entry in the port's table, its credits, its measure
+ * of traffic, its failure, and the delivery of its frames in order, including those that have to be
+ * deferred.
  */
 #include <stdlib.h>
 #include <sys/random.h>
@@ -39,6 +40,7 @@ int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port
 	link->link.nic = port->nic;
 	link->port = port;
 	link->index = index;
+	link->lap_began = zrndv_now();
 	link->credits = link->window = ZRNDV_VERBS_CREDITS;
 	STAILQ_INIT(&link->deferred);
 
@@ -64,6 +66,10 @@ static void drop_first(struct zrndv_verbs_link *link)
 
 void zrndv_verbs_link_shutdown(struct zrndv_verbs_link *link)
 {
+	struct zrndv_verbs_nic *verbs = zrndv_verbs_nic_of(link->link.nic);
+
+	if (verbs->busiest == link)
+		verbs->busiest = NULL;
 	link->link.err = -FI_ESHUTDOWN;
 	link->rx_stopped = true;
 	while (link->deferred_count)
@@ -106,8 +112,23 @@ void zrndv_verbs_fail_malformed(struct zrndv_verbs_link *link)
 	zrndv_verbs_fail_rx(link, -EPROTO, "it sent a malformed frame");
 }
 
+void zrndv_verbs_end_lap(struct zrndv_verbs_link *link)
+{
+	struct zrndv_verbs_nic *verbs = zrndv_verbs_nic_of(link->link.nic);
+	uint64_t now = zrndv_now();
+
+	link->lap = (now - link->lap_began) / (link->traffic / ZRNDV_VERBS_LAP);
+	link->lap_began = now;
+	link->traffic = 0;
+	if (link->link.transport == ZRNDV_UD && !link->link.err && now >= link->migrate_after &&
+	    (!verbs->busiest || link->lap < verbs->busiest->lap))
+		verbs->busiest = link;
+}
+
+/* A returned credit stands for a frame that we have sent. */
 void zrndv_verbs_add_credits(struct zrndv_verbs_link *link, unsigned int credits)
 {
+	zrndv_verbs_count_traffic(link, credits);
 	link->credits += credits;
 	if (link->credits > ZRNDV_VERBS_CREDITS)
 		zrndv_verbs_fail_malformed(link);
@@ -125,6 +146,7 @@ static bool deliver(struct zrndv_verbs_link *link, const char *frame, size_t hea
 	if (err)
 		zrndv_verbs_fail_rx(link, err, "it sent a malformed frame");
 	link->credits_owed++;
+	zrndv_verbs_count_traffic(link, 1);
 	return true;
 }
 

@@ -23,6 +23,10 @@ enum {
 	 */
 	ZRNDV_VERBS_CREDITS = 64,
 	ZRNDV_VERBS_BATCH = 16, /* work requests posted, or completions fetched, in one call */
+	/* Traffic counts a unit for each frame and each RDMA, and one for this many registered
+	   bytes. */
+	ZRNDV_VERBS_BYTES_PER_UNIT = 8192,
+	ZRNDV_VERBS_LAP = 1024,
 };
 
 /* The bits of an attempt's number; see next_attempt in nic/transport.h. */
@@ -67,7 +71,16 @@ struct zrndv_verbs_nic {
 	zrndv_control_fn *send_oob;
 	struct zrndv_verbs_port *ports;
 	uint64_t swept_at;
-	size_t rc_peers; /* RC links that are not bulk rails; see FI_ZRNDV_RC_LIMIT */
+
+	/* The RC links that count towards FI_ZRNDV_RC_LIMIT, which are all but bulk rails. */
+	LIST_HEAD(, zrndv_verbs_link) rc_links;
+	size_t rc_peers;
+	/* The UD link with the shortest lap of those that have ended since the last review; or
+	 * NULL. */
+	struct zrndv_verbs_link *busiest;
+	uint64_t reviewed_at;
+	TAILQ_HEAD(, zrndv_verbs_migration) migrations; /* that have more to do; see migrate.h */
+	bool migration_due;				/* a step has come since the last poll */
 };
 
 /* Opened for the first link whose IP route starts at `source`, and kept while it can be used. */
@@ -133,6 +146,14 @@ struct zrndv_verbs_link {
 	STAILQ_HEAD(, zrndv_verbs_deferred) deferred;
 	unsigned int deferred_count;
 	TAILQ_ENTRY(zrndv_verbs_link) deferring;
+
+	/* How busy it is: `lap` is the time that the last ZRNDV_VERBS_LAP units of traffic took. */
+	size_t traffic; /* since lap_began */
+	uint64_t lap, lap_began;
+	size_t memhs;				 /* that exist for this link */
+	struct zrndv_verbs_migration *migration; /* NULL until the peer's first */
+	uint64_t migrate_after;
+	LIST_ENTRY(zrndv_verbs_link) rc_entry;
 };
 
 static inline struct zrndv_verbs_nic *zrndv_verbs_nic_of(struct zrndv_nic *nic)
@@ -279,6 +300,7 @@ void zrndv_verbs_fail_all(struct zrndv_verbs_port *port, unsigned int mask, cons
 /* Fails the link and delivers no more from it, because a frame was bad or has been lost. */
 void zrndv_verbs_fail_rx(struct zrndv_verbs_link *link, int err, const char *why);
 void zrndv_verbs_fail_malformed(struct zrndv_verbs_link *link);
+void zrndv_verbs_end_lap(struct zrndv_verbs_link *link);
 /* Takes credits that the peer has returned. More than it could owe fail the link. */
 void zrndv_verbs_add_credits(struct zrndv_verbs_link *link, unsigned int credits);
 /* Delivers or defers a frame of `len` bytes, header included. It validates both lengths. */
@@ -292,5 +314,18 @@ bool zrndv_verbs_drain_deferred(struct zrndv_verbs_link *link);
 bool zrndv_verbs_probe_passed(struct zrndv_link *link);
 void zrndv_verbs_start_sending(struct zrndv_link *link);
 void zrndv_verbs_start_receiving(struct zrndv_link *base);
+
+static inline void zrndv_verbs_count_traffic(struct zrndv_verbs_link *link, size_t units)
+{
+	link->traffic += units;
+	if (zrndv_unlikely(link->traffic >= ZRNDV_VERBS_LAP))
+		zrndv_verbs_end_lap(link);
+}
+
+/* The time of the link's last lap, or of the present one if that is longer already. */
+static inline uint64_t zrndv_verbs_lap(const struct zrndv_verbs_link *link, uint64_t now)
+{
+	return zrndv_max(link->lap, now - zrndv_min(now, link->lap_began));
+}
 
 #endif
