@@ -250,11 +250,6 @@ FT_TEST(endpoint, declined, .on = FT_SELF)
 	FT_TRUE(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, ft_alloc(1), 1) < 0);
 	FT_RET(fi_open_ops(&ep->fid, "other", 0, &object, NULL), -FI_ENOSYS);
 	FT_RET(fi_open_ops(&node->cq->fid, "other", 0, &object, NULL), -FI_ENOSYS);
-	FT_RET(fi_scalable_ep(node->domain, node->info, (void *)&object, NULL), -FI_ENOSYS);
-	FT_RET(fi_stx_context(node->domain, node->info->tx_attr, (void *)&object, NULL),
-	       -FI_ENOSYS);
-	FT_RET(fi_srx_context(node->domain, node->info->rx_attr, (void *)&object, NULL),
-	       -FI_ENOSYS);
 	FT_RET(fi_passive_ep(node->fabric, node->info, (void *)&object, NULL), -FI_EINVAL);
 	FT_RET(fi_tx_context(ep, 0, NULL, (void *)&object, NULL), -FI_ENOSYS);
 	FT_RET(fi_rx_context(ep, 0, NULL, (void *)&object, NULL), -FI_ENOSYS);
@@ -267,7 +262,7 @@ FT_TEST(endpoint, declined, .on = FT_SELF)
 	       -FI_ENOSYS);
 	FT_RET(fi_query_collective(node->domain, FI_BARRIER, &(struct fi_collective_attr){ 0 }, 0),
 	       -FI_ENOSYS);
-	FT_RET(fi_control(&node->domain->fid, FI_QUEUE_WORK, NULL), -FI_ENOSYS);
+	FT_RET(fi_control(&node->domain->fid, FI_ALIAS, NULL), -FI_ENOSYS);
 	FT_RET(fi_control(&node->av->fid, FI_ALIAS, NULL), -FI_ENOSYS);
 	USABLE(node);
 }

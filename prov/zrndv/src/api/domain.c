@@ -17,7 +17,10 @@
 #include "api/fabric.h"
 #include "api/mr.h"
 #include "api/raw_key.h"
+#include "api/scalable.h"
+#include "api/shared.h"
 #include "api/thread.h"
+#include "api/trigger.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -58,11 +61,18 @@ static int domain_bind(struct fid *fid, struct fid *eq, uint64_t flags)
 	return err;
 }
 
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	if (command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK)
+		return zrndv_work_control(fid, command, arg);
+	return zrndv_raw_key_control(fid, command, arg);
+}
+
 static struct fi_ops fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
 	.bind = domain_bind,
-	.control = zrndv_raw_key_control,
+	.control = domain_control,
 	.ops_open = ZRNDV_ENOSYS(fi_open_ops),
 };
 
@@ -71,11 +81,11 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = zrndv_av_open,
 	.cq_open = zrndv_cq_open,
 	.endpoint = zrndv_typed_ep_open,
-	.scalable_ep = ZRNDV_ENOSYS(fi_scalable_ep),
+	.scalable_ep = zrndv_scalable_open,
 	.cntr_open = zrndv_counter_open,
 	.poll_open = ZRNDV_ENOSYS(fi_poll_open),
-	.stx_ctx = ZRNDV_ENOSYS(fi_stx_context),
-	.srx_ctx = ZRNDV_ENOSYS(fi_srx_context),
+	.stx_ctx = zrndv_stx_open,
+	.srx_ctx = zrndv_srx_open,
 	.query_atomic = zrndv_atomic_query,
 	.query_collective = ZRNDV_ENOSYS(fi_query_collective),
 	.endpoint2 = ZRNDV_ENOSYS(fi_endpoint2),
@@ -125,6 +135,7 @@ int zrndv_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 		.lock_per_worker = kind == ZRNDV_GATE_SHARED,
 		.workers = TAILQ_HEAD_INITIALIZER(domain->workers),
 		.waits = TAILQ_HEAD_INITIALIZER(domain->waits),
+		.counter_work = TAILQ_HEAD_INITIALIZER(domain->counter_work),
 		.fabric = zrndv_container(fabric, struct zrndv_fabric, fid),
 		.addr_format = zrndv_format_plain(info->addr_format),
 		.mr_mode = hints.domain->mr_mode,

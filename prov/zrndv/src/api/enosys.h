@@ -18,9 +18,9 @@
 	X(fi_domain2) X(fi_endpoint2) X(fi_gather) X(fi_getpeer) \
 	X(fi_join) X(fi_listen) X(fi_open_ops) X(fi_passive_ep) \
 	X(fi_poll_open) X(fi_query_collective) X(fi_reduce) X(fi_reduce_scatter) \
-	X(fi_reject) X(fi_rx_context) X(fi_rx_size_left) X(fi_scalable_ep) \
-	X(fi_scatter) X(fi_shutdown) X(fi_srx_context) X(fi_stx_context) \
-	X(fi_getname) X(fi_setname) X(fi_tx_context) X(fi_tx_size_left) X(fi_wait_open)
+	X(fi_reject) X(fi_rx_context) X(fi_rx_size_left) \
+	X(fi_scatter) X(fi_shutdown) X(fi_getname) X(fi_setname) \
+	X(fi_tx_context) X(fi_tx_size_left) X(fi_wait_open)
 /* clang-format on */
 
 /*
