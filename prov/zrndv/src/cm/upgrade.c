@@ -115,8 +115,10 @@ static int send_oob(struct zrndv_link *link, const void *bytes, size_t len)
 {
 	struct zrndv_peer *peer = link->owner;
 
+	/* No control message may follow the TCP link's goodbye. */
 	if (len)
-		return send_message(peer->upgrade, OOB, bytes, len);
+		return peer->upgrade->finished ? -FI_EAGAIN :
+						 send_message(peer->upgrade, OOB, bytes, len);
 	assert(peer->tx == peer->upgrade->link);
 	peer->tx = peer->upgrade->link = link;
 	peer->cm->callbacks->ready(peer);
