@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "harness/connected.h"
+#include "harness/rma.h"
 #include "harness/usage.h"
 #include "harness/xfer.h"
 
@@ -362,6 +363,32 @@ FT_TEST(connected, close_loses_no_completed_send)
 	end_in_good_order(true);
 }
 
+/* The client has not polled since, and may still hold the right to write directly. */
+FT_TEST(connected, no_write_lands_after_shutdown)
+{
+	struct ft_node *node = ft_start(MSG());
+	char *window = xfer_window(node, LARGE);
+
+	for (int i = 0; i < 3; i++)
+		DONE(WRITE(node, .from = CLIENT, .to = SERVER, .len = LARGE, .key = KEY,
+			   .seed = 5));
+	ft_barrier();
+	ft_barrier_idle();
+	if (ft_is(SERVER))
+		FT_OK(fi_shutdown(node->ep, 0));
+	ft_barrier_idle();
+	if (ft_is(CLIENT)) {
+		struct xfer *late = XFER(node, XFER_WRITE, .from = CLIENT, .to = SERVER,
+					 .len = LARGE, .key = KEY, .seed = 6);
+
+		FT_TRUE(xfer_try(late) == -FI_ENOTCONN || ft_wait(&late->op));
+	}
+	ft_cm_expect(node, FI_SHUTDOWN);
+	ft_barrier();
+	if (ft_is(SERVER))
+		ft_verify(window, LARGE, 5);
+}
+
 FT_TEST(connected, the_server_may_send_and_go_at_once)
 {
 	struct ft_node *node = start_listening(MSG());
@@ -388,7 +415,7 @@ FT_TEST(connected, the_server_may_send_and_go_at_once)
 /* The server only ever sleeps on the EQ's descriptor. */
 FT_TEST(connected, the_eq_drives_progress)
 {
-	struct ft_node *node = ft_start(MSG());
+	struct ft_node *node = (ft_rma_by_frames(), ft_start(MSG()));
 	char *window = xfer_window(node, LARGE);
 	struct pollfd waiting = { .events = POLLIN };
 

@@ -2,6 +2,8 @@
 /* FI_EP_MSG under faults: killed peers, and sockets that send a passive endpoint or a client junk.
  */
 #include <arpa/inet.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -263,6 +265,58 @@ FT_TEST(connected, malformed_replies, .ranks = 1)
 						 FI_ECONNREFUSED);
 		close_endpoint(client);
 	}
+}
+
+struct relay {
+	int fd[2];
+	atomic_size_t bytes;
+};
+
+static void *run_relay(void *arg)
+{
+	struct relay *relay = arg;
+	struct pollfd ends[2] = { { relay->fd[0], POLLIN, 0 }, { relay->fd[1], POLLIN, 0 } };
+	char bytes[4096];
+
+	while (poll(ends, 2, -1) > 0) {
+		int from = !ends[0].revents;
+		ssize_t got = read(ends[from].fd, bytes, sizeof(bytes));
+
+		if (got <= 0 || send(ends[!from].fd, bytes, (size_t)got, MSG_NOSIGNAL) != got)
+			break;
+		relay->bytes += (size_t)got;
+	}
+	close(relay->fd[0]);
+	close(relay->fd[1]);
+	return NULL;
+}
+
+/* As with a container's mapped port, the client knows only an address that leads to the listener.
+ */
+FT_TEST(connected, stays_on_the_listeners_port, .ranks = 1, .on = FT_TCP)
+{
+	struct ft_node *server = open_with_sockaddrs(), *client = open_with_sockaddrs();
+	struct ft_name name = ft_listen(server);
+	char *buf = ft_alloc(FAULT_LARGE);
+	struct ft_op send = { 0 }, recv = { 0 };
+	struct introduction request;
+	struct relay relay = { .fd = { intercept(client, &request), connect_raw(&name) } };
+	pthread_t thread;
+
+	FT_SYS(write(relay.fd[1], &request, sizeof(request)));
+	FT_OK(pthread_create(&thread, NULL, run_relay, &relay));
+	ft_accept(server, ft_cm_expect(server, FI_CONNREQ).info, NULL, 0);
+	ft_cm_expect(server, FI_CONNECTED);
+	ft_cm_expect(client, FI_CONNECTED);
+	FT_POST(fi_recv(server->ep, buf, FAULT_LARGE, NULL, 0, &recv));
+	FT_POST(fi_send(client->ep, ft_pattern(FAULT_LARGE, 1), FAULT_LARGE, NULL, 0, &send));
+	ft_done(&send);
+	ft_done(&recv);
+	ft_verify(buf, FAULT_LARGE, 1);
+	FT_OK(fi_shutdown(client->ep, 0));
+	ft_cm_expect(server, FI_SHUTDOWN);
+	FT_OK(pthread_join(thread, NULL));
+	FT_TRUE(relay.bytes > FAULT_LARGE);
 }
 
 /* They take a bounded number of descriptors, and hold up a real client for a second at most. */

@@ -35,8 +35,7 @@ struct zrndv_connection {
 	/* Allocated beforehand, so that no shortage can lose them. NULL once they are posted. */
 	struct zrndv_eq_event *outcome, *shutdown;
 
-	/* The tables of an ordinary endpoint, and this one's copies with a call replaced in each.
-	 */
+	/* Copies of an ordinary endpoint's tables, with a call replaced in each. */
 	struct fi_ops fid_ops;
 	struct fi_ops_ep ep_ops, *plain_ep_ops;
 
