@@ -34,6 +34,9 @@ const struct test tests[] = {
 	  SIZES(1), run_overlap },
 	{ "beside", "1G", "99th percentile of an 8-byte round trip beside N bytes", UNIT_US, false,
 	  SIZES(1), run_beside },
+	{ "busywrite", "8,1M", "an N-byte RMA write to a target that polls once a millisecond",
+	  UNIT_US, false, SIZES(1), run_busy_write },
+	{ "busyread", "8,1M", "the same for a read", UNIT_US, false, SIZES(1), run_busy_read },
 	{ 0 },
 };
 

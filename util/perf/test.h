@@ -73,6 +73,10 @@ double run_fetch_add(struct rank *rank);
 /* One way, in nanoseconds, on a node that is open already. */
 double measure_latency(struct rank *rank, size_t size);
 
+/* busy.c: one-sided operations on a target that computes. */
+double run_busy_write(struct rank *rank);
+double run_busy_read(struct rank *rank);
+
 /* contention.c: a transfer with something else going on. */
 double run_match(struct rank *rank);
 double run_idle(struct rank *rank);
