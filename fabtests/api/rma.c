@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_read and fi_write, with rank 1 as the target: forms, refusals, order, and how bytes land. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -568,4 +570,70 @@ FT_TEST(rma, copy_skips_what_a_failed_get_stored, .on = FT_SHM)
 FT_TEST(rma, copy_skips_what_a_failed_put_stored, .on = FT_SHM)
 {
 	copy_after_half_a_move("put", "process_vm_writev", partial_write);
+}
+
+/* A stand-in for KNEM, whose failed copy does not say how much it has stored. */
+static int open_knem(const char *path, int flags)
+{
+	return open(strcmp(path, "/dev/knem") ? path : "/dev/null", flags);
+}
+
+static int failing_knem(int fd, unsigned long request, void *arg)
+{
+	enum { QUERY = 0x10, PIN = 0x21, COPY = 0x33, ABI = 13, COOKIE_AT = 3 };
+
+	if (_IOC_TYPE(request) != 'K')
+		return ioctl(fd, request, arg);
+	if (_IOC_NR(request) == QUERY)
+		*(uint32_t *)arg = ABI;
+	if (_IOC_NR(request) == PIN)
+		((uint64_t *)arg)[COOKIE_AT] = 1;
+	errno = EFAULT;
+	return _IOC_NR(request) == COPY ? -1 : 0;
+}
+
+/* Frames could store some bytes for a second time, so the write fails. A read goes on by copy. */
+static void write_fails_half_way(const char *mover)
+{
+	struct ft_node *node;
+	char *window;
+
+	setenv("FI_ZRNDV_RNDV", mover, true);
+	setenv("FI_ZRNDV_SINGLE_COPY", "knem", true);
+	setenv("FI_ZRNDV_RNDV_THRESHOLD", "", true);
+	/* This loads the plug-in. */
+	ft_close(ft_open(NULL));
+	FT_TRUE(ft_hook("open", open_knem) && ft_hook("ioctl", failing_knem));
+	node = ft_start(NULL);
+	window = xfer_window(node, LARGE);
+	/* The write brings a grant, where one is wanted. */
+	DELIVERED(SEND(node, .len = SMALL), RECV(node, .len = SMALL));
+	DELIVERED(SEND(node, .from = 1, .len = SMALL), RECV(node, .from = 1, .len = SMALL));
+	DONE(WRITE(node, .len = SMALL, .key = KEY));
+	FAILED(WRITE(node, .len = LARGE, .key = KEY), FI_EIO);
+	ft_barrier();
+	if (ft_is(1)) {
+		ft_verify_blank(window + LARGE / 2, LARGE / 2);
+		ft_fill(window, LARGE, 1);
+	}
+	ft_barrier();
+	READ_AS(READ(node, .len = LARGE, .key = KEY), 1);
+	ft_expect_path(node, "copy");
+	if (ft_is(0))
+		FT_EQ(ft_event(node, "direct_failed") > 0, !strcmp(mover, "auto"));
+}
+
+FT_TEST(rma, write_fails_with_a_half_done_get, .on = FT_SHM)
+{
+	write_fails_half_way("get");
+}
+
+FT_TEST(rma, write_fails_with_a_half_done_put, .on = FT_SHM)
+{
+	write_fails_half_way("put");
+}
+
+FT_TEST(rma, write_fails_with_a_half_done_direct_move, .on = FT_SHM)
+{
+	write_fails_half_way("auto");
 }

@@ -49,6 +49,12 @@ static void run_epoch(uint64_t *random)
 			nap();
 }
 
+static bool took_every_path(void)
+{
+	return soak->by_rendezvous &&
+	       (ft_opt.transport != FT_SHM || (soak->directly && soak->recalled));
+}
+
 static void soak_for(double seconds)
 {
 	uint64_t random = ft_opt.seed;
@@ -56,7 +62,8 @@ static void soak_for(double seconds)
 
 	for (int slot = 0; slot < SOAK_WORKERS; slot++)
 		hire(slot);
-	while ((ft_now() < end || lives < SOAK_WORKERS + 3) && lives + 2 < SOAK_LIVES_MAX)
+	while ((ft_now() < end || lives < SOAK_WORKERS + 3 || !took_every_path()) &&
+	       lives + 2 < SOAK_LIVES_MAX)
 		run_epoch(&random);
 	soak->over = true;
 	for (int slot = 0; slot < SOAK_WORKERS; slot++)
@@ -64,7 +71,7 @@ static void soak_for(double seconds)
 	printf("%" PRIu64 " operations checked (%" PRIu64 " MiB), %" PRIu64
 	       " more ended by %u kills\n",
 	       soak->checked, soak->bytes / FT_MIB, soak->failed, lives - SOAK_WORKERS);
-	FT_TRUE(soak->checked && soak->failed && soak->by_rendezvous);
+	FT_TRUE(soak->checked && soak->failed && took_every_path());
 }
 
 FT_TEST(soak, brief, .ranks = 1)

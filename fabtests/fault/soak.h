@@ -27,7 +27,8 @@ struct soak {
 	atomic_bool over;
 	atomic_bool doomed[SOAK_LIVES_MAX];
 	_Atomic uint64_t checked, failed, bytes;
-	atomic_uint by_rendezvous; /* how often a worker had used it by the end of an epoch */
+	atomic_uint by_rendezvous;	/* how often a worker had used it by the end of an epoch */
+	atomic_uint directly, recalled; /* the same, for a direct operation and for a recall */
 };
 
 #define soak ((struct soak *)fault_board->rest)

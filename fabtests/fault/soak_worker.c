@@ -5,7 +5,9 @@
  * The length, tag and bytes of the nth message between two lives follow from the seed, so
  * the receiver knows what each receive must get; with only a few tags, that checks the order.
  * RMA and atomics go to an area that is the initiator's alone, of which it keeps a copy.
- * An operation may fail only if its peer is doomed.
+ * Several are under way at once, in order, while they change between frames and the direct path.
+ * An operation may fail only if its peer is doomed, or if it aims at the region that every worker
+ * keeps closing and registering anew.
  */
 #include <stdlib.h>
 
@@ -15,26 +17,28 @@ enum {
 	WINDOW = 8,
 	TAGS = 3,
 	KEY = 1,
+	FLEETING_KEY = 2,
+	FLEETING = 32 << 10,
+	RMA_WINDOW = 4,
 	AREAS = 8 * SOAK_WORKERS,
 	AREA = 256 << 10,
-	COUNTER = AREA - 8
 };
-enum kind { IDLE, SEND, RECEIVE, WRITE, READ, ADD };
+enum kind { IDLE, SEND, RECEIVE, WRITE, READ, ADD, STRAY };
 
 struct task {
 	enum kind kind;
 	struct ft_op op;
 	struct ft_vec vec;
 	uint64_t seed, value;
-	size_t offset;
+	char *expected; /* what a read or an addition is to find */
 };
 
 static struct channel {
 	unsigned int life; /* 0: none yet */
 	fi_addr_t addr;
-	uint32_t sent, asked, received;
+	uint32_t sent, asked, received, rmas;
 	bool heard, area_known;
-	struct task send[WINDOW], receive[WINDOW], rma;
+	struct task send[WINDOW], receive[WINDOW], rma[RMA_WINDOW];
 	char area[AREA];
 } channels[SOAK_WORKERS];
 
@@ -42,6 +46,11 @@ static struct ft_node *node;
 static unsigned int my_slot, my_life;
 static size_t my_area; /* not the last lives', whose writes may yet land */
 static uint64_t dice;
+
+static struct {
+	struct fid_mr *mr;
+	char *buf[2]; /* the open one, and the closed one, which must stay blank */
+} fleeting;
 
 static size_t random_len(uint64_t *state, int bits)
 {
@@ -69,7 +78,7 @@ static void prepare(struct task *task, enum kind kind, size_t len, uint64_t seed
 {
 	*task = (struct task){ .kind = kind, .seed = seed };
 	task->vec = ft_vec_cut(len, 1 + ft_below(&dice, FT_IOV_MAX), &dice);
-	if (kind == SEND || kind == WRITE)
+	if (kind == SEND || kind == WRITE || kind == STRAY)
 		ft_vec_fill(&task->vec, seed);
 }
 
@@ -129,33 +138,79 @@ static void start_receive(struct channel *from)
 	from->asked += accepted(task, post_message(from, task, FI_COMPLETION));
 }
 
+/* Operations keep their order, so the model changes as each is posted. */
+static void follow_in_model(struct channel *to, struct task *task, size_t offset)
+{
+	char *model = to->area + offset;
+	uint64_t sum;
+
+	if (task->kind == WRITE) {
+		ft_fill(model, task->vec.len, task->seed);
+		to->area_known = true;
+	}
+	if (task->kind == READ || task->kind == ADD)
+		task->expected = memcpy(ft_alloc(task->vec.len), model, task->vec.len);
+	if (task->kind == ADD) {
+		memcpy(&sum, model, sizeof(sum));
+		sum += task->seed;
+		memcpy(model, &sum, sizeof(sum));
+	}
+}
+
 static void start_rma(struct channel *to)
 {
-	enum kind kind = to->area_known ? WRITE + ft_below(&dice, 3) : WRITE;
-	size_t len = !to->area_known ? AREA : kind == ADD ? 8 : random_len(&dice, 18);
-	struct task *task = &to->rma;
-	struct fi_rma_iov remote = { my_area * AREA, len, KEY };
+	enum kind kind = to->area_known ? WRITE + ft_below(&dice, 4) : WRITE;
+	size_t size = kind == STRAY ? FLEETING : AREA;
+	size_t len = !to->area_known ? AREA :
+		     kind == ADD     ? 8 :
+				       random_len(&dice, kind == STRAY ? 15 : 18);
+	/* Half of them lie at the area's end, so that they often meet each other and the counter.
+	 */
+	size_t offset =
+		kind == ADD || ft_below(&dice, 2) ? size - len : ft_below(&dice, size - len + 1);
+	struct task *task = &to->rma[to->rmas % RMA_WINDOW];
+	struct fi_rma_iov remote = { my_area * AREA + offset, len, KEY };
 	struct fi_msg_rma msg = { task->vec.iov, NULL, 0, to->addr, &remote, 1, &task->op, 0 };
+	uint64_t flags = FI_COMPLETION | (ft_below(&dice, 16) ? 0 : FI_FENCE);
+	ssize_t ret;
 
 	if (task->kind)
 		return;
 	prepare(task, kind, len, ft_random(&dice));
-	task->offset = kind == ADD ? COUNTER : ft_below(&dice, AREA - len + 1);
-	remote.addr += task->offset;
 	msg.iov_count = task->vec.count;
+	if (kind == STRAY)
+		remote = (struct fi_rma_iov){ offset, len, FLEETING_KEY };
 	if (kind == ADD)
-		accepted(task,
-			 fi_fetch_atomic(node->ep, &task->seed, 1, NULL, &task->value, NULL,
-					 to->addr, remote.addr, KEY, FI_UINT64, FI_SUM, &task->op));
+		ret = fi_fetch_atomic(node->ep, &task->seed, 1, NULL, &task->value, NULL, to->addr,
+				      remote.addr, KEY, FI_UINT64, FI_SUM, &task->op);
 	else if (kind == READ)
-		accepted(task, fi_readmsg(node->ep, &msg, FI_COMPLETION));
+		ret = fi_readmsg(node->ep, &msg, flags);
 	else
-		accepted(task, fi_writemsg(node->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE));
+		ret = fi_writemsg(node->ep, &msg, flags | FI_DELIVERY_COMPLETE);
+	if (!accepted(task, ret))
+		return;
+	to->rmas++;
+	follow_in_model(to, task, offset);
+}
+
+/* Closes the fleeting region, and gives its key to the other buffer. */
+static void move_fleeting(void)
+{
+	char *was_open = fleeting.buf[0];
+
+	if (fleeting.mr)
+		FT_OK(fi_close(&fleeting.mr->fid));
+	memset(was_open, FT_BLANK, FLEETING);
+	ft_verify_blank(fleeting.buf[1], FLEETING);
+	fleeting.buf[0] = fleeting.buf[1];
+	fleeting.buf[1] = was_open;
+	FT_OK(fi_mr_reg(node->domain, fleeting.buf[0], FLEETING, FI_REMOTE_WRITE, 0, FLEETING_KEY,
+			0, &fleeting.mr, NULL));
 }
 
 static void check(struct channel *channel, struct task *task)
 {
-	char *model = channel->area + task->offset;
+	const char *model = task->expected;
 
 	switch (task->kind) {
 	case RECEIVE:
@@ -166,10 +221,6 @@ static void check(struct channel *channel, struct task *task)
 		channel->received++;
 		channel->heard = true;
 		break;
-	case WRITE:
-		ft_fill(model, task->vec.len, task->seed);
-		channel->area_known = true;
-		break;
 	case READ:
 		for (size_t i = 0; i < task->vec.count; model += task->vec.iov[i++].iov_len)
 			FT_TRUE(!memcmp(task->vec.iov[i].iov_base, model,
@@ -177,8 +228,6 @@ static void check(struct channel *channel, struct task *task)
 		break;
 	case ADD:
 		FT_TRUE(!memcmp(&task->value, model, sizeof(task->value)));
-		task->value += task->seed;
-		memcpy(model, &task->value, sizeof(task->value));
 		break;
 	default:
 		break;
@@ -190,7 +239,7 @@ static bool reap(struct channel *channel, struct task *task)
 {
 	if (!task->kind || !task->op.done)
 		return task->kind;
-	if (task->op.entry.err) {
+	if (task->op.entry.err && (task->kind != STRAY || task->op.entry.err != FI_EKEYREJECTED)) {
 		FT_CHECK(soak->doomed[channel->life] || soak->over, "life %u to live %u: %s: %s",
 			 my_life, channel->life, fi_strerror(task->op.entry.err), task->op.error);
 		soak->failed++;
@@ -200,8 +249,19 @@ static bool reap(struct channel *channel, struct task *task)
 		soak->bytes += task->vec.len;
 	}
 	ft_free(task->vec.block);
+	if (task->expected)
+		ft_free(task->expected);
 	task->kind = IDLE;
 	return false;
+}
+
+static bool reap_rma(struct channel *channel)
+{
+	bool busy = false;
+
+	for (int i = 0; i < RMA_WINDOW; i++)
+		busy |= reap(channel, &channel->rma[i]);
+	return busy;
 }
 
 /* A peer that died before it ever connected cannot be known to be dead: cancel for that one. */
@@ -211,7 +271,7 @@ static void retire(struct channel *channel)
 
 	for (int i = 0; i < WINDOW; i++)
 		busy |= reap(channel, &channel->send[i]);
-	if (busy || reap(channel, &channel->rma))
+	if (busy || reap_rma(channel))
 		return;
 	for (int i = WINDOW; i--;) {
 		struct task *task = &channel->receive[(channel->asked + i) % WINDOW];
@@ -254,7 +314,7 @@ static bool tend(unsigned int slot, bool running)
 	if (!channel->life || soak->doomed[channel->life])
 		return false;
 
-	busy = reap(channel, &channel->rma);
+	busy = reap_rma(channel);
 	for (int i = 0; i < WINDOW; i++) {
 		busy |= reap(channel, &channel->send[i]);
 		reap(channel, &channel->receive[i]);
@@ -268,7 +328,8 @@ static bool tend(unsigned int slot, bool running)
 
 static void choose_settings(struct ft_setup *setup)
 {
-	static const char *const movers[] = { "auto", "get", "put", "coop", "copy" };
+	static const char *const movers[] = { "auto", "auto", "auto", "auto",
+					      "get",  "put",  "coop", "copy" };
 	static const char *const thresholds[] = { "", "1", "5000", "32k" };
 
 	setenv("FI_ZRNDV_RNDV", movers[ft_below(&dice, FT_COUNT(movers))], true);
@@ -281,6 +342,8 @@ static void choose_settings(struct ft_setup *setup)
 		setenv("FI_ZRNDV_TRANSPORTS", ft_opt.also, true);
 	if (!ft_below(&dice, 4))
 		setup->progress = FI_PROGRESS_AUTO;
+	setup->hints = ft_hints();
+	setup->hints->tx_attr->msg_order |= FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW;
 }
 
 static bool all_paused(unsigned int epoch)
@@ -296,7 +359,8 @@ static bool moved_by_rendezvous(void)
 	const char *transport = ft_opt.transport_name;
 
 	return ft_path_bytes(node, transport, NULL) >
-	       ft_path_bytes(node, transport, "eager") + ft_path_bytes(node, transport, "atomic");
+	       ft_path_bytes(node, transport, "eager") + ft_path_bytes(node, transport, "atomic") +
+		       ft_path_bytes(node, transport, "direct");
 }
 
 void soak_worker(unsigned int who)
@@ -312,6 +376,9 @@ void soak_worker(unsigned int who)
 	node = fault_open((int)my_slot, &setup);
 	ft_expose(node, ft_alloc((size_t)AREAS * AREA), (size_t)AREAS * AREA,
 		  FI_REMOTE_READ | FI_REMOTE_WRITE, KEY);
+	fleeting.buf[0] = ft_alloc(FLEETING);
+	fleeting.buf[1] = ft_alloc(FLEETING);
+	move_fleeting();
 	for (int slot = 0; slot < SOAK_WORKERS; slot++)
 		mine->sent[slot] = 0;
 	mine->life = my_life;
@@ -326,12 +393,17 @@ void soak_worker(unsigned int who)
 			quiet &= tend(slot, epoch % 2);
 		if (quiet && mine->settled != epoch) {
 			soak->by_rendezvous += moved_by_rendezvous();
+			soak->directly += ft_path_ops(node, NULL, "direct") > 0;
+			soak->recalled += ft_event(node, "recalled") > 0;
 			mine->settled = epoch;
 		}
 		ft_progress();
+		if (!ft_below(&dice, 50))
+			move_fleeting();
 		/* Now and then it computes, and its peers' transfers go on without it. */
 		if (!ft_below(&dice, 1000))
 			ft_sleep(0.003);
 	}
+	FT_OK(fi_close(&fleeting.mr->fid));
 	ft_close(node);
 }

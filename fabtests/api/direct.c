@@ -1,0 +1,709 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads and writes that need nothing from rank 1, their target: alone, beside frames, and revoked.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "harness/confine.h"
+#include "harness/hook.h"
+#include "harness/xfer.h"
+
+#define RMA_ORDERS (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
+
+enum { DIRECT_ON = FT_SHM | FT_RC, OTHER_KEY = KEY + 1, WORD = sizeof(uint64_t) };
+
+struct marks {
+	atomic_uint entered, closing, closed, done;
+};
+
+#define board ((struct marks *)ft_shared())
+
+/* The two ranks are connected, and nothing but the test makes progress. */
+static struct ft_node *start(uint64_t order, struct ft_setup setup)
+{
+	struct ft_node *node;
+
+	if (strcmp(ft_opt.mover, "auto") || !strcmp(ft_opt.single_copy, "none"))
+		ft_skip("these settings rule direct operations out");
+	unsetenv("FI_ZRNDV_AUTO_PROGRESS");
+	setup.hints = ft_hints();
+	setup.hints->tx_attr->msg_order |= order;
+	node = ft_start(&setup);
+	USABLE(node);
+	ft_barrier();
+	return node;
+}
+
+#define START(order) start(order, (struct ft_setup){ 0 })
+
+static bool needs_grants(void)
+{
+	return ft_opt.transport != FT_SHM || !strcmp(ft_opt.single_copy, "knem");
+}
+
+static void need_cma(void)
+{
+	if (strcmp(ft_opt.single_copy, "auto") && strcmp(ft_opt.single_copy, "cma"))
+		ft_skip("it intercepts the calls of CMA");
+}
+
+/* Collective. Where a region must be used once while its target polls, does that. */
+static void first_use(struct ft_node *node, uint64_t key)
+{
+	ft_barrier();
+	if (needs_grants() && ft_is(0)) {
+		struct ft_op op = { 0 };
+		char byte;
+
+		FT_POST(fi_read(node->ep, &byte, 1, NULL, node->peer[1], 0, key, &op));
+		ft_done(&op);
+	}
+	ft_barrier();
+}
+
+static char *window(struct ft_node *node, size_t len)
+{
+	char *buf = xfer_window(node, len);
+
+	first_use(node, KEY);
+	return buf;
+}
+
+static bool is_stopped(pid_t pid)
+{
+	char path[64], state = 0;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	file = fopen(path, "r");
+	FT_TRUE(file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
+	fclose(file);
+	return state == 'T';
+}
+
+/* Collective. The target is stopped from the first of these to the second. */
+static void stop_target(void)
+{
+	ft_barrier_idle();
+	if (!ft_is(0))
+		return;
+	FT_SYS(kill(ft_pid(1), SIGSTOP));
+	while (!is_stopped(ft_pid(1)))
+		ft_relax();
+}
+
+static void resume_target(void)
+{
+	if (ft_is(0))
+		FT_SYS(kill(ft_pid(1), SIGCONT));
+	ft_barrier_idle();
+}
+
+static uint64_t direct_ops(struct ft_node *node)
+{
+	return ft_path_ops(node, ft_opt.transport_name, "direct");
+}
+
+static void expect_direct(struct ft_node *node, uint64_t ops)
+{
+	if (ft_is(0))
+		FT_EQ(direct_ops(node), ops);
+}
+
+/*
+ * Collective. Makes rank 0 take the target for polling until its own next poll, so that its short
+ * reads and writes go in frames: a write with CQ data always does.
+ */
+static void lure_into_frames(struct ft_node *node)
+{
+	struct ft_op seen;
+
+	ft_barrier_idle();
+	if (ft_is(0))
+		FT_OK(fi_inject_writedata(node->ep, NULL, 0, 1, node->peer[1], 0, KEY));
+	else
+		ft_next(node, &seen);
+	ft_barrier_idle();
+}
+
+FT_TEST(direct, stopped_target, .on = DIRECT_ON)
+{
+	struct ft_node *node = START(FI_ORDER_RAW);
+	char *buf = window(node, 3 * (size_t)LARGE);
+	uint64_t ops = 0;
+
+	stop_target();
+	EACH_SIZE(len) {
+		for (enum xfer_form form = 0; form <= INJECT && ft_is(0); form++) {
+			if (form == WITH_DATA || (form == INJECT && len > INJECT_SIZE) ||
+			    (!len && needs_grants()))
+				continue;
+			ft_case("%zu bytes by form %d", len, form);
+			DONE(WRITE(node, .len = len, .form = form, .key = KEY, .offset = 5,
+				   .seed = ++ops));
+			READ_AS(READ(node, .len = len, .form = form % 3, .key = KEY, .offset = 5),
+				ops);
+		}
+	}
+	DONE(WRITE(node, .len = 3 * (size_t)LARGE, .form = VECTOR, .key = KEY, .seed = 9));
+	resume_target();
+	if (ft_is(1))
+		ft_verify(buf, 3 * (size_t)LARGE, 9);
+	expect_direct(node, 2 * ops + 1);
+}
+
+/* The initiator has never used these regions, and the target never polls once it has made them. */
+FT_TEST(direct, many_regions, .on = FT_SHM)
+{
+	struct ft_node *node = START(0);
+	size_t count = ft_scale(50000, 3000), step = count / 100;
+	uint64_t *words = ft_zeroed(count * WORD);
+	struct fid_mr **mr = ft_zeroed(count * sizeof(struct fid_mr *));
+
+	if (needs_grants())
+		ft_skip("KNEM needs the target for a region's first use");
+	for (size_t i = 0; ft_is(1) && i < count; i++)
+		FT_OK(fi_mr_reg(node->domain, &words[i], WORD, REMOTE_ACCESS, 0, i << 20, 0, &mr[i],
+				NULL));
+	for (size_t i = 0; ft_is(1) && i < count; i++)
+		if (i % (2 * step))
+			FT_OK(fi_close(&mr[i]->fid));
+	stop_target();
+	for (size_t i = 0; i < count; i += step)
+		FAILED(WRITE(node, .len = WORD, .key = i << 20, .seed = i + 1),
+		       i % (2 * step) ? FI_EKEYREJECTED : 0);
+	resume_target();
+	for (size_t i = 0; ft_is(1) && i < count; i += 2 * step) {
+		ft_verify(&words[i], WORD, i + 1);
+		FT_EQ(words[i + step], 0);
+		FT_OK(fi_close(&mr[i]->fid));
+	}
+	expect_direct(node, 50);
+}
+
+FT_TEST(direct, refused_without_the_target, .on = FT_SHM)
+{
+	enum { READ_ONLY = 1, WRITE_ONLY, LOCAL, UNKNOWN };
+	struct ft_node *node = START(0);
+	char *buf = window(node, LARGE);
+
+	if (needs_grants())
+		ft_skip("under KNEM only the target refuses");
+	ft_expose(node, buf, LARGE, FI_REMOTE_READ, READ_ONLY);
+	ft_expose(node, buf, LARGE, FI_REMOTE_WRITE, WRITE_ONLY);
+	ft_expose(node, buf, LARGE, FI_SEND, LOCAL);
+	for (int recalled = 0; recalled < 2; recalled++) {
+		EACH_CLASS(len) {
+			struct xfer *xfer[6];
+
+			if (recalled)
+				lure_into_frames(node);
+			stop_target();
+			xfer[0] = WRITE(node, .len = len, .key = UNKNOWN);
+			xfer[1] = WRITE(node, .len = len, .key = KEY, .offset = LARGE - len + 1);
+			xfer[2] = READ(node, .len = len, .key = KEY, .offset = UINT64_MAX - 1);
+			xfer[3] = WRITE(node, .len = len, .key = READ_ONLY);
+			xfer[4] = READ(node, .len = len, .key = WRITE_ONLY);
+			xfer[5] = WRITE(node, .len = len, .key = LOCAL);
+			for (size_t i = 0; i < FT_COUNT(xfer); i++)
+				FAILED(xfer[i], i ? FI_EACCES : FI_EKEYREJECTED);
+			resume_target();
+		}
+	}
+	USABLE(node);
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
+	ft_verify_blank(buf, LARGE);
+	expect_direct(node, 0);
+}
+
+/* More than the link holds, so that some are recalled and the rest have never been frames. */
+FT_TEST(direct, recalled_once, .on = FT_SHM)
+{
+	enum { COUNT = 600, SLOT = 300 };
+	struct ft_node *node = START(RMA_ORDERS);
+	char *buf = window(node, (size_t)COUNT * SLOT);
+	struct xfer *write[COUNT], *read[COUNT];
+
+	lure_into_frames(node);
+	stop_target();
+	for (size_t i = 0; i < COUNT; i++) {
+		write[i] = WRITE(node, .len = 1 + i % SLOT, .key = KEY, .offset = i * SLOT,
+				 .form = i % 2 ? INJECT : VECTOR, .seed = i + 1);
+		read[i] = READ(node, .len = 1 + i % SLOT, .key = KEY, .offset = i * SLOT);
+	}
+	for (size_t i = 0; i < COUNT; i++) {
+		READ_AS(read[i], i + 1);
+		DONE(write[i]);
+	}
+	resume_target();
+	if (ft_is(1))
+		memset(buf, FT_BLANK, (size_t)COUNT * SLOT);
+	USABLE(node);
+	ft_verify_blank(buf, (size_t)COUNT * SLOT);
+	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
+	FT_TRUE(ft_is(1) || ft_event(node, "recalled"));
+	expect_direct(node, 2 * (uint64_t)COUNT);
+}
+
+FT_TEST(direct, sleeper_recalls, .on = FT_SHM)
+{
+	struct ft_node *node =
+		start(0, (struct ft_setup){ .wait = FI_WAIT_FD, .waiting = FT_IN_SREAD });
+
+	window(node, SMALL);
+	lure_into_frames(node);
+	stop_target();
+	DONE(WRITE(node, .len = SMALL, .key = KEY));
+	resume_target();
+	FT_EQ(ft_event(node, "recalled"), ft_is(0));
+}
+
+/* The target clears each word that it sees, so one that is written twice stays set. */
+FT_TEST(direct, once_while_the_target_comes_and_goes, .on = FT_SHM)
+{
+	enum { BATCH = 40 };
+	struct ft_node *node = START(0);
+	volatile uint64_t *word = (uint64_t *)window(node, (size_t)BATCH * WORD);
+	uint64_t random = ft_opt.seed + ft_rank, round;
+
+	memset((void *)word, 0, (size_t)BATCH * WORD);
+	for (round = 1; !board->done; round++) {
+		lure_into_frames(node);
+		for (size_t i = 0; ft_is(0) && i < BATCH; i++)
+			FT_POST(fi_inject_write(node->ep, &round, WORD, node->peer[1], i * WORD,
+						KEY));
+		if (ft_is(0))
+			FT_UNTIL(board->entered == round);
+		for (size_t seen = 0; ft_is(1) && seen < BATCH;) {
+			if (round % 4 && ft_below(&random, 2))
+				ft_drive();
+			for (double end = ft_now() + (double)ft_below(&random, 40) / 1e6;
+			     ft_now() < end;)
+				;
+			for (size_t i = 0; i < BATCH; i++)
+				if (word[i] == round)
+					seen++, word[i] = 0;
+			ft_relax();
+		}
+		if (ft_is(1))
+			board->entered = round;
+		DELIVERED(SEND(node, .len = 1), RECV(node, .len = 1));
+		for (size_t i = 0; i < BATCH; i++)
+			FT_EQ(word[i], 0);
+		if (ft_is(0) && round >= ft_scale(100, 20) && direct_ops(node) < round * BATCH)
+			board->done = true;
+		ft_barrier_idle();
+	}
+	FT_TRUE(ft_is(1) || ft_event(node, "recalled"));
+}
+
+/* What needs the target goes first. A write then waits for it only if it has to follow it. */
+static void behind(uint64_t order, uint64_t fence, bool atomic, bool waits)
+{
+	struct ft_node *node = START(order);
+	char *buf = window(node, LARGE);
+	uint64_t zero = 0;
+
+	EACH_CLASS(len) {
+		uint64_t before = direct_ops(node);
+		struct ft_op recv = { 0 };
+		struct xfer *write;
+
+		if (ft_is(1) && !atomic)
+			FT_POST(fi_recv(node->ep, buf, WORD, NULL, FI_ADDR_UNSPEC, &recv));
+		stop_target();
+		if (ft_is(0) && atomic)
+			FT_POST(fi_inject_atomic(node->ep, &zero, 1, node->peer[1], 0, KEY,
+						 FI_UINT64, FI_ATOMIC_WRITE));
+		else if (ft_is(0))
+			FT_POST(fi_inject(node->ep, &zero, WORD, node->peer[1]));
+		write = WRITE(node, .len = len, .key = KEY, .flags = fence, .seed = len);
+		if (ft_is(0) && waits) {
+			ft_progress_for(0.01);
+			FT_TRUE(!write->op.done);
+			FT_EQ(direct_ops(node), before);
+		} else if (ft_is(0)) {
+			ft_done(&write->op);
+			FT_EQ(direct_ops(node), before + 1);
+		}
+		resume_target();
+		DONE(write);
+		DELIVERED(TSEND(node, .len = 1), TRECV(node, .len = 1));
+		if (ft_is(1) && !atomic)
+			ft_done(&recv);
+		if (ft_is(1) && waits)
+			ft_verify(buf, len, len);
+		ft_barrier();
+	}
+}
+
+FT_TEST(direct, passes_a_message, .on = DIRECT_ON)
+{
+	behind(RMA_ORDERS, 0, false, false);
+}
+
+FT_TEST(direct, passes_an_atomic, .on = DIRECT_ON)
+{
+	behind(FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW, 0, true, false);
+}
+
+FT_TEST(direct, follows_a_message_in_order, .on = DIRECT_ON)
+{
+	behind(FI_ORDER_WAS, 0, false, true);
+}
+
+FT_TEST(direct, follows_an_atomic_in_order, .on = DIRECT_ON)
+{
+	behind(FI_ORDER_WAW, 0, true, true);
+}
+
+FT_TEST(direct, follows_an_atomic_behind_a_fence, .on = DIRECT_ON)
+{
+	behind(0, FI_FENCE, true, true);
+}
+
+/* Nothing has told the initiator that the message and the atomic were taken in. */
+FT_TEST(direct, need_not_follow_what_was_taken_in, .on = FT_SHM)
+{
+	struct ft_node *node = START(RMA_ORDERS | FI_ORDER_WAS | FI_ORDER_RAS);
+	uint64_t zero = 0;
+
+	if (needs_grants())
+		ft_skip("KNEM cannot read the target's count");
+	window(node, LARGE);
+	if (ft_is(0))
+		FT_POST(fi_inject_atomic(node->ep, &zero, 1, node->peer[1], 0, KEY, FI_UINT64,
+					 FI_ATOMIC_WRITE));
+	DELIVERED(SEND(node, .len = 1, .form = INJECT), RECV(node, .len = 1));
+	stop_target();
+	EACH_CLASS(len)
+		DONE(WRITE(node, .len = len, .key = KEY));
+	resume_target();
+	expect_direct(node, 3);
+}
+
+/* Each write is the last word on its bytes, whichever path it and the one before it took. */
+FT_TEST(direct, ordered_across_paths, .on = DIRECT_ON)
+{
+	struct ft_node *node = START(RMA_ORDERS | FI_ORDER_SAW);
+	char *buf = window(node, LARGE);
+	uint64_t random = ft_opt.seed, seed = 0;
+
+	for (size_t round = 0; round < ft_scale(60, 12); round++) {
+		struct xfer *write[4], *read[4];
+		size_t len = 0, with_data = 0;
+		struct ft_op seen;
+
+		for (size_t i = 0; i < FT_COUNT(write); i++) {
+			bool data = ft_below(&random, 3) == 0;
+
+			len = xfer_classes[ft_below(&random, 3)];
+			with_data += data;
+			write[i] = WRITE(node, .len = len, .key = KEY, .seed = ++seed,
+					 .form = data ? WITH_DATA : PLAIN);
+			read[i] = READ(node, .len = len, .key = KEY);
+		}
+		if (ft_is(1) && round % 2)
+			ft_sleep(0.001);
+		DELIVERED(SEND(node, .len = 1, .seed = 1), RECV(node, .len = 1));
+		if (ft_is(1))
+			ft_verify(buf, len, seed);
+		for (size_t i = 0; i < FT_COUNT(write); i++) {
+			READ_AS(read[i], seed - 3 + i);
+			DONE(write[i]);
+		}
+		while (ft_is(1) && with_data--)
+			ft_next(node, &seen);
+		ft_barrier();
+	}
+	FT_TRUE(ft_is(1) || direct_ops(node));
+	ft_expect_path(node, "eager");
+}
+
+/* The counter comes after the initiator has reached the region directly. */
+static void counted_from_now_on(bool on_region)
+{
+	struct ft_node *node = start(0, (struct ft_setup){ .caps = FI_RMA_EVENT });
+	struct fid_mr *mr = ft_expose(node, ft_pattern(LARGE, 1), LARGE, REMOTE_ACCESS, KEY);
+	struct fid_cntr **cntr = &node->cntr[FT_REMOTE_WRITE];
+
+	first_use(node, KEY);
+	DONE(WRITE(node, .len = LARGE, .key = KEY));
+	expect_direct(node, 1);
+	ft_barrier();
+	FT_OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ 0 }, cntr, NULL));
+	FT_OK(on_region ? fi_mr_bind(mr, &(*cntr)->fid, FI_REMOTE_WRITE) :
+			  fi_ep_bind(node->ep, &(*cntr)->fid, FI_REMOTE_WRITE));
+	ft_barrier();
+	EACH_CLASS(len)
+		DONE(WRITE(node, .len = len, .key = KEY, .seed = 2));
+	if (ft_is(1))
+		FT_UNTIL(fi_cntr_read(*cntr) == 3);
+	expect_direct(node, 1);
+	first_use(node, KEY);
+	stop_target();
+	READ_AS(READ(node, .len = LARGE, .key = KEY), 2);
+	resume_target();
+}
+
+FT_TEST(direct, ends_when_a_region_is_counted, .on = DIRECT_ON)
+{
+	counted_from_now_on(true);
+}
+
+FT_TEST(direct, ends_when_an_endpoint_is_counted, .on = DIRECT_ON)
+{
+	counted_from_now_on(false);
+}
+
+/* The initiator does not poll between the close and its next write, so it hears nothing of it. */
+FT_TEST(direct, key_is_used_again, .on = DIRECT_ON)
+{
+	struct ft_node *node = START(0);
+	char *buf[] = { ft_alloc(MEDIUM), ft_alloc(MEDIUM) };
+	struct fid_mr *mr;
+
+	for (uint64_t round = 0; round < 6; round++) {
+		FT_OK(fi_mr_reg(node->domain, buf[round % 2], MEDIUM, REMOTE_ACCESS, 0, KEY, 0, &mr,
+				NULL));
+		ft_barrier_idle();
+		for (int i = 0; i < 3; i++)
+			DONE(WRITE(node, .len = MEDIUM, .key = KEY, .seed = round + 1));
+		ft_barrier();
+		ft_barrier_idle();
+		FT_OK(fi_close(&mr->fid));
+		if (ft_is(1)) {
+			ft_verify(buf[round % 2], MEDIUM, round + 1);
+			ft_verify_blank(buf[!(round % 2)], MEDIUM);
+			memset(buf[round % 2], FT_BLANK, MEDIUM);
+		}
+	}
+	ft_barrier_idle();
+	FAILED(WRITE(node, .len = MEDIUM, .key = KEY), FI_EKEYREJECTED);
+	FT_TRUE(ft_is(1) || direct_ops(node));
+}
+
+static bool die_in_move;
+
+/* Holds up a move of MEDIUM bytes until the target has been closing for a while. */
+static void linger(const struct iovec *local)
+{
+	if (local->iov_len != MEDIUM)
+		return;
+	board->entered = true;
+	while (!board->closing)
+		ft_relax();
+	ft_sleep(0.02);
+	FT_CHECK(!board->closed, "the close did not wait");
+	if (die_in_move)
+		ft_kill(0);
+}
+
+static ssize_t slow_write(pid_t pid, const struct iovec *local, unsigned long local_count,
+			  const struct iovec *remote, unsigned long remote_count, unsigned long how)
+{
+	linger(local);
+	return process_vm_writev(pid, local, local_count, remote, remote_count, how);
+}
+
+static ssize_t slow_read(pid_t pid, const struct iovec *local, unsigned long local_count,
+			 const struct iovec *remote, unsigned long remote_count, unsigned long how)
+{
+	linger(local);
+	return process_vm_readv(pid, local, local_count, remote, remote_count, how);
+}
+
+static void close_during(enum xfer_kind kind, bool endpoint)
+{
+	struct ft_node *node = (need_cma(), START(0));
+	char *buf = ft_pattern(MEDIUM, 1);
+	struct fid_mr *mr, *other;
+
+	FT_OK(fi_mr_reg(node->domain, buf, MEDIUM, REMOTE_ACCESS, 0, KEY, 0, &mr, NULL));
+	FT_OK(fi_mr_reg(node->domain, buf, MEDIUM, REMOTE_ACCESS, 0, OTHER_KEY, 0, &other, NULL));
+	FT_TRUE(ft_hook("process_vm_writev", slow_write) && ft_hook("process_vm_readv", slow_read));
+	ft_barrier_idle();
+	if (ft_is(0) && kind == XFER_READ)
+		READ_AS(READ(node, .len = MEDIUM, .key = KEY), 1);
+	else if (ft_is(0))
+		DONE(WRITE(node, .len = MEDIUM, .key = KEY, .seed = 2));
+	expect_direct(node, 1);
+	while (!board->entered)
+		ft_relax();
+	/* A claim on one key holds up no other. */
+	FT_OK(fi_close(&other->fid));
+	if (ft_is(1)) {
+		board->closing = true;
+		FT_OK(fi_close(endpoint ? &node->ep->fid : &mr->fid));
+		board->closed = true;
+		node->ep = endpoint ? NULL : node->ep;
+		ft_verify(buf, MEDIUM, kind == XFER_READ || die_in_move ? 1 : 2);
+		memset(buf, FT_BLANK, MEDIUM);
+	}
+	ft_barrier_idle();
+	FAILED(WRITE(node, .len = MEDIUM - 1, .key = KEY),
+	       endpoint ? FI_ESHUTDOWN : FI_EKEYREJECTED);
+	ft_barrier_idle();
+	if (ft_is(1))
+		ft_verify_blank(buf, MEDIUM);
+	if (ft_is(0) || endpoint)
+		FT_OK(fi_close(&mr->fid));
+}
+
+FT_TEST(direct, close_waits_out_a_write, .on = FT_SHM)
+{
+	close_during(XFER_WRITE, false);
+}
+
+FT_TEST(direct, close_waits_out_a_read, .on = FT_SHM)
+{
+	close_during(XFER_READ, false);
+}
+
+FT_TEST(direct, endpoint_waits_out_a_write, .on = FT_SHM)
+{
+	close_during(XFER_WRITE, true);
+}
+
+FT_TEST(direct, killed_initiator_holds_up_no_close, .on = FT_SHM)
+{
+	die_in_move = true;
+	close_during(XFER_WRITE, false);
+}
+
+static ssize_t write_and_die(pid_t pid, const struct iovec *local, unsigned long local_count,
+			     const struct iovec *remote, unsigned long remote_count,
+			     unsigned long how)
+{
+	process_vm_writev(pid, local, local_count, remote, remote_count, how);
+	ft_kill(0);
+	return -1;
+}
+
+/* It dies between storing the bytes and marking the frame. */
+FT_TEST(direct, killed_in_a_recall, .on = FT_SHM)
+{
+	struct ft_node *node = (need_cma(), START(0));
+	char *buf = window(node, SMALL);
+	struct xfer *recv = RECV(node, .len = 1, .directed = true);
+
+	lure_into_frames(node);
+	FT_TRUE(ft_hook("process_vm_writev", write_and_die));
+	DONE(WRITE(node, .len = SMALL, .key = KEY, .seed = 1));
+	ft_await_gone(0);
+	ft_verify(buf, SMALL, 1);
+	memset(buf, FT_BLANK, SMALL);
+	FAILED(recv, FI_ECONNRESET);
+	ft_verify_blank(buf, SMALL);
+}
+
+enum { LANDED = 40 };
+
+/* The first move stops early, and the target clears what came. The kernel refuses all others. */
+static ssize_t write_part(pid_t pid, const struct iovec *local, unsigned long local_count,
+			  const struct iovec *remote, unsigned long remote_count, unsigned long how)
+{
+	static char zeros[LANDED];
+
+	if (!board->entered++)
+		return process_vm_writev(pid, &(struct iovec){ zeros, LANDED }, 1, remote, 1, how);
+	errno = EFAULT;
+	return -1;
+}
+
+FT_TEST(direct, frames_skip_what_was_stored, .on = FT_SHM)
+{
+	struct ft_node *node = (need_cma(), START(0));
+	char *buf = window(node, LARGE), zeros[LANDED] = { 0 };
+
+	FT_TRUE(ft_hook("process_vm_writev", write_part));
+	for (int lured = 0; lured < 2; lured++) {
+		EACH_CLASS(len) {
+			struct xfer *write;
+
+			board->entered = 0;
+			if (lured)
+				lure_into_frames(node);
+			stop_target();
+			write = WRITE(node, .len = len, .key = KEY, .seed = len);
+			if (ft_is(0))
+				FT_UNTIL(board->entered);
+			resume_target();
+			DONE(write);
+			ft_barrier();
+			if (ft_is(1)) {
+				FT_TRUE(!memcmp(buf, zeros, LANDED));
+				FT_AT(ft_check_pattern(buf + LANDED, len - LANDED, len, LANDED));
+				memset(buf, FT_BLANK, len);
+			}
+			ft_barrier();
+		}
+	}
+	FT_TRUE(ft_is(1) || ft_event(node, "direct_failed"));
+}
+
+FT_TEST(direct, denied_later, .on = FT_SHM)
+{
+	struct ft_node *node = (need_cma(), START(0));
+
+	window(node, LARGE);
+	DONE(WRITE(node, .len = LARGE, .key = KEY));
+	expect_direct(node, 1);
+	ft_barrier();
+	ft_deny(SYS_process_vm_readv, EPERM);
+	ft_deny(SYS_process_vm_writev, EPERM);
+	EACH_CLASS(len) {
+		DONE(WRITE(node, .len = len, .key = KEY, .seed = len));
+		READ_AS(READ(node, .len = len, .key = KEY), len);
+	}
+}
+
+/*
+ * The target sleeps between its polls, and each has to serve far more than one quota. The initiator
+ * must get the processor during those polls, so the fewest of several rounds count.
+ */
+FT_TEST(direct, rare_polls_serve_what_has_come, .on = FT_SHM | FT_TCP)
+{
+	enum { LEN = 4 << 20, QUOTA = 64 << 10, ENOUGH = LEN / QUOTA / 8 };
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_SINGLE_COPY", "none", true);
+	unsetenv("FI_ZRNDV_AUTO_PROGRESS");
+	node = ft_start(NULL);
+	ft_fill(xfer_window(node, LEN), LEN, 1);
+	USABLE(node);
+	for (int reads = 0; reads < 2; reads++) {
+		unsigned int fewest = UINT32_MAX;
+
+		for (int round = 0; round < 20 && fewest > ENOUGH; round++) {
+			struct xfer *xfer = XFER(node, reads ? XFER_READ : XFER_WRITE, .len = LEN,
+						 .key = KEY, .seed = 1);
+
+			board->entered = board->done = 0;
+			ft_barrier_idle();
+			xfer_post(xfer);
+			if (ft_is(0)) {
+				ft_done(&xfer->op);
+				board->done = true;
+			}
+			while (ft_is(1) && !board->done) {
+				ft_sleep(0.005);
+				fi_cq_read(node->cq, NULL, 0);
+				board->entered++;
+			}
+			ft_barrier_idle();
+			fewest = board->entered < fewest ? board->entered : fewest;
+			if (reads)
+				READ_AS(xfer, 1);
+			else
+				DONE(xfer);
+			ft_barrier_idle();
+		}
+		FT_CHECK(fewest <= ENOUGH, "it took %u polls", fewest);
+	}
+	ft_expect_path(node, "copy");
+}
