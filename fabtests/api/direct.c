@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reads and writes that need nothing from rank 1, their target: alone, beside frames, and revoked.
  */
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -299,6 +300,83 @@ FT_TEST(direct, once_while_the_target_comes_and_goes, .on = FT_SHM)
 		ft_barrier_idle();
 	}
 	FT_TRUE(ft_is(1) || ft_event(node, "recalled"));
+}
+
+/* Nothing but the progress thread is left to notice that the target has stopped polling. */
+FT_TEST(direct, progress_thread_recalls, .on = FT_SHM)
+{
+	struct ft_node *node =
+		start(0, (struct ft_setup){ .progress = ft_is(0) ? FI_PROGRESS_AUTO :
+								   FI_PROGRESS_MANUAL });
+	volatile uint64_t *word = (uint64_t *)window(node, WORD);
+
+	for (uint64_t round = 1; !board->done; round++) {
+		if (ft_is(0)) {
+			FT_OK(fi_inject_writedata(node->ep, NULL, 0, 1, node->peer[1], 0, KEY));
+			FT_OK(fi_inject_write(node->ep, &round, WORD, node->peer[1], 0, KEY));
+		}
+		while (ft_is(1) && *word != round)
+			ft_relax();
+		ft_barrier_idle();
+		if (ft_is(0) && ft_event(node, "recalled") >= 5)
+			board->done = true;
+		else if (ft_is(1))
+			ft_drive();
+		ft_barrier_idle();
+	}
+}
+
+/* Streams of long writes and reads, of which a target that polls now and then gets shares. */
+FT_TEST(direct, shared_with_a_target_that_polls, .on = FT_SHM)
+{
+	enum { COUNT = 6, LEN = 300001 };
+	struct ft_node *node = START(0);
+	char *buf = window(node, (size_t)COUNT * LEN);
+	struct xfer *xfer[COUNT];
+	uint64_t round;
+	cpu_set_t cpus;
+
+	if (needs_grants())
+		ft_skip("KNEM has no shares");
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) || CPU_COUNT(&cpus) < 2)
+		ft_skip("the target can poll beside the initiator only on a second CPU");
+	for (round = 1; !board->done; round++) {
+		ft_barrier_idle();
+		/* In odd rounds the target goes away as soon as the initiator has begun. */
+		while (ft_is(1) && board->entered != 2 * round &&
+		       (round % 2 == 0 || board->entered != 2 * round - 1))
+			fi_cq_read(node->cq, NULL, 0);
+		if (ft_is(0)) {
+			ft_sleep(0.0005);
+			board->entered = 2 * round - 1;
+			for (size_t i = 0; i < COUNT; i++)
+				xfer[i] = XFER(node, XFER_WRITE, .len = LEN, .form = VECTOR,
+					       .key = KEY, .offset = i * LEN, .seed = round + i);
+			for (size_t i = 0; i < COUNT; i++)
+				xfer_post(xfer[i]);
+			for (size_t i = 0; i < COUNT; i++)
+				DONE(xfer[i]);
+			for (size_t i = 0; i < COUNT; i++)
+				xfer[i] = READ(node, .len = LEN, .form = VECTOR, .key = KEY,
+					       .offset = i * LEN);
+			for (size_t i = 0; i < COUNT; i++)
+				READ_AS(xfer[i], round + i);
+			board->entered = 2 * round;
+		}
+		ft_barrier_idle();
+		for (size_t i = 0; ft_is(1) && i < COUNT; i++)
+			ft_verify(buf + i * LEN, LEN, round + i);
+		/* A share that was recalled must not be served as well. */
+		memset(buf, FT_BLANK, (size_t)COUNT * LEN);
+		DELIVERED(SEND(node, .len = 1, .seed = 1), RECV(node, .len = 1));
+		ft_verify_blank(buf, (size_t)COUNT * LEN);
+		if (ft_is(0) && round >= 8 && ft_event(node, "shared") >= COUNT)
+			board->done = true;
+		ft_barrier_idle();
+	}
+	expect_direct(node, 2 * (round - 1) * COUNT);
+	if (ft_is(0))
+		FT_EQ(ft_path_bytes(node, "shm", "direct"), 2 * (round - 1) * COUNT * LEN);
 }
 
 /* What needs the target goes first. A write then waits for it only if it has to follow it. */

@@ -22,6 +22,7 @@ const char *const zrndv_event_names[ZRNDV_EVENTS] = {
 	[ZRNDV_EV_RESUMED] = "resumed",
 	[ZRNDV_EV_MEMORY_LENT] = "memory_lent",
 	[ZRNDV_EV_RECALLED] = "recalled",
+	[ZRNDV_EV_SHARED] = "shared",
 	[ZRNDV_EV_DIRECT_FAILED] = "direct_failed",
 	[ZRNDV_EV_OTHER_ADDRESS] = "other_address",
 	[ZRNDV_EV_RAIL_OPENED] = "rail_opened",

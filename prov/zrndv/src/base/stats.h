@@ -41,6 +41,7 @@ enum zrndv_event {
 	ZRNDV_EV_RESUMED,	   /* such a connection got a socket again */
 	ZRNDV_EV_MEMORY_LENT,	   /* a handshake named its descriptors, and did not pass them */
 	ZRNDV_EV_RECALLED,	   /* a short read or write was taken back from the link */
+	ZRNDV_EV_SHARED,	   /* the target moved a share of a direct read or write */
 	ZRNDV_EV_DIRECT_FAILED,	   /* a direct read or write failed, and frames took over */
 	ZRNDV_EV_OTHER_ADDRESS,	   /* a peer was reached at another address than its first */
 	ZRNDV_EV_RAIL_OPENED,	   /* a bulk rail came up */

@@ -24,6 +24,11 @@ struct zrndv_direct_state {
 	struct zrndv_requests in_flight; /* direct operations that the NIC has yet to finish */
 	uint32_t awaited;		 /* how many of them no later frame may pass */
 
+	/* For proto/share.h: how many of them have a share, and whether one has failed. */
+	uint16_t shares;
+	bool shares_fail;
+	uint64_t polls_at_piece; /* the worker's count, when the last long piece began */
+
 	struct zrndv_grant *grants; /* for the peer's regions, by key */
 	struct zrndv_asked *asked;  /* the keys of our regions for which the peer has asked */
 	LIST_ENTRY(zrndv_vc) watched_entry;

@@ -41,12 +41,13 @@ enum zrndv_op_state {
 /* For a read or a write that goes directly. See proto/direct.h. */
 struct zrndv_direct_part {
 	struct zrndv_nic_work work;
-	size_t len;		 /* of the piece that has `work` */
-	struct zrndv_link *link; /* that was given that piece */
-	bool begun;		 /* some of it has been moved */
-	bool failed;		 /* the rest must go in frames */
-	bool awaited;		 /* it is in flight, and counted in the VC's field of that name */
-	bool returned;		 /* it has been in flight, and is back in `send_queue` */
+	size_t len;		   /* of the piece that has `work` */
+	struct zrndv_link *link;   /* that was given that piece */
+	struct zrndv_share *share; /* its last bytes, while the target is to move them; or NULL */
+	bool begun;		   /* some of it has been moved */
+	bool failed;		   /* the rest must go in frames */
+	bool awaited;		   /* it is in flight, and counted in the VC's field of that name */
+	bool returned;		   /* it has been in flight, and is back in `send_queue` */
 };
 
 struct zrndv_op_part {

@@ -5,6 +5,7 @@
 #include "proto/grant.h"
 #include "proto/order.h"
 #include "proto/recall.h"
+#include "proto/share.h"
 #include "proto/short.h"
 
 /* Only a transfer is striped over several rails, and a user who has listed them wants that. */
@@ -85,7 +86,7 @@ static void advance(struct zrndv_request *request, size_t len)
 	}
 }
 
-enum zrndv_direct_step zrndv_direct_piece_done(struct zrndv_request *request, int err)
+static enum zrndv_direct_step own_part_done(struct zrndv_request *request, int err)
 {
 	struct zrndv_direct_part *part = &request->op.direct;
 	struct zrndv_vc *vc = request->op.vc;
@@ -118,6 +119,31 @@ enum zrndv_direct_step zrndv_direct_piece_done(struct zrndv_request *request, in
 	return err ? ZRNDV_STEP_BY_FRAMES : ZRNDV_STEP_MORE;
 }
 
+static enum zrndv_direct_step share_done(struct zrndv_request *request, int err)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+	struct zrndv_stats *stats = &request->op.vc->worker->stats;
+	struct zrndv_op *op = &request->op.args;
+	size_t len = part->share->len;
+
+	part->share->memh.peer_done = !err;
+	zrndv_share_free(request);
+	if (!err) {
+		stats->event[ZRNDV_EV_SHARED]++;
+		stats->path[part->link->transport][ZRNDV_DIRECT].bytes += len;
+		request->op.range->len -= len;
+		(op->kind & FI_READ ? &op->in : &op->out)->len = request->buffer.len -= len;
+	} else if (part->work.stored_unknown && op->kind & FI_WRITE && !request->err) {
+		request->err = -FI_EIO;
+	}
+	return request->err || !request->buffer.len ? ZRNDV_STEP_ENDED : ZRNDV_STEP_MORE;
+}
+
+enum zrndv_direct_step zrndv_direct_piece_done(struct zrndv_request *request, int err)
+{
+	return request->op.direct.share ? share_done(request, err) : own_part_done(request, err);
+}
+
 static int start_piece(struct zrndv_request *request)
 {
 	struct zrndv_direct_part *part = &request->op.direct;
@@ -143,6 +169,21 @@ static int start_piece(struct zrndv_request *request)
 	return zrndv_grant_direct(vc, op->range, &io, &part->work);
 }
 
+/* The target must not be asked for a share of what is refused, or of what it has to count. */
+static void offer_share(struct zrndv_request *request)
+{
+	struct zrndv_direct_part *part = &request->op.direct;
+	struct zrndv_direct_io check = { .write = request->op.args.kind & FI_WRITE };
+
+	if (zrndv_grant_direct(request->op.vc, request->op.range, &check, &part->work))
+		return;
+	zrndv_share_offer(request);
+	if (!part->share)
+		return;
+	part->len = zrndv_min(part->len, request->buffer.len - part->share->len);
+	zrndv_recall_watch(request->op.vc);
+}
+
 enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t *quota)
 {
 	struct zrndv_direct_part *part = &request->op.direct;
@@ -152,11 +193,16 @@ enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t 
 	enum zrndv_direct_step step = part->begun ? ZRNDV_STEP_MORE : clear_the_way(vc, op);
 	int err;
 
+	/* The request of a share that has just been recalled goes first. */
+	if (request != TAILQ_FIRST(&vc->send_queue))
+		return ZRNDV_STEP_MORE;
 	if (step != ZRNDV_STEP_MORE)
 		return step;
 	part->work = (struct zrndv_nic_work){ .is_direct = true };
 	part->len = zrndv_min(op->range->len, link->direct_max);
 	part->link = link;
+	if (zrndv_share_is_due(request))
+		offer_share(request);
 	err = part->begun ? 0 : zrndv_grant_check(vc, op->range, op->ranges, op->kind & FI_WRITE);
 	err = err ? err : start_piece(request);
 	if (err == -FI_EAGAIN)
@@ -166,5 +212,9 @@ enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t 
 	if (part->work.pending)
 		return ZRNDV_STEP_IN_FLIGHT;
 	*quota -= (ssize_t)(err ? 0 : part->len);
-	return zrndv_direct_piece_done(request, err);
+	step = own_part_done(request, err);
+	if (!part->share)
+		return step;
+	part->len = part->share->len;
+	return ZRNDV_STEP_IN_FLIGHT;
 }

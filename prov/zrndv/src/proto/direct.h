@@ -18,7 +18,7 @@ bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op);
 enum zrndv_direct_step {
 	ZRNDV_STEP_ENDED,     /* the request's `err` says how */
 	ZRNDV_STEP_MORE,      /* call again */
-	ZRNDV_STEP_IN_FLIGHT, /* the NIC has its `work` */
+	ZRNDV_STEP_IN_FLIGHT, /* the NIC has its `work`, or the target its share */
 	ZRNDV_STEP_NO_ROOM,   /* call again in a later poll */
 	ZRNDV_STEP_SPIN,      /* the same, but nothing would wake a sleeper */
 	ZRNDV_STEP_WAIT,      /* call again once `unacked` is empty */

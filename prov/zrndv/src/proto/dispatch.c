@@ -7,13 +7,14 @@
 #include "proto/payload.h"
 #include "proto/receiver.h"
 #include "proto/sender.h"
+#include "proto/share.h"
 #include "proto/stripe.h"
 #include "proto/target.h"
 
 #define ANY_LENGTH SIZE_MAX
 #define ANY_ARG 0xffff
 #define RANGES ZRNDV_ARG(15, 0, 0)
-#define RMA_FLAGS (ZRNDV_WANT_GRANT | ZRNDV_RECALLED)
+#define RMA_FLAGS (ZRNDV_WANT_GRANT | ZRNDV_RECALLED | ZRNDV_SHARE)
 #define OP_FLAGS (ZRNDV_CQ_DATA | ZRNDV_WANT_ACK)
 
 static int on_ack(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -33,8 +34,8 @@ static const struct form {
 			       0 },
 	[ZRNDV_FRAME_WRITE] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_SHORT_MAX,
 				OP_FLAGS | RMA_FLAGS | ZRNDV_LONG | ZRNDV_RTS, RANGES },
-	[ZRNDV_FRAME_READ] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), 0, RMA_FLAGS | ZRNDV_LONG,
-			       RANGES },
+	[ZRNDV_FRAME_READ] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_RKEY_MAX,
+			       RMA_FLAGS | ZRNDV_LONG, RANGES },
 	[ZRNDV_FRAME_ATOMIC] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_SHORT_MAX,
 				 OP_FLAGS | ZRNDV_FETCH, ANY_ARG },
 	[ZRNDV_FRAME_EAGER] = { zrndv_payload_on_eager, sizeof(struct zrndv_header), ANY_LENGTH,
@@ -56,6 +57,8 @@ static const struct form {
 				  0 },
 	[ZRNDV_FRAME_PUT_DONE] = { zrndv_payload_on_put_done, sizeof(struct zrndv_wire_put_done), 0,
 				   0, ANY_ARG },
+	[ZRNDV_FRAME_SHARE_DONE] = { zrndv_share_on_done, sizeof(struct zrndv_wire_share_done), 0,
+				     ZRNDV_STORED_SOME, ANY_ARG },
 	[ZRNDV_FRAME_GRANT] = { zrndv_grant_on_frame, sizeof(struct zrndv_wire_grant),
 				ZRNDV_RKEY_MAX, ZRNDV_MAY_READ | ZRNDV_MAY_WRITE | ZRNDV_REVOKED,
 				ANY_ARG },

@@ -98,9 +98,9 @@ static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zr
 	worker->flush_follows = false;
 	/*
 	 * A program that only posts would otherwise never take in the credit that it is waiting
-	 * for.
+	 * for, or hear that a share has ended.
 	 */
-	if (!TAILQ_EMPTY(&vc->send_queue))
+	if (!TAILQ_EMPTY(&vc->send_queue) || vc->direct.shares)
 		zrndv_progress_once(worker);
 	else if (!(op->flags & FI_MORE))
 		zrndv_progress_flush(worker);

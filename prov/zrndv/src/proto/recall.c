@@ -5,6 +5,7 @@
 #include "core/complete.h"
 #include "proto/grant.h"
 #include "proto/order.h"
+#include "proto/share.h"
 
 /* The bounds on the pause between looks at frames that cannot be recalled. */
 #define PAUSE_MIN (50 * ZRNDV_US)
@@ -143,11 +144,17 @@ static bool recall_frame(struct pass *pass, const struct zrndv_sent_frame *frame
 {
 	struct zrndv_request *request = request_of(pass);
 	struct iovec payload = { (void *)frame->payload, frame->len };
-	struct zrndv_wire_rma rma;
+	struct zrndv_wire_rma rma = { 0 };
 	size_t len, stored = 0;
 	bool write;
 	int err = 0;
 
+	if (((const struct zrndv_header *)frame->header)->flags == ZRNDV_SHARE &&
+	    frame->header_len == ZRNDV_RMA_SIZE(1)) {
+		mark(frame, ZRNDV_RECALLED_WHOLE);
+		zrndv_share_recalled(pass->vc, pass->number);
+		return true;
+	}
 	if (!read_frame(pass, frame, &rma, &len))
 		return rma.header.flags & ZRNDV_RECALLED && rma.data == ZRNDV_RECALLED_WHOLE;
 	write = rma.header.opcode == ZRNDV_FRAME_WRITE;

@@ -6,6 +6,7 @@
 #include "proto/grant.h"
 #include "proto/recall.h"
 #include "proto/sender.h"
+#include "proto/share.h"
 #include "proto/short.h"
 
 /* The memory that a queued operation takes. */
@@ -69,6 +70,7 @@ int zrndv_send_queue_add(struct zrndv_vc *vc, const struct zrndv_op *op)
 	request->source = FI_ADDR_NOTAVAIL;
 	part->injected = (struct iovec){ 0 };
 	part->transfer = NULL;
+	part->direct.share = NULL;
 	part->direct.begun = part->direct.failed = part->direct.returned = false;
 	if (op->flags & FI_INJECT && !copy_injected(part, op->out))
 		goto put_request;
@@ -262,7 +264,7 @@ static void put_in_flight(struct zrndv_vc *vc, struct zrndv_request *request)
 	request->op.state = ZRNDV_OP_IN_FLIGHT;
 	TAILQ_INSERT_TAIL(&vc->direct.in_flight, request, entry);
 	/* Programs that ask for no order still expect a message not to pass an eager write. */
-	part->awaited = vc->tx->orders_rma || (request->result.flags & FI_WRITE &&
+	part->awaited = vc->tx->orders_rma || (request->result.flags & FI_WRITE && !part->share &&
 					       request->buffer.len < vc->peer.tx->threshold);
 	vc->direct.awaited += part->awaited;
 	vc->direct.halted = part->len < request->buffer.len;
@@ -360,7 +362,10 @@ void zrndv_send_queue_fail(struct zrndv_request *request, int err)
 	if (request->op.state == ZRNDV_OP_IN_FLIGHT) {
 		struct zrndv_direct_part *part = &request->op.direct;
 
-		part->link->ops->abort(part->link, &part->work);
+		if (part->share)
+			zrndv_share_free(request);
+		else
+			part->link->ops->abort(part->link, &part->work);
 		return_to_queue(vc, request);
 		vc->direct.halted = !TAILQ_EMPTY(&vc->direct.in_flight);
 	}
@@ -398,6 +403,10 @@ void zrndv_send_queue_keep_injected(struct zrndv_vc *vc)
 	struct zrndv_header cut = zrndv_header(vc, ZRNDV_FRAME_EAGER, ZRNDV_CUT, 0);
 	struct zrndv_request *request;
 
+	/* A closing worker would not hear that a share has ended. */
+	ZRNDV_FOREACH_SAFE(request, &vc->direct.in_flight, entry)
+		if (request->op.direct.share)
+			zrndv_send_queue_fail(request, -FI_ECANCELED);
 	ZRNDV_FOREACH_SAFE(request, &vc->send_queue, entry) {
 		bool begun = request->op.state == ZRNDV_OP_SENDING_EAGER;
 

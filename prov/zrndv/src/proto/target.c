@@ -10,6 +10,7 @@
 #include "proto/grant.h"
 #include "proto/receiver.h"
 #include "proto/sender.h"
+#include "proto/share.h"
 #include "proto/short.h"
 
 _Static_assert(sizeof(struct zrndv_request) + sizeof(struct zrndv_transfer) + ZRNDV_HEADER_MAX +
@@ -166,7 +167,7 @@ static bool is_valid_short(const struct zrndv_frame *frame, const struct target 
 	case ZRNDV_FRAME_WRITE:
 		return frame->len == target->span.len && recalled(frame) <= frame->len;
 	case ZRNDV_FRAME_READ:
-		return target->span.len <= ZRNDV_SHORT_MAX;
+		return !frame->len && target->span.len <= ZRNDV_SHORT_MAX;
 	default:
 		return is_valid_atomic(frame, target);
 	}
@@ -291,6 +292,21 @@ static void refuse(struct zrndv_vc *vc, const struct zrndv_frame *frame, int err
 	vc->streams.eager_id = 0;
 }
 
+static bool is_share(const struct zrndv_frame *frame)
+{
+	return frame->wire.header.opcode != ZRNDV_FRAME_ATOMIC &&
+	       frame->wire.header.flags & ZRNDV_SHARE;
+}
+
+static int serve_share(struct zrndv_vc *vc, const struct zrndv_frame *frame,
+		       const struct target *target, int refusal)
+{
+	if (frame->wire.header.flags != ZRNDV_SHARE || frame->len > ZRNDV_RKEY_MAX)
+		return -EPROTO;
+	zrndv_share_serve(vc, frame, &target->span, refusal);
+	return 0;
+}
+
 /* What the initiator has paid for the operation, whether or not it is refused. */
 static size_t charge_of(const struct zrndv_frame *frame, const struct target *target)
 {
@@ -298,6 +314,8 @@ static size_t charge_of(const struct zrndv_frame *frame, const struct target *ta
 
 	if (frame->wire.header.flags & ZRNDV_LONG)
 		return zrndv_charge_long(0);
+	if (is_share(frame))
+		return ZRNDV_CHARGE_SHORT + frame->len;
 	for (size_t i = 0;
 	     target->kind & FI_REMOTE_READ && i < ZRNDV_ARG_RANGES(frame->wire.header.arg); i++)
 		asked += frame->wire.rma.range[i].len;
@@ -319,7 +337,9 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 		return zrndv_credit_charge(vc, charge_of(frame, &target));
 	}
 	refusal = look_up(vc, &frame->wire.rma, &target);
-	if (zrndv_unlikely(refusal))
+	if (zrndv_unlikely(is_share(frame)))
+		err = serve_share(vc, frame, &target, refusal);
+	else if (zrndv_unlikely(refusal))
 		refuse(vc, frame, refusal);
 	else
 		err = flags & ZRNDV_LONG ? serve_long(vc, frame, &target) :

@@ -29,10 +29,11 @@ enum zrndv_opcode {
 	ZRNDV_FRAME_RESULT,   /* the bytes or the error of the short operation `ack` + 1 */
 	ZRNDV_FRAME_ACK,      /* nothing but the `ack` that every header has */
 	ZRNDV_FRAME_CREDIT,
-	ZRNDV_FRAME_CANCEL,   /* the side that began a long operation gives it up */
-	ZRNDV_FRAME_PUT_DONE, /* the sender has written a range into the receiver's buffer */
-	ZRNDV_FRAME_RECEIPT,  /* a striped DATA frame has arrived */
-	ZRNDV_FRAME_GRANT,    /* gives or ends the right to reach a region directly */
+	ZRNDV_FRAME_CANCEL,	/* the side that began a long operation gives it up */
+	ZRNDV_FRAME_PUT_DONE,	/* the sender has written a range into the receiver's buffer */
+	ZRNDV_FRAME_RECEIPT,	/* a striped DATA frame has arrived */
+	ZRNDV_FRAME_GRANT,	/* gives or ends the right to reach a region directly */
+	ZRNDV_FRAME_SHARE_DONE, /* the target has moved its share, or has failed to */
 	ZRNDV_OPCODES
 };
 
@@ -55,7 +56,9 @@ enum zrndv_wire_flag {
 	ZRNDV_WANT_GRANT = 64, /* WRITE, READ: send a GRANT for each key */
 	/* WRITE, READ: the initiator has itself moved the first `data` bytes; see recall.h. */
 	ZRNDV_RECALLED = 128,
-	ZRNDV_MAY_READ = 1, /* GRANT */
+	ZRNDV_SHARE = 1, /* WRITE, READ: the payload is a remote key for the bytes; see share.h */
+	ZRNDV_STORED_SOME = 1, /* SHARE_DONE: in spite of the error */
+	ZRNDV_MAY_READ = 1,    /* GRANT */
 	ZRNDV_MAY_WRITE = 2,
 	ZRNDV_REVOKED = 4,
 };
@@ -64,9 +67,9 @@ enum zrndv_wire_flag {
 #define ZRNDV_RECALLED_WHOLE UINT64_MAX
 
 /*
- * `arg` holds an error number in FIN and RESULT, an enum zrndv_mover in CTS, and the sender's pace
- * (core/tuning.h) in DATA and PUT_DONE. In WRITE, READ and ATOMIC it
- * is as below, and in all others 0.
+ * `arg` holds an error number in FIN, RESULT and SHARE_DONE, an enum zrndv_mover in CTS, and the
+ *sender's pace (core/tuning.h) in DATA and PUT_DONE. In WRITE, READ and ATOMIC it is as below, and
+ *in all others 0.
  *
  *	15              10 9               4 3       0
  *	|  atomic's fi_op | its fi_datatype |  ranges |
@@ -159,6 +162,11 @@ struct zrndv_wire_grant {
 	uint64_t first, len; /* the addresses that the key covers */
 };
 
+struct zrndv_wire_share_done {
+	struct zrndv_header header;
+	uint64_t number; /* of the operation that offered it */
+};
+
 /* Any header, with room for the longest. */
 union zrndv_wire {
 	struct zrndv_header header;
@@ -172,6 +180,7 @@ union zrndv_wire {
 	struct zrndv_wire_credit credit;
 	struct zrndv_wire_cancel cancel;
 	struct zrndv_wire_grant grant;
+	struct zrndv_wire_share_done share_done;
 	char bytes[ZRNDV_HEADER_MAX];
 };
 

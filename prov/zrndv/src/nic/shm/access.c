@@ -148,6 +148,8 @@ static int move(struct zrndv_shm_link *link, const struct zrndv_span *span,
 	size_t moved;
 	int err = zrndv_scopy_move(link->scopy_remote, span, &key->desc, write, &moved);
 
+	if (link->direct.holding)
+		zrndv_shm_show_serving(zrndv_shm_of(link->link.nic));
 	if (err && moved == SIZE_MAX) {
 		work->stored_unknown = true;
 	} else if (err && moved) {

@@ -44,6 +44,8 @@ int zrndv_shm_peek_received(struct zrndv_shm_link *link, uint64_t *received);
 /* hold.c */
 /* For each tick: tells peers whether we are polling. */
 void zrndv_shm_show_polling(struct zrndv_shm *shm, uint64_t now);
+/* We have just moved bytes for a peer in the course of a poll, which may delay the ticks. */
+void zrndv_shm_show_serving(struct zrndv_shm *shm);
 /* The zrndv_nic_ops of the same names. */
 bool zrndv_shm_peer_polls(struct zrndv_link *link);
 int zrndv_shm_recall(struct zrndv_link *link, struct zrndv_sent_frame frames[ZRNDV_RECALL_MAX],

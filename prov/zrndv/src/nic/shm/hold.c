@@ -27,6 +27,12 @@ void zrndv_shm_show_polling(struct zrndv_shm *shm, uint64_t now)
 				      memory_order_relaxed);
 }
 
+void zrndv_shm_show_serving(struct zrndv_shm *shm)
+{
+	atomic_store_explicit(&shm->arena->porch.polls_until, zrndv_now() + STEADY_GAP,
+			      memory_order_relaxed);
+}
+
 /* A peer in another time namespace never seems to poll, which costs only speed. */
 bool zrndv_shm_peer_polls(struct zrndv_link *base)
 {

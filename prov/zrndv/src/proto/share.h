@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Shares. A stream of long reads or writes outgrows the caches, and two cores then move it faster
+ * than one. So while the target polls, the initiator offers it the end of each piece, its share,
+ * and moves the beginning itself. The offer is a short frame with a remote key, which the target
+ * serves at once or not at all. It can therefore be recalled, like any short read or write.
+ *
+ * The request is in flight until the share has ended, which it learns as if from its NIC.
+ */
+#ifndef ZRNDV_PROTO_SHARE_H
+#define ZRNDV_PROTO_SHARE_H
+
+#include "core/context.h"
+#include "proto/wire.h"
+
+struct zrndv_share {
+	uint64_t number; /* of the frame */
+	size_t len;
+	struct iovec iov[ZRNDV_IOV_MAX];
+	struct zrndv_memh memh;
+};
+
+/* ---- At the initiator ---- */
+
+/* Whether the first operation of the send queue, which is going directly, should offer a share. */
+bool zrndv_share_is_due(struct zrndv_request *request);
+/* Offers its last bytes, and sets op.direct.share. If that fails, it leaves no trace. */
+void zrndv_share_offer(struct zrndv_request *request);
+/* Ends the target's access to our buffer, and frees the share. */
+void zrndv_share_free(struct zrndv_request *request);
+/* The offer of this number has been recalled. */
+void zrndv_share_recalled(struct zrndv_vc *vc, uint64_t number);
+int zrndv_share_on_done(struct zrndv_vc *vc, const struct zrndv_frame *frame);
+
+/* ---- At the target ---- */
+
+/* Moves the share from or to `span`, unless there is a `refusal`, and answers. */
+void zrndv_share_serve(struct zrndv_vc *vc, const struct zrndv_frame *frame,
+		       const struct zrndv_span *span, int refusal);
+
+#endif
