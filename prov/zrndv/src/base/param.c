@@ -46,6 +46,8 @@ static const struct param table[] = {
 	  .help = "Print the paths used when an endpoint closes" },
 	{ "AUTO_PROGRESS", FLAG, FIELD(auto_progress), "0",
 	  .help = "Run a progress thread even if the program asks for none" },
+	{ "OFFER_CONTEXTS", FLAG, FIELD(offer_contexts), "0",
+	  .help = "Show scalable and shared contexts even to hints that ask for none" },
 	{ "AUTH_KEY", TEXT, FIELD(auth_key), NULL,
 	  .help = "Key that peers must share, for programs that set no auth_key" },
 	{ "CONNECT_TIMEOUT", TIME, FIELD(connect_timeout), "30s",

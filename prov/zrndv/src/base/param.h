@@ -49,6 +49,7 @@ struct zrndv_params {
 	uint64_t knem_dma_threshold;
 	uint64_t stats;
 	uint64_t auto_progress;
+	uint64_t offer_contexts;
 	uint64_t connect_timeout;
 	uint64_t peer_timeout;
 	uint64_t linger;
