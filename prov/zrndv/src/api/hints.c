@@ -65,6 +65,14 @@ static bool meets_bits(const struct zrndv_hints *hints)
 	return true;
 }
 
+/* An endpoint's contexts are scalable or shared, and never some of each. */
+static size_t context_limit(size_t asked, size_t other_side)
+{
+	if (asked == FI_SHARED_CONTEXT)
+		return asked;
+	return other_side == FI_SHARED_CONTEXT ? 1 : ZRNDV_CONTEXTS_MAX;
+}
+
 /* Checks the fields that are numbers, or enums of which every value up to a limit is offered. */
 static bool meets_limits(const struct zrndv_hints *hints)
 {
@@ -80,8 +88,10 @@ static bool meets_limits(const struct zrndv_hints *hints)
 		{ FIELD(rx, iov_limit), ZRNDV_IOV_MAX },
 		{ FIELD(ep, protocol_version), ZRNDV_WIRE_VERSION },
 		{ FIELD(ep, max_msg_size), ZRNDV_MSG_MAX },
-		{ FIELD(ep, tx_ctx_cnt), 1 },
-		{ FIELD(ep, rx_ctx_cnt), 1 },
+		{ FIELD(ep, tx_ctx_cnt),
+		  context_limit(hints->ep->tx_ctx_cnt, hints->ep->rx_ctx_cnt) },
+		{ FIELD(ep, rx_ctx_cnt),
+		  context_limit(hints->ep->rx_ctx_cnt, hints->ep->tx_ctx_cnt) },
 		{ FIELD(ep, auth_key_size), ZRNDV_AUTH_KEY_MAX },
 		{ FIELD(domain, threading), FI_THREAD_ENDPOINT },
 		{ FIELD(domain, control_progress), ZRNDV_PROGRESS_CONTROL_UNIFIED },
@@ -96,10 +106,10 @@ static bool meets_limits(const struct zrndv_hints *hints)
 		{ FIELD(domain, rx_ctx_cnt), ZRNDV_OBJECTS_MAX },
 		{ FIELD(domain, cntr_cnt), ZRNDV_OBJECTS_MAX },
 		{ FIELD(domain, mr_cnt), ZRNDV_OBJECTS_MAX },
-		{ FIELD(domain, max_ep_tx_ctx), 1 },
-		{ FIELD(domain, max_ep_rx_ctx), 1 },
-		{ FIELD(domain, max_ep_stx_ctx), 0 },
-		{ FIELD(domain, max_ep_srx_ctx), 0 },
+		{ FIELD(domain, max_ep_tx_ctx), ZRNDV_CONTEXTS_MAX },
+		{ FIELD(domain, max_ep_rx_ctx), ZRNDV_CONTEXTS_MAX },
+		{ FIELD(domain, max_ep_stx_ctx), ZRNDV_OBJECTS_MAX },
+		{ FIELD(domain, max_ep_srx_ctx), ZRNDV_OBJECTS_MAX },
 		{ FIELD(domain, mr_iov_limit), 1 },
 		{ FIELD(domain, auth_key_size), ZRNDV_AUTH_KEY_MAX },
 		{ FIELD(domain, max_err_data), ZRNDV_ERR_DATA_MAX },
@@ -143,7 +153,8 @@ const char *zrndv_hints_type_objection(const struct zrndv_hints *hints)
 		return type == FI_EP_MSG ?
 			       "caps: FI_EP_MSG has no AV, and so none of the caps that need one" :
 			       "caps: FI_EP_DGRAM has no RMA, atomics or named contexts";
-	if (is_scalable(hints->ep->tx_ctx_cnt) || is_scalable(hints->ep->rx_ctx_cnt))
+	if (is_scalable(hints->ep->tx_ctx_cnt) || is_scalable(hints->ep->rx_ctx_cnt) ||
+	    hints->domain->max_ep_tx_ctx > 1 || hints->domain->max_ep_rx_ctx > 1)
 		return "ep_attr->tx_ctx_cnt or rx_ctx_cnt: only FI_EP_RDM is scalable";
 	if (type == FI_EP_DGRAM && hints->ep->max_msg_size > ZRNDV_DATAGRAM_MAX)
 		return "ep_attr->max_msg_size: a datagram is no longer than inject_size";

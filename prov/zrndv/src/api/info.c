@@ -56,7 +56,25 @@ static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *hints
 	ep->max_order_war_size = zrndv_max(hints->ep->max_order_war_size, ZRNDV_MSG_MAX);
 	ep->max_order_waw_size = zrndv_max(hints->ep->max_order_waw_size, ZRNDV_MSG_MAX);
 	ep->mem_tag_format = or_else(hints->ep->mem_tag_format, ANY_TAG_FORMAT);
-	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;
+	ep->tx_ctx_cnt = or_else(hints->ep->tx_ctx_cnt, 1);
+	ep->rx_ctx_cnt = or_else(hints->ep->rx_ctx_cnt, 1);
+}
+
+/*
+ * Some programs, such as Open MPI, use scalable or shared contexts wherever they see them offered.
+ * That gains nothing for one thread, so the limits are shown only to hints that ask for contexts.
+ */
+static void fill_context_limits(struct fi_info *info, const struct fi_domain_attr *asked)
+{
+	struct fi_domain_attr *domain = info->domain_attr;
+
+	if (!(info->caps & FI_NAMED_RX_CTX) && info->ep_attr->tx_ctx_cnt == 1 &&
+	    info->ep_attr->rx_ctx_cnt == 1 && asked->max_ep_tx_ctx <= 1 &&
+	    asked->max_ep_rx_ctx <= 1 && !asked->max_ep_stx_ctx && !asked->max_ep_srx_ctx)
+		return;
+	if (info->ep_attr->type == FI_EP_RDM)
+		domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = ZRNDV_CONTEXTS_MAX;
+	domain->max_ep_stx_ctx = domain->max_ep_srx_ctx = ZRNDV_OBJECTS_MAX;
 }
 
 /*
@@ -277,6 +295,7 @@ static struct fi_info *make_entry(uint32_t version, const struct zrndv_hints *hi
 	fill_contexts(info, hints);
 	fill_endpoint(info->ep_attr, hints);
 	fill_domain(info->domain_attr, hints->domain, params);
+	fill_context_limits(info, hints->domain);
 	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
 	if (!fill_allocated(info, hints, addresses)) {
 		fi_freeinfo(info);
