@@ -109,6 +109,8 @@ int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *
 		return -FI_ENOMEM;
 	assert(!span->offset && span->count <= ZRNDV_IOV_MAX);
 	memh->link = link;
+	link->memhs++;
+	zrndv_verbs_count_traffic(link, span->len / ZRNDV_VERBS_BYTES_PER_UNIT);
 	memh->span = *span;
 	memh->access = access;
 	for (size_t i = 0; left && !err; i++) {
@@ -135,6 +137,7 @@ void zrndv_verbs_mem_dereg(struct zrndv_verbs_memh *memh, bool may_keep)
 		if (memh->mr_entry[i])
 			zrndv_mr_cache_put(memh->mr_entry[i], may_keep);
 	zrndv_verbs_buf_put(&memh->link->port->pack_pool, memh->pack);
+	memh->link->memhs--;
 	free(memh);
 }
 
