@@ -10,7 +10,6 @@
 
 #include "base/fd.h"
 #include "cm/listen.h"
-#include "cm/park.h"
 #include "cm/pending.h"
 #include "cm/respond.h"
 
@@ -22,9 +21,8 @@ enum { ACCEPT_ALL_MAX = 1 << 17 };
 /* How long a socket may take to send its request: normally, and once there are PENDING_MAX. */
 #define REQUEST_TIMEOUT (10 * ZRNDV_SEC)
 #define REQUEST_TIMEOUT_CROWDED ZRNDV_SEC
-/* How long the listeners rest when no socket can be accepted, and while idle ones are closing. */
+/* How long the listeners rest when no socket can be accepted. */
 #define PAUSE (50 * ZRNDV_MS)
-#define PAUSE_FOR_ROOM ZRNDV_MS
 /*
  * At the descriptor limit, requests wait this long for one to come free. Rejecting them is the last
  * resort, since it loses the frames that follow them.
@@ -143,9 +141,8 @@ static bool accept_one(struct zrndv_cm *cm, struct zrndv_watch *listener)
 	struct zrndv_sock *sock;
 	int err;
 
-	if (zrndv_room_pressure(cm, 0) >= ZRNDV_PRESSURE_HOLD_ACCEPTS &&
-	    zrndv_park_is_making_room(cm)) {
-		pause_listening(cm, PAUSE_FOR_ROOM);
+	if (zrndv_room_holds_accepts(cm)) {
+		pause_listening(cm, ZRNDV_ROOM_PAUSE);
 		return false;
 	}
 	err = cm->pending_count < PENDING_MAX ? accept_socket(cm, listener, &sock) : -FI_EBUSY;

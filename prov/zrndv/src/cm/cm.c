@@ -274,9 +274,10 @@ bool zrndv_cm_finish(struct zrndv_peer *peer)
 		return false;
 	if (!peer->bootstrap)
 		return true;
-	if (!zrndv_upgrade_finish(peer) || !peer->bootstrap->ops->finish(peer->bootstrap))
+	if (!zrndv_upgrade_finish(peer) ||
+	    !(peer->parkable ? zrndv_resume_finish(peer) :
+			       peer->bootstrap->ops->finish(peer->bootstrap)))
 		return false;
-	zrndv_resume_say_goodbye(peer);
 	/* Memory that is only lent ends with us, which matters if it holds frames. */
 	return (zrndv_loan_finish(peer->outgoing) && zrndv_loan_finish(peer->incoming)) ||
 	       !peer->cm->callbacks->count_ops(peer).completed;

@@ -296,14 +296,6 @@ static uint64_t sweep(struct zrndv_cm *cm, uint64_t now)
 	return state->sweep_at;
 }
 
-bool zrndv_park_is_making_room(const struct zrndv_cm *cm)
-{
-	const struct zrndv_parking_state *state = &cm->parking;
-
-	/* New sockets cannot be parked at once, so it takes many rounds to show that none can. */
-	return state->passed_over < 4 * ROUNDS * state->open.count;
-}
-
 /* ---- Choosing the parked peers to check ---- */
 
 static bool is_to_be_checked(struct zrndv_peer *peer, uint64_t now)

@@ -10,8 +10,6 @@ enum { ZRNDV_PARK_TYPE = 17 };
 
 /* Parks, resumes and checks a bounded number of peers. Returns when it is next due. */
 uint64_t zrndv_park_turn(struct zrndv_cm *cm, uint64_t now);
-/* Whether sockets are closing, or the next turn may find some that can. */
-bool zrndv_park_is_making_room(const struct zrndv_cm *cm);
 
 /* Takes a control message of ZRNDV_PARK_TYPE. */
 int zrndv_park_on_control(struct zrndv_link *tcp, const void *bytes, size_t len);

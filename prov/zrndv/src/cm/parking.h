@@ -35,9 +35,11 @@ struct zrndv_rota {
 
 /* A peer's part of the state. It is all zero when a connection begins. */
 struct zrndv_parking {
-	uint8_t flags;		 /* those of our handshake message */
-	bool wanted;		 /* resume even if the link has nothing to write */
-	bool said_goodbye;	 /* a closing worker has told this local peer */
+	uint8_t flags;	   /* those of our handshake message */
+	bool wanted;	   /* resume even if the link has nothing to write */
+	bool said_goodbye; /* a closing worker has begun to */
+	bool stalled; /* frames wait for a socket; the `ready` callback says when they have one */
+	bool only_goodbye;	 /* a closing worker has nothing else to send */
 	bool due;		 /* it is in zrndv_parking_state.due */
 	int gone;		 /* why a resume has failed for good; or 0 */
 	struct zrndv_rota *rota; /* `open` or `parked` */
@@ -62,6 +64,8 @@ struct zrndv_parking_state {
 	size_t closing;			/* sockets that are `marked` */
 	size_t passed_over;		/* open peers visited in vain; see cm/park.c */
 	bool fruitful;			/* one has been parked since the rounds began */
+	uint64_t
+		goodbyes_end; /* when a closing worker ceases to resume peers only to say goodbye */
 	uint64_t sweep_at, rounds_end, check_at;
 };
 

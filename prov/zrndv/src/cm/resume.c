@@ -42,6 +42,10 @@ static void resumed(struct zrndv_peer *peer)
 	peer->parking.retry_at = peer->parking.silent_for = 0;
 	peer->cm->env.stats->event[ZRNDV_EV_RESUMED]++;
 	zrndv_parking_file(peer);
+	if (peer->parking.stalled) {
+		peer->parking.stalled = false;
+		peer->cm->callbacks->ready(peer);
+	}
 }
 
 static int start_writing(struct zrndv_peer *peer, struct zrndv_sock *sock)
@@ -136,6 +140,7 @@ static int dial(struct zrndv_peer *peer, uint64_t now)
 {
 	int fd, err;
 
+	peer->parking.stalled = !zrndv_parking_is_local(peer) && peer->tx == peer->bootstrap;
 	if (zrndv_room_holds_dials(peer->cm)) {
 		peer->parking.retry_at = now + ZRNDV_ROOM_PAUSE;
 		return 0;
@@ -439,16 +444,37 @@ int zrndv_resume_knock(struct zrndv_link *link, const void *bytes, size_t len)
 	return 0;
 }
 
+/* ---- Closing the worker ---- */
+
 /* A socket that closes with no note ends the connection, and the peer then drains the ring. */
-void zrndv_resume_say_goodbye(struct zrndv_peer *peer)
+static void show_goodbye(struct zrndv_peer *peer)
 {
 	const struct zrndv_sock *kept = peer->outgoing ? peer->outgoing : peer->incoming;
 	struct zrndv_sock *sock = NULL;
 
-	if (!peer->parkable || !zrndv_parking_is_local(peer) || peer->parking.said_goodbye)
-		return;
-	peer->parking.said_goodbye = true;
 	if (!kept || zrndv_sock_hung_up(kept))
 		send_locally(peer, ZRNDV_CONN_RESUME, &sock);
 	zrndv_sock_close(peer->cm, &sock);
+}
+
+bool zrndv_resume_finish(struct zrndv_peer *peer)
+{
+	struct zrndv_parking_state *state = &peer->cm->parking;
+	struct zrndv_parking *parking = &peer->parking;
+	struct zrndv_link *link = peer->bootstrap;
+	bool first = !parking->said_goodbye, finished;
+
+	parking->said_goodbye = true;
+	if (zrndv_parking_is_local(peer)) {
+		finished = link->ops->finish(link);
+		if (first)
+			show_goodbye(peer);
+		return finished;
+	}
+	if (first)
+		parking->only_goodbye = !zrndv_ops_for_resume()->status(link).has_output;
+	if (!state->goodbyes_end)
+		state->goodbyes_end = zrndv_now() + peer->cm->env.params->linger / 2;
+	return link->ops->finish(link) ||
+	       (parking->only_goodbye && zrndv_now() >= state->goodbyes_end);
 }

@@ -25,8 +25,11 @@ void zrndv_resume_respond(struct zrndv_cm *cm, struct zrndv_sock *sock);
 int zrndv_resume_send_park(struct zrndv_peer *peer, struct zrndv_sock *sock);
 /* The local NIC's control function: it must wake the link's peer, and has no socket for that. */
 int zrndv_resume_knock(struct zrndv_link *link, const void *bytes, size_t len);
-/* For a closing worker: has a parked local peer look at the goodbye in its ring. */
-void zrndv_resume_say_goodbye(struct zrndv_peer *peer);
+/*
+ * The `finish` of a parkable peer's bootstrap link. It resumes the connection, so that the peer
+ * does not take the close for a death; but spends only half of FI_ZRNDV_LINGER on that.
+ */
+bool zrndv_resume_finish(struct zrndv_peer *peer);
 /* For a failed peer whose link has been drained: goes on to a later socket, if one has come. */
 bool zrndv_resume_next_socket(struct zrndv_peer *peer);
 

@@ -80,3 +80,8 @@ bool zrndv_room_holds_dials(const struct zrndv_cm *cm)
 	return zrndv_room_pressure(cm, 0) >= ZRNDV_PRESSURE_HOLD_DIALS &&
 	       cm->room.sockets > cm->room.firm;
 }
+
+bool zrndv_room_holds_accepts(const struct zrndv_cm *cm)
+{
+	return zrndv_room_pressure(cm, 0) >= ZRNDV_PRESSURE_HOLD_ACCEPTS && cm->parking.open.count;
+}

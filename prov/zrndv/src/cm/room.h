@@ -11,7 +11,7 @@
 
 struct zrndv_cm;
 
-/* How often a connect that waits for room looks again. */
+/* How often a connect or a listener that waits for room looks again. */
 #define ZRNDV_ROOM_PAUSE (4 * ZRNDV_MS)
 
 /* Each level implies those before it. */
@@ -44,5 +44,7 @@ void zrndv_room_note_shortage(struct zrndv_cm *cm);
 enum zrndv_pressure zrndv_room_pressure(const struct zrndv_cm *cm, size_t closing);
 /* Whether a connect should wait, since room is short and sockets are open that may yet close. */
 bool zrndv_room_holds_dials(const struct zrndv_cm *cm);
+/* Whether callers should stay in the listen backlog until sockets have been parked. */
+bool zrndv_room_holds_accepts(const struct zrndv_cm *cm);
 
 #endif
