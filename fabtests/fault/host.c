@@ -14,6 +14,7 @@
 
 #include "fault/traffic.h"
 #include "harness/hook.h"
+#include "harness/rma.h"
 #include "harness/usage.h"
 
 static const struct ft_setup threaded = { .wait = FI_WAIT_FD, .progress = FI_PROGRESS_AUTO };
@@ -477,6 +478,7 @@ static void leave_all_open(unsigned int unused)
 	FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = flush_slowly });
 	pthread_t thread;
 
+	ft_rma_by_frames();
 	FT_OK(pthread_create(&thread, NULL, write_for_ever, ft_open(&threaded)));
 	await_writes();
 	fputc(0, stream);
