@@ -4,7 +4,6 @@
  * with a path that drops large packets. Mocks and counts stand in for the adapters.
  */
 #include <infiniband/verbs.h>
-#include <stdio.h>
 
 #include "verbs/lab.h"
 
@@ -225,28 +224,12 @@ LAB_TEST(ud, receives_grow_with_the_links, .on = FT_UD, .ranks = 3)
 	}
 }
 
-/* Rank 0's port takes 4,096 bytes, but its IP packets of `limit` bytes or more vanish. */
-static void drop_from(unsigned int limit)
-{
-	char command[512];
-
-	snprintf(command, sizeof(command),
-		 "tc qdisc replace dev veth0 root handle 1: prio bands 2 priomap"
-		 " 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0;"
-		 "tc qdisc add dev veth0 parent 1:2 netem loss 100%%; bit=%u;"
-		 "while [ $bit -le 4096 ]; do tc filter add dev veth0 parent 1: protocol ip u32"
-		 " match u16 $bit $(printf %%x $bit) at 2 flowid 1:2; bit=$((2 * bit)); done",
-		 limit);
-	lab_impair(command);
-	lab_set("PEER_TIMEOUT", "3s");
-}
-
 LAB_TEST(ud, path_has_a_smaller_mtu, .on = FT_UD)
 {
 	struct ft_node *node;
 	char *buf = lab_map(LARGE);
 
-	drop_from(2048);
+	lab_drop_from(2048);
 	node = ft_start(NULL);
 	MOVE(node, 0, buf, 4000);
 	MOVE(node, 0, buf, LARGE);
@@ -264,7 +247,7 @@ LAB_TEST(ud, path_has_no_usable_mtu, .on = FT_UD)
 	struct ft_node *node;
 	char *buf = lab_map(MEDIUM);
 
-	drop_from(256);
+	lab_drop_from(256);
 	lab_set("TRANSPORTS", "ud,tcp");
 	node = ft_start(&(struct ft_setup){ .any_path = true });
 	MOVE(node, 0, buf, SMALL);
@@ -335,4 +318,84 @@ LAB_TEST(ud, loss_narrows_the_window, .on = FT_UD)
 	after = packets_in_flight(node);
 	FT_CHECK(ft_is(1) || (before >= 48 && after < 32), "%d packets left, and then %d",
 		 (int)before, (int)after);
+}
+
+enum { PARTITION_INDEX = 2, SERVICE_LEVEL = 5, TRAFFIC_CLASS = 96 };
+
+static uint64_t queue_pairs, address_handles;
+
+/* Without this operation, the inline ibv_query_port calls the library's, which can be hooked. */
+static struct ibv_context *open_with_plain_query(struct ibv_device *device)
+{
+	struct ibv_context *context = ibv_open_device(device);
+
+	verbs_get_ctx(context)->query_port = NULL;
+	return context;
+}
+
+static int query_port_with_partitions(struct ibv_context *context, uint8_t number,
+				      struct ibv_port_attr *attr)
+{
+	int err = ibv_query_port(context, number, attr);
+
+	attr->pkey_tbl_len = 4;
+	attr->lid = 7;
+	return err;
+}
+
+/* Only InfiniBand has partitions. */
+static ssize_t query_gids_as_infiniband(struct ibv_context *context, struct ibv_gid_entry *table,
+					size_t size, uint32_t flags, size_t entry_size)
+{
+	if (ibv_query_gid_ex(context, 1, 1, table, 0))
+		return -EIO;
+	table->gid_type = IBV_GID_TYPE_IB;
+	return 1;
+}
+
+static int query_partition(struct ibv_context *context, uint8_t number, int index, __be16 *pkey)
+{
+	*pkey = htobe16(0x8010 + index);
+	return 0;
+}
+
+/* Soft-RoCE has only one partition. */
+static int check_partition(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	struct ibv_qp_attr real = *attr;
+
+	if (mask & IBV_QP_PKEY_INDEX) {
+		FT_EQ(attr->pkey_index, PARTITION_INDEX);
+		real.pkey_index = 0;
+		queue_pairs++;
+	}
+	return ibv_modify_qp(qp, &real, mask);
+}
+
+static struct ibv_ah *check_path(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	FT_EQ(attr->sl, SERVICE_LEVEL);
+	FT_EQ(attr->grh.traffic_class, TRAFFIC_CLASS);
+	address_handles++;
+	return ibv_create_ah(pd, attr);
+}
+
+LAB_TEST(ud, takes_the_partition_and_classes_of_its_port, .on = FT_UD)
+{
+	struct ft_node *node;
+
+	lab_set("PKEY", "0x8012");
+	lab_set("SERVICE_LEVEL", "5");
+	lab_set("TRAFFIC_CLASS", "96");
+	lab_hook("ibv_open_device", open_with_plain_query);
+	lab_hook("ibv_query_port", query_port_with_partitions);
+	lab_hook("_ibv_query_gid_table", query_gids_as_infiniband);
+	lab_hook("ibv_query_pkey", query_partition);
+	lab_hook("ibv_modify_qp", check_partition);
+	lab_hook("ibv_create_ah", check_path);
+	node = ft_start(NULL);
+	MOVE(node, 0, lab_map(LAB_LONG), LAB_LONG);
+	/* The receiver also has a zero-copy QP. */
+	FT_EQ(queue_pairs, 1 + ft_is(1));
+	FT_EQ(address_handles, 1);
 }

@@ -104,7 +104,7 @@ struct zrndv_mr_entry *zrndv_mr_cache_get_whole(struct zrndv_mr_cache *cache,
 const struct ibv_mr *zrndv_mr_cache_grant(struct zrndv_mr_cache *cache,
 					  const struct zrndv_nic_region *region);
 /* Drops the entries that have served the region. One in use lasts until its last put. */
-void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const void *region);
+void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const struct zrndv_nic_region *region);
 /* Frees cache->regions, once the cache has no entry. */
 void zrndv_mr_cache_free_regions(struct zrndv_mr_cache *cache);
 

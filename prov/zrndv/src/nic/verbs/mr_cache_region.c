@@ -138,7 +138,7 @@ const struct ibv_mr *zrndv_mr_cache_grant(struct zrndv_mr_cache *cache,
 	return entry->mr;
 }
 
-void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const void *region)
+void zrndv_mr_cache_forget(struct zrndv_mr_cache *cache, const struct zrndv_nic_region *region)
 {
 	struct zrndv_mr_region *record = find(cache, region);
 
