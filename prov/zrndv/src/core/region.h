@@ -23,8 +23,7 @@ struct zrndv_region {
 	struct zrndv_counter *counter; /* counts peers' writes to it; or NULL */
 
 	struct zrndv_domain *domain;
-	atomic_size_t transfers; /* peers' long reads and writes in progress, on any worker */
-	atomic_bool asked_for;	 /* a peer has wanted a grant for it */
+	atomic_bool asked_for; /* a peer has wanted a grant for it */
 	union {
 		struct zrndv_nic_region for_nics;
 		void *slot; /* see zrndv_nic_ops.forget */

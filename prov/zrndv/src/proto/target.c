@@ -214,8 +214,6 @@ static void transfer_ended(struct zrndv_transfer *transfer)
 	assert(request->kind == ZRNDV_REQUEST_TARGET);
 	zrndv_credit_release(vc, ZRNDV_CHARGE_LONG);
 	vc->worker->catch_up.transfers--;
-	for (size_t i = 0; i < request->buffer.count; i++)
-		request->target.region[i]->transfers--;
 	/* Only the initiator reports an RMA that fails. */
 	if (transfer->err) {
 		zrndv_request_put(&vc->worker->requests, request);
@@ -264,10 +262,8 @@ static int serve_long(struct zrndv_vc *vc, const struct zrndv_frame *frame,
 	}
 	describe(vc, request, &frame->wire.rma, target);
 	zrndv_buffer_set(&request->buffer, target->span);
-	for (size_t i = 0; i < target->span.count; i++) {
+	for (size_t i = 0; i < target->span.count; i++)
 		request->target.region[i] = target->region[i];
-		target->region[i]->transfers++;
-	}
 	zrndv_budget_hold(vc, ZRNDV_CHARGE_LONG);
 	worker->catch_up.transfers++;
 	if (frame->wire.header.opcode == ZRNDV_FRAME_READ) {
@@ -397,10 +393,9 @@ void zrndv_target_revoke(struct zrndv_region *region)
 	assert(zrndv_domain_is_locked(region->domain));
 	TAILQ_FOREACH(worker, &region->domain->workers, entry) {
 		worker->rx->last_region = NULL;
-		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && region->transfers;
+		for (peer = TAILQ_FIRST(&worker->cm.peers); peer && worker->catch_up.transfers;
 		     peer = TAILQ_NEXT(peer, entry))
 			revoke_from(zrndv_vc_of(peer), region);
 	}
-	assert(!region->transfers);
 	zrndv_target_withdraw(region);
 }
