@@ -39,7 +39,8 @@ enum zrndv_status zrndv_progress_serve(struct zrndv_vc *vc, ssize_t *quota)
 	if (!TAILQ_EMPTY(&vc->receivers))
 		status = zrndv_max(status, zrndv_receivers_serve(vc, quota));
 	zrndv_vc_review_short_cut(vc);
-	return status;
+	/* Any number of peers may be waiting for a socket, and must not be visited by each poll. */
+	return status == ZRNDV_BLOCKED && vc->peer.parking.stalled ? ZRNDV_IDLE : status;
 }
 
 void zrndv_progress_flush(struct zrndv_worker *worker)
