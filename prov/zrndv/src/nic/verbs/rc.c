@@ -135,7 +135,10 @@ static void rc_close(struct zrndv_link *base)
 		zrndv_verbs_qp_set_state(link->qp, IBV_QPS_ERR);
 	if (link->scheduled)
 		TAILQ_REMOVE(&rc->scheduled, link, entry);
-	zrndv_verbs_nic_of(base->nic)->rc_peers -= !rc->port->source.rail;
+	if (!rc->port->source.rail) {
+		zrndv_verbs_nic_of(base->nic)->rc_peers--;
+		LIST_REMOVE(&link->base, rc_entry);
+	}
 	link->segment_count = 0;
 	link->closed_at = zrndv_now();
 	TAILQ_INSERT_TAIL(&rc->closed, link, entry);
@@ -158,6 +161,7 @@ static const struct zrndv_nic_ops rc_link_ops = {
 int zrndv_rc_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made,
 			 struct zrndv_verbs_link_address *address, const char **why)
 {
+	struct zrndv_verbs_nic *verbs = zrndv_verbs_nic_of(port->nic);
 	struct zrndv_rc_link *link;
 	bool has_buffers;
 	int err = port->rc ? 0 : open_rc(port, why);
@@ -174,7 +178,10 @@ int zrndv_rc_create_link(struct zrndv_verbs_port *port, struct zrndv_link **made
 		return err;
 	}
 	port->rc->links_left--;
-	zrndv_verbs_nic_of(port->nic)->rc_peers += !port->source.rail;
+	if (!port->source.rail) {
+		verbs->rc_peers++;
+		LIST_INSERT_HEAD(&verbs->rc_links, &link->base, rc_entry);
+	}
 	*made = &link->base.link;
 	(*made)->ops = &rc_link_ops;
 	(*made)->transport = ZRNDV_RC;

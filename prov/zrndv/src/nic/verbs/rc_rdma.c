@@ -231,6 +231,7 @@ int zrndv_rc_post_segment(struct zrndv_rc_link *link, struct zrndv_rc_segment *s
 	kept->end = link->rdma_posted;
 	work->pending = true;
 	work->nic_data = kept;
+	zrndv_verbs_count_traffic(&link->base, 1);
 	link->base.port
 		->event[segment->reads ? ZRNDV_VERBS_EV_RDMA_READ : ZRNDV_VERBS_EV_RDMA_WRITE]++;
 	return 0;

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 
 #include "base/fd.h"
+#include "nic/verbs/migrate.h"
 #include "nic/verbs/rc.h"
 #include "nic/verbs/ud.h"
 
@@ -15,6 +16,11 @@
  * unmapped keeps the old pages pinned until then.
  */
 #define SWEEP_EVERY (10 * ZRNDV_MS)
+/* The least time between two migrations that we begin. */
+#define REVIEW_EVERY (100 * ZRNDV_MS)
+/* A migration may wait for room on a socket, or for a transfer to end, and neither wakes a sleeper.
+ */
+#define MIGRATION_RETRY (10 * ZRNDV_MS)
 
 /* A link that delivers a frame then owes a credit, so it is scheduled to return it. */
 static bool deliver_deferred(struct zrndv_verbs_port *port)
@@ -36,17 +42,21 @@ static bool deliver_deferred(struct zrndv_verbs_port *port)
 
 static bool verbs_poll(struct zrndv_nic *nic)
 {
+	struct zrndv_verbs_nic *verbs = zrndv_verbs_nic_of(nic);
 	bool has_events = nic->readable, any = false;
 
 	nic->readable = false;
-	for (struct zrndv_verbs_port *port = zrndv_verbs_nic_of(nic)->ports; port;
-	     port = port->next) {
+	for (struct zrndv_verbs_port *port = verbs->ports; port; port = port->next) {
 		if (zrndv_unlikely(has_events))
 			zrndv_verbs_port_read_events(port);
 		zrndv_mr_cache_catch_up(&port->cache);
 		any |= deliver_deferred(port);
 		any |= port->rc && zrndv_rc_poll(port->rc);
 		any |= port->ud && zrndv_ud_poll(port->ud);
+	}
+	if (zrndv_unlikely(!TAILQ_EMPTY(&verbs->migrations))) {
+		verbs->migration_due = false;
+		zrndv_verbs_migrations_poll(verbs);
 	}
 	return any;
 }
@@ -86,6 +96,10 @@ static void verbs_tick(struct zrndv_nic *nic, uint64_t now)
 		verbs->swept_at = now;
 		sweep(verbs);
 	}
+	if (verbs->busiest && now - verbs->reviewed_at > REVIEW_EVERY) {
+		verbs->reviewed_at = now;
+		zrndv_verbs_promote_busiest(verbs, now);
+	}
 	for (struct zrndv_verbs_port *port = verbs->ports; port; port = port->next) {
 		if (port->rc)
 			zrndv_rc_tick(port->rc, now);
@@ -96,8 +110,14 @@ static void verbs_tick(struct zrndv_nic *nic, uint64_t now)
 
 static bool verbs_arm(struct zrndv_nic *nic, uint64_t *wake_at)
 {
-	for (struct zrndv_verbs_port *port = zrndv_verbs_nic_of(nic)->ports; port;
-	     port = port->next) {
+	struct zrndv_verbs_nic *verbs = zrndv_verbs_nic_of(nic);
+
+	if (!TAILQ_EMPTY(&verbs->migrations)) {
+		if (verbs->migration_due)
+			return false;
+		*wake_at = zrndv_min(*wake_at, zrndv_now() + MIGRATION_RETRY);
+	}
+	for (struct zrndv_verbs_port *port = verbs->ports; port; port = port->next) {
 		/* Events of an earlier sleep would end the next one at once. */
 		zrndv_verbs_port_read_events(port);
 		if (port->fatal)
@@ -150,6 +170,7 @@ static struct zrndv_nic *verbs_open(const struct zrndv_nic_env *env, zrndv_contr
 	if (!verbs)
 		return NULL;
 	verbs->send_oob = send_oob;
+	TAILQ_INIT(&verbs->migrations);
 	verbs->nic.ops = &verbs_ops;
 	verbs->nic.env = env;
 	verbs->nic.fd = ZRNDV_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
@@ -203,20 +224,14 @@ static int create_ud_link(struct zrndv_nic *nic, const struct zrndv_route_source
 	return create_link(nic, ZRNDV_UD, source, made, address, why);
 }
 
-static int receive_oob(struct zrndv_link *link, const void *bytes, size_t len)
-{
-	if (link->transport != ZRNDV_UD)
-		return -EPROTO;
-	return zrndv_ud_receive_oob(zrndv_ud_link_of(link), bytes, len);
-}
-
 #define UPGRADE_OPS(create) \
 	{ \
 		.why_absent = why_absent, .create_link = (create), .connect = zrndv_verbs_connect, \
 		.probe = zrndv_verbs_probe, .probe_passed = zrndv_verbs_probe_passed, \
 		.next_attempt = zrndv_verbs_next_attempt, \
 		.start_sending = zrndv_verbs_start_sending, \
-		.start_receiving = zrndv_verbs_start_receiving, .receive_oob = receive_oob, \
+		.start_receiving = zrndv_verbs_start_receiving, \
+		.receive_oob = zrndv_verbs_receive_oob, \
 	}
 
 const struct zrndv_transport_desc zrndv_rc_transport = {
