@@ -40,6 +40,8 @@ void ft_sharing_close(struct ft_sharing *sharing)
 	struct ft_node *first = sharing->member[0];
 
 	ft_barrier_wait(true);
+	/* As Sandia OpenSHMEM does, with endpoints still bound. */
+	MUST(fi_close(&sharing->stx->fid));
 	for (int i = 1; i < FT_MEMBERS; i++)
 		if (sharing->member[i])
 			ft_close(sharing->member[i]);
@@ -47,6 +49,5 @@ void ft_sharing_close(struct ft_sharing *sharing)
 	MUST(fi_close(&first->ep->fid));
 	first->ep = NULL;
 	MUST(fi_close(&sharing->srx.ep->fid));
-	MUST(fi_close(&sharing->stx->fid));
 	ft_close(first);
 }

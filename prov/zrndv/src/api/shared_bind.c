@@ -5,19 +5,13 @@
 #include "api/calls.h"
 #include "api/enosys.h"
 
+/* Sandia OpenSHMEM closes one before its last endpoint, which does not need it any more. */
 static int stx_close(struct fid *fid)
 {
 	struct zrndv_shared_tx *stx = zrndv_container(fid, struct zrndv_shared_tx, fid.fid);
-	bool busy;
 
 	if (zrndv_domain_is_inherited(stx->domain))
 		return 0;
-	zrndv_domain_lock(stx->domain);
-	busy = stx->users;
-	zrndv_domain_unlock(stx->domain);
-	if (busy)
-		return zrndv_refuse(-FI_EBUSY,
-				    "fi_close: an endpoint is still bound to the context");
 	zrndv_domain_put(stx->domain);
 	free(stx);
 	return 0;
@@ -36,12 +30,11 @@ static int bind_stx(struct zrndv_ep *ep, struct fid *other)
 
 	if (other->ops != &zrndv_stx_fid_ops || stx->domain != ep->worker.domain)
 		return refuse_foreign();
-	if (ep->tx.shared)
+	if (ep->tx.is_shared)
 		return zrndv_refuse(
 			-FI_EINVAL,
 			"fi_ep_bind: the endpoint has a shared transmit context already");
-	ep->tx.shared = stx;
-	stx->users++;
+	ep->tx.is_shared = true;
 	return 0;
 }
 
@@ -97,8 +90,6 @@ void zrndv_shared_unbind(struct zrndv_ep *ep)
 	struct zrndv_srx *srx = zrndv_ep_srx(ep);
 	struct zrndv_av *av = ep->worker.av;
 
-	if (ep->tx.shared)
-		ep->tx.shared->users--;
 	if (!srx)
 		return;
 	srx->users--;

@@ -12,7 +12,6 @@
 struct zrndv_shared_tx {
 	struct fid_stx fid;
 	struct zrndv_domain *domain;
-	size_t users; /* the endpoints that are bound to it */
 };
 
 /* A shared receive context: an endpoint with no name. proto/shared_rx.h says how it works. */

@@ -50,7 +50,7 @@ struct zrndv_tx_ctx {
 	bool orders_rma; /* the program asked for an order that makes operations wait for long RMA
 			  */
 	bool in_batch;	 /* the last call had FI_MORE, so a NIC may be holding frames back */
-	struct zrndv_shared_tx *shared; /* to which it is bound, or NULL; see api/shared.c */
+	bool is_shared;	 /* it has been bound to a shared transmit context; see api/shared_bind.h */
 };
 
 /* The accounts of the memory that peers make a receive context hold. See core/budget.h. */
