@@ -82,7 +82,7 @@ static bool take_note(struct zrndv_sock *sock)
 {
 	struct zrndv_closing_note note = { 0 };
 
-	if (recv(sock->watch.fd, &note, sizeof(note), 0) <= 0)
+	if (TEMP_FAILURE_RETRY(recv(sock->watch.fd, &note, sizeof(note), 0)) <= 0)
 		return false;
 	if (note.note == ZRNDV_NOTE_CLOSING) {
 		zrndv_park_on_note(sock, note.parked);

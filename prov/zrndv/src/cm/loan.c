@@ -115,10 +115,10 @@ static bool has_passed(struct zrndv_sock *sock)
 	uint8_t note;
 
 	zrndv_socket_error(sock->watch.fd);
-	while (recv(sock->watch.fd, &note, sizeof(note), MSG_PEEK) > 0) {
+	while (TEMP_FAILURE_RETRY(recv(sock->watch.fd, &note, sizeof(note), MSG_PEEK)) > 0) {
 		if (note != ZRNDV_NOTE_WAKE && note != ZRNDV_NOTE_TAKEN)
 			return note == ZRNDV_NOTE_DESCRIPTORS;
-		recv(sock->watch.fd, &note, sizeof(note), 0);
+		TEMP_FAILURE_RETRY(recv(sock->watch.fd, &note, sizeof(note), 0));
 		if (note == ZRNDV_NOTE_TAKEN)
 			zrndv_sock_end_loan(sock);
 	}
