@@ -113,7 +113,7 @@ void zrndv_vc_review_short_cut(struct zrndv_vc *vc)
 {
 	bool open = vc->peer.tx && !vc->peer.err && TAILQ_EMPTY(&vc->send_queue) &&
 		    STAILQ_EMPTY(&vc->priority_queue) && !zrndv_vc_awaits_rma(vc) &&
-		    !zrndv_cq_is_full(vc->tx->ctx.cq);
+		    !vc->direct.awaited && !zrndv_cq_is_full(vc->tx->ctx.cq);
 
 	vc->short_cut_limit = open ? vc->credit.send_limit : 0;
 }
