@@ -67,6 +67,7 @@ static int nic_tostr(const struct fid *fid, char *text, size_t size)
 	const struct nic *nic = zrndv_container(fid, const struct nic, fid.fid);
 	const struct fi_pci_attr *pci = &nic->bus.attr.pci;
 	char bus[4 * TEXT_MAX] = "FI_BUS_UNKNOWN";
+	size_t used = strnlen(text, size);
 
 	if (nic->bus.bus_type == FI_BUS_PCI)
 		snprintf(bus, sizeof(bus),
@@ -77,7 +78,8 @@ static int nic_tostr(const struct fid *fid, char *text, size_t size)
 			 "                device_id: %u\n"
 			 "                function_id: %u",
 			 pci->domain_id, pci->bus_id, pci->device_id, pci->function_id);
-	snprintf(text, size,
+	/* libfabric passes the text of the whole fi_info so far, and this part goes behind it. */
+	snprintf(text + used, size - used,
 		 "    nic:\n"
 		 "        fi_device_attr:\n"
 		 "            name: %s\n"
