@@ -10,10 +10,36 @@
 #include "nic/verbs/port.h"
 
 struct zrndv_verbs_deferred {
+	struct zrndv_pool_item item;
 	STAILQ_ENTRY(zrndv_verbs_deferred) entry;
 	size_t header_len, len;
 	char frame[];
 };
+
+/* The most payload in a deferred frame of each size. There is room for a header besides. */
+static size_t payload_room(size_t size)
+{
+	return (size_t)256 << size;
+}
+
+void zrndv_verbs_deferred_pools_init(struct zrndv_verbs_port *port)
+{
+	for (size_t i = 0; i < ZRNDV_VERBS_DEFERRED_SIZES; i++)
+		zrndv_pool_init(&port->deferred_pools[i], sizeof(struct zrndv_verbs_deferred) +
+								  ZRNDV_HEADER_MAX +
+								  payload_room(i));
+}
+
+/* `len` includes the header, and is at most that of a receive buffer. */
+static struct zrndv_pool *pool_for(struct zrndv_verbs_port *port, size_t len)
+{
+	size_t size = 0;
+
+	while (len > ZRNDV_HEADER_MAX + payload_room(size))
+		size++;
+	assert(size < ZRNDV_VERBS_DEFERRED_SIZES);
+	return &port->deferred_pools[size];
+}
 
 int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port *port,
 			  struct zrndv_verbs_link_address *address)
@@ -59,7 +85,7 @@ static void drop_first(struct zrndv_verbs_link *link)
 
 	assert(deferred && link->deferred_count);
 	STAILQ_REMOVE_HEAD(&link->deferred, entry);
-	free(deferred);
+	zrndv_pool_put(pool_for(link->port, deferred->len), &deferred->item);
 	if (!--link->deferred_count && link->receiving)
 		TAILQ_REMOVE(&link->port->deferring, link, deferring);
 }
@@ -163,7 +189,7 @@ void zrndv_verbs_receive(struct zrndv_verbs_link *link, const char *frame, size_
 	    (link->receiving && !link->deferred_count && deliver(link, frame, header_len, len)))
 		return;
 
-	deferred = malloc(sizeof(*deferred) + len);
+	deferred = zrndv_pool_get(pool_for(link->port, len));
 	if (!deferred) {
 		zrndv_verbs_fail_rx(link, -FI_ENOMEM, NULL);
 		return;

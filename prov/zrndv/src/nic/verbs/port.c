@@ -108,6 +108,8 @@ void zrndv_verbs_port_close(struct zrndv_verbs_port *port)
 	if (port->ud)
 		zrndv_ud_destroy(port->ud);
 	zrndv_verbs_pool_destroy(&port->pack_pool);
+	for (size_t i = 0; i < ZRNDV_COUNT(port->deferred_pools); i++)
+		zrndv_pool_destroy(&port->deferred_pools[i]);
 	zrndv_mr_cache_destroy(&port->cache);
 	if (port->channel)
 		ibv_destroy_comp_channel(port->channel);
@@ -151,6 +153,7 @@ static int open_port(struct zrndv_verbs_port *port, const char **why)
 		return zrndv_verbs_errno();
 	port->event = zrndv_verbs_events(env);
 	TAILQ_INIT(&port->deferring);
+	zrndv_verbs_deferred_pools_init(port);
 	zrndv_mr_cache_init(&port->cache, port->pd, env);
 	port->pack_pool = (struct zrndv_verbs_pool){ .cache = &port->cache,
 						     .buf_size = ZRNDV_PACK_SIZE,

@@ -13,6 +13,7 @@
 #ifndef ZRNDV_NIC_VERBS_PORT_H
 #define ZRNDV_NIC_VERBS_PORT_H
 
+#include "base/pool.h"
 #include "nic/verbs/pool.h"
 #include "nic/verbs/verbs.h"
 
@@ -22,6 +23,7 @@ enum {
 	 * its protocols. This bounds the memory for deferred frames.
 	 */
 	ZRNDV_VERBS_CREDITS = 64,
+	ZRNDV_VERBS_DEFERRED_SIZES = 6, /* deferred frames take 256 bytes, 512, and so on */
 	ZRNDV_VERBS_BATCH = 16, /* work requests posted, or completions fetched, in one call */
 	/* Traffic counts a unit for each frame and each RDMA, and one for this many registered
 	   bytes. */
@@ -116,6 +118,7 @@ struct zrndv_verbs_port {
 	size_t link_capacity, first_free_link; /* no element below first_free_link is NULL */
 	TAILQ_HEAD(, zrndv_verbs_link)
 	deferring; /* links that have deferred frames and are `receiving` */
+	struct zrndv_pool deferred_pools[ZRNDV_VERBS_DEFERRED_SIZES]; /* see link.c */
 
 	/* Each is NULL until the port gets its first link of that transport. */
 	struct zrndv_rc *rc;
@@ -283,6 +286,7 @@ static inline struct zrndv_verbs_buf *zrndv_verbs_buf_of(const struct ibv_wc *wc
 }
 
 /* link.c */
+void zrndv_verbs_deferred_pools_init(struct zrndv_verbs_port *port);
 /* Fills in the common part of a zeroed link, and of its address. */
 int zrndv_verbs_link_init(struct zrndv_verbs_link *link, struct zrndv_verbs_port *port,
 			  struct zrndv_verbs_link_address *address);

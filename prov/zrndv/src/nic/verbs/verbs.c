@@ -77,6 +77,8 @@ static void sweep(struct zrndv_verbs_nic *verbs)
 {
 	for (struct zrndv_verbs_port **at = &verbs->ports, *port; (port = *at);) {
 		zrndv_mr_cache_sweep(&port->cache);
+		for (size_t i = 0; i < ZRNDV_COUNT(port->deferred_pools); i++)
+			zrndv_pool_shrink(&port->deferred_pools[i]);
 		if (port->fatal)
 			zrndv_verbs_port_read_events(port);
 		if (port->fatal && !port->link_count) {
