@@ -117,11 +117,36 @@ FT_TEST(rails, share_by_speed, .on = FT_TCP)
 	}
 }
 
-/* Collective: the seconds until the receiver has a message, on a new connection. */
-static double time_message(const char *choice, size_t len)
+/* Receipts then share rail 0 with the peer's own stripes, and several transfers share the rails. */
+FT_TEST(rails, share_by_speed_in_an_exchange, .on = FT_TCP)
 {
-	void *buf = ft_is(0) ? ft_pattern(len, 1) : ft_alloc(len);
-	struct ft_op op = { 0 };
+	enum { COUNT = 8, LEN = 2 * FT_MIB };
+	struct xfer *send[2 * COUNT], *recv[2 * COUNT];
+	struct ft_node *node;
+	uint64_t share;
+
+	make_cables(2, "cable0,cable1");
+	limit_rate(0, 100);
+	limit_rate(1, 300);
+	node = start_with_rails(1, &(struct ft_setup){ .waiting = FT_IN_POLL });
+	for (int i = 0; i < 2 * COUNT; i++) {
+		recv[i] = RECV(node, .from = i % 2, .to = !(i % 2), .len = LEN);
+		send[i] = SEND(node, .from = i % 2, .to = !(i % 2), .len = LEN);
+	}
+	for (int i = 0; i < 2 * COUNT; i++)
+		DELIVERED(send[i], recv[i]);
+	share = ft_event(node, "rail_bytes") * 100 / COUNT / LEN;
+	FT_CHECK(share >= 50 && share <= 90, "rail 1 carried %d%%", (int)share);
+}
+
+/* Collective: the seconds that 64 MiB take on a new connection, in so many messages. */
+static double time_messages(const char *choice, size_t count, bool both_ways)
+{
+	const size_t total = 64 * FT_MIB, len = total / count;
+	char *out = ft_pattern(total, 1), *in = ft_alloc(total);
+	struct ft_op *send = ft_zeroed(count * sizeof(*send)),
+		     *recv = ft_zeroed(count * sizeof(*recv));
+	bool sends = both_ways || ft_is(0), receives = both_ways || ft_is(1);
 	struct ft_node *node;
 	double seconds;
 
@@ -129,37 +154,54 @@ static double time_message(const char *choice, size_t len)
 	node = start_with_rails(strchr(choice, ',') != NULL,
 				&(struct ft_setup){ .waiting = FT_IN_POLL });
 	seconds = ft_now();
-	if (ft_is(0))
-		FT_POST(fi_send(node->ep, buf, len, NULL, node->peer[1], &op));
-	else
-		FT_POST(fi_recv(node->ep, buf, len, NULL, node->peer[0], &op));
-	ft_done(&op);
+	for (size_t i = 0; i < count && receives; i++)
+		FT_POST(fi_recv(node->ep, in + i * len, len, NULL, node->peer[!ft_rank], &recv[i]));
+	for (size_t i = 0; i < count && sends; i++)
+		FT_POST(fi_send(node->ep, out + i * len, len, NULL, node->peer[!ft_rank],
+				&send[i]));
+	for (size_t i = 0; i < count && receives; i++)
+		ft_done(&recv[i]);
 	seconds = ft_now() - seconds;
-	ft_verify(buf, len, 1);
-	ft_expect_path(node, "copy");
+	for (size_t i = 0; i < count && sends; i++)
+		ft_done(&send[i]);
 	ft_barrier();
+	ft_verify(in, receives ? total : 0, 1);
+	ft_expect_path(node, "copy");
 	ft_close(node);
+	ft_free(out);
+	ft_free(in);
 	return seconds;
 }
 
 /* Prints the figures of zrndv_rails(7) under --verbose. It checks the data, and not the times. */
 FT_TEST(rails, figures, .on = FT_TCP, .by_name = true)
 {
-	static const int megabits[][2] = { { 1000, 1000 }, { 300, 900 }, { 900, 300 } };
+	static const struct {
+		int megabits[2];
+		size_t count;
+		bool both_ways;
+	} cases[] = { { { 1000, 1000 }, 1, false },
+		      { { 300, 900 }, 1, false },
+		      { { 900, 300 }, 1, false },
+		      { { 1000, 1000 }, 16, true },
+		      { { 300, 900 }, 16, true } };
 
 	make_cables(2, "");
-	for (size_t i = 0; i < FT_COUNT(megabits); i++) {
+	for (size_t i = 0; i < FT_COUNT(cases); i++) {
+		const int *megabits = cases[i].megabits;
 		double one, both;
 
-		limit_rate(0, megabits[i][0]);
-		limit_rate(1, megabits[i][1]);
-		one = time_message(megabits[i][0] >= megabits[i][1] ? "cable0" : "cable1",
-				   64 * FT_MIB);
-		both = time_message("cable0,cable1", 64 * FT_MIB);
+		limit_rate(0, megabits[0]);
+		limit_rate(1, megabits[1]);
+		one = time_messages(megabits[0] >= megabits[1] ? "cable0" : "cable1",
+				    cases[i].count, cases[i].both_ways);
+		both = time_messages("cable0,cable1", cases[i].count, cases[i].both_ways);
 		if (ft_is(1))
-			printf("%d and %d Mbit/s: %.0f ms on the faster, %.0f ms on both, %.2f "
-			       "times\n",
-			       megabits[i][0], megabits[i][1], one * 1e3, both * 1e3, one / both);
+			printf("%d and %d Mbit/s, %zu %s: %.0f ms on the faster, %.0f ms on both, "
+			       "%.2f times\n",
+			       megabits[0], megabits[1], cases[i].count,
+			       cases[i].both_ways ? "each way" : "one way", one * 1e3, both * 1e3,
+			       one / both);
 	}
 }
 
@@ -393,6 +435,7 @@ static void check_nic(const struct fi_info *info, const char *name)
 	FT_TRUE(!strcmp(nic->link_attr->network_type, "Ethernet"));
 	FT_EQ(strlen(nic->link_attr->address), strlen("02:00:00:00:00:99"));
 	FT_TRUE(strstr(fi_tostr(info, FI_TYPE_INFO), nic->link_attr->address));
+	FT_TRUE(strstr(fi_tostr(info, FI_TYPE_INFO), "FI_EP_RDM"));
 }
 
 /* MPI libraries deal the entries of fi_getinfo out to their ranks. */

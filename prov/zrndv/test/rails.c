@@ -65,7 +65,7 @@ Test(rails, a_slow_rail_gets_a_small_share)
 	}
 }
 
-/* Once it has been measured, one piece on it would outlast a whole transfer on the other. */
+/* One piece on it outlasts a whole transfer on the other. Two show that this was no accident. */
 Test(rails, a_very_slow_rail_is_left_out)
 {
 	for (size_t way = 0; way < ZRNDV_COUNT(ways); way++) {
@@ -73,12 +73,38 @@ Test(rails, a_very_slow_rail_is_left_out)
 
 		open_way(way);
 		add_rail(way, 300);
-		START(JOB_SEND, MANY);
-		run_until_ended();
+		for (int i = 0; i < 2; i++) {
+			START(JOB_SEND, MANY);
+			run_until_ended();
+		}
 		measured = total(ZRNDV_EV_RAIL_BYTES);
 		START(JOB_SEND, MANY);
 		run_until_ended();
 		cr_assert(measured && total(ZRNDV_EV_RAIL_BYTES) == measured, "way %zu", way);
+		pair_close();
+	}
+}
+
+/* The program computes while both rails have bytes on their way, and so both seem very slow. */
+Test(rails, a_pause_costs_no_rail_its_share)
+{
+	for (size_t i = 0; i < 8 * ZRNDV_COUNT(ways); i++) {
+		size_t way = i % ZRNDV_COUNT(ways);
+		uint64_t bytes;
+
+		open_way(way);
+		add_rail(way, 0);
+		START(JOB_SEND, MANY);
+		jobs_receive();
+		for (size_t round = 0; round < 3 + i / ZRNDV_COUNT(ways); round++) {
+			clock_skip(ZRNDV_MS);
+			pair_run(1);
+		}
+		clock_skip(10 * ZRNDV_SEC);
+		run_until_ended();
+		bytes = total(ZRNDV_EV_RAIL_BYTES);
+		cr_assert(bytes > MANY / 5 && bytes < MANY / 5 * 4, "case %zu: %d bytes", i,
+			  (int)bytes);
 		pair_close();
 	}
 }

@@ -150,13 +150,16 @@ const char *zrndv_inet_skip_own_addresses(struct zrndv_peer *peer)
 	return NULL;
 }
 
-void zrndv_inet_note_address(struct zrndv_peer *peer)
+void zrndv_inet_connected(struct zrndv_peer *peer)
 {
 	const struct zrndv_sock *sock = peer->outgoing ? peer->outgoing : peer->incoming;
 	char first[ZRNDV_NAME_TEXT_MAX], other[ZRNDV_NAME_TEXT_MAX];
 	size_t count = zrndv_name_addresses(&peer->named.name);
 	struct zrndv_name remote;
 
+	/* A connected endpoint's socket may have come from a passive endpoint's listener. */
+	if (sock)
+		zrndv_inet_set_class(peer->cm, sock->watch.fd);
 	if (count == 1 || !sock || !zrndv_sock_remote(sock, &remote))
 		return;
 	for (size_t i = 0; i < count; i++) {

@@ -38,8 +38,8 @@ bool zrndv_inet_change_path(struct zrndv_peer *peer);
  * returns what zrndv_route_loops_back says of one; otherwise NULL.
  */
 const char *zrndv_inet_skip_own_addresses(struct zrndv_peer *peer);
-/* The peer has been connected by TCP: keeps to the address that it has on that socket. */
-void zrndv_inet_note_address(struct zrndv_peer *peer);
+/* The peer has been connected by TCP: keeps to its address on that socket, and sets the class. */
+void zrndv_inet_connected(struct zrndv_peer *peer);
 
 /* Starts a connect from `source`, or with NULL from the address that the kernel chooses. */
 int zrndv_inet_dial(const struct zrndv_cm *cm, const struct zrndv_name *to,

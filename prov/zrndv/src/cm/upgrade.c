@@ -149,7 +149,7 @@ int zrndv_upgrade_begin(struct zrndv_peer *peer)
 	if (peer->fallback)
 		up->ours.transport = tcp_transport();
 	peer->upgrade = up;
-	zrndv_inet_note_address(peer);
+	zrndv_inet_connected(peer);
 	zrndv_rails_begin(peer);
 	set_active(up, true);
 	peer->cm->turn_at = 0;

@@ -108,6 +108,7 @@ struct zrndv_transfer {
 	bool wants_fin;	      /* the sender waits for a FIN, even when it has pushed every byte */
 	bool striped;	      /* its DATA frames may go by any rail; see proto/stripe.h */
 	uint8_t failed_rails; /* a bit for each bulk rail that it is not to get or put on */
+	uint8_t next_rail;    /* the first to be offered its next get or put */
 	const struct zrndv_mover_ops *mover; /* NULL until one has been chosen */
 	enum zrndv_fault fault;
 	struct zrndv_timing timing;

@@ -4,8 +4,9 @@
 
 /* An estimate rests on at most so many bytes, so that it follows a change of speed. */
 #define HISTORY (16 * ZRNDV_MIB)
-/* A rail that has had no share for so long is tried again, since it may have become faster. */
-#define STALE_AFTER ZRNDV_SEC
+/* The longest that a rail with no share waits until it is measured again. */
+#define REST_MAX ZRNDV_SEC
+enum { CONFIRMATIONS_MAX = 10 };
 
 /* In bytes a nanosecond; 0 if it is not known. */
 static double rate_of(const struct zrndv_rail_speed *speed)
@@ -16,13 +17,15 @@ static double rate_of(const struct zrndv_rail_speed *speed)
 void zrndv_rail_delivered(struct zrndv_rail_speed *speed, size_t len, uint64_t given_at,
 			  uint64_t now)
 {
+	double before = rate_of(speed);
+
 	assert(len <= speed->backlog && given_at <= now);
 	speed->backlog -= len;
 	/*
 	 * A pause in either program's polling makes a rail look slow. These bytes have shown the
 	 * least that it can do, so an estimate far below that is dropped.
 	 */
-	if ((double)len > 2 * rate_of(speed) * (double)(now - given_at)) {
+	if ((double)len > 2 * before * (double)(now - given_at)) {
 		speed->bytes = len;
 		speed->time = now - given_at;
 	} else {
@@ -30,6 +33,12 @@ void zrndv_rail_delivered(struct zrndv_rail_speed *speed, size_t len, uint64_t g
 		speed->time += now - zrndv_max(given_at, speed->delivered_at);
 	}
 	speed->delivered_at = now;
+	if (rate_of(speed) > 2 * before || 2 * rate_of(speed) < before) {
+		speed->jumped_at = now;
+		speed->confirmations = 0;
+	} else if (given_at >= speed->jumped_at && speed->confirmations < CONFIRMATIONS_MAX) {
+		speed->confirmations++;
+	}
 	if (speed->bytes > HISTORY) {
 		speed->bytes /= 2;
 		speed->time /= 2;
@@ -86,11 +95,25 @@ static bool is_soonest(const struct zrndv_rail_speed speed[ZRNDV_RAILS_MAX],
 	return true;
 }
 
+/*
+ * Whether a rail that seems too slow for a share is to be given `len` bytes all the same. One pause
+ * in polling can make it seem so, and so it is at once. The more often it has been as slow, the
+ * longer it rests.
+ */
+static bool needs_measuring(const struct zrndv_rail_speed *speed, size_t len, uint64_t now)
+{
+	double rest = speed->confirmations ?
+			      (double)(len << 2 * speed->confirmations) / rate_of(speed) :
+			      0;
+
+	return !speed->backlog &&
+	       (double)(now - speed->delivered_at) >= zrndv_min(rest, (double)REST_MAX);
+}
+
 size_t zrndv_rail_share(const struct zrndv_rail_speed speed[ZRNDV_RAILS_MAX], unsigned int rails,
 			size_t rail, size_t left, size_t least, uint64_t now)
 {
 	const struct zrndv_rail_speed *own = &speed[rail];
-	bool stale = !own->backlog && now - own->delivered_at > STALE_AFTER;
 	double rate[ZRNDV_RAILS_MAX], share;
 	size_t len = least;
 
@@ -104,7 +127,8 @@ size_t zrndv_rail_share(const struct zrndv_rail_speed speed[ZRNDV_RAILS_MAX], un
 	share = share_of(speed, rate, rail, left);
 	if (share > (double)least)
 		len = zrndv_min((size_t)share, least + own->bytes - own->backlog) / least * least;
-	else if (!is_soonest(speed, rate, rail, least) && !(stale && left > 2 * least))
+	else if (!is_soonest(speed, rate, rail, least) &&
+		 !(left > 2 * least && needs_measuring(own, least, now)))
 		return 0;
 	return zrndv_min(len, left);
 }

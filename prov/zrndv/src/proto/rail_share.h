@@ -16,6 +16,8 @@ struct zrndv_rail_speed {
 	size_t backlog;
 	uint64_t bytes, time; /* what it has lately delivered, and for how long that kept it busy */
 	uint64_t delivered_at;
+	uint64_t jumped_at;	    /* when the estimate last doubled or halved at a stroke */
+	unsigned int confirmations; /* the deliveries that began since */
 };
 
 /* The fewest bytes that are worth giving to a rail, unless they are a transfer's last. */

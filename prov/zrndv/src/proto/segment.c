@@ -168,8 +168,10 @@ static bool start(struct zrndv_segment *segment, size_t rail, struct zrndv_range
 	if (err == -FI_EAGAIN)
 		return false;
 	*quota -= (ssize_t)len;
-	if (segment->began_at)
+	if (segment->began_at) {
 		zrndv_speeds_for(transfer->vc->stripes, segment->kind)[rail].backlog += len;
+		transfer->next_rail = (uint8_t)(rail + 1);
+	}
 	if (!gets)
 		zrndv_ranges_remove(&transfer->send.to_push, segment->from, segment->to);
 	if (!segment->work.pending)
@@ -192,7 +194,7 @@ static unsigned int rails_for(const struct zrndv_transfer *transfer)
 	return rails & ~transfer->failed_rails;
 }
 
-/* Gives a segment to the first rail that has both a share of `range` and room for it. */
+/* Gives a segment to the next rail in turn that has both a share of `range` and room for it. */
 static enum zrndv_status start_on_any_rail(struct zrndv_transfer *transfer,
 					   enum zrndv_segment_kind kind, struct zrndv_range range,
 					   ssize_t *quota)
@@ -205,12 +207,16 @@ static enum zrndv_status start_on_any_rail(struct zrndv_transfer *transfer,
 	/* Our registrations and the peer's rkeys may have ended up on different rails. */
 	if (!rails)
 		transfer->fault = zrndv_max(transfer->fault, ZRNDV_FAULT_KNOWN);
-	for (unsigned int left = rails; left; left &= left - 1) {
-		size_t rail = (size_t)__builtin_ctz(left), len = range.to - range.from;
-		struct zrndv_link *link = zrndv_transfer_registration(transfer, rail)->link;
-		struct zrndv_segment *segment =
-			take_segment(transfer, link, (size_t)__builtin_popcount(rails), kind);
+	for (size_t i = 0; i < ZRNDV_RAILS_MAX; i++) {
+		size_t rail = (transfer->next_rail + i) % ZRNDV_RAILS_MAX,
+		       len = range.to - range.from;
+		struct zrndv_segment *segment;
+		struct zrndv_link *link;
 
+		if (!(rails >> rail & 1))
+			continue;
+		link = zrndv_transfer_registration(transfer, rail)->link;
+		segment = take_segment(transfer, link, (size_t)__builtin_popcount(rails), kind);
 		if (!segment)
 			continue;
 		segment->began_at = now;
