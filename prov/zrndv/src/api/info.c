@@ -62,13 +62,15 @@ static void fill_endpoint(struct fi_ep_attr *ep, const struct zrndv_hints *hints
 
 /*
  * Some programs, such as Open MPI, use scalable or shared contexts wherever they see them offered.
- * That gains nothing for one thread, so the limits are shown only to hints that ask for contexts.
+ * That gains nothing for one thread, so the limits are shown only if hints or the user ask for
+ * them.
  */
-static void fill_context_limits(struct fi_info *info, const struct fi_domain_attr *asked)
+static void fill_context_limits(struct fi_info *info, const struct fi_domain_attr *asked,
+				bool always)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 
-	if (!(info->caps & FI_NAMED_RX_CTX) && info->ep_attr->tx_ctx_cnt == 1 &&
+	if (!always && !(info->caps & FI_NAMED_RX_CTX) && info->ep_attr->tx_ctx_cnt == 1 &&
 	    info->ep_attr->rx_ctx_cnt == 1 && asked->max_ep_tx_ctx <= 1 &&
 	    asked->max_ep_rx_ctx <= 1 && !asked->max_ep_stx_ctx && !asked->max_ep_srx_ctx)
 		return;
@@ -291,11 +293,14 @@ static struct fi_info *make_entry(uint32_t version, const struct zrndv_hints *hi
 	if (!info)
 		return NULL;
 	info->caps = zrndv_hints_caps(hints);
+	if (params->offer_contexts && !hints->info->caps &&
+	    or_else(hints->ep->type, FI_EP_RDM) == FI_EP_RDM)
+		info->caps |= FI_NAMED_RX_CTX;
 	info->addr_format = addr_format(hints->addr_format, addresses);
 	fill_contexts(info, hints);
 	fill_endpoint(info->ep_attr, hints);
 	fill_domain(info->domain_attr, hints->domain, params);
-	fill_context_limits(info, hints->domain);
+	fill_context_limits(info, hints->domain, params->offer_contexts);
 	info->domain_attr->caps = info->caps & ZRNDV_DOMAIN_CAPS;
 	if (!fill_allocated(info, hints, addresses)) {
 		fi_freeinfo(info);
