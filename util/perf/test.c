@@ -37,6 +37,8 @@ const struct test tests[] = {
 	{ "busywrite", "8,1M", "an N-byte RMA write to a target that polls once a millisecond",
 	  UNIT_US, false, SIZES(1), run_busy_write },
 	{ "busyread", "8,1M", "the same for a read", UNIT_US, false, SIZES(1), run_busy_read },
+	{ "threads", "1,2", "rate:8 in sum, of N threads on a scalable endpoint", UNIT_MOPS, false,
+	  1, 64, run_threads },
 	{ 0 },
 };
 

@@ -84,4 +84,7 @@ double run_tcp_idle(struct rank *rank);
 double run_overlap(struct rank *rank);
 double run_beside(struct rank *rank);
 
+/* threads.c: several threads send at once. */
+double run_threads(struct rank *rank);
+
 #endif
