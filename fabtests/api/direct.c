@@ -52,6 +52,15 @@ static void need_cma(void)
 		ft_skip("it intercepts the calls of CMA");
 }
 
+static void need_two_cpus(void)
+{
+	cpu_set_t cpus;
+
+	FT_SYS(sched_getaffinity(0, sizeof(cpus), &cpus));
+	if (CPU_COUNT(&cpus) < 2)
+		ft_skip("the target can poll beside the initiator only on a second CPU");
+}
+
 /* Collective. Where a region must be used once while its target polls, does that. */
 static void first_use(struct ft_node *node, uint64_t key)
 {
@@ -310,15 +319,21 @@ FT_TEST(direct, progress_thread_recalls, .on = FT_SHM)
 								   FI_PROGRESS_MANUAL });
 	volatile uint64_t *word = (uint64_t *)window(node, WORD);
 
+	need_two_cpus();
 	for (uint64_t round = 1; !board->done; round++) {
-		if (ft_is(0)) {
-			FT_OK(fi_inject_writedata(node->ep, NULL, 0, 1, node->peer[1], 0, KEY));
-			FT_OK(fi_inject_write(node->ep, &round, WORD, node->peer[1], 0, KEY));
+		if (ft_is(1)) {
+			for (double end = ft_now() + 0.0005; ft_now() < end;)
+				fi_cq_read(node->cq, NULL, 0);
+			board->entered = round;
 		}
+		while (board->entered != round)
+			;
+		if (ft_is(0))
+			FT_OK(fi_inject_write(node->ep, &round, WORD, node->peer[1], 0, KEY));
 		while (ft_is(1) && *word != round)
 			ft_relax();
 		ft_barrier_idle();
-		if (ft_is(0) && ft_event(node, "recalled") >= 5)
+		if (ft_is(0) && ft_event(node, "recalled") >= 2)
 			board->done = true;
 		else if (ft_is(1))
 			ft_drive();
@@ -327,19 +342,17 @@ FT_TEST(direct, progress_thread_recalls, .on = FT_SHM)
 }
 
 /* Streams of long writes and reads, of which a target that polls now and then gets shares. */
-FT_TEST(direct, shared_with_a_target_that_polls, .on = FT_SHM)
+static void shared(size_t len)
 {
-	enum { COUNT = 6, LEN = 300001 };
+	enum { COUNT = 6 };
 	struct ft_node *node = START(0);
-	char *buf = window(node, (size_t)COUNT * LEN);
+	char *buf = window(node, COUNT * len);
 	struct xfer *xfer[COUNT];
 	uint64_t round;
-	cpu_set_t cpus;
 
 	if (needs_grants())
 		ft_skip("KNEM has no shares");
-	if (sched_getaffinity(0, sizeof(cpus), &cpus) || CPU_COUNT(&cpus) < 2)
-		ft_skip("the target can poll beside the initiator only on a second CPU");
+	need_two_cpus();
 	for (round = 1; !board->done; round++) {
 		ft_barrier_idle();
 		/* In odd rounds the target goes away as soon as the initiator has begun. */
@@ -350,33 +363,43 @@ FT_TEST(direct, shared_with_a_target_that_polls, .on = FT_SHM)
 			ft_sleep(0.0005);
 			board->entered = 2 * round - 1;
 			for (size_t i = 0; i < COUNT; i++)
-				xfer[i] = XFER(node, XFER_WRITE, .len = LEN, .form = VECTOR,
-					       .key = KEY, .offset = i * LEN, .seed = round + i);
+				xfer[i] = XFER(node, XFER_WRITE, .len = len, .form = VECTOR,
+					       .key = KEY, .offset = i * len, .seed = round + i);
 			for (size_t i = 0; i < COUNT; i++)
 				xfer_post(xfer[i]);
 			for (size_t i = 0; i < COUNT; i++)
 				DONE(xfer[i]);
 			for (size_t i = 0; i < COUNT; i++)
-				xfer[i] = READ(node, .len = LEN, .form = VECTOR, .key = KEY,
-					       .offset = i * LEN);
+				xfer[i] = READ(node, .len = len, .form = VECTOR, .key = KEY,
+					       .offset = i * len);
 			for (size_t i = 0; i < COUNT; i++)
 				READ_AS(xfer[i], round + i);
 			board->entered = 2 * round;
 		}
 		ft_barrier_idle();
 		for (size_t i = 0; ft_is(1) && i < COUNT; i++)
-			ft_verify(buf + i * LEN, LEN, round + i);
+			ft_verify(buf + i * len, len, round + i);
 		/* A share that was recalled must not be served as well. */
-		memset(buf, FT_BLANK, (size_t)COUNT * LEN);
+		memset(buf, FT_BLANK, COUNT * len);
 		DELIVERED(SEND(node, .len = 1, .seed = 1), RECV(node, .len = 1));
-		ft_verify_blank(buf, (size_t)COUNT * LEN);
-		if (ft_is(0) && round >= 8 && ft_event(node, "shared") >= COUNT)
+		ft_verify_blank(buf, COUNT * len);
+		if (ft_is(0) && round >= 8 && ft_event(node, "shared") >= 2)
 			board->done = true;
 		ft_barrier_idle();
 	}
 	expect_direct(node, 2 * (round - 1) * COUNT);
 	if (ft_is(0))
-		FT_EQ(ft_path_bytes(node, "shm", "direct"), 2 * (round - 1) * COUNT * LEN);
+		FT_EQ(ft_path_bytes(node, "shm", "direct"), 2 * (round - 1) * COUNT * len);
+}
+
+FT_TEST(direct, shared_while_later_ones_wait, .on = FT_SHM)
+{
+	shared(40001);
+}
+
+FT_TEST(direct, shared_in_a_stream, .on = FT_SHM)
+{
+	shared(300001);
 }
 
 /* What needs the target goes first. A write then waits for it only if it has to follow it. */
@@ -462,6 +485,37 @@ FT_TEST(direct, need_not_follow_what_was_taken_in, .on = FT_SHM)
 		DONE(WRITE(node, .len = len, .key = KEY));
 	resume_target();
 	expect_direct(node, 3);
+}
+
+/* With no order asked for. The first write of each pair cannot be recalled. */
+FT_TEST(direct, follows_a_write_in_a_frame, .on = DIRECT_ON)
+{
+	struct ft_node *node = START(0);
+	struct ft_op seen;
+
+	window(node, LARGE);
+	EACH_CLASS(len) {
+		struct xfer *write, *read;
+
+		stop_target();
+		write = WRITE(node, .len = SMALL, .key = KEY, .form = INJECT_DATA, .seed = len);
+		read = READ(node, .len = len, .key = KEY);
+		if (ft_is(0)) {
+			ft_progress_for(0.01);
+			FT_TRUE(!read->op.done);
+		}
+		resume_target();
+		if (ft_is(0)) {
+			ft_done(&read->op);
+			ft_verify(read->vec.iov[0].iov_base, SMALL, len);
+		} else {
+			ft_next(node, &seen);
+		}
+		DONE(write);
+		xfer_free(read);
+		ft_barrier();
+	}
+	ft_expect_path(node, "eager");
 }
 
 /* Each write is the last word on its bytes, whichever path it and the one before it took. */

@@ -10,14 +10,16 @@ struct zrndv_direct_state {
 	/* Short reads and writes may take the inline path. Only proto/recall.c sets this. */
 	bool inline_open;
 	bool watched; /* the VC is in its worker's list of that name */
+	bool granted; /* a grant has come, and operations in frames have yet to make way for it */
 	bool halted;  /* none may start before all that are in flight have ended */
 
 	/* Numbers of our operations that went in frames; 0 if there is none. */
-	uint64_t last_rma;    /* the last read, write or atomic */
+	uint64_t last_rma; /* the last read or write, other than a share */
+	uint64_t last_atomic;
 	uint64_t eager_write; /* the last long write whose eager bytes may still be on their way */
 	uint64_t fence;	      /* the last one before the latest FI_FENCE */
 	uint64_t settled;     /* the peer has taken in, or we have recalled, all up to this one */
-	uint64_t rma_settled; /* the same, of reads, writes and atomics alone */
+	uint64_t rma_settled; /* the same, of reads and writes alone */
 	uint64_t rma_at_tick; /* `last_rma`, when a tick last looked */
 	uint32_t ack;	      /* the latest that a header has brought */
 
@@ -27,7 +29,7 @@ struct zrndv_direct_state {
 	/* For proto/share.h: how many of them have a share, and whether one has failed. */
 	uint16_t shares;
 	bool shares_fail;
-	uint64_t polls_at_piece; /* the worker's count, when the last long piece began */
+	struct zrndv_share_tuning *share_tuning; /* NULL until a share has been possible */
 
 	struct zrndv_grant *grants; /* for the peer's regions, by key */
 	struct zrndv_asked *asked;  /* the keys of our regions for which the peer has asked */
@@ -46,6 +48,7 @@ struct zrndv_catch_up {
 	bool wanted;	    /* RMA has been served, or is under way */
 	size_t transfers;   /* of long reads and writes, ours and the peers' */
 	uint64_t at, polls; /* the time and the worker's count of polls, when it last looked */
+	uint64_t steady_in; /* the worker's `coarse_time`, if it then found the polls frequent */
 };
 
 #endif

@@ -24,10 +24,7 @@ struct zrndv_region {
 
 	struct zrndv_domain *domain;
 	atomic_bool asked_for; /* a peer has wanted a grant for it */
-	union {
-		struct zrndv_nic_region for_nics;
-		void *slot; /* see zrndv_nic_ops.forget */
-	};
+	struct zrndv_nic_region for_nics;
 	UT_hash_handle hh, desc_hh;
 };
 

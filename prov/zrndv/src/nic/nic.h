@@ -70,11 +70,8 @@ struct zrndv_nic_region {
 /* A memory handle: a buffer that mem_reg has registered. `handle` is then not NULL. */
 struct zrndv_memh {
 	void *handle;
-	/* For each iovec: the region that it lies in, or NULL. A slot is the same address. */
-	union {
-		const struct zrndv_nic_region *regions[ZRNDV_IOV_MAX];
-		void **region_slots[ZRNDV_IOV_MAX];
-	};
+	/* For each iovec: the region that it lies in, or NULL. */
+	const struct zrndv_nic_region *regions[ZRNDV_IOV_MAX];
 	bool for_target; /* it serves a peer's RMA, and so ends before its regions are withdrawn */
 	/*
 	 * Set before mem_dereg if the transfer has succeeded. The peer has then finished with the
@@ -112,6 +109,7 @@ enum zrndv_direct_way {
 /* A direct read or write of one range, or of the first part of it. */
 struct zrndv_direct_io {
 	bool write;
+	/* These two and `regions` are set only by grant. */
 	bool after_reads; /* the write must not pass a pending read */
 	bool to_memory;	  /* it is done once it is in the peer's memory, and not just its device */
 	/* Our bytes: at most link->direct_max, from offset 0. The iovecs may hold more. */
@@ -230,13 +228,6 @@ struct zrndv_nic_ops {
 	int (*put)(struct zrndv_link *link, struct zrndv_memh *buffer,
 		   const struct zrndv_span *span, const struct zrndv_rkey *remote,
 		   struct zrndv_nic_work *work);
-	/*
-	 * Optional. Each of the program's memory regions has a slot, whose address identifies the
-	 * region to the NICs. The NICs of a domain may run at the same time, so none may read or
-	 * write the slot itself. This call says that the region or the worker is closing: drop all
-	 * that was cached for that region. It is made with every lock of the domain held.
-	 */
-	void (*forget)(struct zrndv_nic *nic, void **slot);
 	/*
 	 * Optional. The region or the worker is closing, or the region has lost a right: drops all
 	 * that was cached for it, and ends peers' direct access before it returns. It is called

@@ -33,11 +33,18 @@ static uint64_t keep_polling(struct zrndv_worker *worker, bool (*poll)(struct zr
 void zrndv_catch_up(struct zrndv_worker *worker, bool (*poll)(struct zrndv_worker *worker))
 {
 	struct zrndv_catch_up *state = &worker->catch_up;
-	uint64_t now = zrndv_now(), polls = zrndv_max(worker->polls - state->polls, 1);
+	uint64_t now, polls = zrndv_max(worker->polls - state->polls, 1);
 
-	if (state->at && now - state->at >= RARELY * polls)
-		now = keep_polling(worker, poll, now, (now - state->at) / polls);
 	state->wanted = state->transfers;
+	/* The clock costs as much as a short write, so those get one look in a few milliseconds. */
+	if (!state->transfers && state->steady_in == worker->coarse_time)
+		return;
+	now = zrndv_now();
+	state->steady_in = state->at ? worker->coarse_time : 0;
+	if (state->at && now - state->at >= RARELY * polls) {
+		now = keep_polling(worker, poll, now, (now - state->at) / polls);
+		state->steady_in = 0;
+	}
 	state->at = now;
 	state->polls = worker->polls;
 }

@@ -43,26 +43,29 @@ bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op)
 static enum zrndv_direct_step clear_the_way(struct zrndv_vc *vc, const struct zrndv_op *op)
 {
 	struct zrndv_link *link = vc->peer.tx;
-	bool write = op->kind & FI_WRITE, clear = zrndv_order_is_clear(vc, write);
+	bool write = op->kind & FI_WRITE, is_short = zrndv_op_is_short(vc->tx, op);
 
+	if (zrndv_order_is_clear(vc, write)) {
+		vc->direct.granted = false;
+		return ZRNDV_STEP_MORE;
+	}
 	if (link->ops->recall) {
-		enum zrndv_recall_outcome outcome;
+		enum zrndv_recall_outcome outcome = zrndv_recall(vc, write);
 
-		/* If the peer is away, our earlier operations want recalling even with no order. */
-		if (clear && (!vc->direct.inline_open || link->ops->peer_polls(link)))
-			return ZRNDV_STEP_MORE;
-		outcome = zrndv_recall(vc, write);
 		if (outcome == ZRNDV_RECALL_CLEAR)
 			return ZRNDV_STEP_MORE;
 		/* A short one loses nothing by going in a frame, which can be recalled. */
-		if (zrndv_op_is_short(vc->tx, op))
+		if (is_short)
 			return ZRNDV_STEP_BY_FRAMES;
 		if (outcome == ZRNDV_RECALL_SOON && link->ops->peer_polls(link))
 			return ZRNDV_STEP_SPIN;
-	} else if (clear) {
-		return ZRNDV_STEP_MORE;
 	}
-	/* Waiting for answers lets a stream of operations change its path. */
+	/*
+	 * A stream of short ones must wait for its answers once, or it would never change its path.
+	 * One that reports nothing does not wait, since the program may not poll again.
+	 */
+	if (is_short && (!vc->direct.granted || (write && !zrndv_op_wants_ack(vc->tx, op))))
+		return ZRNDV_STEP_BY_FRAMES;
 	return TAILQ_EMPTY(&vc->unacked) ? ZRNDV_STEP_BY_FRAMES : ZRNDV_STEP_WAIT;
 }
 
@@ -84,6 +87,33 @@ static void advance(struct zrndv_request *request, size_t len)
 		*iov = (struct iovec){ (char *)iov->iov_base + part, iov->iov_len - part };
 		len -= part;
 	}
+}
+
+bool zrndv_direct_at_once(struct zrndv_vc *vc, const struct zrndv_op *op, size_t *stored)
+{
+	struct zrndv_link *link = vc->peer.tx;
+	struct zrndv_nic_work work = { 0 };
+	struct zrndv_direct_io io;
+
+	io.write = op->kind & FI_WRITE;
+	io.local = io.write ? op->out : op->in;
+	io.rkey = NULL;
+	if (link->direct != ZRNDV_DIRECT_BY_TABLE || op->ranges != 1 ||
+	    io.local.len > link->direct_max || vc->direct.halted ||
+	    !zrndv_can_complete_now(&vc->tx->ctx, op->flags) ||
+	    !zrndv_order_is_clear(vc, io.write) || zrndv_share_is_possible(vc, io.local.len))
+		return false;
+	if (zrndv_grant_direct(vc, op->range, &io, &work)) {
+		*stored = work.stored_to;
+		return false;
+	}
+	vc->worker->idleness.worked = true;
+	zrndv_stats_count(&vc->worker->stats.path[link->transport][ZRNDV_DIRECT], io.local.len);
+	zrndv_complete_now(
+		&vc->tx->ctx, op->kind, op->flags,
+		(struct fi_cq_tagged_entry){ .op_context = op->context, .flags = op->kind },
+		FI_ADDR_NOTAVAIL);
+	return true;
 }
 
 static enum zrndv_direct_step own_part_done(struct zrndv_request *request, int err)
@@ -119,6 +149,13 @@ static enum zrndv_direct_step own_part_done(struct zrndv_request *request, int e
 	return err ? ZRNDV_STEP_BY_FRAMES : ZRNDV_STEP_MORE;
 }
 
+void zrndv_direct_skip(struct zrndv_request *request, size_t stored)
+{
+	request->op.direct.link = request->op.vc->peer.tx;
+	request->op.direct.work = (struct zrndv_nic_work){ .stored_to = stored };
+	own_part_done(request, -FI_EFAULT);
+}
+
 static enum zrndv_direct_step share_done(struct zrndv_request *request, int err)
 {
 	struct zrndv_direct_part *part = &request->op.direct;
@@ -152,7 +189,7 @@ static int start_piece(struct zrndv_request *request)
 	struct zrndv_vc *vc = request->op.vc;
 	struct zrndv_direct_io io = {
 		.write = op->kind & FI_WRITE,
-		.after_reads = zrndv_order_after(vc->tx, true) & ZRNDV_AFTER_READ,
+		.after_reads = true,
 		.to_memory = op->flags & FI_DELIVERY_COMPLETE,
 		.local = zrndv_buffer_span(buffer, part->len),
 	};
@@ -201,6 +238,8 @@ enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t 
 	part->work = (struct zrndv_nic_work){ .is_direct = true };
 	part->len = zrndv_min(op->range->len, link->direct_max);
 	part->link = link;
+	if (!part->begun)
+		part->small = request->buffer.len < link->threshold;
 	if (zrndv_share_is_due(request))
 		offer_share(request);
 	err = part->begun ? 0 : zrndv_grant_check(vc, op->range, op->ranges, op->kind & FI_WRITE);

@@ -15,6 +15,13 @@
 /* Whether a read or a write should try the direct path. The VC has a link. */
 bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op);
 
+/*
+ * The short cut of an operation that suits, when nothing is queued: moves and completes it with no
+ * request. If it says false, queue the operation; and if it has also set *stored, skip those bytes.
+ */
+bool zrndv_direct_at_once(struct zrndv_vc *vc, const struct zrndv_op *op, size_t *stored);
+void zrndv_direct_skip(struct zrndv_request *request, size_t stored);
+
 enum zrndv_direct_step {
 	ZRNDV_STEP_ENDED,     /* the request's `err` says how */
 	ZRNDV_STEP_MORE,      /* call again */

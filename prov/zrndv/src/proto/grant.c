@@ -132,6 +132,7 @@ int zrndv_grant_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (wire->header.flags & ZRNDV_REVOKED) {
 		zrndv_grant_drop(vc, wire->key);
 	} else if (grant) {
+		vc->direct.granted = true;
 		grant->first = wire->first;
 		grant->len = wire->len;
 		grant->access = (wire->header.flags & ZRNDV_MAY_READ ? ZRNDV_PEER_GETS : 0) |
@@ -263,12 +264,9 @@ void zrndv_grant_withdraw(struct zrndv_worker *worker, struct zrndv_region *regi
 	if (region->asked_for)
 		TAILQ_FOREACH(peer, &worker->cm.peers, entry)
 			revoke_key(zrndv_vc_of(peer), region->fid.key);
-	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U) {
-		if (nic->ops->forget)
-			nic->ops->forget(nic, &region->slot);
+	ZRNDV_FOREACH_NIC(nic, &worker->cm, ~0U)
 		if (nic->ops->withdraw)
 			nic->ops->withdraw(nic, &region->for_nics);
-	}
 }
 
 void zrndv_grant_review(struct zrndv_worker *worker)

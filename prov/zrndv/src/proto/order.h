@@ -11,24 +11,21 @@
 /* Kinds of operation, as bits. */
 enum {
 	ZRNDV_AFTER_SEND = 1,
-	ZRNDV_AFTER_READ = 2,
-	ZRNDV_AFTER_WRITE = 4,
-	ZRNDV_AFTER_ATOMIC = 8,
-	ZRNDV_AFTER_RMA = ZRNDV_AFTER_READ | ZRNDV_AFTER_WRITE | ZRNDV_AFTER_ATOMIC,
+	ZRNDV_AFTER_RMA = 2,
+	ZRNDV_AFTER_ATOMIC = 4,
 };
 
-/* The kinds that a write, or else a read, must follow under the program's msg_order. */
+/*
+ * The kinds that a write, or else a read, must follow. Programs rely on a frame of either taking
+ * effect before later ones, whatever their msg_order, so only the others depend on that.
+ */
 static inline unsigned int zrndv_order_after(const struct zrndv_tx_ctx *tx, bool write)
 {
-	uint64_t read = write ? FI_ORDER_WAR : FI_ORDER_RAR;
-	uint64_t written = write ? FI_ORDER_WAW : FI_ORDER_RAW;
-	uint64_t rma_read = write ? FI_ORDER_RMA_WAR : FI_ORDER_RMA_RAR;
-	uint64_t rma_written = write ? FI_ORDER_RMA_WAW : FI_ORDER_RMA_RAW;
+	uint64_t sends = write ? FI_ORDER_WAS : FI_ORDER_RAS;
+	uint64_t atomics = write ? FI_ORDER_WAR | FI_ORDER_WAW : FI_ORDER_RAR | FI_ORDER_RAW;
 
-	return (tx->order & (write ? FI_ORDER_WAS : FI_ORDER_RAS) ? ZRNDV_AFTER_SEND : 0) |
-	       (tx->order & (read | rma_read) ? ZRNDV_AFTER_READ : 0) |
-	       (tx->order & (written | rma_written) ? ZRNDV_AFTER_WRITE : 0) |
-	       (tx->order & (read | written) ? ZRNDV_AFTER_ATOMIC : 0);
+	return ZRNDV_AFTER_RMA | (tx->order & sends ? ZRNDV_AFTER_SEND : 0) |
+	       (tx->order & atomics ? ZRNDV_AFTER_ATOMIC : 0);
 }
 
 /* The peer has taken in every operation up to this number. */
@@ -50,13 +47,13 @@ static inline bool zrndv_order_is_clear(struct zrndv_vc *vc, bool write)
 {
 	struct zrndv_direct_state *direct = &vc->direct;
 	unsigned int after = zrndv_order_after(vc->tx, write);
-	uint64_t last = after & ZRNDV_AFTER_RMA ? direct->last_rma :
-						  zrndv_min(direct->last_rma, direct->fence);
+	uint64_t atomic = after & ZRNDV_AFTER_ATOMIC ?
+				  direct->last_atomic :
+				  zrndv_min(direct->last_atomic, direct->fence);
 
 	zrndv_order_settle(vc, vc->streams.sent - (uint32_t)(vc->streams.sent - direct->ack));
-	if (after & ZRNDV_AFTER_SEND && direct->settled < vc->streams.sent)
-		return false;
-	return direct->rma_settled >= last && !(direct->eager_write && last);
+	return direct->rma_settled >= direct->last_rma && !direct->eager_write &&
+	       direct->settled >= (after & ZRNDV_AFTER_SEND ? vc->streams.sent : atomic);
 }
 
 #endif

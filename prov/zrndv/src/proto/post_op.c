@@ -39,7 +39,11 @@ static bool try_short_cut(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const st
 	if (!zrndv_short_cut_is_open(tx, vc, op) || vc->direct.awaited)
 		return false;
 	if (op->kind & FI_RMA) {
-		if (zrndv_direct_suits(vc, op) || zrndv_grant_is_wanted(vc, op))
+		/* Only the send queue asks for grants, and for the answers that let them be used.
+		 */
+		if (vc->peer.tx->direct == ZRNDV_DIRECT_BY_GRANT &&
+		    zrndv_direct_is_allowed(worker) &&
+		    (!vc->peer.tx->ops->recall || zrndv_grant_is_wanted(vc, op)))
 			return false;
 		if (vc->peer.tx->ops->recall)
 			zrndv_recall_watch(vc);
@@ -76,7 +80,9 @@ static bool would_overfill_cq(const struct zrndv_cq *cq, const struct zrndv_op *
 	return zrndv_cq_is_full(cq) && (op->flags & FI_COMPLETION || cq->unread_errors);
 }
 
-static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+/* `stored` are bytes at its start that have been moved already. */
+static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op,
+		   size_t stored)
 {
 	struct zrndv_worker *worker = tx->ctx.worker;
 	ssize_t quota = POST_QUOTA;
@@ -89,6 +95,8 @@ static int enqueue(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zr
 	err = zrndv_send_queue_add(vc, op);
 	if (err)
 		return err;
+	if (stored)
+		zrndv_direct_skip(TAILQ_LAST(&vc->send_queue, zrndv_requests), stored);
 	if (!vc->peer.tx) {
 		zrndv_peer_connect(&vc->peer);
 		worker->wants_cm_turn |= !vc->peer.tx;
@@ -125,7 +133,7 @@ static int enqueue_datagram(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const 
 	copy.context = NULL;
 	if (vc->send_queue_bytes > QUEUED_MAX_DATAGRAMS)
 		zrndv_progress_once(worker);
-	if (vc->send_queue_bytes > QUEUED_MAX_DATAGRAMS || enqueue(tx, vc, &copy))
+	if (vc->send_queue_bytes > QUEUED_MAX_DATAGRAMS || enqueue(tx, vc, &copy, 0))
 		worker->stats.event[ZRNDV_EV_DATAGRAM_DROPPED]++;
 	request->result =
 		(struct fi_cq_tagged_entry){ .op_context = op->context, .flags = op->kind };
@@ -133,6 +141,17 @@ static int enqueue_datagram(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const 
 	request->flags = op->flags;
 	zrndv_complete(&tx->ctx, request, vc);
 	return 0;
+}
+
+static int post(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	size_t stored = 0;
+
+	if (op->kind & FI_RMA && zrndv_nothing_to_await(vc, op) && zrndv_direct_suits(vc, op))
+		return zrndv_direct_at_once(vc, op, &stored) ? 0 : enqueue(tx, vc, op, stored);
+	if (try_short_cut(tx, vc, op))
+		return 0;
+	return vc->worker->cm.datagram ? enqueue_datagram(tx, vc, op) : enqueue(tx, vc, op, 0);
 }
 
 int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
@@ -143,8 +162,8 @@ int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)
 	assert(zrndv_worker_is_locked(tx->ctx.worker));
 	if (!err)
 		err = zrndv_vc_resolve(tx->ctx.worker, op->dest, &vc);
-	if (!err && !try_short_cut(tx, vc, op))
-		err = vc->worker->cm.datagram ? enqueue_datagram(tx, vc, op) : enqueue(tx, vc, op);
+	if (!err)
+		err = post(tx, vc, op);
 	set_in_batch(tx, !err && op->flags & FI_MORE);
 	return err;
 }

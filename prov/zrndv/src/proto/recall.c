@@ -16,7 +16,7 @@ struct pass {
 	struct zrndv_vc *vc;
 	uint64_t number;	       /* of the last operation that it has come to */
 	struct zrndv_request *unacked; /* the first whose number is not below that */
-	/* The kinds of operation that stay for the peer, and whether one is before a fence. */
+	/* The kinds of operation that stay for the peer, and whether an atomic is fenced. */
 	unsigned int left;
 	bool fenced;
 	bool tail_of_write; /* eager bytes that may or may not have been taken in */
@@ -26,7 +26,7 @@ struct pass {
 
 static bool is_obstructed(const struct pass *pass, bool write)
 {
-	unsigned int left = pass->left | (pass->tail_of_write ? ZRNDV_AFTER_WRITE : 0);
+	unsigned int left = pass->left | (pass->tail_of_write ? ZRNDV_AFTER_RMA : 0);
 
 	return pass->fenced || left & zrndv_order_after(pass->vc->tx, write);
 }
@@ -34,12 +34,12 @@ static bool is_obstructed(const struct pass *pass, bool write)
 static void leave(struct pass *pass, unsigned int opcode)
 {
 	static const unsigned int kinds[] = { [ZRNDV_FRAME_SEND] = ZRNDV_AFTER_SEND,
-					      [ZRNDV_FRAME_WRITE] = ZRNDV_AFTER_WRITE,
-					      [ZRNDV_FRAME_READ] = ZRNDV_AFTER_READ,
+					      [ZRNDV_FRAME_WRITE] = ZRNDV_AFTER_RMA,
+					      [ZRNDV_FRAME_READ] = ZRNDV_AFTER_RMA,
 					      [ZRNDV_FRAME_ATOMIC] = ZRNDV_AFTER_ATOMIC };
 
 	pass->left |= kinds[opcode];
-	pass->fenced |= opcode != ZRNDV_FRAME_SEND && pass->number <= pass->vc->direct.fence;
+	pass->fenced |= opcode == ZRNDV_FRAME_ATOMIC && pass->number <= pass->vc->direct.fence;
 }
 
 /* The request of the operation at hand, or NULL if it has none. */
@@ -189,10 +189,8 @@ static void visit(struct pass *pass, const struct zrndv_sent_frame *frame, unsig
 	struct zrndv_direct_state *direct = &pass->vc->direct;
 
 	if (opcode == ZRNDV_FRAME_EAGER && pass->number <= direct->eager_write &&
-	    pass->number >= received) {
+	    pass->number >= received)
 		pass->tail_of_write = true;
-		pass->fenced |= pass->number <= direct->fence;
-	}
 	if (opcode > ZRNDV_FRAME_ATOMIC || ++pass->number <= received)
 		return;
 	if ((opcode != ZRNDV_FRAME_WRITE && opcode != ZRNDV_FRAME_READ) ||
@@ -219,7 +217,8 @@ static bool run_pass(struct zrndv_vc *vc, struct pass *pass)
 	struct zrndv_link *link = vc->peer.tx;
 	const void *queued = queued_header(vc);
 	/* Only a read or a write makes the peer tell its count. */
-	bool exact = vc->tx->orders_rma || direct->fence > direct->rma_settled;
+	bool exact = vc->tx->orders_rma ||
+		     zrndv_min(direct->fence, direct->last_atomic) > direct->settled;
 	uint64_t received;
 	int count = link->ops->recall(link, frames, exact, &received);
 
@@ -242,7 +241,9 @@ static bool run_pass(struct zrndv_vc *vc, struct pass *pass)
 		direct->rma_settled = vc->streams.sent;
 	if (!pass->left)
 		direct->settled = vc->streams.sent;
-	if (!(pass->left & ZRNDV_AFTER_WRITE) && !pass->tail_of_write)
+	if (!(pass->left & ZRNDV_AFTER_ATOMIC))
+		direct->last_atomic = 0;
+	if (!(pass->left & ZRNDV_AFTER_RMA) && !pass->tail_of_write)
 		direct->eager_write = 0;
 	direct->inline_open &= !pass->recalled;
 	return true;
@@ -297,7 +298,8 @@ static bool look_at(struct zrndv_vc *vc)
 		zrndv_recall_unwatch(vc);
 		return false;
 	}
-	if ((has_sent || !TAILQ_EMPTY(&vc->send_queue)) && link->ops->peer_polls(link))
+	if ((has_sent || direct->shares || !TAILQ_EMPTY(&vc->send_queue)) &&
+	    link->ops->peer_polls(link))
 		return true;
 	if (link->direct && run_pass(vc, &pass)) {
 		if (!pass.retry)

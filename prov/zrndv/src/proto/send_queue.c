@@ -121,9 +121,13 @@ static bool send_short(struct zrndv_vc *vc, struct zrndv_request *request, ssize
 {
 	const struct zrndv_op *op = &request->op.args;
 	unsigned int wants = wants_of(vc, op);
+	/* A later direct operation has to know that this one has landed, even if nobody else does.
+	 */
+	bool shows_landing =
+		op->kind == (FI_RMA | FI_WRITE) && !vc->peer.tx->ops->recall && vc->peer.tx->direct;
 
-	if (!zrndv_short_send(vc->worker, vc, op, wants, vc->peer.tx->ops->send,
-			      zrndv_worker_send_flags(vc->worker)))
+	if (!zrndv_short_send(vc->worker, vc, op, wants | (shows_landing ? ZRNDV_WANT_ACK : 0),
+			      vc->peer.tx->ops->send, zrndv_worker_send_flags(vc->worker)))
 		return false;
 	if (wants & ZRNDV_WANT_GRANT)
 		zrndv_grant_expect(vc, op);
@@ -263,11 +267,11 @@ static void put_in_flight(struct zrndv_vc *vc, struct zrndv_request *request)
 	dequeue(vc, request);
 	request->op.state = ZRNDV_OP_IN_FLIGHT;
 	TAILQ_INSERT_TAIL(&vc->direct.in_flight, request, entry);
-	/* Programs that ask for no order still expect a message not to pass an eager write. */
-	part->awaited = vc->tx->orders_rma || (request->result.flags & FI_WRITE && !part->share &&
-					       request->buffer.len < vc->peer.tx->threshold);
+	/* Programs that ask for no order still expect nothing to pass what could have been eager.
+	 */
+	part->awaited = vc->tx->orders_rma || part->small;
 	vc->direct.awaited += part->awaited;
-	vc->direct.halted = part->len < request->buffer.len;
+	vc->direct.halted = part->len < request->buffer.len || (part->share && part->awaited);
 }
 
 /* Puts it back before all that have not started, and behind those that came back earlier. */
@@ -393,6 +397,7 @@ void zrndv_send_queue_fail_all(struct zrndv_vc *vc, int err)
 	fail_list(&vc->send_queue, err);
 	zrndv_recall_unwatch(vc);
 	zrndv_grant_reset(vc);
+	free(vc->direct.share_tuning);
 	vc->direct = (struct zrndv_direct_state){ 0 };
 	TAILQ_INIT(&vc->direct.in_flight);
 	assert(!vc->send_queue_bytes && !vc->streams.unordered_rma);

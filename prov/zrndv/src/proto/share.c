@@ -4,39 +4,68 @@
 
 #include "proto/header.h"
 
-/* An operation of this length is a stream by itself. */
-#define STREAM_MIN (4 * ZRNDV_MIB)
+/* From this length an operation outgrows the caches, and the selector begins with shares. */
+#define UNCACHED_FROM (4 * ZRNDV_MIB)
 /* While the target has this many to serve, we move whole pieces. */
 enum { SHARES_MAX = 2 };
+enum { ALONE, SHARED, BANDS = 8 };
 
-/* Whether the program has posted it without waiting for the one before. */
-static bool is_in_stream(const struct zrndv_request *request)
+struct zrndv_share_tuning {
+	struct zrndv_selector selector[2][BANDS]; /* for reads and for writes */
+	/* The last piece, whose cost is the time until the next begins. */
+	struct zrndv_selector *timed;
+	unsigned int method;
+	uint64_t began_at;
+	size_t len;
+};
+
+static struct zrndv_share_tuning *tuning_of(struct zrndv_vc *vc)
 {
-	const struct zrndv_vc *vc = request->op.vc;
+	struct zrndv_share_tuning *tuning = vc->direct.share_tuning;
 
-	if (request->buffer.len >= STREAM_MIN || request->op.direct.begun || vc->direct.shares ||
-	    TAILQ_NEXT(request, entry))
-		return true;
-	return request->flags & FI_COMPLETION ? !zrndv_cq_is_empty(vc->tx->ctx.cq) :
-						vc->direct.polls_at_piece == vc->worker->polls;
+	if (tuning)
+		return tuning;
+	tuning = vc->direct.share_tuning = calloc(1, sizeof(*tuning));
+	for (size_t band = zrndv_size_band(UNCACHED_FROM); tuning && band < BANDS; band++)
+		tuning->selector[0][band].best = tuning->selector[1][band].best = SHARED;
+	return tuning;
+}
+
+/*
+ * A share leaves its bytes in the target's cache, and the program pays for that when it next uses
+ * the buffer. The time from one piece to the next includes that, as the time to completion does
+ * not.
+ */
+static bool selector_shares(struct zrndv_share_tuning *tuning, struct zrndv_request *request)
+{
+	size_t len = request->buffer.len, segment = request->op.vc->peer.tx->segment;
+	bool write = request->op.args.kind & FI_WRITE;
+	uint64_t now = zrndv_now();
+
+	if (tuning->timed) {
+		uint64_t pace = (now - tuning->began_at) / (tuning->len / ZRNDV_PACE_BYTES);
+
+		zrndv_selector_note(tuning->timed, tuning->method, zrndv_min(pace + 1, UINT32_MAX));
+	}
+	tuning->timed = &tuning->selector[write][zrndv_min(zrndv_size_band(len), BANDS - 1)];
+	tuning->method = zrndv_selector_choose(tuning->timed, 1 << ALONE | 1 << SHARED);
+	tuning->began_at = now;
+	tuning->len = zrndv_min(len, tuning->method == SHARED ? 2 * segment : segment);
+	return tuning->method == SHARED;
 }
 
 bool zrndv_share_is_due(struct zrndv_request *request)
 {
 	struct zrndv_vc *vc = request->op.vc;
-	struct zrndv_link *link = vc->peer.tx;
-	bool due;
 
-	if (request->buffer.len < link->threshold)
+	if (request->op.args.ranges != 1 || !zrndv_share_is_possible(vc, request->buffer.len) ||
+	    !tuning_of(vc) || !selector_shares(vc->direct.share_tuning, request))
 		return false;
-	/* Later operations pass a share, so it cannot be used if they must keep their order. */
-	due = link->direct == ZRNDV_DIRECT_BY_TABLE && link->ops->recall && link->can_get &&
-	      request->op.args.ranges == 1 && !vc->tx->orders_rma && !vc->direct.shares_fail &&
-	      vc->direct.shares < SHARES_MAX && vc->credit.sent < vc->credit.send_limit &&
-	      STAILQ_EMPTY(&vc->priority_queue) && is_in_stream(request) &&
-	      link->ops->peer_polls(link);
-	vc->direct.polls_at_piece = vc->worker->polls;
-	return due;
+	if (vc->direct.shares < SHARES_MAX && vc->credit.sent < vc->credit.send_limit &&
+	    STAILQ_EMPTY(&vc->priority_queue))
+		return true;
+	vc->direct.share_tuning->len = zrndv_min(request->buffer.len, vc->peer.tx->segment);
+	return false;
 }
 
 static bool send_offer(struct zrndv_request *request, size_t len, struct zrndv_rkey *rkey)
@@ -52,7 +81,7 @@ static bool send_offer(struct zrndv_request *request, size_t len, struct zrndv_r
 
 	if (vc->peer.tx->ops->send(vc->peer.tx, &rma, ZRNDV_RMA_SIZE(1), &payload, 0, NULL) < 0)
 		return false;
-	vc->direct.last_rma = ++vc->streams.sent;
+	vc->streams.sent++;
 	vc->credit.sent += ZRNDV_CHARGE_SHORT + rkey->len;
 	return true;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Shares. A stream of long reads or writes outgrows the caches, and two cores then move it faster
- * than one. So while the target polls, the initiator offers it the end of each piece, its share,
- * and moves the beginning itself. The offer is a short frame with a remote key, which the target
+ * Shares. Two cores often move a long read or write faster than one. So while the target polls, the
+ * initiator may offer it the last bytes, its share, and move as many of the first itself. A
+ * selector learns whether that pays. The offer is a short frame with a remote key, which the target
  * serves at once or not at all. It can therefore be recalled, like any short read or write.
  *
  * The request is in flight until the share has ended, which it learns as if from its NIC.
@@ -21,6 +21,17 @@ struct zrndv_share {
 };
 
 /* ---- At the initiator ---- */
+
+/* A shorter operation has ended before the target could have begun. */
+#define ZRNDV_SHARED_FROM (32 * ZRNDV_KIB)
+
+static inline bool zrndv_share_is_possible(struct zrndv_vc *vc, size_t len)
+{
+	struct zrndv_link *link = vc->peer.tx;
+
+	return len >= ZRNDV_SHARED_FROM && link->direct == ZRNDV_DIRECT_BY_TABLE && link->can_get &&
+	       !vc->direct.shares_fail && link->ops->peer_polls && link->ops->peer_polls(link);
+}
 
 /* Whether the first operation of the send queue, which is going directly, should offer a share. */
 bool zrndv_share_is_due(struct zrndv_request *request);

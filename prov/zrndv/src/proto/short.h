@@ -54,8 +54,10 @@ ZRNDV_INLINE bool zrndv_short_send(struct zrndv_worker *worker, struct zrndv_vc 
 	if (zrndv_unlikely(send(link, header, header_len, &op->out, send_flags, NULL) < 0))
 		return false;
 	vc->streams.sent++;
-	if (!(op->kind & FI_SEND))
+	if (op->kind & FI_RMA)
 		vc->direct.last_rma = vc->streams.sent;
+	if (op->kind & FI_ATOMIC)
+		vc->direct.last_atomic = vc->streams.sent;
 	vc->credit.sent += ZRNDV_CHARGE_SHORT + op->out.len + op->in.len;
 	worker->idleness.worked = true;
 	zrndv_count_short(worker, link->transport, op->kind, zrndv_op_len(op));
@@ -70,12 +72,16 @@ ZRNDV_INLINE void zrndv_short_await_answer(struct zrndv_vc *vc, struct zrndv_req
 	TAILQ_INSERT_TAIL(&vc->unacked, request, entry);
 }
 
+ZRNDV_INLINE bool zrndv_nothing_to_await(const struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	return vc->credit.sent < vc->short_cut_limit && !(op->flags & (FI_FENCE | FI_TRIGGER));
+}
+
 /* Whether the operation may skip the send queue. */
 ZRNDV_INLINE bool zrndv_short_cut_is_open(const struct zrndv_tx_ctx *tx, const struct zrndv_vc *vc,
 					  const struct zrndv_op *op)
 {
-	return vc->credit.sent < vc->short_cut_limit && !(op->flags & (FI_FENCE | FI_TRIGGER)) &&
-	       zrndv_op_is_short(tx, op);
+	return zrndv_nothing_to_await(vc, op) && zrndv_op_is_short(tx, op);
 }
 
 /* Takes the short cut, which is open. False, with no trace, if the link or the CQ has no room. */

@@ -51,6 +51,8 @@ int zrndv_cma_move(pid_t pid, struct zrndv_scopy_op *op)
 			return done ? -errno : -EFAULT;
 		op->moved += done;
 		op->len -= done;
+		if (!op->len)
+			break;
 		op->local_count = skip(op->local, op->local_count, done, op->len);
 		op->remote_count = skip(op->remote, op->remote_count, done, op->len);
 	}

@@ -195,7 +195,7 @@ int zrndv_shm_direct(struct zrndv_link *base, const struct zrndv_direct_io *io,
 		     struct zrndv_nic_work *work)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
-	uint64_t cookie = 0, at = io->offset;
+	uint64_t cookie = 0, at = io->rkey ? io->offset : 0;
 	int err;
 
 	assert(base->direct && !io->rkey == (base->direct == ZRNDV_DIRECT_BY_TABLE));
