@@ -40,7 +40,7 @@ static void post_and_cancel(struct ft_node *node)
 
 FT_TEST(cancel, to_a_stopped_peer)
 {
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = start_with_rma_by_frames();
 	struct xfer *posted = TRECV(node, .len = HUGE, .tag = 1);
 
 	xfer_window(node, HUGE);

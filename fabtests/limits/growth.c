@@ -47,7 +47,7 @@ FT_TEST(growth, injects_behind_a_fence)
 /* A write waits for its acknowledgement, so its entry is written after the call has returned. */
 FT_TEST(growth, transmit_completions_that_nobody_reads)
 {
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = start_with_rma_by_frames();
 	size_t before = own_memory();
 	uint64_t count = 0;
 

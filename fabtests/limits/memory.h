@@ -6,8 +6,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "harness/rma.h"
 #include "harness/usage.h"
 #include "harness/xfer.h"
+
+/* For a test of reads and writes that wait for their target, which direct ones never do. */
+static inline struct ft_node *start_with_rma_by_frames(void)
+{
+	ft_rma_by_frames();
+	return ft_start(NULL);
+}
 
 /* Resident memory, without the shared pools, which are the senders' own and have a fixed size. */
 static inline size_t own_memory(void)

@@ -99,7 +99,7 @@ FT_TEST(unexpected, limit_holds_for_long_messages, .ranks = 1 + SENDERS)
 FT_TEST(unexpected, read_replies_stay_within_the_allowance)
 {
 	enum { READS = 16000 };
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = start_with_rma_by_frames();
 	char *buf = xfer_window(node, INJECT_SIZE);
 	atomic_bool *posted = ft_shared();
 	size_t before, peak = 0;
