@@ -266,8 +266,7 @@ Test(lane, an_even_all_to_all_earns_no_ring_but_a_busy_link_does)
 		cr_expect_eq(ring_pages(&near[i]), 0);
 	cr_expect_lt(bytes_of(zrndv_shm_of(hub)->arena_fd), ZRNDV_MIB);
 
-	/* Each peer in turn is the busy one, and there are not rings enough for all to keep theirs.
-	 */
+	/* Each peer in turn is the busy one, and there are too few rings for all. */
 	for (size_t i = 0; i < 10; i++) {
 		pass(&near[i], 1000, 3000);
 		cr_expect(is_hot(&near[i]));

@@ -21,8 +21,7 @@ enum {
 	/* A frame's cells lie within one word of zrndv_shm_bank.used. */
 	RUN_MAX = 64,
 	WORDS = ZRNDV_BANK_CELLS / RUN_MAX,
-	/* A piece of a long payload is not worth a frame with fewer cells, if waiting gives more.
-	 */
+	/* A shorter piece of a long payload is not worth a frame, if waiting gives more. */
 	WORTHWHILE = 16,
 };
 

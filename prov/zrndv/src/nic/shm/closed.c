@@ -43,8 +43,7 @@ void zrndv_closed_add(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	bool has_sent = link->lane_head != ZRNDV_LANE_START ||
 			(link->ring_state == ZRNDV_RING_IN_USE && link->head != ZRNDV_RING_START);
-	/* A handshake that has failed must not cost a descriptor for as long as the peer computes.
-	 */
+	/* A failed handshake must not cost a descriptor for as long as the peer computes. */
 	bool in_use = (link->lease || has_sent || zrndv_shm_is_accepted(link)) &&
 		      zrndv_lease_is_held(link);
 	bool needs_socket = in_use && !link->lease;

@@ -65,8 +65,7 @@ void zrndv_lane_write_marker(struct zrndv_shm_link *link, bool in_lane)
 		publish(link, marker);
 		return;
 	}
-	/* The reader skips this entry. It is stored so that no entry is ever more than a lap old.
-	 */
+	/* The reader skips this entry. It is stored so that none is more than a lap old. */
 	marker.seq = (uint16_t)link->lane_head;
 	atomic_store_explicit(&link->lane->entry[link->lane_head++ % ZRNDV_LANE_ENTRIES],
 			      marker.word, memory_order_relaxed);

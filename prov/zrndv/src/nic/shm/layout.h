@@ -44,8 +44,7 @@ enum {
 	ZRNDV_DOORBELL_BITS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
 	ZRNDV_NO_FALSE_SHARING = 2 * ZRNDV_LINE,
-	/* What is mapped or freed by itself starts at a multiple of this, whatever the page size.
-	 */
+	/* A part that is mapped or freed by itself starts at a multiple of this. */
 	ZRNDV_PAGE_MAX = 65536,
 
 	ZRNDV_LANES = 16384, /* and so the most links of one NIC */

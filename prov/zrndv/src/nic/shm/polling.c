@@ -101,8 +101,7 @@ static void enter_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 		set_notify_mode(link, ZRNDV_NOTIFY_DOORBELL);
 }
 
-/* We have come to the ring's marker. Once the peer sees that, it frees the ring and its shuttles.
- */
+/* We are at the ring's marker. Once the peer sees that, it frees the ring and its shuttles. */
 static void leave_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	stop_polling(shm, link);
@@ -177,8 +176,7 @@ bool zrndv_shm_drain(struct zrndv_link *base)
 		return true;
 	/* Acquire: if we see the goodbye, we see every frame that was written before it. */
 	base->goodbye = atomic_load_explicit(&link->peer_lane->goodbye, memory_order_acquire);
-	/* A writer uses its ring again only after we have left it: so at most lane, ring and lane.
-	 */
+	/* A writer reuses its ring only after we have left it: so at most lane, ring, lane. */
 	for (int part = 0; part < 3; part++) {
 		if (link->rx_cold) {
 			uint32_t from = link->lane_tail;

@@ -80,8 +80,7 @@ static void reclaim_all(struct zrndv_shm_pool *pool)
 		reclaim(pool, holder);
 }
 
-/* It grows again only once half the links have gone, so that a few which come and go cost nothing.
- */
+/* The pool grows again only once half the links have gone, so a few may come and go freely. */
 static bool size_suits(const struct zrndv_shm *shm)
 {
 	if (shm->pool.size == ZRNDV_CHUNKS)

@@ -62,8 +62,7 @@ static int start_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	return 0;
 }
 
-/* The ring is made to look full, so that the inline send needs no test of its own for a cold link.
- */
+/* The ring is made to look full, so that the inline send needs no test for a cold link. */
 static void stop_ring(struct zrndv_shm_link *link, enum zrndv_ring_state state)
 {
 	link->head += 4 * ZRNDV_RING_LINES;
@@ -136,8 +135,7 @@ bool zrndv_shm_promote(struct zrndv_shm_link *link)
 	return true;
 }
 
-/* Until the peer accepts, our frames may have to be salvaged, which unread.c does up to the ring.
- */
+/* The peer must have accepted, since salvaging (unread.c) does not follow a ring's marker. */
 bool zrndv_shm_demote(struct zrndv_shm_link *link)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);

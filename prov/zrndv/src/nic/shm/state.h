@@ -110,8 +110,7 @@ struct zrndv_shm_link {
 	uint64_t received_at;
 	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
 
-	/* If it has a lease, the peer keeps the byte at `serial` of our arena locked; see lease.c.
-	 */
+	/* With a lease, the peer keeps the byte at `serial` of our arena locked; see lease.c. */
 	uint32_t serial;
 	bool lease, accepted;
 	/* `sock` is the connection manager's Unix socket, or -1. Only a link with no lease has a
