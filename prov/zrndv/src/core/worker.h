@@ -77,6 +77,7 @@ struct zrndv_worker {
 	struct zrndv_worker_triggers triggers;
 
 	uint64_t coarse_time, ticked_at;
+	void (*on_tick)(struct zrndv_worker *worker); /* usually NULL; see api/connection.c */
 	struct zrndv_recalls recalls;
 	struct zrndv_trim trim;
 	struct zrndv_standby standby;
