@@ -9,6 +9,7 @@
 
 #include "fault/network.h"
 #include "harness/confine.h"
+#include "harness/scalable.h"
 #include "harness/usage.h"
 #include "harness/watch.h"
 
@@ -238,6 +239,28 @@ FT_TEST(rails, are_declined_by_a_peer_with_fewer, .on = FT_TCP)
 		ft_barrier();
 		ft_close(node);
 	}
+}
+
+/* A join arrives at the endpoint's one port, and must find the context that it is for. */
+FT_TEST(rails, serve_each_context_of_a_scalable_endpoint, .on = FT_TCP)
+{
+	struct ft_scalable *scalable;
+
+	make_cables(2, "cable0,cable1");
+	scalable = ft_scalable_start(NULL, 3);
+	for (int i = 0; i < 3; i++) {
+		struct ft_node *tx = scalable->tx[i];
+		uint64_t before = ft_event(tx, "rail_bytes");
+		struct xfer *send = SEND(tx, .len = SMALL);
+
+		DELIVERED(send, RECV(scalable->rx[i], .len = SMALL));
+		FT_UNTIL(ft_event(tx, "rail_opened"));
+		ft_barrier();
+		send = SEND(tx, .len = 4 * LARGE);
+		DELIVERED(send, RECV(scalable->rx[i], .len = 4 * LARGE));
+		FT_TRUE(ft_rank || ft_event(tx, "rail_bytes") > before);
+	}
+	ft_scalable_close(scalable, false);
 }
 
 static void pull_cable(void)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Tests of striping over rails of unequal speed, and of a bulk rail's failure at any moment. */
+#include "cm/rail.h"
 #include "pair.h"
 #include "proto/wire.h"
 
@@ -195,4 +196,32 @@ Test(rails, unread_receipts_are_bounded)
 	for (int i = 0; i < 2000; i++)
 		jobs_poll(far);
 	cr_assert_eq(node_event(far, ZRNDV_EV_PEER_LOST), 1);
+}
+
+Test(rails, malformed_control_messages_are_refused)
+{
+	const struct zrndv_rail_message sound = { ZRNDV_RAIL_CONTROL, 1, .rail = 1,
+						  .step = ZRNDV_RAIL_CLOSED,
+						  .transport = ZRNDV_TCP };
+	struct zrndv_rail_message bad[9];
+	struct zrndv_peer *peer;
+
+	open_way(0);
+	peer = fake_link(near, far)->link.owner;
+	for (size_t i = 0; i < ZRNDV_COUNT(bad); i++)
+		bad[i] = sound;
+	bad[0].rail = 0;
+	bad[1].rail = ZRNDV_RAILS_MAX;
+	bad[2].step = ZRNDV_RAIL_DECLINED + 1;
+	bad[3].epoch = 0;
+	bad[4].entry = ZRNDV_IFACE_ENTRIES_MAX;
+	bad[5].attempt = ZRNDV_ATTEMPTS_MAX;
+	bad[6].transport = ZRNDV_SHM;
+	bad[7].transport = UINT8_MAX;
+	bad[8].reserved[2] = 1;
+	cr_assert_eq(zrndv_rails_on_control(peer, &sound, sizeof(sound)), 0);
+	cr_assert_eq(zrndv_rails_on_control(peer, &sound, sizeof(sound) - 8), -EPROTO);
+	for (size_t i = 0; i < ZRNDV_COUNT(bad); i++)
+		cr_assert_eq(zrndv_rails_on_control(peer, &bad[i], sizeof(bad[i])), -EPROTO,
+			     "case %zu", i);
 }
