@@ -69,12 +69,19 @@ static void receive_next(struct ft_node *node, size_t len, uint64_t tag)
 	ft_free(buf);
 }
 
+/* Collective. */
+static uint64_t times_parked(struct ft_node *node)
+{
+	uint64_t parked[2];
+
+	ft_allgather(&(uint64_t){ ft_event(node, "parked") }, sizeof(*parked), parked);
+	return parked[0] + parked[1];
+}
+
 static void expect_unseen(struct ft_node *node)
 {
 	FT_EQ(ft_event(node, "peer_lost"), 0);
 	FT_EQ(ft_event(node, "peer_refused"), 0);
-	FT_TRUE(ft_event(node, "resumed") || ft_event(node, "parked") ||
-		ft_opt.transport == FT_SHM);
 	ft_expect_path(node, "eager");
 }
 
@@ -82,18 +89,14 @@ FT_TEST(park, between_rounds_of_every_operation)
 {
 	for (int parker = PARKER; parker <= BOTH; parker++) {
 		struct ft_node *node = start(parker, NULL);
-		uint64_t parked[2];
 
 		ft_case("parker %d", parker);
 		for (uint64_t round = 0; round < 8; round++) {
 			fault_exchange(node, node->peer[!ft_rank], round);
 			ft_drive_for(0.001 * (double)round);
 		}
-		do {
+		while (!times_parked(node))
 			ft_drive_for(0.002);
-			ft_allgather(&(uint64_t){ ft_event(node, "parked") }, sizeof(*parked),
-				     parked);
-		} while (!parked[0] && !parked[1]);
 		fault_exchange(node, node->peer[!ft_rank], 8);
 		fault_expect_paths(node);
 		ft_barrier();
@@ -120,7 +123,7 @@ FT_TEST(park, keeps_the_order_of_crossing_messages)
 			for (uint64_t next = tag - 3; next <= tag; next++)
 				receive_next(node, lens[next % FT_COUNT(lens)], next);
 	}
-	ft_barrier();
+	FT_TRUE(times_parked(node));
 	expect_unseen(node);
 	ft_barrier();
 }
@@ -192,6 +195,26 @@ FT_TEST(park, sends_again_what_met_a_closed_socket, .on = FT_TCP)
 	ft_hook("poll", poll);
 	for (uint64_t tag = 0; ft_rank == PARKER && tag < MESSAGES; tag++)
 		receive_next(node, 100, tag);
+	ft_barrier();
+	expect_unseen(node);
+	ft_barrier();
+}
+
+static ssize_t sendmsg_few_bytes(int sock, const struct msghdr *msg, int flags)
+{
+	/* A marker is the only write of a frame's prefix and 16 bytes. */
+	if (msg->msg_iov->iov_len == 8 + 16)
+		return send(sock, msg->msg_iov->iov_base, 5, flags);
+	return sendmsg(sock, msg, flags);
+}
+
+FT_TEST(park, writes_the_whole_marker_before_it_closes, .on = FT_TCP)
+{
+	struct ft_node *node;
+
+	FT_TRUE(ft_hook("sendmsg", sendmsg_few_bytes));
+	node = start_parked(NULL);
+	fault_exchange(node, node->peer[!ft_rank], 0);
 	ft_barrier();
 	expect_unseen(node);
 	ft_barrier();

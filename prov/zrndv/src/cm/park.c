@@ -121,7 +121,6 @@ static void set_marked(struct zrndv_peer *peer, struct zrndv_sock *sock)
 {
 	sock->marked = true;
 	peer->cm->parking.closing++;
-	shutdown(sock->watch.fd, SHUT_WR);
 }
 
 /* The link has no output, so that its stream is at the end of a frame. */
@@ -138,7 +137,7 @@ static bool mark(struct zrndv_peer *peer, struct zrndv_sock *sock, bool finished
 	if (err)
 		return false;
 	if (sock->writes)
-		zrndv_ops_for_resume()->stop_writing(peer->bootstrap);
+		zrndv_ops_for_resume()->stop_sending(peer->bootstrap);
 	set_marked(peer, sock);
 	return true;
 }
@@ -181,7 +180,7 @@ static bool park(struct zrndv_peer *peer)
 	if (!zrndv_parking_is_local(peer)) {
 		if (!park_tcp(peer))
 			return false;
-		zrndv_parking_review_by(peer, zrndv_now());
+		zrndv_parking_review_by(peer, 0);
 	} else if ((peer->outgoing && !zrndv_park_local_socket(peer, peer->outgoing)) ||
 		   (peer->incoming && !zrndv_park_local_socket(peer, peer->incoming))) {
 		return false;
@@ -192,15 +191,22 @@ static bool park(struct zrndv_peer *peer)
 }
 
 /* Shuts a marked socket if its time has come. Returns whether it is still to be shut. */
-static bool try_to_shut(struct zrndv_sock *sock)
+static bool try_to_shut(struct zrndv_peer *peer, struct zrndv_sock *sock)
 {
+	int fd;
+
 	if (!sock || !sock->marked || sock->shut)
 		return false;
+	fd = sock->watch.fd;
+	/* The FIN behind the marker lets the peer see the closing without reading. */
+	if (!sock->writes || !zrndv_ops_for_resume()->status(peer->bootstrap).unwritten) {
+		shutdown(fd, SHUT_WR);
+		sock->shut = zrndv_sock_acknowledged(sock);
+	}
 	/* With no event asked for, poll tells only that the socket has ended both ways. */
-	sock->shut = zrndv_sock_acknowledged(sock) ||
-		     poll(&(struct pollfd){ sock->watch.fd, 0, 0 }, 1, 0) > 0;
+	sock->shut = sock->shut || poll(&(struct pollfd){ fd, 0, 0 }, 1, 0) > 0;
 	if (sock->shut)
-		shutdown(sock->watch.fd, SHUT_RD);
+		shutdown(fd, SHUT_RD);
 	return !sock->shut;
 }
 
@@ -220,8 +226,8 @@ static uint64_t review(struct zrndv_peer *peer, uint64_t now)
 	}
 	if (peer->err)
 		return ZRNDV_NEVER;
-	waits = try_to_shut(peer->outgoing);
-	waits |= try_to_shut(peer->incoming);
+	waits = try_to_shut(peer, peer->outgoing);
+	waits |= try_to_shut(peer, peer->incoming);
 	return zrndv_min(waits ? now + STEP_GAP : ZRNDV_NEVER, zrndv_resume_review(peer, now));
 }
 

@@ -20,6 +20,7 @@ struct zrndv_stream_status {
 	uint64_t received;     /* the peer's bytes that we have read */
 	int socket;	       /* the one that it writes to, or -1 */
 	bool has_output;       /* bytes are unwritten or unacknowledged, or a send was refused */
+	bool unwritten;	       /* some of those bytes have not been given to the kernel */
 	bool split;	       /* the two sockets of a simultaneous connect are both still in use */
 	bool finished;	       /* the goodbye has been queued, so no control message can follow */
 	int read_err;	       /* why the socket that it was reading has ended; or 0 */
@@ -37,8 +38,8 @@ struct zrndv_resume_ops {
 	struct zrndv_stream_status (*status)(struct zrndv_link *link);
 	/* Writes to `sock` from now on, starting at `acknowledged`. -1 is no socket. */
 	void (*write_to)(struct zrndv_link *link, int sock);
-	/* Writes no more to its present socket, but goes on counting what is acknowledged there. */
-	void (*stop_writing)(struct zrndv_link *link);
+	/* Takes no further frame for its present socket. */
+	void (*stop_sending)(struct zrndv_link *link);
 	/* Reads `sock` from now on, whose first byte is at `offset`. That is at most `received`. */
 	void (*read_from)(struct zrndv_link *link, int sock, uint64_t offset);
 };

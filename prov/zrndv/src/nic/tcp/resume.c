@@ -27,6 +27,7 @@ struct zrndv_tcp_resume {
 	size_t from, to, capacity, unwritten;
 	uint64_t acknowledged;
 	uint64_t looked_at;
+	bool stopped;  /* see zrndv_resume_ops.stop_sending */
 	bool refused;  /* a send has found no socket */
 	int write_err; /* why tx_sock takes no more; or 0 */
 
@@ -82,11 +83,11 @@ static bool reserve(struct zrndv_tcp_link *link, size_t len)
 	return true;
 }
 
-static bool has_socket(struct zrndv_tcp_link *link)
+static bool has_socket(struct zrndv_tcp_link *link, bool for_new_frame)
 {
 	struct zrndv_tcp_resume *resume = link->resume;
 
-	if (link->tx_sock >= 0 && !resume->write_err)
+	if (link->tx_sock >= 0 && !resume->write_err && !(for_new_frame && resume->stopped))
 		return true;
 	if (!resume->refused) {
 		resume->refused = true;
@@ -105,7 +106,7 @@ bool zrndv_tcp_resume_can_send(struct zrndv_tcp_link *link)
 		if (poll(&(struct pollfd){ link->tx_sock, POLLRDHUP, 0 }, 1, 0) > 0)
 			resume->write_err = -FI_ECONNRESET;
 	}
-	return has_socket(link);
+	return has_socket(link, true);
 }
 
 /* Returns how many bytes the socket took. */
@@ -139,7 +140,7 @@ ssize_t zrndv_tcp_resume_write(struct zrndv_tcp_link *link, const struct msghdr 
 
 	for (size_t i = 0; i < msg->msg_iovlen; i++)
 		len += msg->msg_iov[i].iov_len;
-	if (!has_socket(link) || !catch_up(link) || !reserve(link, len)) {
+	if (!has_socket(link, false) || !catch_up(link) || !reserve(link, len)) {
 		zrndv_tcp_set_blocked(link, true);
 		errno = EAGAIN;
 		return -1;
@@ -234,6 +235,7 @@ static struct zrndv_stream_status resume_status(struct zrndv_link *base)
 		.socket = link->tx_sock,
 		.has_output =
 			resume->copies || resume->refused || link->out || link->urgent_pending,
+		.unwritten = link->out,
 		.split = link->tx_sock != link->rx_sock || unacknowledged(link->old_tx_sock),
 		.finished = link->goodbye_queued,
 		.read_err = resume->read_err,
@@ -252,6 +254,7 @@ static void resume_write_to(struct zrndv_link *base, int sock)
 	link->nagle = link->peer_may_switch = false;
 	resume->unwritten = resume->to - resume->from;
 	resume->write_err = 0;
+	resume->stopped = false;
 	resume->looked_at = 0;
 	if (sock < 0)
 		return;
@@ -264,9 +267,9 @@ static void resume_write_to(struct zrndv_link *base, int sock)
 		zrndv_tcp_set_blocked(link, true);
 }
 
-static void resume_stop_writing(struct zrndv_link *link)
+static void resume_stop_sending(struct zrndv_link *link)
 {
-	zrndv_tcp_link_of(link)->resume->write_err = -FI_ECONNRESET;
+	zrndv_tcp_link_of(link)->resume->stopped = true;
 }
 
 static void resume_read_from(struct zrndv_link *base, int sock, uint64_t offset)
@@ -286,6 +289,6 @@ const struct zrndv_resume_ops zrndv_tcp_resume_ops = {
 	.end = resume_end,
 	.status = resume_status,
 	.write_to = resume_write_to,
-	.stop_writing = resume_stop_writing,
+	.stop_sending = resume_stop_sending,
 	.read_from = resume_read_from,
 };
