@@ -11,6 +11,7 @@ static const struct group {
 } groups[] = {
 	{ "p2p", test_p2p, MPI_THREAD_SINGLE },
 	{ "threads", test_threads, MPI_THREAD_MULTIPLE },
+	{ "communicators", test_communicators, MPI_THREAD_MULTIPLE },
 	{ "collectives", test_collectives, MPI_THREAD_SINGLE },
 	{ "barriers", test_barriers, MPI_THREAD_SINGLE },
 	{ "rma", test_rma, MPI_THREAD_SINGLE },

@@ -193,3 +193,37 @@ void test_threads(void)
 	for (int i = 0; i < COUNT(tags); i++)
 		pthread_join(threads[i], NULL);
 }
+
+static void *use_own_communicator(void *arg)
+{
+	MPI_Comm comm = *(MPI_Comm *)arg;
+
+	for (int i = 0; i < 24; i++) {
+		int size = i % 4 ? 8 * i : MIB;
+		void *out = pattern(size, i + rank), *in = blank(size);
+		MPI_Status status;
+
+		MPI_Sendrecv(out, size, MPI_BYTE, rank ^ 1, i, in, size, MPI_BYTE, rank ^ 1, i,
+			     comm, &status);
+		CHECK(describes(&status, rank ^ 1, i, size) && matches(in, size, i + (rank ^ 1)));
+		free(out);
+		free(in);
+	}
+	return NULL;
+}
+
+/* MPICH gives each communicator one of its VCIs. */
+void test_communicators(void)
+{
+	MPI_Comm comms[3];
+	pthread_t threads[COUNT(comms)];
+
+	for (int i = 0; i < COUNT(comms); i++)
+		MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+	for (int i = 0; i < COUNT(comms); i++)
+		CHECK(pthread_create(&threads[i], NULL, use_own_communicator, &comms[i]) == 0);
+	for (int i = 0; i < COUNT(comms); i++)
+		pthread_join(threads[i], NULL);
+	for (int i = 0; i < COUNT(comms); i++)
+		MPI_Comm_free(&comms[i]);
+}

@@ -41,6 +41,7 @@ void swap(int peer, int size);
 /* The groups of tests. */
 void test_p2p(void);
 void test_threads(void);
+void test_communicators(void);
 void test_collectives(void);
 void test_barriers(void);
 void test_rma(void);
