@@ -149,7 +149,9 @@ int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t hea
 	 * done.
 	 */
 	if (frame.wire.header.opcode != ZRNDV_FRAME_DATA) {
-		vc->direct.ack = frame.wire.header.ack;
+		/* A RESULT answers the operation after its `ack`, so that one was taken in too. */
+		vc->direct.ack =
+			frame.wire.header.ack + (frame.wire.header.opcode == ZRNDV_FRAME_RESULT);
 		if (!TAILQ_EMPTY(&vc->unacked) && zrndv_ack_on_header(vc, frame.wire.header.ack))
 			return -EPROTO;
 	}
