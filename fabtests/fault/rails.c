@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "fault/network.h"
 #include "harness/confine.h"
@@ -239,6 +240,21 @@ FT_TEST(rails, are_declined_by_a_peer_with_fewer, .on = FT_TCP)
 		ft_barrier();
 		ft_close(node);
 	}
+}
+
+/* Rails need nothing of the name, which here has no room for a second address. */
+FT_TEST(rails, serve_an_ipv6_sockaddr, .on = FT_TCP)
+{
+	struct ft_setup setup = { .hints = ft_hints() };
+
+	if (access("/proc/net/if_inet6", F_OK))
+		ft_skip("the kernel has no IPv6");
+	make_cables(2, "cable0,cable1");
+	for (int i = 0; i < 2; i++)
+		ft_ip("address add 2001:db8:%d::%d/64 dev cable%d nodad", i, ft_rank + 1, i);
+	ft_barrier();
+	setup.hints->addr_format = FI_SOCKADDR_IN6;
+	FT_TRUE(bulk_percentage(start_with_rails(1, &setup), 4 * LARGE) || ft_rank);
 }
 
 /* A join arrives at the endpoint's one port, and must find the context that it is for. */
