@@ -7,17 +7,10 @@
 #include "proto/recall.h"
 #include "proto/share.h"
 #include "proto/short.h"
+#include "proto/stripes.h"
 
 /* Only a transfer is striped over several rails, and a user who has listed them wants that. */
 #define STRIPED_FROM (256 * ZRNDV_KIB)
-
-static bool has_bulk_rail(const struct zrndv_peer *peer)
-{
-	for (size_t rail = 1; rail < ZRNDV_RAILS_MAX; rail++)
-		if (zrndv_peer_rail(peer, rail))
-			return true;
-	return false;
-}
 
 bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op)
 {
@@ -30,7 +23,7 @@ bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op)
 		return false;
 	if (link->direct == ZRNDV_DIRECT_BY_TABLE)
 		return true;
-	if (zrndv_op_len(op) >= STRIPED_FROM && has_bulk_rail(&vc->peer))
+	if (zrndv_op_len(op) >= STRIPED_FROM && zrndv_has_bulk_rail(&vc->peer))
 		return false;
 	/* An empty range would reach no device, and so nothing would show that a grant is stale. */
 	for (size_t i = 0; i < op->ranges; i++)
