@@ -103,7 +103,7 @@ LAB_TEST(busy, peers_trade_places_and_back, .on = FT_RC, .ranks = 3)
 }
 
 /* The sender's registration holds it on the old link, while the receiver moves on. */
-LAB_TEST(busy, rendezvous_waits_across_a_move, .on = FT_RC, .ranks = 3)
+LAB_TEST(busy, rendezvous_waits_across_a_move, .on = FT_RC, .ranks = 3, .by_name = true)
 {
 	struct ft_node *node = start_full();
 	struct xfer *waiting = TSEND(node, .from = 2, .len = LAB_LONG);
@@ -146,7 +146,7 @@ static struct ibv_qp *refuse_rc_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *a
 	return attr->qp_type == IBV_QPT_RC ? NULL : ibv_create_qp(pd, attr);
 }
 
-LAB_TEST(busy, refused_move_is_tried_again, .on = FT_RC, .ranks = 3)
+LAB_TEST(busy, refused_move_is_tried_again, .on = FT_RC, .ranks = 3, .by_name = true)
 {
 	struct ft_node *node = start_full();
 

@@ -9,6 +9,7 @@
 
 #include <stdlib.h>
 
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 #define LAB_VERBS (FT_RC | FT_UD)
@@ -66,6 +67,13 @@ void lab_stream(struct ft_node *node, size_t count);
 
 /* Collective: the event's count over all ranks. */
 uint64_t lab_total(struct ft_node *node, const char *event);
+
+/* ft_start, for a test of the target's part in a read or a write. */
+static inline struct ft_node *lab_start_by_frames(const struct ft_setup *setup)
+{
+	ft_rma_by_frames();
+	return ft_start(setup);
+}
 
 /* The count of segments that this rank got without a copy. */
 static inline uint64_t lab_gets(struct ft_node *node)

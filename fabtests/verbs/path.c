@@ -4,7 +4,6 @@
  */
 #include <infiniband/verbs.h>
 
-#include "harness/rma.h"
 #include "verbs/lab.h"
 
 enum { SEGMENTS = 3, SEVERAL = (SEGMENTS - 1) * FT_MIB + 77 };
@@ -64,12 +63,9 @@ LAB_TEST(path, coop, .on = FT_RC)
 
 LAB_TEST(path, rma, .on = LAB_VERBS)
 {
-	struct ft_node *node;
-	char *window;
+	struct ft_node *node = lab_start_by_frames(NULL);
+	char *window = xfer_window(node, LARGE);
 
-	ft_rma_by_frames();
-	node = ft_start(NULL);
-	window = xfer_window(node, LARGE);
 	DONE(WRITE(node, .len = LARGE, .key = KEY, .seed = 1, .flags = FI_DELIVERY_COMPLETE));
 	ft_barrier();
 	if (ft_is(1))

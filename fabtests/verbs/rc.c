@@ -17,7 +17,7 @@ LAB_TEST(rc, path_has_a_smaller_mtu, .on = FT_RC)
 	FT_EQ(ft_event(node, "mtu_cut"), 1);
 }
 
-LAB_TEST(rc, path_takes_only_short_packets, .on = FT_RC)
+LAB_TEST(rc, path_takes_only_short_packets, .on = FT_RC, .by_name = true)
 {
 	struct ft_node *node;
 

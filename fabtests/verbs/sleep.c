@@ -120,7 +120,7 @@ static void write_and_read_back(struct ft_node *node)
 
 LAB_TEST(sleep, serves_rma, .on = LAB_VERBS)
 {
-	struct ft_node *node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
+	struct ft_node *node = lab_start_by_frames(&(struct ft_setup){ .wait = FI_WAIT_UNSPEC });
 	struct xfer *end;
 
 	xfer_window(node, LARGE);
@@ -134,7 +134,8 @@ LAB_TEST(sleep, serves_rma, .on = LAB_VERBS)
 
 LAB_TEST(sleep, automatic_progress, .on = LAB_VERBS)
 {
-	struct ft_node *node = ft_start(&(struct ft_setup){ .progress = FI_PROGRESS_AUTO });
+	struct ft_node *node =
+		lab_start_by_frames(&(struct ft_setup){ .progress = FI_PROGRESS_AUTO });
 
 	xfer_window(node, LARGE);
 	write_and_read_back(node);
