@@ -131,6 +131,8 @@ static void tick(struct zrndv_worker *worker, uint64_t now)
 		zrndv_shortage_tick(worker->rx, now);
 	if (worker->recalls.due)
 		zrndv_recall_tick(worker, now);
+	if (worker->on_tick)
+		worker->on_tick(worker);
 	zrndv_trim_tick(worker, now);
 }
 
