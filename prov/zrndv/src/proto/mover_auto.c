@@ -11,10 +11,10 @@
 #define TUNED_MIN (32 * ZRNDV_KIB)
 
 /* Trials come in this order. Put does the work of get, and needs the sender's attention too. */
-enum { COPY, COOP, GET, METHODS };
-static const struct zrndv_mover_ops *const movers[METHODS] = { &zrndv_mover_copy, &zrndv_mover_coop,
-							       &zrndv_mover_get };
-static const char *const names[METHODS] = { "copy", "coop", "get" };
+enum { COPY, GET, COOP, METHODS };
+static const struct zrndv_mover_ops *const movers[METHODS] = { &zrndv_mover_copy, &zrndv_mover_get,
+							       &zrndv_mover_coop };
+static const char *const names[METHODS] = { "copy", "get", "coop" };
 static const char *const situations[ZRNDV_SITUATIONS] = { "one-way", "cached two-way",
 							  "uncached two-way" };
 
