@@ -87,6 +87,15 @@ FT_TEST(info, the_first_answer_is_our_own_rdm, .on = FT_SELF)
 			check_first(versions[v], i / 4, i & 1 ? FI_EP_RDM : FI_EP_UNSPEC, i & 2);
 }
 
+/* What fi_info -v prints. */
+FT_TEST(info, as_text, .on = FT_SELF)
+{
+	const char *text = fi_tostr(ft_open(NULL)->info, FI_TYPE_INFO);
+
+	FT_CHECK(strstr(text, "FI_EP_RDM") && strstr(text, "fi_link_attr"), "the text is: %s",
+		 text);
+}
+
 FT_TEST(info, no_utility_provider_builds_on_us, .on = FT_SELF)
 {
 	static const char *const stacks[] = { "zrndv;ofi_rxm", "zrndv;ofi_rxd" };
@@ -110,7 +119,7 @@ FT_TEST(info, what_each_type_lacks, .on = FT_SELF)
 	} cases[] = {
 		{ FI_EP_MSG, KINDS | FI_RMA_EVENT | FI_MULTI_RECV, SSIZE_MAX, 0 },
 		{ FI_EP_MSG, FI_MSG | FI_SOURCE | FI_SOURCE_ERR, 0, -FI_ENODATA },
-		{ FI_EP_MSG, FI_MSG | FI_SHARED_AV, 0, -FI_ENODATA },
+		{ FI_EP_MSG, FI_MSG | FI_NAMED_RX_CTX, 0, -FI_ENODATA },
 		{ FI_EP_DGRAM, FI_MSG | FI_TAGGED | FI_SOURCE | FI_SHARED_AV, 4096, 0 },
 		{ FI_EP_DGRAM, FI_MSG, 4097, -FI_ENODATA },
 		{ FI_EP_DGRAM, FI_MSG | FI_RMA, 0, -FI_ENODATA },

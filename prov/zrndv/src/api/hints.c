@@ -129,7 +129,7 @@ static bool meets_limits(const struct zrndv_hints *hints)
 static uint64_t caps_beyond(enum fi_ep_type type)
 {
 	if (type == FI_EP_MSG)
-		return FI_SOURCE_ERR | FI_NAMED_RX_CTX | ZRNDV_AV_CAPS;
+		return FI_SOURCE_ERR | FI_NAMED_RX_CTX;
 	if (type == FI_EP_DGRAM)
 		return FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_NAMED_RX_CTX |
 		       (ZRNDV_DIRECTIONS & ~(FI_SEND | FI_RECV));
@@ -151,7 +151,7 @@ const char *zrndv_hints_type_objection(const struct zrndv_hints *hints)
 		return "ep_attr->type: FI_EP_RDM, FI_EP_MSG and FI_EP_DGRAM are offered";
 	if ((hints->info->caps | hints->tx->caps | hints->rx->caps) & caps_beyond(type))
 		return type == FI_EP_MSG ?
-			       "caps: FI_EP_MSG has no AV, and so none of the caps that need one" :
+			       "caps: FI_EP_MSG has no FI_SOURCE_ERR or named contexts" :
 			       "caps: FI_EP_DGRAM has no RMA, atomics or named contexts";
 	if (is_scalable(hints->ep->tx_ctx_cnt) || is_scalable(hints->ep->rx_ctx_cnt) ||
 	    hints->domain->max_ep_tx_ctx > 1 || hints->domain->max_ep_rx_ctx > 1)
