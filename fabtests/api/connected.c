@@ -363,6 +363,45 @@ FT_TEST(connected, close_loses_no_completed_send)
 	end_in_good_order(true);
 }
 
+/* The server sends on the second of two connections, and then closes the first. */
+FT_TEST(connected, an_end_overtakes_no_message_in_a_shared_cq)
+{
+	struct ft_node *node = start_listening(MSG(.wait = FI_WAIT_FD));
+	struct ft_op ops[2] = { 0 };
+	struct fid_ep *ep[2];
+
+	for (int i = 0; i < 2; i++) {
+		if (ft_is(CLIENT))
+			ft_dial(node, &node->name[SERVER], NULL, 0);
+		else
+			ft_accept(node, ft_cm_expect(node, FI_CONNREQ).info, NULL, 0);
+		ft_cm_expect(node, FI_CONNECTED);
+		USABLE(node);
+		ep[i] = node->ep;
+		if (ft_is(CLIENT))
+			FT_POST(fi_recv(ep[i], NULL, 0, NULL, 0, &ops[i]));
+	}
+	ft_barrier();
+	/* The first poll after a sleep looks for closed sockets. */
+	FT_UNTIL(!fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1));
+	ft_barrier_idle();
+	if (ft_is(SERVER)) {
+		FT_POST(fi_inject(ep[1], NULL, 0, 0));
+		FT_OK(fi_close(&ep[0]->fid));
+	}
+	ft_barrier_idle();
+	if (ft_is(CLIENT)) {
+		struct fi_cq_tagged_entry entry;
+		ssize_t got;
+
+		while ((got = fi_cq_read(node->cq, &entry, 1)) == -FI_EAGAIN)
+			ft_relax();
+		FT_RET(got, 1);
+		ft_failed(&ops[0], FI_ECANCELED);
+		FT_OK(fi_close(&ep[0]->fid));
+	}
+}
+
 /* The client has not polled since, and may still hold the right to write directly. */
 FT_TEST(connected, no_write_lands_after_shutdown)
 {

@@ -26,6 +26,9 @@ enum { GAP_DIVISOR = 8 };
 /* A server that was started together with its client may not be listening yet. */
 #define REDIAL_FOR ZRNDV_SEC
 #define REDIAL_GAP_MIN ZRNDV_MS
+/* How many polls ENDING lasts, and how soon a sleeper wakes to make the next. */
+enum { ENDING_POLLS = 3 };
+#define ENDING_GAP (100 * ZRNDV_US)
 
 static struct zrndv_worker *worker_of(const struct zrndv_connection *connection)
 {
@@ -55,9 +58,10 @@ static void report_connected(struct zrndv_connection *connection)
 static void end(struct zrndv_connection *connection, int err)
 {
 	struct zrndv_ep *ep = connection->ep;
-	bool was_connected = connection->state == ZRNDV_CONNECTION_CONNECTED;
+	bool was_connected = connection->state >= ZRNDV_CONNECTION_CONNECTED;
 
 	connection->state = ZRNDV_CONNECTION_ENDED;
+	ep->worker.on_tick = NULL;
 	ep->worker.sole_vc = NULL;
 	ep->rx.disconnected = ep->rx.ctx.never_inline = true;
 	zrndv_listen_close(&ep->worker.cm);
@@ -77,19 +81,44 @@ static void fail_to_connect(struct zrndv_connection *connection, int err, const 
 	end(connection, err);
 }
 
+/*
+ * A peer may send on several connections and then close them all. Where they share a CQ, the errors
+ * of one's cancelled receives would come before the others' messages. So the end waits for a few
+ * polls.
+ */
+static void end_after_siblings(struct zrndv_worker *worker)
+{
+	struct zrndv_connection *connection =
+		zrndv_container(worker, struct zrndv_ep, worker)->connection;
+
+	if (worker->polls - connection->lost_in_poll >= ENDING_POLLS)
+		end(connection, 0);
+	else
+		zrndv_worker_tick_by(worker, zrndv_now() + ENDING_GAP);
+}
+
 static void peer_lost(struct zrndv_peer *peer)
 {
 	struct zrndv_connection *connection =
 		zrndv_container(peer->cm->callbacks, struct zrndv_connection, callbacks);
+	struct zrndv_worker *worker = worker_of(connection);
 
 	zrndv_connection_callbacks.lost(peer);
-	if (zrndv_vc_of(peer) != connection->vc || connection->state == ZRNDV_CONNECTION_ENDED)
+	if (zrndv_vc_of(peer) != connection->vc || connection->state >= ZRNDV_CONNECTION_ENDING)
 		return;
 	/* The server may have accepted, sent and gone before the EQ looked again. */
 	if (connection->state == ZRNDV_CONNECTION_AWAITS_HANDSHAKE &&
 	    peer->state == ZRNDV_PEER_CONNECTED)
 		report_connected(connection);
-	end(connection, peer->err);
+	if (connection->state < ZRNDV_CONNECTION_CONNECTED) {
+		end(connection, peer->err);
+		return;
+	}
+	connection->state = ZRNDV_CONNECTION_ENDING;
+	connection->lost_in_poll = worker->polls;
+	worker->sole_vc = NULL;
+	worker->on_tick = end_after_siblings;
+	end_after_siblings(worker);
 }
 
 static bool tie_to(struct zrndv_connection *connection, const struct zrndv_name *name)
@@ -226,6 +255,8 @@ static uint64_t watch(struct zrndv_connection *connection, uint64_t now)
 		       zrndv_min(REDIAL_GAP_MIN + (now - connection->since) / GAP_DIVISOR, GAP_MAX);
 	case ZRNDV_CONNECTION_AWAITS_REPLY:
 		return zrndv_eq_source_watch(source, fd, EPOLLIN) ? now + GAP_MAX : ZRNDV_NEVER;
+	case ZRNDV_CONNECTION_ENDING:
+		return now + ENDING_GAP;
 	case ZRNDV_CONNECTION_ENDED:
 		zrndv_eq_source_watch(source, -1, 0);
 		zrndv_fd_close(&connection->introducer.fd);
@@ -266,8 +297,8 @@ static uint64_t poll_connection(struct zrndv_eq_source *source, uint64_t now)
 		send_request(connection, now);
 	if (connection->state == ZRNDV_CONNECTION_AWAITS_REPLY)
 		read_reply(connection, now);
-	if (connection->state == ZRNDV_CONNECTION_AWAITS_HANDSHAKE ||
-	    connection->state == ZRNDV_CONNECTION_CONNECTED)
+	if (connection->state >= ZRNDV_CONNECTION_AWAITS_HANDSHAKE &&
+	    connection->state != ZRNDV_CONNECTION_ENDED)
 		poll_worker(connection, now);
 	due = watch(connection, now);
 	connection->settled = connection->state >= ZRNDV_CONNECTION_CONNECTED;
@@ -308,6 +339,7 @@ void zrndv_connection_detach(struct zrndv_connection *connection)
 	zrndv_eq_source_remove(&connection->source);
 	zrndv_lock_acquire(&worker_of(connection)->lock);
 	connection->eq = NULL;
+	worker_of(connection)->on_tick = NULL;
 	connection->state = ZRNDV_CONNECTION_ENDED;
 	zrndv_lock_release(&worker_of(connection)->lock);
 	if (eq)

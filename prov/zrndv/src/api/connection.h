@@ -2,9 +2,9 @@
 /*
  * The life of a connected endpoint's one connection, and the events that tell of it.
  *
- *	UNUSED --fi_connect--> DIALLING --> AWAITS_REPLY --> AWAITS_HANDSHAKE --> CONNECTED -->
- *ENDED
- *	   `----------------------------- fi_accept ----------------------------------'
+ *	UNUSED --fi_connect--> DIALLING --> AWAITS_REPLY --> AWAITS_HANDSHAKE --> CONNECTED
+ *	   `----------------------------- fi_accept ---------------------------------'  |
+ *	                                                              ENDED <-- ENDING <'
  *
  * A client that gets no further than the states between reports an error entry. Otherwise each end
  * reports one FI_CONNECTED, and then one FI_SHUTDOWN whichever of them ends the connection.
@@ -22,6 +22,7 @@ enum zrndv_connection_state {
 	ZRNDV_CONNECTION_AWAITS_REPLY,
 	ZRNDV_CONNECTION_AWAITS_HANDSHAKE,
 	ZRNDV_CONNECTION_CONNECTED,
+	ZRNDV_CONNECTION_ENDING, /* it has gone, but the program has not been told */
 	ZRNDV_CONNECTION_ENDED,
 };
 
@@ -42,6 +43,7 @@ struct zrndv_connection {
 	struct zrndv_handle_claim claim; /* of the fi_info that the endpoint was opened with */
 	struct zrndv_name peer_name;	 /* what fi_getpeer gives */
 	bool wants_thread;		 /* see zrndv_hints_want_cm_thread */
+	uint64_t lost_in_poll;		 /* the worker's count when ENDING began */
 	struct zrndv_introducer introducer;
 	uint64_t since; /* when DIALLING or AWAITS_HANDSHAKE began */
 
@@ -49,7 +51,7 @@ struct zrndv_connection {
 	struct zrndv_eq_source source;
 	uint64_t polls;	    /* the worker's count when the EQ last looked */
 	uint64_t worked_at; /* when it last had work, or was polled by others */
-	bool settled;	    /* the state was CONNECTED or ENDED then */
+	bool settled;	    /* the state was CONNECTED or later then */
 };
 
 /* For an endpoint that has just been opened. NULL if there is no memory. */
