@@ -152,6 +152,9 @@ int zrndv_peer_identify(struct zrndv_peer *peer, uint64_t id)
 {
 	struct zrndv_peer *known;
 
+	/* The two handshakes of a fallback must be with one worker. */
+	if (zrndv_hash_added(peer) && peer->id != id)
+		return -EPROTO;
 	peer->id = id;
 	HASH_FIND(hh, peer->cm->by_id, &id, sizeof(id), known);
 	if (known) {
