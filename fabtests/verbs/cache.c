@@ -116,7 +116,7 @@ LAB_TEST(cache, descriptor, .on = LAB_VERBS)
 /* Closing a region must unpin it, so that no rkey that the peer has learnt opens anything. */
 LAB_TEST(cache, closed_region, .on = LAB_VERBS)
 {
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = lab_start_by_frames(NULL);
 	char *window = lab_map(LARGE);
 	struct fid_mr *mr;
 	size_t before;
@@ -172,7 +172,7 @@ static void close_region(struct fid_mr *mr, size_t count)
 
 LAB_TEST(cache, closed_region_of_two_endpoints, .on = LAB_VERBS)
 {
-	struct ft_node *first = ft_start(NULL);
+	struct ft_node *first = lab_start_by_frames(NULL);
 	struct ft_node *second = ft_start(&(struct ft_setup){ .sibling = first });
 	char *window = lab_map(LARGE);
 	struct fid_mr *mr = open_region(first, window, LARGE, KEY);
@@ -191,7 +191,7 @@ LAB_TEST(cache, closed_region_with_a_stale_registration, .on = LAB_VERBS)
 	struct fid_mr *mr;
 
 	lab_set("MR_CACHE_SIZE", "3M");
-	node = ft_start(NULL);
+	node = lab_start_by_frames(NULL);
 	mr = open_region(node, window, 4 * FT_MIB, KEY);
 	ft_fill(window, LARGE, 1);
 	ft_fill(upper, LARGE, 1);
@@ -206,7 +206,7 @@ LAB_TEST(cache, closed_region_with_a_stale_registration, .on = LAB_VERBS)
 /* If the outer region's registration served the inner one too, it could outlive its own region. */
 LAB_TEST(cache, closed_region_around_another, .on = LAB_VERBS)
 {
-	struct ft_node *node = ft_start(NULL);
+	struct ft_node *node = lab_start_by_frames(NULL);
 	char *window = lab_map(LARGE);
 	struct fid_mr *mr = open_region(node, window, LARGE, KEY);
 
