@@ -355,6 +355,17 @@ Test(lane, long_payloads_to_stopped_peers_take_no_ring)
 	}
 }
 
+/* The two peers share a bank. */
+Test(lane, long_payloads_leave_room_for_small_frames)
+{
+	start(0, ZRNDV_FIRST_BANKS + 1);
+	fill(near, LONG);
+	for (size_t i = 0; i < 20; i++)
+		cr_assert(send_frame(near, 8) && send_frame(&near[ZRNDV_FIRST_BANKS], 8));
+	read_all(far);
+	read_all(&far[ZRNDV_FIRST_BANKS]);
+}
+
 Test(lane, a_closed_link_keeps_its_frames_until_the_peer_lets_go)
 {
 	start(0, 1);

@@ -8,7 +8,8 @@
  *
  * A peer that has stopped keeps its cells, and must not starve the others. So:
  *
- *	- a link that holds cells gets more only while half of the bank stays free;
+ *	- a link that holds cells gets more only while half of the bank stays free, or a quarter
+ *	  if the frame is small;
  *	- a link that holds none always gets some, though for a long payload perhaps only a few;
  *	- if its own bank has none left, it borrows from the first banks, or else is promoted.
  */
@@ -23,6 +24,7 @@ enum {
 	WORDS = ZRNDV_BANK_CELLS / RUN_MAX,
 	/* A shorter piece of a long payload is not worth a frame, if waiting gives more. */
 	WORTHWHILE = 16,
+	SMALL = 4, /* the most cells of a small frame, which long payloads must not hold up */
 };
 
 _Static_assert(RUN_MAX *ZRNDV_CELL_SIZE <= ZRNDV_CHUNK_SIZE, "a reader accepts no more");
@@ -208,7 +210,8 @@ static bool take(struct zrndv_shm_link *link, size_t bank, size_t least, size_t 
 
 static bool take_spare(struct zrndv_shm_link *link, size_t least, size_t most)
 {
-	size_t used = bank_of(link)->used_count, limit = ZRNDV_BANK_CELLS - RESERVE;
+	size_t used = bank_of(link)->used_count;
+	size_t limit = ZRNDV_BANK_CELLS - (most <= SMALL ? RESERVE / 2 : RESERVE);
 
 	return used < limit &&
 	       take(link, zrndv_lane_bank(link->number),
