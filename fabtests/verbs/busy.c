@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tests that RC goes to the busiest peers. Rank 0 has room for one, and rank 1 takes it by coming
- * first.
+ * Tests that RC goes to the busiest peers. Rank 0 has room for one, which goes to the
+ * rank that comes first.
  */
 #include <infiniband/verbs.h>
 
 #include "verbs/lab.h"
 
-static struct ft_node *start_full(void)
+static struct ft_node *start_full(int first)
 {
 	struct ft_node *node;
 
@@ -15,11 +15,11 @@ static struct ft_node *start_full(void)
 		lab_set("RC_LIMIT", "1");
 	lab_set("TRANSPORTS", "rc,ud");
 	node = ft_start(&(struct ft_setup){ .any_path = true });
-	for (int to = 1; to < 3; to++) {
+	for (int i = 0, to = first; i < 2; i++, to = 3 - to) {
 		DELIVERED(SEND(node, .to = to, .len = SMALL), RECV(node, .to = to, .len = SMALL));
 		ft_barrier();
 	}
-	FT_EQ(ft_path_ops(node, "ud", NULL), !ft_is(1));
+	FT_EQ(ft_path_ops(node, "ud", NULL), !ft_is(first));
 	return node;
 }
 
@@ -90,7 +90,7 @@ static void chatter_until_promoted(struct ft_node *node, int peer)
 
 LAB_TEST(busy, peers_trade_places_and_back, .on = FT_RC, .ranks = 3)
 {
-	struct ft_node *node = start_full();
+	struct ft_node *node = start_full(1);
 
 	chatter_until_promoted(node, 2);
 	expect_on(node, 2, "rc");
@@ -105,7 +105,7 @@ LAB_TEST(busy, peers_trade_places_and_back, .on = FT_RC, .ranks = 3)
 /* The sender's registration holds it on the old link, while the receiver moves on. */
 LAB_TEST(busy, rendezvous_waits_across_a_move, .on = FT_RC, .ranks = 3, .by_name = true)
 {
-	struct ft_node *node = start_full();
+	struct ft_node *node = start_full(1);
 	struct xfer *waiting = TSEND(node, .from = 2, .len = LAB_LONG);
 
 	while (!holds_at(0, ft_event(node, "rc_promoted")))
@@ -121,7 +121,7 @@ LAB_TEST(busy, rendezvous_waits_across_a_move, .on = FT_RC, .ranks = 3, .by_name
 /* Half-way through a move, each side has two links to drain and close. */
 LAB_TEST(busy, close_during_a_move_loses_nothing, .on = FT_RC, .ranks = 3)
 {
-	struct ft_node *node = start_full();
+	struct ft_node *node = start_full(1);
 	struct xfer *send[5];
 
 	TSEND(node, .from = 2, .len = LAB_LONG);
@@ -148,7 +148,7 @@ static struct ibv_qp *refuse_rc_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *a
 
 LAB_TEST(busy, refused_move_is_tried_again, .on = FT_RC, .ranks = 3, .by_name = true)
 {
-	struct ft_node *node = start_full();
+	struct ft_node *node = start_full(1);
 
 	if (ft_is(2))
 		lab_hook("ibv_create_qp", refuse_rc_qp);
@@ -166,7 +166,7 @@ LAB_TEST(busy, refused_move_is_tried_again, .on = FT_RC, .ranks = 3, .by_name = 
 /* It takes a whole lap of short messages, which is costly under emulation. */
 LAB_TEST(busy, frames_count_too, .on = FT_RC, .ranks = 3, .by_name = true, .seconds = 200)
 {
-	struct ft_node *node = start_full();
+	struct ft_node *node = start_full(1);
 
 	while (!holds_at(2, ft_event(node, "rc_promoted"))) {
 		struct xfer *send[100];
@@ -177,4 +177,16 @@ LAB_TEST(busy, frames_count_too, .on = FT_RC, .ranks = 3, .by_name = true, .seco
 			DELIVERED(send[i], RECV(node, .from = 2, .len = 8));
 	}
 	expect_on(node, 2, "rc");
+}
+
+/* Only rank 1 is across the veth link, and RC has never probed that path. */
+LAB_TEST(busy, promotion_finds_a_smaller_mtu, .on = FT_RC, .ranks = 3, .by_name = true)
+{
+	struct ft_node *node;
+
+	lab_drop_from(2048);
+	lab_set("PEER_TIMEOUT", "3s");
+	node = start_full(2);
+	chatter_until_promoted(node, 1);
+	expect_on(node, 1, "rc");
 }

@@ -267,6 +267,8 @@ static void advance(struct zrndv_verbs_migration *migration)
 			switch_links(migration);
 	if (new->link.err && migration->ours < PROBED) {
 		zrndv_info("a peer stays on its transport: %s", fi_strerror(-new->link.err));
+		/* The next round's MTU is the smaller of the two ends', so one has to remember. */
+		old->attempt |= zrndv_verbs_next_attempt(&new->link) & ZRNDV_VERBS_SMALL_MTU;
 		migration->owes_abort = true;
 		give_up(migration);
 		return;
