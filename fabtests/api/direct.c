@@ -394,7 +394,7 @@ static void shared(size_t len)
 
 FT_TEST(direct, shared_while_later_ones_wait, .on = FT_SHM)
 {
-	shared(40001);
+	shared(140001);
 }
 
 FT_TEST(direct, shared_in_a_stream, .on = FT_SHM)

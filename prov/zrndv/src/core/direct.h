@@ -23,6 +23,8 @@ struct zrndv_direct_state {
 	uint64_t rma_at_tick; /* `last_rma`, when a tick last looked */
 	uint32_t ack;	      /* the latest that a header has brought */
 
+	uint64_t written_in; /* the poll that last served a short write of the peer's */
+
 	struct zrndv_requests in_flight; /* direct operations that the NIC has yet to finish */
 	uint32_t awaited;		 /* how many of them no later frame may pass */
 

@@ -11,8 +11,8 @@ enum { BUSY_GAPS = 4 };
 enum { IDLE_PART = 4 };
 #define IDLE_MAX (250 * ZRNDV_US)
 
-static uint64_t keep_polling(struct zrndv_worker *worker, bool (*poll)(struct zrndv_worker *worker),
-			     uint64_t now, uint64_t gap)
+static uint64_t keep_polling(struct zrndv_worker *worker, zrndv_poll_fn *poll, uint64_t now,
+			     uint64_t gap)
 {
 	uint64_t end = now + zrndv_min(BUSY_GAPS * gap, BUSY_MAX), worked_at = now;
 	uint64_t patience = zrndv_min(gap / IDLE_PART, IDLE_MAX);
@@ -30,16 +30,11 @@ static uint64_t keep_polling(struct zrndv_worker *worker, bool (*poll)(struct zr
 	return now;
 }
 
-void zrndv_catch_up(struct zrndv_worker *worker, bool (*poll)(struct zrndv_worker *worker))
+void zrndv_catch_up_if_rare(struct zrndv_worker *worker, zrndv_poll_fn *poll)
 {
 	struct zrndv_catch_up *state = &worker->catch_up;
-	uint64_t now, polls = zrndv_max(worker->polls - state->polls, 1);
+	uint64_t now = zrndv_now(), polls = zrndv_max(worker->polls - state->polls, 1);
 
-	state->wanted = state->transfers;
-	/* The clock costs as much as a short write, so those get one look in a few milliseconds. */
-	if (!state->transfers && state->steady_in == worker->coarse_time)
-		return;
-	now = zrndv_now();
 	state->steady_in = state->at ? worker->coarse_time : 0;
 	if (state->at && now - state->at >= RARELY * polls) {
 		now = keep_polling(worker, poll, now, (now - state->at) / polls);

@@ -9,7 +9,19 @@
 
 #include "core/worker.h"
 
+typedef bool zrndv_poll_fn(struct zrndv_worker *worker);
+
+void zrndv_catch_up_if_rare(struct zrndv_worker *worker, zrndv_poll_fn *poll);
+
 /* Follows a poll that found work, if `worker->catch_up.wanted`. `poll` makes one more. */
-void zrndv_catch_up(struct zrndv_worker *worker, bool (*poll)(struct zrndv_worker *worker));
+ZRNDV_INLINE void zrndv_catch_up(struct zrndv_worker *worker, zrndv_poll_fn *poll)
+{
+	struct zrndv_catch_up *state = &worker->catch_up;
+
+	state->wanted = state->transfers;
+	/* The clock costs as much as a short write, so those get one look in a few milliseconds. */
+	if (state->transfers || state->steady_in != worker->coarse_time)
+		zrndv_catch_up_if_rare(worker, poll);
+}
 
 #endif

@@ -22,8 +22,8 @@ struct zrndv_share {
 
 /* ---- At the initiator ---- */
 
-/* A shorter operation has ended before the target could have begun. */
-#define ZRNDV_SHARED_FROM (32 * ZRNDV_KIB)
+/* For a shorter operation, the offer and the trials cost more than the target could save. */
+#define ZRNDV_SHARED_FROM (128 * ZRNDV_KIB)
 
 static inline bool zrndv_share_is_possible(struct zrndv_vc *vc, size_t len)
 {

@@ -155,9 +155,13 @@ static uint64_t recalled(const struct zrndv_frame *frame)
 static void apply_write(const struct zrndv_frame *frame, const struct target *target)
 {
 	size_t done = recalled(frame);
-	struct zrndv_span rest = { target->iov, target->span.count, done, target->span.len - done };
 
-	zrndv_copy_out_once_short(&rest, (const char *)frame->payload + done);
+	if (zrndv_likely(!done))
+		zrndv_copy_out_once_short(&target->span, frame->payload);
+	else
+		zrndv_copy_out_once(&(struct zrndv_span){ target->iov, target->span.count, done,
+							  target->span.len - done },
+				    (const char *)frame->payload + done);
 }
 
 /* Whether a short operation's payload agrees with its ranges. */
@@ -290,8 +294,7 @@ static void refuse(struct zrndv_vc *vc, const struct zrndv_frame *frame, int err
 
 static bool is_share(const struct zrndv_frame *frame)
 {
-	return frame->wire.header.opcode != ZRNDV_FRAME_ATOMIC &&
-	       frame->wire.header.flags & ZRNDV_SHARE;
+	return frame->wire.header.flags & ZRNDV_SHARE;
 }
 
 static int serve_share(struct zrndv_vc *vc, const struct zrndv_frame *frame,
@@ -310,12 +313,48 @@ static size_t charge_of(const struct zrndv_frame *frame, const struct target *ta
 
 	if (frame->wire.header.flags & ZRNDV_LONG)
 		return zrndv_charge_long(0);
-	if (is_share(frame))
-		return ZRNDV_CHARGE_SHORT + frame->len;
 	for (size_t i = 0;
 	     target->kind & FI_REMOTE_READ && i < ZRNDV_ARG_RANGES(frame->wire.header.arg); i++)
 		asked += frame->wire.rma.range[i].len;
 	return ZRNDV_CHARGE_SHORT + frame->len + zrndv_min(asked, ZRNDV_SHORT_MAX);
+}
+
+/*
+ * An ACK usually waits for the arbiter, so that it can cover a whole batch. But an operation that
+ * ends a lull is probably alone, and in shared memory that wait would show in its round trip.
+ */
+static void count_and_ack(struct zrndv_vc *vc, const struct zrndv_link *link)
+{
+	bool ends_lull = vc->worker->polls - vc->direct.written_in > 2;
+
+	vc->direct.written_in = vc->worker->polls;
+	if (!ends_lull || !link->ops->hold || !vc->short_cut_limit) {
+		zrndv_ack_count_received(vc, true);
+		return;
+	}
+	zrndv_ack_count_received(vc, false);
+	vc->streams.ack_due = true;
+	if (!zrndv_ack_send_due(vc))
+		zrndv_vc_schedule(vc);
+}
+
+/* Deals with the flags of direct RMA. False if the operation has still to be served as usual. */
+static ZRNDV_NOINLINE bool serve_flagged(struct zrndv_vc *vc, const struct zrndv_frame *frame,
+					 const struct target *target, int refusal, int *err)
+{
+	if (frame->wire.header.flags & ZRNDV_WANT_GRANT)
+		zrndv_grant_answer(vc, frame);
+	if (recalled(frame) != ZRNDV_RECALLED_WHOLE) {
+		if (!is_share(frame))
+			return false;
+		*err = serve_share(vc, frame, target, refusal);
+	}
+	if (*err)
+		return true;
+	zrndv_ack_count_received(vc, false);
+	*err = zrndv_credit_charge(vc, is_share(frame) ? ZRNDV_CHARGE_SHORT + frame->len :
+							 charge_of(frame, target));
+	return true;
 }
 
 int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
@@ -325,17 +364,12 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	int refusal, err = 0;
 
 	classify(&frame->wire.header, &target);
-	vc->worker->catch_up.wanted = true;
-	if (zrndv_unlikely(flags & ZRNDV_WANT_GRANT))
-		zrndv_grant_answer(vc, frame);
-	if (zrndv_unlikely(recalled(frame) == ZRNDV_RECALLED_WHOLE)) {
-		zrndv_ack_count_received(vc, false);
-		return zrndv_credit_charge(vc, charge_of(frame, &target));
-	}
 	refusal = look_up(vc, &frame->wire.rma, &target);
-	if (zrndv_unlikely(is_share(frame)))
-		err = serve_share(vc, frame, &target, refusal);
-	else if (zrndv_unlikely(refusal))
+	vc->worker->catch_up.wanted = true;
+	if (zrndv_unlikely(flags & (ZRNDV_WANT_GRANT | ZRNDV_RECALLED | ZRNDV_SHARE)) &&
+	    target.kind & FI_RMA && serve_flagged(vc, frame, &target, refusal, &err))
+		return err;
+	if (zrndv_unlikely(refusal))
 		refuse(vc, frame, refusal);
 	else
 		err = flags & ZRNDV_LONG ? serve_long(vc, frame, &target) :
@@ -343,8 +377,10 @@ int zrndv_target_on_rma(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	if (err)
 		return err;
 	/* A FIN answers a long operation, and a RESULT one that is refused. */
-	zrndv_ack_count_received(vc, !refusal && (flags & (ZRNDV_WANT_ACK | ZRNDV_LONG)) ==
-							 ZRNDV_WANT_ACK);
+	if (!refusal && (flags & (ZRNDV_WANT_ACK | ZRNDV_LONG)) == ZRNDV_WANT_ACK)
+		count_and_ack(vc, frame->link);
+	else
+		zrndv_ack_count_received(vc, false);
 	return zrndv_credit_charge(vc, charge_of(frame, &target));
 }
 
