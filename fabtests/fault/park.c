@@ -4,6 +4,7 @@
  * parks every connection as soon as it can. crowd.c has the tests with many peers.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "fault/network.h"
@@ -321,7 +322,7 @@ FT_TEST(park, is_not_resumed_with_a_successor, .ranks = 1)
 	pid_t first, second;
 	size_t idle;
 
-	strcpy(fault_board->rest, ft_service());
+	snprintf(fault_board->rest, FT_NAME_MAX, "%s", ft_service());
 	first = fault_spawn(serve_once, 1);
 	second = fault_spawn(serve_once, 3);
 	fault_await_idle(1);
