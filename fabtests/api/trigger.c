@@ -2,6 +2,7 @@
 /* Triggered operations, and deferred work queues. */
 #include <rdma/fi_trigger.h>
 
+#include "harness/shared.h"
 #include "harness/xfer.h"
 
 static struct ft_node *start(enum fi_progress progress)
@@ -454,4 +455,45 @@ FT_TEST(deferred, cancel_flush_and_bad_input, .on = FT_SELF)
 	FT_OK(fi_close(&a->fid));
 	FT_OK(fi_close(&b->fid));
 	FT_OK(fi_close(&sum->fid));
+}
+
+FT_TEST(deferred, a_shared_receive_outlasts_the_member_that_posted_it, .on = FT_ANY)
+{
+	struct ft_sharing *sharing = ft_sharing_start(&(struct ft_setup){ .caps = FI_TRIGGER });
+	struct ft_node *first = sharing->member[0];
+	struct fid_cntr *cntr = new_counter(first);
+	void *buf = ft_alloc(MEDIUM);
+	struct xfer *send;
+
+	sharing->member[1]->peer[0] = first->peer[0];
+	if (ft_is(1))
+		transfer(new_work(FI_OP_RECV, cntr, 0, cntr), sharing->member[1], buf, MEDIUM, 0);
+	ft_close(sharing->member[1]);
+	sharing->member[1] = NULL;
+	ft_barrier();
+	send = SEND(first, .len = MEDIUM, .seed = 8);
+	if (ft_is(1)) {
+		FT_OK(fi_cntr_wait(cntr, 1, -1));
+		ft_verify(buf, MEDIUM, 8);
+	}
+	DONE(send);
+	ft_expect_path(first, "eager");
+	FT_OK(fi_close(&cntr->fid));
+	ft_sharing_close(sharing);
+}
+
+FT_TEST(deferred, counters_keep_one_lock_with_no_endpoint, .on = FT_SELF)
+{
+	struct ft_node *node = start(0);
+	struct fid_cntr *a = new_counter(node), *b = new_counter(node), *c = new_counter(node);
+
+	change(new_work(FI_OP_CNTR_ADD, a, 1, NULL), node, b, 2);
+	FT_OK(fi_close(&node->ep->fid));
+	node->ep = NULL;
+	change(new_work(FI_OP_CNTR_ADD, b, 2, NULL), node, c, 3);
+	FT_OK(fi_cntr_add(a, 1));
+	FT_EQ(fi_cntr_read(c), 3);
+	FT_OK(fi_close(&a->fid));
+	FT_OK(fi_close(&b->fid));
+	FT_OK(fi_close(&c->fid));
 }

@@ -190,8 +190,8 @@ int zrndv_ep_control(struct fid *fid, int command, void *arg)
 
 static bool cancel_receive(struct zrndv_rx_ctx *rx, void *context)
 {
-	return zrndv_cancel_receive(rx->shared ? rx->shared->rx : rx, context) ||
-	       zrndv_trigger_cancel(&rx->ctx, context);
+	rx = rx->shared ? rx->shared->rx : rx;
+	return zrndv_cancel_receive(rx, context) || zrndv_trigger_cancel(&rx->ctx, context);
 }
 
 /* It locks as a control call: even under FI_THREAD_DOMAIN it may come from a second thread. */

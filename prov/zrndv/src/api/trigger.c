@@ -78,10 +78,15 @@ static bool polls(const struct zrndv_counter *counter, const struct zrndv_worker
 static int link_counters(const struct zrndv_trigger *trigger)
 {
 	struct zrndv_wait *wait = &trigger->counter->wait;
+	struct zrndv_shared_rx *shared = trigger->ctx->worker->rx->shared;
+	struct zrndv_rx_ctx *member;
 	int err;
 
 	zrndv_domain_lock(wait->domain);
 	err = zrndv_wait_add(wait, trigger->ctx->worker);
+	if (shared && trigger->ctx == &shared->rx->ctx)
+		TAILQ_FOREACH(member, &shared->members, member_entry)
+			err = err ? err : zrndv_wait_add(wait, member->ctx.worker);
 	for (size_t i = 0; trigger->target && !err && i < wait->worker_count; i++)
 		err = zrndv_wait_add(&trigger->target->wait, wait->worker[i]);
 	zrndv_domain_unlock(wait->domain);
@@ -139,10 +144,12 @@ int zrndv_trigger_op(struct zrndv_ep *ep, const struct zrndv_op *op)
 
 int zrndv_trigger_recv(struct zrndv_ep *ep, const struct zrndv_recv *recv)
 {
+	/* A shared receive may outlast the endpoint through which it was posted. */
+	struct zrndv_rx_ctx *rx = ep->rx.shared ? ep->rx.shared->rx : &ep->rx;
 	bool directed = recv->from != FI_ADDR_UNSPEC && zrndv_recv_may_name_source(&ep->rx, recv) &&
 			!ep->rx.shared && !(recv->flags & FI_CLAIM);
 
-	return submit(zrndv_trigger_of_recv(&ep->rx, recv), recv->kind, recv->flags,
+	return submit(zrndv_trigger_of_recv(rx, recv), recv->kind, recv->flags,
 		      directed ? &recv->from : NULL);
 }
 
@@ -230,11 +237,15 @@ static ssize_t queue_transfer(const struct fi_deferred_work *work)
  */
 static int join_domain(struct zrndv_counter *counter)
 {
-	struct zrndv_wait *wait = &counter->wait;
-	int err = zrndv_wait_add_domain(wait);
+	struct zrndv_domain *domain = counter->wait.domain;
+	int err = zrndv_wait_add_domain(&counter->wait);
+	struct zrndv_wait *wait;
 
-	if (!wait->worker_count)
-		zrndv_lock_ref_set(&wait->lock, &wait->domain->lock);
+	/* With no worker left, they may still have the lock of one that has closed. */
+	if (!counter->wait.worker_count)
+		TAILQ_FOREACH(wait, &domain->waits, entry)
+			if (wait->polls_all_workers && !wait->worker_count)
+				zrndv_lock_ref_set(&wait->lock, &domain->lock);
 	return err;
 }
 

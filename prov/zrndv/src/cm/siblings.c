@@ -15,7 +15,7 @@
  * The kernel keeps a TCP socket from accept until its message has come, for up to so long. Without
  * that, a worker could take a sibling's socket, find it empty, and never be polled again.
  */
-enum { DEFER_ACCEPT_SECONDS = 3600 };
+enum { DEFER_ACCEPT_SECONDS = 120 };
 
 struct passed {
 	STAILQ_ENTRY(passed) entry;

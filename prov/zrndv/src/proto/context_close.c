@@ -13,7 +13,7 @@ static void stop_ops(struct zrndv_tx_ctx *tx, struct zrndv_requests *list)
 	struct zrndv_request *request;
 
 	ZRNDV_FOREACH_SAFE(request, list, entry) {
-		/* It must not show in a CQ that is bound later, nor be found by its context. */
+		/* It must not show in a CQ or a counter that is bound later. */
 		if (request->flags & FI_INJECT && !(request->result.flags & FI_READ))
 			request->flags = (request->flags & ~FI_COMPLETION) | FI_DISCARD;
 		else if (!(request->flags & FI_DISCARD))
