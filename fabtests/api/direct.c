@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reads and writes that need nothing from rank 1, their target: alone, beside frames, and revoked.
  */
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -792,6 +793,81 @@ FT_TEST(direct, denied_later, .on = FT_SHM)
 		DONE(WRITE(node, .len = len, .key = KEY, .seed = len));
 		READ_AS(READ(node, .len = len, .key = KEY), len);
 	}
+}
+
+static int open_knem(const char *path, int how)
+{
+	return open(strcmp(path, "/dev/knem") ? path : "/dev/null", how);
+}
+
+/* KNEM's calls, on top of CMA. A cookie is an address, so nothing but zrndv stops a stale one. */
+static int knem_by_cma(int fd, unsigned long request, void *arg)
+{
+	enum { QUERY = 0x10, PIN = 0x21, COPY = 0x33, ABI = 13 };
+	struct {
+		struct iovec *pieces;
+		uint32_t count, flags, protection, unused;
+		char *cookie;
+	} *pin = arg;
+	struct {
+		struct iovec *pieces;
+		uint32_t count, write;
+		char *cookie;
+		uint64_t offset;
+		uint32_t flags, succeeded;
+	} *copy = arg;
+
+	if (_IOC_TYPE(request) != 'K')
+		return ioctl(fd, request, arg);
+	if (_IOC_NR(request) == QUERY) {
+		*(uint32_t *)arg = ABI;
+	} else if (_IOC_NR(request) == PIN) {
+		pin->cookie = pin->pieces->iov_base;
+		errno = EINVAL;
+		return pin->count == 1 ? 0 : -1;
+	} else if (_IOC_NR(request) == COPY) {
+		struct iovec far = { copy->cookie + copy->offset, 0 };
+
+		for (size_t i = 0; i < copy->count; i++)
+			far.iov_len += copy->pieces[i].iov_len;
+		FT_RET((copy->write ? process_vm_writev : process_vm_readv)(
+			       ft_pid(!ft_rank), copy->pieces, copy->count, &far, 1, 0),
+		       (ssize_t)far.iov_len);
+		copy->succeeded = true;
+	}
+	return 0;
+}
+
+/* Few hosts have the module. */
+static void with_mock_knem(void (*test)(void))
+{
+	need_cma();
+	ft_opt.single_copy = "knem";
+	setenv("FI_ZRNDV_SINGLE_COPY", ft_opt.single_copy, true);
+	/* This loads the plug-in. */
+	ft_close(ft_open(NULL));
+	FT_TRUE(ft_hook("open", open_knem) && ft_hook("ioctl", knem_by_cma));
+	test();
+}
+
+FT_TEST(direct, knem_stopped_target, .on = FT_SHM)
+{
+	with_mock_knem(direct_stopped_target);
+}
+
+FT_TEST(direct, knem_recalled_once, .on = FT_SHM)
+{
+	with_mock_knem(direct_recalled_once);
+}
+
+FT_TEST(direct, knem_key_is_used_again, .on = FT_SHM)
+{
+	with_mock_knem(direct_key_is_used_again);
+}
+
+FT_TEST(direct, knem_ordered_across_paths, .on = FT_SHM)
+{
+	with_mock_knem(direct_ordered_across_paths);
 }
 
 /*
