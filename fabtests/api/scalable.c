@@ -337,7 +337,7 @@ static void pass_a_stuck_thread(enum fi_threading threading)
 	struct ft_scalable *sep =
 		ft_scalable_start(&(struct ft_setup){ .threading = threading }, 2);
 	struct ft_node *tx = sep->tx[0];
-	pthread_t thread;
+	pthread_t thread = 0;
 
 	ft_detach(sep->tx[0]);
 	ft_detach(sep->rx[0]);

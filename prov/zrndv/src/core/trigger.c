@@ -29,25 +29,24 @@ static void find_first(struct zrndv_trigger_queue *queue)
 	tfind(queue, &queue->tree, note_and_descend);
 }
 
-static struct zrndv_trigger_queue *queue_of(const struct zrndv_trigger *trigger)
+static struct zrndv_trigger_queue *queue_of(struct zrndv_counter *counter,
+					    const struct zrndv_trigger *trigger)
 {
-	struct zrndv_counter_triggers *triggers = &trigger->counter->triggers;
-
-	return trigger->work ? &triggers->deferred : &triggers->operations;
+	return trigger->work ? &counter->triggers.deferred : &counter->triggers.operations;
 }
 
-static void stop_waiting(struct zrndv_trigger *trigger)
+static void stop_waiting(struct zrndv_counter *counter, struct zrndv_trigger *trigger)
 {
-	struct zrndv_trigger_queue *queue = queue_of(trigger);
+	struct zrndv_trigger_queue *queue = queue_of(counter, trigger);
 
 	tdelete(trigger, &queue->tree, due_order);
-	if (queue->first == trigger)
-		find_first(queue);
+	find_first(queue);
 	if (trigger->work)
 		zrndv_index_remove(&trigger->by_handle);
-	trigger->counter->triggers.waiting--;
-	trigger->counter->users--;
+	counter->triggers.waiting--;
+	counter->users--;
 	trigger->counter = NULL;
+	trigger->state = ZRNDV_TRIGGER_DUE;
 }
 
 static void move_to(struct zrndv_trigger *trigger, enum zrndv_trigger_state state,
@@ -69,7 +68,7 @@ static void drop_target(struct zrndv_trigger *trigger)
 void zrndv_trigger_free(struct zrndv_trigger *trigger)
 {
 	if (trigger->state == ZRNDV_TRIGGER_WAITING)
-		stop_waiting(trigger);
+		stop_waiting(trigger->counter, trigger);
 	drop_target(trigger);
 	zrndv_index_remove(&trigger->by_handle);
 	TAILQ_REMOVE(trigger->list, trigger, entry);
@@ -88,7 +87,7 @@ static bool add_to_index(struct zrndv_trigger *trigger)
 int zrndv_trigger_add(struct zrndv_trigger *trigger, struct zrndv_triggers *list)
 {
 	struct zrndv_counter *counter = trigger->counter;
-	struct zrndv_trigger_queue *queue = queue_of(trigger);
+	struct zrndv_trigger_queue *queue = queue_of(counter, trigger);
 
 	assert(zrndv_lock_is_held(&counter->wait.lock));
 	trigger->state = ZRNDV_TRIGGER_WAITING;
@@ -117,8 +116,6 @@ static void make_due(struct zrndv_trigger *trigger)
 		zrndv_cm_wake_at(&worker->cm, 0);
 	/* This brings the next poll to zrndv_progress_clock, which looks for triggers. */
 	worker->wants_cm_turn = true;
-	trigger->counter->triggers.made_due = true;
-	stop_waiting(trigger);
 	move_to(trigger, ZRNDV_TRIGGER_DUE, &worker->triggers.due);
 }
 
@@ -161,11 +158,15 @@ void zrndv_triggers_review(struct zrndv_counter *counter)
 	struct zrndv_trigger *trigger;
 
 	for (;;) {
-		while ((trigger = first_reached(counter)))
+		while ((trigger = first_reached(counter))) {
+			assert(trigger->counter == counter);
+			counter->triggers.made_due |= trigger->ctx != NULL;
+			stop_waiting(counter, trigger);
 			if (trigger->ctx)
 				make_due(trigger);
 			else
 				change_target(trigger, &changed);
+		}
 		if (!changed)
 			return;
 		counter = changed;
