@@ -229,6 +229,7 @@ static enum zrndv_status serve_by_frames(struct zrndv_vc *vc, struct zrndv_reque
 		begin_long(vc, request);
 		*quota -= ZRNDV_LINE;
 	}
+	assert(transfer);
 	if (zrndv_transfer_is_sender(transfer) &&
 	    !zrndv_sender_send_eager(transfer, quota, &status))
 		return status;

@@ -41,7 +41,9 @@ bool zrndv_shm_peer_polls(struct zrndv_link *base)
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	uint64_t until;
 
-	if (!link->peer_words)
+	/* A peer that has not accepted the link may yet have to move to TCP, and serve nothing
+	 * here. */
+	if (!link->peer_words || !zrndv_shm_is_accepted(link))
 		return false;
 	until = atomic_load_explicit(&link->peer_porch->polls_until, memory_order_relaxed);
 	if (until == link->direct.lapsed)
