@@ -18,6 +18,12 @@ static struct zrndv_handle *find(const struct fid *fid)
 	return handle && handle->fork_generation == zrndv_fork_generation() ? handle : NULL;
 }
 
+static void remove_handle(struct zrndv_handle *handle)
+{
+	assert(handles);
+	HASH_DELETE(hh, handles, handle);
+}
+
 static struct zrndv_connreq *request_of(struct zrndv_handle *handle)
 {
 	return zrndv_container(handle, struct zrndv_connreq, handle);
@@ -73,9 +79,9 @@ void zrndv_handle_close(struct zrndv_handle *listener)
 			TAILQ_INSERT_TAIL(&orphans, request_of(handle), entry);
 	}
 	TAILQ_FOREACH(request, &orphans, entry)
-		HASH_DELETE(hh, handles, &request->handle);
+		remove_handle(&request->handle);
 	if (zrndv_hash_added(listener))
-		HASH_DELETE(hh, handles, listener);
+		remove_handle(listener);
 	zrndv_fd_unlock();
 	ZRNDV_FOREACH_SAFE(request, &orphans, entry)
 		zrndv_connreq_reject(request, ZRNDV_REJECT_NONE, NULL, 0);
@@ -107,7 +113,7 @@ struct zrndv_connreq *zrndv_connreq_take(const struct fid *fid, uint64_t serial)
 	if (handle && (fid->fclass != FI_CLASS_CONNREQ || (serial && serial != handle->serial)))
 		handle = NULL;
 	if (handle)
-		HASH_DELETE(hh, handles, handle);
+		remove_handle(handle);
 	if (handle && handle->listener)
 		handle->listener->unanswered--;
 	zrndv_fd_unlock();
