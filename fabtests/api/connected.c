@@ -285,7 +285,7 @@ FT_TEST(connected, a_claimed_request_outlives_its_listener, .ranks = 1)
 FT_TEST(connected, an_alias_keeps_the_endpoint_open)
 {
 	struct ft_node *node = ft_start(MSG());
-	struct fid_ep *base = node->ep, *alias;
+	struct fid_ep *base = node->ep, *alias = NULL;
 	struct xfer *send;
 
 	FT_OK(fi_ep_alias(base, &alias, FI_TRANSMIT | FI_DELIVERY_COMPLETE));
