@@ -274,8 +274,10 @@ bool zrndv_cm_finish(struct zrndv_peer *peer)
 		return false;
 	if (!peer->bootstrap)
 		return true;
-	if (!zrndv_upgrade_finish(peer) ||
-	    !(peer->parkable ? zrndv_resume_finish(peer) :
+	if (!zrndv_upgrade_finish(peer))
+		return false;
+	peer->said_goodbye = true;
+	if (!(peer->parkable ? zrndv_resume_finish(peer) :
 			       peer->bootstrap->ops->finish(peer->bootstrap)))
 		return false;
 	/* Memory that is only lent ends with us, which matters if it holds frames. */

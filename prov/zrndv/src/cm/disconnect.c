@@ -30,6 +30,7 @@ void zrndv_disconnect_close(struct zrndv_peer *peer)
 		peer->bootstrap->ops->close(peer->bootstrap);
 	peer->bootstrap = peer->tx = NULL;
 	peer->features = 0;
+	peer->said_goodbye = false;
 	zrndv_sock_close(cm, &peer->outgoing);
 	zrndv_sock_close(cm, &peer->incoming);
 	if (zrndv_hash_added(peer))
@@ -48,7 +49,7 @@ static void report(struct zrndv_peer *peer, bool connected, bool goodbye)
 		return;
 	}
 	if (connected) {
-		peer->cm->env.stats->event[ZRNDV_EV_PEER_LOST]++;
+		peer->cm->env.stats->event[ZRNDV_EV_PEER_LOST] += !peer->said_goodbye;
 		if (peer->err == -FI_ETIMEDOUT || peer->err == -EHOSTUNREACH)
 			zrndv_diagnose_silence(peer);
 	}

@@ -77,6 +77,7 @@ struct zrndv_peer {
 	struct zrndv_fallback *fallback; /* set once the local transport has failed */
 	bool parkable; /* the connection may outlive its sockets; see cm/parking.h */
 	struct zrndv_parking parking;
+	bool said_goodbye; /* so the peer may close its end with none of its own */
 	struct zrndv_resync resync;
 	struct zrndv_connect_state connect;
 	int err;	 /* not 0 while the peer is on cm->failed */
