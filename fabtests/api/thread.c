@@ -109,11 +109,14 @@ static struct fid_cntr *bind_counter_late(struct runner *runners, struct fid_mr 
 /* What the threads have in common. */
 enum sharing { ENDPOINT, QUEUE, DOMAIN, DOMAIN_THEN_COUNTER, NOTHING };
 
+/* The program asks for FI_THREAD_DOMAIN, and yet does not keep its calls apart. */
+static bool breaks_promise;
+
 static void run_threads(enum fi_threading level, enum sharing shared, enum fi_progress progress)
 {
 	struct ft_setup setup = { .threading = level, .progress = progress };
 	pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	bool by_program = level == FI_THREAD_DOMAIN && shared != NOTHING;
+	bool by_program = level == FI_THREAD_DOMAIN && shared != NOTHING && !breaks_promise;
 	struct runner runners[THREADS];
 	uint64_t *sums = ft_zeroed(THREADS * sizeof(*sums));
 	__uint128_t *wide_sums = ft_zeroed(THREADS * sizeof(*wide_sums));
@@ -195,6 +198,13 @@ FT_TEST(thread, completion_level, .on = FT_ANY)
 
 FT_TEST(thread, domain_level_under_a_lock, .on = FT_ANY)
 {
+	run_threads(FI_THREAD_DOMAIN, ENDPOINT, FI_PROGRESS_MANUAL);
+}
+
+/* Upstream's fi_rdm_stress does this. */
+FT_TEST(thread, domain_level_with_no_lock, .on = FT_ANY)
+{
+	breaks_promise = true;
 	run_threads(FI_THREAD_DOMAIN, ENDPOINT, FI_PROGRESS_MANUAL);
 }
 

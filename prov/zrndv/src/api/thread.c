@@ -106,7 +106,7 @@ int zrndv_thread_start(struct zrndv_domain *domain)
 	struct zrndv_progress_thread *thread = calloc(1, sizeof(*thread));
 	int err;
 
-	domain->lock_per_worker = true;
+	assert(domain->lock_per_worker);
 	if (!thread)
 		return -FI_ENOMEM;
 	zrndv_domain_lock(domain);

@@ -15,7 +15,7 @@
 #define TICKS (20 * ZRNDV_MS)
 
 /*
- * At a shared gate, a thread becomes the owner after so many data calls in a row. The mutex has by
+ * Where threads compete, one becomes the owner after so many data calls in a row. The mutex has by
  * then cost it several times what a revocation will, so threads that take turns lose little.
  */
 enum { STREAK = 1024 };
@@ -61,7 +61,7 @@ static void revoke_with_barrier(struct zrndv_gate *gate)
 }
 
 /* Takes the mutex, and makes sure that the owner is not inside. */
-static void lock(struct zrndv_gate *gate, bool owner_may_call)
+static void lock(struct zrndv_gate *gate)
 {
 	uintptr_t me = zrndv_thread_id(), owner;
 	struct zrndv_seat *seat;
@@ -70,7 +70,7 @@ static void lock(struct zrndv_gate *gate, bool owner_may_call)
 	pthread_mutex_lock(&gate->mutex);
 	seat = zrndv_gate_seat(gate);
 	owner = atomic_load_explicit(&seat->owner, memory_order_relaxed);
-	if (owner && owner != me && owner_may_call)
+	if (owner && owner != me && gate->kind != ZRNDV_GATE_UNIFIED)
 		revoke_with_barrier(gate);
 	while (atomic_load_explicit(&seat->inside, memory_order_acquire))
 		sched_yield();
@@ -84,7 +84,7 @@ void zrndv_gate_lock(struct zrndv_gate *gate)
 {
 	bool paused = zrndv_fork_pause();
 
-	lock(gate, gate->kind != ZRNDV_GATE_UNIFIED);
+	lock(gate);
 	zrndv_fork_resume(paused);
 }
 
@@ -100,7 +100,7 @@ static struct zrndv_seat *seat_for(struct zrndv_gate *gate, uintptr_t thread)
 {
 	struct zrndv_seat *seat = &gate->seats;
 
-	if (gate->kind != ZRNDV_GATE_SHARED || !seat->thread)
+	if (gate->kind == ZRNDV_GATE_UNIFIED || !seat->thread)
 		seat->thread = thread;
 	while (seat && seat->thread != thread)
 		seat = seat->next;
@@ -123,21 +123,31 @@ static void become_owner(struct zrndv_gate *gate)
 	atomic_store_explicit(&gate->seat, seat, memory_order_release);
 }
 
+/* Counts a data call that has the mutex, and says whether its thread should become the owner. */
+static bool has_earned_bias(struct zrndv_gate *gate)
+{
+	if (gate->kind == ZRNDV_GATE_UNIFIED)
+		return true;
+	gate->has_many_callers |= gate->seats.thread && gate->seats.thread != zrndv_thread_id();
+	return (gate->kind == ZRNDV_GATE_SERIALIZED && !gate->has_many_callers) ||
+	       ++gate->streak == STREAK;
+}
+
 bool zrndv_gate_enter_slow(struct zrndv_gate *gate)
 {
-	bool shared = gate->kind == ZRNDV_GATE_SHARED, forking = false;
+	bool forking = false;
 
 	if (zrndv_unlikely(!zrndv_fork_none_since(gate->fork_generation))) {
 		if (zrndv_gate_is_inherited(gate))
 			return false;
 		forking = zrndv_fork_pause();
 	}
-	lock(gate, shared);
+	lock(gate);
 	/* A call from a fork handler does not become the owner, since the child would be one too.
 	 */
 	if (zrndv_unlikely(forking))
 		zrndv_fork_resume(true);
-	else if (gate->may_bias && (!shared || ++gate->streak == STREAK))
+	else if (gate->may_bias && has_earned_bias(gate))
 		become_owner(gate);
 	return true;
 }

@@ -4,7 +4,7 @@
  *
  * A data call is one that posts an operation or reads completions. All others, such as fi_mr_reg,
  * are control calls. A thread that keeps making data calls becomes the gate's owner, and then
- *passes it with plain loads and stores. Any other thread takes the mutex, and revokes that bias:
+ * passes it with plain loads and stores. Any other thread takes the mutex, and revokes that bias:
  *
  *	the owner's data call		any call in another thread
  *					lock the mutex
@@ -33,14 +33,14 @@
 
 /* What the program promises about its calls. */
 enum zrndv_gate_kind {
-	ZRNDV_GATE_SHARED,     /* nothing */
-	ZRNDV_GATE_SERIALIZED, /* no two data calls overlap, as under FI_THREAD_DOMAIN */
-	ZRNDV_GATE_UNIFIED,    /* no two calls overlap, so a revocation needs no membarrier */
+	ZRNDV_GATE_SHARED, /* nothing */
+	/*
+	 * No two data calls overlap, as under FI_THREAD_DOMAIN. Some programs break that promise,
+	 * so it only lets a lone calling thread become the owner at once.
+	 */
+	ZRNDV_GATE_SERIALIZED,
+	ZRNDV_GATE_UNIFIED, /* no two calls overlap, so a revocation needs no membarrier */
 };
-
-#define ZRNDV_GATE_PLAIN ZRNDV_GATE_SHARED
-#define ZRNDV_GATE_BIASED ZRNDV_GATE_SERIALIZED
-#define zrndv_gates_have_barrier() true
 
 struct zrndv_seat {
 	_Atomic uintptr_t owner; /* `thread` while that is the gate's owner, and otherwise 0 */
@@ -56,6 +56,7 @@ struct zrndv_gate {
 
 	enum zrndv_gate_kind kind;
 	bool may_bias;
+	bool has_many_callers; /* a second thread has made a data call */
 	unsigned int fork_generation;
 	/* The thread that took the mutex last, and its data calls since another did. */
 	uintptr_t last_holder;

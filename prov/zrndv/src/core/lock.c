@@ -90,7 +90,7 @@ static struct zrndv_lock *unused_lock(struct zrndv_lock *first)
 		return *link;
 	*link = aligned_alloc(ZRNDV_LINE, size);
 	if (*link) {
-		**link = (struct zrndv_lock){ 0 };
+		**link = (struct zrndv_lock){ .users = 0 };
 		zrndv_gate_open(&(*link)->gate, ZRNDV_GATE_SHARED);
 	}
 	return *link;

@@ -60,11 +60,6 @@ static inline bool zrndv_lock_is_held(const struct zrndv_lock_ref *ref)
 	return zrndv_gate_is_held(&zrndv_lock_of(ref)->gate);
 }
 
-static inline bool zrndv_lock_is_plain(const struct zrndv_lock *lock)
-{
-	return false;
-}
-
 /* The rest of zrndv_lock_enter, after zrndv_gate_try has failed at `lock`. */
 struct zrndv_lock *zrndv_lock_enter_slow(struct zrndv_lock_ref *ref, struct zrndv_lock *lock);
 
