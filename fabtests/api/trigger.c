@@ -106,7 +106,7 @@ static void relay(struct ft_node *node, bool computes)
 	void *buf = ft_alloc(LARGE);
 	struct ft_op in = { 0 }, out = { 0 };
 	struct xfer *send, *recv;
-	struct fid_ep *alias;
+	struct fid_ep *alias = NULL;
 
 	if (ft_is(1)) {
 		FT_OK(fi_ep_alias(node->ep, &alias, FI_TRANSMIT | FI_TRIGGER));
@@ -144,7 +144,7 @@ FT_TEST(trigger, atomics, .on = FT_ANY)
 	uint64_t *word = xfer_window(node, 8), operand = 0, compare = 0, before[2];
 	struct ft_op ops[3] = { 0 };
 	fi_addr_t peer = node->peer[1];
-	struct fid_ep *ep;
+	struct fid_ep *ep = NULL;
 
 	*word = 0;
 	ft_barrier();

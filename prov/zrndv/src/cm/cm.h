@@ -23,7 +23,7 @@
  *	loan.c        shares memory when descriptors cannot be passed
  *	resync.c      detects messages lost between one connection and the next
  *	pending.c, listen.c, local.c, nics.c, peer.c, rx_record.c, handshake.c, sock.c    the
- *objects
+ * objects
  */
 #ifndef ZRNDV_CM_CM_H
 #define ZRNDV_CM_CM_H

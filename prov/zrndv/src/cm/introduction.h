@@ -10,7 +10,7 @@
  *
  * From then on the two are ordinary workers, each with a name and a token of its own. The accepting
  * one begins the handshake within fi_accept, so that neither side's FI_CONNECTED waits for the
- *other program to make progress.
+ * other program to make progress.
  */
 #ifndef ZRNDV_CM_INTRODUCTION_H
 #define ZRNDV_CM_INTRODUCTION_H

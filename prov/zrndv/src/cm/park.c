@@ -2,7 +2,7 @@
 /*
  * Chooses the connections to park, closes their sockets, and chooses the parked peers to check.
  * Both choices go round a list a few peers at a time, so a turn's cost does not grow with the
- *peers.
+ * peers.
  *
  * A TCP socket closes in three steps, none of which needs the peer to poll:
  *

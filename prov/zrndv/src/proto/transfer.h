@@ -2,7 +2,7 @@
 /*
  * A transfer's life: its beginning, its turns with the arbiter, and its end. core/transfer.h has
  * the object. sender.c and receiver.c make the transitions below; a mover (mover.h) moves the
- *bytes.
+ * bytes.
  *
  * The frames. What is in brackets comes only if the sender has asked for it:
  *

@@ -68,8 +68,8 @@ enum zrndv_wire_flag {
 
 /*
  * `arg` holds an error number in FIN, RESULT and SHARE_DONE, an enum zrndv_mover in CTS, and the
- *sender's pace (core/tuning.h) in DATA and PUT_DONE. In WRITE, READ and ATOMIC it is as below, and
- *in all others 0.
+ * sender's pace (core/tuning.h) in DATA and PUT_DONE. In WRITE, READ and ATOMIC it is as below, and
+ * in all others 0.
  *
  *	15              10 9               4 3       0
  *	|  atomic's fi_op | its fi_datatype |  ranges |

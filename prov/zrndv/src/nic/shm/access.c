@@ -5,7 +5,7 @@
  * do.
  *
  * Each registered buffer has an access word in its owner's ring or lane (word.c). The rkey gives
- *the word's index and its value while open, which has a serial number so that an old rkey fails.
+ * the word's index and its value while open, which has a serial number so that an old rkey fails.
  *
  *	        mem_reg            the peer, before a put
  *	   0  ---------->  OPEN  ------------------------->  OPEN | CLAIMED

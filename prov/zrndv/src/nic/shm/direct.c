@@ -15,7 +15,7 @@
  * nobody. fabtests/fault/model/direct.pml checks this protocol.
  *
  * KNEM reaches only what has been pinned, so it cannot read the table. It works by grant: the
- *target pins the region on first use, and `unpins` stands in for `generation`.
+ * target pins the region on first use, and `unpins` stands in for `generation`.
  */
 #include <sched.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
  *
  * A ring is the faster, but one for each pair of ranks would grow with the square of their number.
  * So a NIC has at most FI_ZRNDV_SHM_RINGS in use. While it has no more links than that, all are
- *hot. Beyond that a ring must be earned, by carrying a good share of the NIC's traffic. The writer
+ * hot. Beyond that a ring must be earned, by carrying a good share of the NIC's traffic. The writer
  * decides alone, and the reader follows when it comes to the marker:
  *
  *	        a marker in the lane            a marker in the ring
