@@ -28,7 +28,7 @@ static long membarrier(int command)
 	return syscall(SYS_membarrier, command, 0, 0);
 }
 
-static bool has_membarrier(void)
+bool zrndv_gates_have_barrier(void)
 {
 	long commands = membarrier(MEMBARRIER_CMD_QUERY);
 
@@ -156,7 +156,8 @@ void zrndv_gate_open(struct zrndv_gate *gate, enum zrndv_gate_kind kind)
 {
 	*gate = (struct zrndv_gate){ .seat = &gate->seats,
 				     .kind = kind,
-				     .may_bias = kind == ZRNDV_GATE_UNIFIED || has_membarrier(),
+				     .may_bias = kind == ZRNDV_GATE_UNIFIED ||
+						 zrndv_gates_have_barrier(),
 				     .fork_generation = zrndv_fork_generation(),
 				     .mutex = PTHREAD_MUTEX_INITIALIZER };
 	if (!gate->may_bias)

@@ -67,6 +67,8 @@ struct zrndv_gate {
 
 /* Registers the gates' fork handlers. Call it once, straight after zrndv_fork_init. */
 int zrndv_gates_init(void);
+/* Whether the kernel has the membarrier that revoking a bias needs. */
+bool zrndv_gates_have_barrier(void);
 
 void zrndv_gate_open(struct zrndv_gate *gate, enum zrndv_gate_kind kind);
 void zrndv_gate_close(struct zrndv_gate *gate);
