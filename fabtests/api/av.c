@@ -133,7 +133,7 @@ FT_TEST(av, bad_names, .on = FT_SELF)
 	int errors[4];
 
 	memset(names + mine.len, 0, mine.len);
-	names[2 * mine.len + 1]++; /* the version */
+	names[2 * mine.len + 1] = 99; /* the form */
 	FT_RET(fi_av_insert(node->av, names, 4, got, FI_SYNC_ERR, errors), 2);
 	FT_TRUE(got[1] == FI_ADDR_NOTAVAIL && got[2] == FI_ADDR_NOTAVAIL);
 	FT_TRUE(!errors[0] && errors[1] && errors[2] && !errors[3]);

@@ -3,7 +3,7 @@
  * Threads at each threading level. The loops call the API directly: the harness's allocator
  * has a lock, which would order the threads and hide a race from ThreadSanitizer.
  */
-#include "api/thread.h"
+#include "api/thread_common.h"
 
 enum { THREADS = 3 };
 

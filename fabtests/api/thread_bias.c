@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "api/thread.h"
+#include "api/thread_common.h"
 #include "harness/confine.h"
 #include "harness/hook.h"
 

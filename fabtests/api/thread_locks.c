@@ -5,7 +5,7 @@
  */
 #include <sys/syscall.h>
 
-#include "api/thread.h"
+#include "api/thread_common.h"
 #include "harness/confine.h"
 #include "harness/hook.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* One thread sleeps while another makes calls. */
-#include "api/thread.h"
+#include "api/thread_common.h"
 
 static struct ft_node *start_for_sleepers(enum fi_wait_obj wait)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the tests of threads share. */
-#ifndef FT_API_THREAD_H
-#define FT_API_THREAD_H
+#ifndef FT_API_THREAD_COMMON_H
+#define FT_API_THREAD_COMMON_H
 
 #include <pthread.h>
 #include <stdlib.h>
