@@ -403,6 +403,12 @@ FT_TEST(direct, shared_in_a_stream, .on = FT_SHM)
 	shared(300001);
 }
 
+/* What is left after a whole piece is short, but a frame with it could not be recalled. */
+FT_TEST(direct, short_remainder, .on = FT_SHM)
+{
+	shared(LARGE);
+}
+
 /* What needs the target goes first. A write then waits for it only if it has to follow it. */
 static void behind(uint64_t order, uint64_t fence, bool atomic, bool waits)
 {

@@ -341,8 +341,9 @@ static enum zrndv_status serve_first(struct zrndv_vc *vc, struct zrndv_request *
 		return ZRNDV_IDLE;
 	if (request->flags & FI_FENCE)
 		vc->direct.fence = vc->streams.sent;
+	/* What is left of a long one would go as a long one, which cannot be recalled. */
 	if (request->result.flags & FI_RMA && !request->op.direct.failed &&
-	    zrndv_direct_suits(vc, &request->op.args))
+	    (request->op.direct.begun || zrndv_direct_suits(vc, &request->op.args)))
 		return serve_directly(vc, request, quota);
 	return serve_by_frames(vc, request, quota);
 }
