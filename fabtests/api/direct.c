@@ -525,6 +525,38 @@ FT_TEST(direct, follows_a_write_in_a_frame, .on = DIRECT_ON)
 	ft_expect_path(node, "eager");
 }
 
+/* The target takes in a write's first eager bytes, and a recall then finds the link empty. */
+FT_TEST(direct, follows_a_write_that_goes_in_parts, .on = FT_SHM)
+{
+	struct ft_node *node = (setenv("FI_ZRNDV_RNDV_THRESHOLD", "4M", true), START(FI_ORDER_RAW));
+	struct ft_op seen;
+
+	window(node, LARGE);
+	/* Only one poll in four looks at the clock, and so may recall before it sends. */
+	for (uint64_t round = 1; round <= 20; round++) {
+		struct xfer *write, *read;
+
+		lure_into_frames(node);
+		write = WRITE(node, .len = LARGE, .key = KEY, .form = WITH_DATA, .seed = round);
+		ft_barrier_idle();
+		for (int i = 0; ft_is(1) && i < 100; i++)
+			ft_drive();
+		ft_barrier_idle();
+		ft_sleep(0.005);
+		read = XFER(node, XFER_READ, .len = LARGE, .key = KEY);
+		for (int i = 0; ft_is(0) && i < 100; i++)
+			ft_drive();
+		xfer_post(read);
+		ft_barrier_idle();
+		READ_AS(read, round);
+		DONE(write);
+		if (ft_is(1))
+			ft_next(node, &seen);
+		ft_barrier();
+	}
+	ft_expect_path(node, "eager");
+}
+
 /* Each write is the last word on its bytes, whichever path it and the one before it took. */
 FT_TEST(direct, ordered_across_paths, .on = DIRECT_ON)
 {

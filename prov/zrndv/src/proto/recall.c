@@ -209,6 +209,14 @@ static const void *queued_header(const struct zrndv_vc *vc)
 	return NULL;
 }
 
+/* Whether our last operation has eager bytes that are not on the link yet. */
+static bool has_eager_to_send(const struct zrndv_vc *vc)
+{
+	const struct zrndv_request *first = TAILQ_FIRST(&vc->send_queue);
+
+	return first && first->op.state == ZRNDV_OP_SENDING_EAGER;
+}
+
 /* False if the peer is serving our frames at this moment. */
 static bool run_pass(struct zrndv_vc *vc, struct pass *pass)
 {
@@ -243,7 +251,7 @@ static bool run_pass(struct zrndv_vc *vc, struct pass *pass)
 		direct->settled = vc->streams.sent;
 	if (!(pass->left & ZRNDV_AFTER_ATOMIC))
 		direct->last_atomic = 0;
-	if (!(pass->left & ZRNDV_AFTER_RMA) && !pass->tail_of_write)
+	if (!(pass->left & ZRNDV_AFTER_RMA) && !pass->tail_of_write && !has_eager_to_send(vc))
 		direct->eager_write = 0;
 	direct->inline_open &= !pass->recalled;
 	return true;
