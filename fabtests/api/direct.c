@@ -631,6 +631,36 @@ FT_TEST(direct, ends_when_an_endpoint_is_counted, .on = DIRECT_ON)
 	counted_from_now_on(false);
 }
 
+/* Such a target shows no count, so nothing would tell that it has taken the message in. */
+FT_TEST(direct, no_wait_for_a_target_that_counts_all, .on = FT_SHM)
+{
+	struct ft_node *node = start(FI_ORDER_WAS, (struct ft_setup){ .caps = FI_RMA_EVENT });
+	struct fid_cntr **writes = &node->cntr[FT_REMOTE_WRITE];
+
+	need_two_cpus();
+	window(node, MEDIUM);
+	FT_OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ 0 }, writes, NULL));
+	FT_OK(fi_ep_bind(node->ep, &(*writes)->fid, FI_REMOTE_READ | FI_REMOTE_WRITE));
+	for (uint64_t round = 1; round <= 50; round++) {
+		struct xfer *write = XFER(node, XFER_WRITE, .len = MEDIUM, .key = KEY);
+
+		ft_barrier();
+		DELIVERED(SEND(node, .len = 1, .form = INJECT), RECV(node, .len = 1));
+		while (ft_is(1) && fi_cntr_read(*writes) < round)
+			board->entered = round;
+		if (ft_is(0)) {
+			while (board->entered != round)
+				ft_relax();
+			ft_sleep(0.0005);
+		}
+		/* The write must go though its initiator does not poll. */
+		xfer_post(write);
+		ft_barrier_idle();
+		DONE(write);
+	}
+	expect_direct(node, 0);
+}
+
 /* The initiator does not poll between the close and its next write, so it hears nothing of it. */
 FT_TEST(direct, key_is_used_again, .on = DIRECT_ON)
 {

@@ -32,6 +32,15 @@ bool zrndv_direct_suits(struct zrndv_vc *vc, const struct zrndv_op *op)
 	return true;
 }
 
+/* Asks the NIC, with no bytes, whether the first range has to go in frames. */
+static bool needs_target(struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_direct_io check = { .write = op->kind & FI_WRITE };
+
+	return zrndv_grant_direct(vc, op->range, &check, &(struct zrndv_nic_work){ 0 }) ==
+	       -FI_EOPNOTSUPP;
+}
+
 /* ZRNDV_STEP_MORE if no earlier frame is in the way. */
 static enum zrndv_direct_step clear_the_way(struct zrndv_vc *vc, const struct zrndv_op *op)
 {
@@ -49,6 +58,9 @@ static enum zrndv_direct_step clear_the_way(struct zrndv_vc *vc, const struct zr
 			return ZRNDV_STEP_MORE;
 		/* A short one loses nothing by going in a frame, which can be recalled. */
 		if (is_short)
+			return ZRNDV_STEP_BY_FRAMES;
+		/* A target that allows nothing directly shows no count, so a wait would not end. */
+		if (needs_target(vc, op))
 			return ZRNDV_STEP_BY_FRAMES;
 		if (outcome == ZRNDV_RECALL_SOON && link->ops->peer_polls(link))
 			return ZRNDV_STEP_SPIN;
