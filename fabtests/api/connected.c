@@ -542,6 +542,8 @@ FT_TEST(connected, leaves_nothing_behind)
 		close_endpoint(node);
 		if (!round)
 			first = ft_usage();
+		/* A progress thread would accept the next round's socket before that count. */
+		ft_barrier_idle();
 	}
 	FT_EQ(ft_usage().descriptors, first.descriptors);
 	FT_EQ(ft_usage().segments, 0);

@@ -308,6 +308,6 @@ FT_TEST(endpoint, refusals_are_logged, .on = FT_SELF, .by_name = true)
 			    (void *)&object, NULL),
 	       "fi_cntr_open: wait_obj");
 	LOGGED(fi_eq_open(node->fabric, NULL, (void *)&object, NULL), "fi_eq_open: attr");
-	LOGGED(fi_stx_context(node->domain, NULL, (void *)&object, NULL), "fi_stx_context");
+	LOGGED(fi_poll_open(node->domain, NULL, (void *)&object), "fi_poll_open");
 	LOGGED(fi_accept(ep, NULL, 0), "fi_accept");
 }

@@ -285,7 +285,7 @@ FT_TEST(info, handles_under_a_hook, .on = FT_SELF)
 /* libfabric reads its log level once, before any test starts. */
 FT_TEST(info, refusal_is_logged, .on = FT_SELF, .by_name = true)
 {
-	struct fi_av_attr named = { .name = "shared" };
+	struct fi_av_attr asynchronous = { .flags = FI_EVENT };
 	struct ft_node *node = ft_start(NULL);
 	struct fid_av *av;
 
@@ -295,8 +295,8 @@ FT_TEST(info, refusal_is_logged, .on = FT_SELF, .by_name = true)
 	REFUSED(caps |= FI_HMEM);
 	FT_TRUE(ft_output_count("FI_HMEM"));
 
-	FT_RET(fi_av_open(node->domain, &named, &av, NULL), -FI_ENOSYS);
-	FT_EQ(ft_output_count("fi_av_open: no named"), 1);
+	FT_RET(fi_av_open(node->domain, &asynchronous, &av, NULL), -FI_ENOSYS);
+	FT_EQ(ft_output_count("fi_av_open: no asynchronous"), 1);
 	FT_RET(fi_av_insert(node->av, ft_zeroed(FT_NAME_MAX), 1, NULL, 0, NULL), 0);
 	FT_EQ(ft_output_count("fi_av_insert: address 0"), 1);
 	FT_RET(fi_av_remove(node->av, &(fi_addr_t){ 77 }, 1, 0), -FI_EINVAL);

@@ -53,6 +53,7 @@ static void past_4_gib(enum xfer_kind kind)
 					&recv));
 	ft_done(&send);
 	ft_done(&recv);
+	ft_barrier();
 	DELIVERED(SEND(node, .flags = FI_FENCE, .seed = 1), RECV(node));
 	if (in) {
 		FT_TRUE(kind != XFER_SEND || recv.entry.len == BODY + TAIL);
