@@ -437,6 +437,49 @@ Test(lane, unaccepted_frames_are_salvaged)
 	cr_expect_eq(far->delivered, 4);
 }
 
+/* As without /proc. The link has sent nothing and is not accepted, so its lane is free at once. */
+static void close_without_lease(void)
+{
+	start(0, 0);
+	add_peer(open_nic());
+	link_of(near)->lease = false;
+	hub->ops->close(near->link);
+}
+
+static void reuse_the_lane(void)
+{
+	connect_up_to(2);
+	cr_assert_eq(link_of(&near[1])->number, 0);
+	cr_assert(send_frame(&near[1], 100));
+}
+
+Test(lane, a_late_peer_does_not_read_a_lane_that_was_reused)
+{
+	close_without_lease();
+	reuse_the_lane();
+	accept_at(far);
+	cr_expect(far->nic->ops->drain(far->link));
+	cr_expect_eq(far->delivered, 0);
+}
+
+Test(lane, a_late_peer_does_not_read_a_lane_that_is_then_reused)
+{
+	close_without_lease();
+	accept_at(far);
+	reuse_the_lane();
+	cr_expect(far->nic->ops->drain(far->link));
+	cr_expect_eq(far->delivered, 0);
+}
+
+Test(lane, a_late_peer_does_not_salvage_a_lane_that_was_reused)
+{
+	close_without_lease();
+	reuse_the_lane();
+	cr_assert(ops->accept(far->link, &near->address, (int[]){ -1, -1 }));
+	cr_expect(ops->salvage(far->link, near->fds));
+	cr_expect_eq(far->delivered, 0);
+}
+
 Test(lane, sleepers_are_woken)
 {
 	uint64_t wake_at = ZRNDV_NEVER;

@@ -39,13 +39,20 @@ static void review(struct zrndv_shm *shm, struct zrndv_shm_link *link, bool in_u
 	TAILQ_INSERT_TAIL(&shm->closed, link, entry);
 }
 
+/* Stops the peer from accepting our lane, which may then go to another link. False if it has. */
+static bool withdraw_lane(struct zrndv_shm_link *link)
+{
+	return atomic_compare_exchange_strong(&link->lane->serial, &(uint32_t){ 2 * link->serial },
+					      0);
+}
+
 void zrndv_closed_add(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	bool has_sent = link->lane_head != ZRNDV_LANE_START ||
 			(link->ring_state == ZRNDV_RING_IN_USE && link->head != ZRNDV_RING_START);
 	/* A failed handshake must not cost a descriptor for as long as the peer computes. */
-	bool in_use = (link->lease || has_sent || zrndv_shm_is_accepted(link)) &&
-		      zrndv_lease_is_held(link);
+	bool in_use =
+		(link->lease || has_sent || !withdraw_lane(link)) && zrndv_lease_is_held(link);
 	bool needs_socket = in_use && !link->lease;
 
 	link->closed = true;

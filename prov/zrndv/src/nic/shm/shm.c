@@ -259,12 +259,17 @@ static int map_peer(struct zrndv_shm_link *link, const int fds[ZRNDV_LOCAL_FDS])
 	return 0;
 }
 
-/* Our one store to the peer's bank. It misses if the peer has given the lane to another link. */
-static void announce_acceptance(struct zrndv_shm_link *link, uint32_t serial)
+/*
+ * Our one store to the peer's bank. It misses if the peer has closed the link and taken its lane
+ * back. The lane may then carry frames for others, so we turn to the ring, which is the link's own.
+ */
+static void announce_acceptance(struct zrndv_shm_link *link)
 {
+	uint32_t offered = 2 * link->peer_serial;
 	struct zrndv_lane *lane = &link->peer_bank->lane[zrndv_lane_place(link->peer_number)];
 
-	atomic_compare_exchange_strong(&lane->serial, &(uint32_t){ 2 * serial }, 2 * serial + 1);
+	if (!atomic_compare_exchange_strong(&lane->serial, &offered, offered + 1))
+		link->rx_cold = false;
 	mprotect(link->peer_bank, zrndv_bank_extent(link->peer_number), PROT_READ);
 }
 
@@ -278,6 +283,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	assert(!link->rx);
 	memcpy(&theirs, address->bytes, sizeof(theirs));
 	link->peer_number = theirs.number;
+	link->peer_serial = theirs.serial;
 	link->rx_cold = theirs.flags & COLD;
 	err = map_peer(link, fds);
 	if (!err && theirs.flags & LEASE)
@@ -286,7 +292,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		unmap_peer(link);
 		return err;
 	}
-	announce_acceptance(link, theirs.serial);
+	announce_acceptance(link);
 	zrndv_shm_add_reader(link);
 	zrndv_promotion_set_eager_len(link);
 	link->peer_sleeps = theirs.flags & SLEEPS;

@@ -111,7 +111,7 @@ struct zrndv_shm_link {
 	TAILQ_ENTRY(zrndv_shm_link) blocked_entry;
 
 	/* With a lease, the peer keeps the byte at `serial` of our arena locked; see lease.c. */
-	uint32_t serial;
+	uint32_t serial, peer_serial;
 	bool lease, accepted;
 	/* `sock` is the connection manager's Unix socket, or -1. Only a link with no lease has a
 	 * `pidfd`. */

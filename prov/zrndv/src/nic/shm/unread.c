@@ -187,14 +187,20 @@ static bool read_from_lane(struct zrndv_shm_link *link, const int fds[ZRNDV_LOCA
 static bool read_frame(struct zrndv_shm_link *link, const int fds[ZRNDV_LOCAL_FDS],
 		       struct copied *frame)
 {
-	uint32_t resent;
+	uint32_t resent, serial;
 
-	/* Check `resent` last: a writer that has resent may reuse the chunks and cells. */
+	/*
+	 * Check the lane last: a writer that has resent, or has taken the lane back, may reuse the
+	 * chunks and cells.
+	 */
 	return (link->rx_cold ? read_from_lane(link, fds, frame) :
 				read_from_ring(link, fds, frame)) &&
 	       read_at(fds[ARENA_FD], &resent, sizeof(resent),
 		       lane_offset(link->peer_number) + offsetof(struct zrndv_lane, resent)) &&
-	       !resent;
+	       !resent &&
+	       read_at(fds[ARENA_FD], &serial, sizeof(serial),
+		       lane_offset(link->peer_number) + offsetof(struct zrndv_lane, serial)) &&
+	       serial == 2 * link->peer_serial;
 }
 
 bool zrndv_shm_salvage(struct zrndv_link *base, const int fds[ZRNDV_LOCAL_FDS])
