@@ -105,11 +105,12 @@ static void enter_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 static void leave_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 {
 	stop_polling(shm, link);
+	/* Drops the peer's shuttles, and keeps our own. */
 	while (zrndv_shuttles_take(&link->shuttles, false) != ZRNDV_NO_SHUTTLE)
 		;
 	link->rx_leaving = false;
 	link->rx_cold = true;
-	link->lane_tail++;
+	link->lane_tail++; /* the ring's marker counts as an entry of the lane */
 	zrndv_lane_publish_tail(link);
 }
 

@@ -90,7 +90,7 @@ void zrndv_promotion_close(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	}
 }
 
-/* Takes our own shuttles out of service. We hold them all. */
+/* Takes our own shuttles out of service. The peer dropped those that it held at our marker. */
 static void recall_shuttles(struct zrndv_shm *shm, struct zrndv_shuttles *shuttles)
 {
 	struct zrndv_shuttles peers = { 0 };

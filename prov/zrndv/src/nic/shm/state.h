@@ -284,7 +284,7 @@ void zrndv_shm_prefetch_lines(struct zrndv_shm_link *link);
  */
 ssize_t zrndv_lane_send(struct zrndv_shm_link *link, const void *header, size_t header_len,
 			struct zrndv_span payload);
-/* Whether so many more entries fit. The last entry is kept for a marker. */
+/* Whether so many more entries fit. A frame asks for two, to leave one for a marker. */
 bool zrndv_lane_has_room(struct zrndv_shm_link *link, uint32_t entries);
 /* Takes an entry for a marker, which is in the ring or else `in_lane`. There is room. */
 void zrndv_lane_write_marker(struct zrndv_shm_link *link, bool in_lane);

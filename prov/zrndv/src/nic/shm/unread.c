@@ -6,7 +6,8 @@
  * has gone, the reader salvages them by pread, which needs no mapping.
  *
  * No link is demoted before it is accepted. So the frames to recover are those of the lane's first
- * lap, up to any marker, and then those of the ring's first lap.
+ * lap, up to any marker, and then those of the ring's first lap. A recall (hold.c) lists frames at
+ * any time, and may find them in the lane, the ring, and the lane again.
  */
 #include <unistd.h>
 
