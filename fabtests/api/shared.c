@@ -143,6 +143,36 @@ FT_TEST(shared, receives_outlast_a_member_and_can_be_cancelled)
 	ft_sharing_close(sharing);
 }
 
+/* The sender does not poll, so each message is still arriving when its member closes. */
+FT_TEST(shared, a_closing_member_gives_back_the_receive_that_it_has_taken, .on = FT_TCP)
+{
+	struct ft_sharing *sharing = ft_sharing_start(NULL);
+	struct iovec iov = { ft_alloc(LARGE), LARGE };
+
+	for (int i = 1; i <= 2; i++) {
+		uint64_t flags = i == 1 ? FI_MULTI_RECV : 0;
+		struct xfer *send = SEND(sharing->member[0], .len = LARGE, .addr = TO(sharing, i));
+		struct ft_op op = { 0 };
+		struct fi_msg msg = { &iov, NULL, 1, FI_ADDR_UNSPEC, &op, 0 };
+
+		UNEXPECTED(sharing->member[i], 1, 1);
+		ft_barrier_idle();
+		if (ft_is(1)) {
+			FT_POST(fi_recvmsg(sharing->srx.ep, &msg, flags));
+			ft_close(sharing->member[i]);
+			sharing->member[i] = NULL;
+			ft_poll(sharing->member[0]);
+			FT_TRUE(op.done);
+			ft_failed(&op, FI_ECANCELED);
+			FT_EQ(op.entry.flags, FI_RECV | FI_MSG | flags);
+		}
+		ft_barrier_idle();
+		if (send->mine)
+			ft_wait(&send->op);
+	}
+	ft_sharing_close(sharing);
+}
+
 FT_TEST(shared, completion_is_as_selective_as_the_members_binding, .on = FT_ANY)
 {
 	struct ft_sharing *sharing =

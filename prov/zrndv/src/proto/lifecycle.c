@@ -11,6 +11,7 @@
 #include "proto/segment.h"
 #include "proto/send_queue.h"
 #include "proto/sender.h"
+#include "proto/shared_rx.h"
 #include "proto/target.h"
 #include "proto/unexpected.h"
 
@@ -92,6 +93,8 @@ void zrndv_worker_stop(struct zrndv_worker *worker)
 
 		zrndv_ack_fail_all(vc, -FI_ECANCELED);
 		zrndv_send_queue_keep_injected(vc);
+		if (worker->rx->shared)
+			zrndv_shared_rx_give_back(vc);
 		zrndv_connection_fail_peer_transfers(vc, -FI_ECANCELED);
 	}
 	zrndv_receives_fail_all(worker->rx, -FI_ECANCELED);

@@ -86,6 +86,40 @@ struct zrndv_request *zrndv_shared_rx_match(struct zrndv_rx_ctx *member,
 	return receive;
 }
 
+/* The member's own request still ends as usual, but the member has nowhere left to report that. */
+static void ended_by_close(struct zrndv_transfer *transfer)
+{
+	struct zrndv_request *receive = transfer->request, *report = receive->recv.parent;
+	struct zrndv_ctx *shared = &transfer->vc->rx->shared->rx->ctx;
+	struct fi_cq_tagged_entry result = { .op_context = receive->result.op_context,
+					     .flags = receive->result.flags & ~FI_REMOTE_CQ_DATA,
+					     .tag = receive->result.tag };
+
+	if (report && report->recv.closed && report->recv.children == 1 && !report->err) {
+		/* zrndv_receive_complete reports a multi-receive buffer that has an error. */
+		report->result = result;
+		report->result.flags |= FI_MULTI_RECV;
+		report->err = -FI_ECANCELED;
+	} else if (!report &&
+		   (report = zrndv_request_get(&shared->worker->requests, ZRNDV_REQUEST_RECV))) {
+		report->result = result;
+		report->flags = receive->flags;
+		report->err = -FI_ECANCELED;
+		receive->flags = FI_DISCARD;
+		zrndv_complete(shared, report, NULL);
+	}
+	zrndv_receive_transfer_ended(transfer);
+}
+
+void zrndv_shared_rx_give_back(struct zrndv_vc *vc)
+{
+	struct zrndv_transfer *transfer;
+
+	TAILQ_FOREACH(transfer, &vc->peer_transfers, peer_entry)
+		if (transfer->ended == zrndv_receive_transfer_ended)
+			transfer->ended = ended_by_close;
+}
+
 void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err)
 {
 	struct zrndv_vc *source = counterpart(vc);

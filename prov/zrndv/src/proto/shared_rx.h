@@ -24,6 +24,12 @@ struct zrndv_request *zrndv_shared_rx_match(struct zrndv_rx_ctx *member,
 					    struct zrndv_request *posted,
 					    const struct zrndv_envelope *envelope);
 
+/*
+ * A member is closing, and is about to end its transfers. Their receives were posted to the shared
+ * context, which lives on, so this makes them fail there.
+ */
+void zrndv_shared_rx_give_back(struct zrndv_vc *vc);
+
 /* A member has lost this peer: fails the shared receives that name it. */
 void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err);
 
