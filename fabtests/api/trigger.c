@@ -137,6 +137,21 @@ FT_TEST(trigger, automatic_progress_starts_it)
 	relay(start(FI_PROGRESS_AUTO), true);
 }
 
+/* The harness reads only the members' CQs, and never the counter. */
+FT_TEST(trigger, polling_a_member_starts_a_shared_receive, .on = FT_ANY)
+{
+	struct ft_sharing *sharing =
+		ft_sharing_start(&(struct ft_setup){ .caps = FI_TRIGGER, .counters = true });
+	struct ft_node *first = sharing->member[0];
+	struct xfer *second = WHEN(first->cntr[FT_RECV], 1, &sharing->srx, XFER_RECV, .len = SMALL);
+	struct xfer *recv = RECV(&sharing->srx, .len = SMALL);
+
+	DELIVERED(SEND(first, .len = SMALL), recv);
+	DELIVERED(SEND(first, .len = SMALL), second);
+	ft_expect_path(first, "eager");
+	ft_sharing_close(sharing);
+}
+
 FT_TEST(trigger, atomics, .on = FT_ANY)
 {
 	struct ft_node *node = start(0);

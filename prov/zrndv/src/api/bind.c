@@ -23,10 +23,21 @@ static struct zrndv_counter **counter_slot(struct zrndv_ep *ep, size_t i)
 	return &(FI_READ << i & ZRNDV_TX_DIRECTIONS ? &ep->tx.ctx : &ep->rx.ctx)->counter[i];
 }
 
+/* Triggered receives on a shared receive context start only when its own worker is polled. */
+static int add_to_wait(struct zrndv_ep *ep, struct zrndv_wait *wait)
+{
+	struct zrndv_srx *srx = zrndv_ep_srx(ep);
+	int err = zrndv_wait_add(wait, &ep->worker);
+
+	if (!err && srx && ep->rx.ctx.caps & FI_TRIGGER)
+		err = zrndv_wait_add(wait, &srx->ep.worker);
+	return err;
+}
+
 /* Makes `wait` poll an endpoint that is enabled already. For any other, fi_enable does so. */
 static int poll_if_enabled(struct zrndv_ep *ep, struct zrndv_wait *wait)
 {
-	int err = zrndv_ep_is_enabled(ep) ? zrndv_wait_add(wait, &ep->worker) : 0;
+	int err = zrndv_ep_is_enabled(ep) ? add_to_wait(ep, wait) : 0;
 
 	return err ? zrndv_refuse(err, "fi_ep_bind: cannot add the endpoint to the wait set") : 0;
 }
@@ -225,7 +236,7 @@ static int enable(struct zrndv_ep *ep, uint64_t directions)
 	if (!zrndv_ep_is_enabled(ep)) {
 		TAILQ_FOREACH(wait, &ep->worker.domain->waits, entry)
 			if (!err && is_served_by(ep, wait))
-				err = zrndv_wait_add(wait, &ep->worker);
+				err = add_to_wait(ep, wait);
 		if (err) {
 			leave_waits(ep);
 			return zrndv_refuse(err,
