@@ -363,6 +363,25 @@ FT_TEST(connected, close_loses_no_completed_send)
 	end_in_good_order(true);
 }
 
+/* The fence keeps the second send in the queue, since nothing matches the first. */
+FT_TEST(connected, shutdown_reports_a_queued_send_that_has_fi_inject)
+{
+	struct ft_node *node = ft_start(MSG());
+	struct xfer *unmatched, *queued;
+
+	USABLE(node);
+	unmatched = SEND(node, .len = LARGE);
+	queued = SEND(node, .len = SMALL, .flags = FI_INJECT | FI_FENCE);
+	if (ft_is(0)) {
+		FT_OK(fi_shutdown(node->ep, 0));
+		ft_poll(node);
+		FT_TRUE(queued->op.done);
+	}
+	ft_cm_expect(node, FI_SHUTDOWN);
+	FAILED(unmatched, FI_ECANCELED);
+	FAILED(queued, FI_ECANCELED);
+}
+
 /* The server sends on the second of two connections, and then closes the first. */
 FT_TEST(connected, an_end_overtakes_no_message_in_a_shared_cq)
 {

@@ -416,8 +416,12 @@ void zrndv_send_queue_keep_injected(struct zrndv_vc *vc)
 			zrndv_send_queue_fail(request, -FI_ECANCELED);
 	ZRNDV_FOREACH_SAFE(request, &vc->send_queue, entry) {
 		bool begun = request->op.state == ZRNDV_OP_SENDING_EAGER;
+		/* After fi_shutdown the program still waits for the completions that it asked for.
+		 */
+		bool awaited = request->flags & (FI_TRIGGER | (vc->tx->ctx.cq ? FI_COMPLETION : 0));
 
-		if (!begun && request->flags & FI_INJECT && !(request->result.flags & FI_READ)) {
+		if (!begun && !awaited && request->flags & FI_INJECT &&
+		    !(request->result.flags & FI_READ)) {
 			/* Nobody is left to wait for a fence, a match or an acknowledgement. */
 			request->flags = FI_INJECT;
 			request->op.args.flags &= FI_INJECT | FI_REMOTE_CQ_DATA;

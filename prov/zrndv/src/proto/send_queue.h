@@ -30,7 +30,8 @@ void zrndv_send_queue_direct_done(struct zrndv_nic_work *work, int err);
 void zrndv_send_queue_fail(struct zrndv_request *request, int err);
 /* Does that to all of a VC's, and ends its direct ones. The connection is over. */
 void zrndv_send_queue_fail_all(struct zrndv_vc *vc, int err);
-/* For closing: does it to all but the injected ones, which the program takes to have gone. */
+/* For closing and fi_shutdown: does it to all but the injected ones that would report nothing,
+ * which the program takes to have gone. */
 void zrndv_send_queue_keep_injected(struct zrndv_vc *vc);
 
 #endif
