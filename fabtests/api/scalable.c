@@ -206,6 +206,29 @@ FT_TEST(scalable, a_context_closes_alone_and_opens_again)
 	ft_scalable_close(sep, false);
 }
 
+/* Over RC, these are direct once the first have brought a grant, and so are in flight at the close.
+ */
+FT_TEST(scalable, a_context_closes_with_reads_in_flight)
+{
+	enum { COUNT = 8 };
+	struct ft_scalable *sep = ft_scalable_start(NULL, 2);
+	struct xfer *dropped[COUNT], *send;
+
+	xfer_window(sep->rx[0], SMALL);
+	for (int i = 0; i < COUNT; i++)
+		DONE(WRITE(sep->tx[1], .len = SMALL, .key = KEY, .flags = FI_DELIVERY_COMPLETE));
+	ft_barrier();
+	for (int i = 0; i < COUNT; i++)
+		dropped[i] = READ(sep->tx[1], .len = SMALL, .key = KEY);
+	ft_context_close(&sep->tx[1]);
+	for (int i = 0; i < COUNT; i++)
+		xfer_free(dropped[i]);
+	ft_tx_open(sep, 1);
+	send = SEND(sep->tx[1], .len = SMALL);
+	DELIVERED(send, RECV(sep->rx[1], .len = SMALL));
+	ft_scalable_close(sep, false);
+}
+
 FT_TEST(scalable, closing_a_context_sends_what_was_injected)
 {
 	struct ft_scalable *sep = ft_scalable_start(NULL, 2);

@@ -127,7 +127,8 @@ static void cancel_transfer(struct zrndv_request *request)
 
 void zrndv_cancel_request(struct zrndv_tx_ctx *tx, struct zrndv_request *request)
 {
-	if (request->op.state == ZRNDV_OP_QUEUED)
+	/* A direct operation has begun no transfer, and has no number. */
+	if (request->op.state == ZRNDV_OP_QUEUED || request->op.state == ZRNDV_OP_IN_FLIGHT)
 		zrndv_send_queue_fail(request, -FI_ECANCELED);
 	else if (request->op.state == ZRNDV_OP_UNACKED)
 		cancel_unacked(&tx->ctx, request);
