@@ -54,7 +54,8 @@ static void report_connected(struct zrndv_connection *connection)
 	post(connection, &connection->outcome, FI_CONNECTED, 0);
 }
 
-/* Nothing can be posted from now on, but for receives of the messages that have arrived. */
+/* Nothing can be posted from now on, but for receives of the messages that have arrived. `err` is
+ * for the error entry of an attempt that never connected. */
 static void end(struct zrndv_connection *connection, int err)
 {
 	struct zrndv_ep *ep = connection->ep;
@@ -86,7 +87,7 @@ static void fail_to_connect(struct zrndv_connection *connection, int err, const 
  * of one's cancelled receives would come before the others' messages. So the end waits for a few
  * polls.
  */
-static void end_after_siblings(struct zrndv_worker *worker)
+static void end_after_polls(struct zrndv_worker *worker)
 {
 	struct zrndv_connection *connection =
 		zrndv_container(worker, struct zrndv_ep, worker)->connection;
@@ -117,8 +118,8 @@ static void peer_lost(struct zrndv_peer *peer)
 	connection->state = ZRNDV_CONNECTION_ENDING;
 	connection->lost_in_poll = worker->polls;
 	worker->sole_vc = NULL;
-	worker->on_tick = end_after_siblings;
-	end_after_siblings(worker);
+	worker->on_tick = end_after_polls;
+	end_after_polls(worker);
 }
 
 static bool tie_to(struct zrndv_connection *connection, const struct zrndv_name *name)

@@ -32,7 +32,8 @@ struct inbox {
 
 struct zrndv_siblings {
 	pthread_mutex_t mutex; /* guards the lists */
-	unsigned int count, receivers;
+	unsigned int count;
+	unsigned int receivers; /* the first so many workers have a receive context */
 	struct inbox inbox[];
 };
 
