@@ -474,6 +474,39 @@ FT_TEST(direct, follows_an_atomic_behind_a_fence, .on = DIRECT_ON)
 	behind(0, FI_FENCE, true, true);
 }
 
+/* The write comes back to the send queue after each share, and a later send is pending by then. */
+FT_TEST(direct, fence_waits_for_nothing_later, .on = FT_SHM)
+{
+	enum { LEN = 4 << 20 };
+	struct ft_node *node = START(0);
+	char *buf = window(node, LEN);
+
+	if (needs_grants())
+		ft_skip("KNEM has no shares");
+	need_two_cpus();
+	for (uint64_t round = 1; round <= 8; round++) {
+		struct xfer *write = XFER(node, XFER_WRITE, .len = LEN, .key = KEY,
+					  .flags = FI_FENCE, .seed = round);
+		struct xfer *send;
+
+		ft_barrier_idle();
+		while (ft_is(1) && board->entered != round)
+			fi_cq_read(node->cq, NULL, 0);
+		if (ft_is(0)) {
+			ft_sleep(0.0005);
+			board->entered = round;
+		}
+		xfer_post(write);
+		send = SEND(node, .len = 1, .flags = FI_DELIVERY_COMPLETE, .seed = 1);
+		DONE(write);
+		ft_barrier_idle();
+		if (ft_is(1))
+			ft_verify(buf, LEN, round);
+		DELIVERED(send, RECV(node, .len = 1));
+	}
+	expect_direct(node, 8);
+}
+
 /* Nothing has told the initiator that the message and the atomic were taken in. */
 FT_TEST(direct, need_not_follow_what_was_taken_in, .on = FT_SHM)
 {

@@ -106,7 +106,9 @@ bool zrndv_send_queue_is_fenced(const struct zrndv_vc *vc)
 {
 	const struct zrndv_request *first = TAILQ_FIRST(&vc->send_queue);
 
+	/* One that has been in flight has passed its fence, and what is pending now came later. */
 	return first->op.state == ZRNDV_OP_QUEUED && first->flags & FI_FENCE &&
+	       !first->op.direct.returned &&
 	       (!TAILQ_EMPTY(&vc->unacked) || !TAILQ_EMPTY(&vc->transferring) ||
 		!TAILQ_EMPTY(&vc->direct.in_flight));
 }
