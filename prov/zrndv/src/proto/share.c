@@ -126,7 +126,7 @@ void zrndv_share_free(struct zrndv_request *request)
 	request->op.vc->direct.shares--;
 }
 
-/* Its request may have been cancelled. */
+/* Ends the share of this number, unless its request has been cancelled. */
 static void end(struct zrndv_vc *vc, uint64_t number, int err, bool stored_any)
 {
 	struct zrndv_request *request;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The shared words by which two local processes agree on direct reads and writes (direct.c) and on
- * recalls (recall.c). Each end of a link owns one set. They are part of the wire format.
+ * recalls (hold.c). Each end of a link owns one set. They are part of the wire format.
  */
 #ifndef ZRNDV_NIC_SHM_DIRECT_WORDS_H
 #define ZRNDV_NIC_SHM_DIRECT_WORDS_H

@@ -15,8 +15,7 @@
  * microseconds apart, or polls that each have much to do.
  */
 #define STEADY_GAP (500 * ZRNDV_US)
-/* An interrupt must not look like a stop, which would turn a ringful of frames into system calls.
- */
+/* An interrupt must not look like a stop, which would make a system call of each unread frame. */
 #define SLACK (150 * ZRNDV_US)
 
 void zrndv_shm_show_polling(struct zrndv_shm *shm, uint64_t now)

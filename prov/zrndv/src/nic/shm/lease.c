@@ -8,7 +8,8 @@
  * memfd anew, lock one byte through that open file (an OFD lock), and send that descriptor to the
  * peer. The lock is the peer's lease. The kernel drops it with the last reference to the open file,
  * be that a message waiting in a socket, a descriptor or a mapping. That is when the peer closes
- * its link, exits or execs.
+ * its link, exits or execs. A descriptor that is lent (cm/loan.c) is unlocked first, and the peer
+ * locks the one that it opens, so a loan never keeps a dead peer's lease.
  */
 #include <fcntl.h>
 #include <poll.h>
