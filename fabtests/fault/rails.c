@@ -6,9 +6,11 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "fault/network.h"
+#include "fault/traffic.h"
 #include "harness/confine.h"
 #include "harness/scalable.h"
 #include "harness/usage.h"
@@ -370,6 +372,39 @@ FT_TEST(rails, end_with_their_peer, .on = FT_TCP)
 		ft_kill(0);
 	}
 	ft_failed(&recv->op, FI_ECONNRESET);
+}
+
+/* Their sockets are never parked, so a connect that waited for them to close would wait for ever.
+ */
+FT_TEST(rails, hold_no_connect_back_when_descriptors_are_short, .on = FT_TCP, .seconds = 20)
+{
+	enum { WITH_RAILS = 3, PEERS = 6, SPARE = 3 };
+	struct ft_node *node = NULL;
+
+	make_cables(4, "cable0,cable1,cable2,cable3");
+	for (uint64_t i = 0; i < PEERS; i++) {
+		struct ft_name mine, names[2];
+
+		/* Rank 0 has one endpoint, and rank 1 a new one each time. */
+		node = ft_is(0) && node ? node : ft_open(NULL);
+		mine = ft_name_of(node);
+		ft_allgather(&mine, sizeof(mine), names);
+		if (ft_is(0) && i == WITH_RAILS) {
+			rlim_t limit = ft_usage().descriptors + SPARE;
+
+			FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit, limit }));
+		}
+		if (ft_is(0))
+			fault_send(node, ft_insert(node, &names[1]), 8, i);
+		else
+			fault_receive(node, FI_ADDR_UNSPEC, 8, i);
+		if (ft_is(0) && i < WITH_RAILS)
+			FT_UNTIL(ft_event(node, "rail_opened") == 3 * (i + 1));
+		ft_barrier();
+	}
+	FT_TRUE(ft_rank || ft_event(node, "parked"));
+	ft_expect_path(node, "eager");
+	ft_barrier();
 }
 
 /* ---- Several addresses ---- */

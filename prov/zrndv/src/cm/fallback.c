@@ -20,6 +20,7 @@ static struct zrndv_sock *detach(struct zrndv_cm *cm, struct zrndv_sock **from)
 	if (sock) {
 		zrndv_watch_remove(cm, &sock->watch);
 		sock->watch.role = ZRNDV_ROLE_DEFERRED;
+		zrndv_sock_make_firm(cm, sock);
 	}
 	return sock;
 }

@@ -65,8 +65,8 @@ static void settle_socket(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	if (!sock)
 		return;
 	sock->first = sock->reads = sock->writes = peer->parkable;
-	sock->firm = !peer->parkable;
-	peer->cm->room.firm += sock->firm;
+	if (!peer->parkable)
+		zrndv_sock_make_firm(peer->cm, sock);
 }
 
 void zrndv_parking_settle(struct zrndv_peer *peer, uint8_t flags)

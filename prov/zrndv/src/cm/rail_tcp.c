@@ -31,6 +31,7 @@ static int make_link(struct zrndv_rail *rail)
 
 	rail->sock->peer = rail->peer;
 	rail->sock->watch.role = ZRNDV_ROLE_DEFERRED;
+	zrndv_sock_make_firm(rail->peer->cm, rail->sock);
 	rail->link = zrndv_ops_for_tcp()->create_link(bootstrap->nic, fd);
 	if (!rail->link)
 		return -FI_ENOMEM;

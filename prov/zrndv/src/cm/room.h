@@ -28,7 +28,7 @@ enum zrndv_pressure {
 /* A worker's part of the state. All zero is its initial value. */
 struct zrndv_room {
 	size_t sockets;
-	size_t firm; /* those among them whose connections cannot be parked */
+	size_t firm; /* those among them that will never be parked */
 	/* The hard RLIMIT_NOFILE, and how much of it the program is known to use; as of `read_at`.
 	 */
 	size_t descriptors, programs;

@@ -137,6 +137,12 @@ struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local)
 	return sock;
 }
 
+void zrndv_sock_make_firm(struct zrndv_cm *cm, struct zrndv_sock *sock)
+{
+	cm->room.firm += !sock->firm;
+	sock->firm = true;
+}
+
 int zrndv_sock_send(const struct zrndv_sock *sock, const void *bytes, size_t len,
 		    const int fds[ZRNDV_LOCAL_FDS])
 {

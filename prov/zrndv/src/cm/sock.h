@@ -83,6 +83,8 @@ int zrndv_socket_error(int fd);
 
 /* Takes over a connected or connecting socket. Without memory, closes it and returns NULL. */
 struct zrndv_sock *zrndv_sock_open(struct zrndv_cm *cm, int fd, bool local);
+/* The socket will never be parked, so no connect is to wait for it to close; see cm/room.h. */
+void zrndv_sock_make_firm(struct zrndv_cm *cm, struct zrndv_sock *sock);
 /* From now on a turn watches the socket only for its end and, if it is local, for single bytes. */
 int zrndv_sock_end_handshake(struct zrndv_cm *cm, struct zrndv_sock *sock);
 /* Sends a handshake message, or a note on a local socket. `fds` may be NULL. */
