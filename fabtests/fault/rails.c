@@ -465,6 +465,51 @@ FT_TEST(addresses, first_is_the_same_on_both_hosts, .on = FT_TCP)
 	expect_other_address();
 }
 
+static size_t connected;
+
+static void count_connected(int fd)
+{
+	struct sockaddr_in peer = { 0 };
+
+	connected += !getpeername(fd, (void *)&peer, &(socklen_t){ sizeof(peer) }) &&
+		     peer.sin_family == AF_INET;
+}
+
+static size_t connected_sockets(void)
+{
+	connected = 0;
+	ft_descriptors(count_connected);
+	return connected;
+}
+
+/* A dial to the first address would be refused by our own host, as if the peer were dead. */
+FT_TEST(addresses, of_our_own_host_are_not_dialled_to_resume, .on = FT_TCP, .seconds = 20)
+{
+	struct xfer *send, *recv;
+	struct ft_node *node;
+
+	make_cables(1, "");
+	add_management_link("10.0.2.15", true);
+	setenv("FI_ZRNDV_SOCKET_LIMIT", "0", true);
+	node = ft_start(NULL);
+	USABLE(node);
+	ft_barrier();
+	FT_UNTIL(!connected_sockets());
+	ft_barrier();
+	if (ft_is(0))
+		ft_ip("route add unreachable 198.18.0.2");
+	send = SEND(node, .len = SMALL);
+	ft_drive_for(0.05);
+	if (ft_is(0))
+		ft_ip("route del unreachable 198.18.0.2");
+	recv = RECV(node, .len = SMALL);
+	DELIVERED(send, recv);
+	ft_barrier();
+	FT_TRUE(ft_event(node, "resumed") && !ft_event(node, "peer_lost"));
+	ft_expect_path(node, "eager");
+	ft_barrier();
+}
+
 static size_t listeners;
 
 static void count_listener(int fd)

@@ -100,8 +100,11 @@ static void retry(struct zrndv_peer *peer, int err)
 		give_up(peer, err == -FI_ECONNREFUSED ? -FI_ECONNRESET : -FI_ETIMEDOUT);
 		return;
 	}
-	if (!is_shortage(err) && !zrndv_parking_is_local(peer))
+	if (!is_shortage(err) && !zrndv_parking_is_local(peer)) {
 		zrndv_inet_change_path(peer);
+		/* Our own host would refuse the dial, which would pass for the peer's death. */
+		zrndv_inet_skip_own_addresses(peer);
+	}
 	if (peer->outgoing)
 		zrndv_parking_close_socket(peer, peer->outgoing);
 	parking->retry_at = zrndv_now() + pause;
