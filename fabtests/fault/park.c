@@ -6,6 +6,8 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "fault/network.h"
 #include "fault/traffic.h"
@@ -148,6 +150,39 @@ FT_TEST(park, needs_no_help_from_a_peer_that_computes)
 		FT_TRUE(ft_event(node, "resumed") >= MESSAGES);
 	ft_barrier();
 	fault_exchange(node, node->peer[!ft_rank], 0);
+	expect_unseen(node);
+	ft_barrier();
+}
+
+/* The sender has closed the socket and dropped its copy, so a rejection would lose the message. */
+FT_TEST(park, keeps_a_message_that_comes_while_no_descriptor_is_free, .on = FT_TCP, .seconds = 20)
+{
+	enum { LIMIT = 128 };
+	struct ft_node *node = start_parked(NULL);
+	size_t idle = connected_sockets(), count = 0;
+	int held[LIMIT];
+
+	if (ft_rank == OTHER) {
+		/* This closes our end too. */
+		ft_drive_for(0.02);
+		FT_SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, LIMIT }));
+		while ((held[count] = dup(STDERR_FILENO)) >= 0)
+			count++;
+	}
+	ft_barrier_idle();
+	if (ft_rank == PARKER) {
+		fault_send(node, node->peer[OTHER], 8, 1);
+		FT_UNTIL(connected_sockets() <= idle);
+	}
+	ft_barrier_idle();
+	if (ft_rank == OTHER) {
+		/* Longer than the second after which a full process rejects its callers. */
+		ft_drive_for(1.2);
+		while (count)
+			close(held[--count]);
+		fault_receive(node, FI_ADDR_UNSPEC, 8, 1);
+	}
+	ft_barrier();
 	expect_unseen(node);
 	ft_barrier();
 }

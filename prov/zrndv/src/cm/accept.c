@@ -107,6 +107,13 @@ static void reject_backlog(struct zrndv_cm *cm, struct zrndv_watch *listener)
 	struct zrndv_sock *sock;
 
 	zrndv_room_note_shortage(cm);
+	/*
+	 * A caller may be resuming a parked connection, and have closed its socket already. It
+	 * would not hear of a rejection, and keeps no copy of the frames that our kernel has
+	 * acknowledged.
+	 */
+	if (cm->parking.parked.count || cm->parking.open.count)
+		return;
 	if (!cm->short_since)
 		cm->short_since = zrndv_now();
 	if (zrndv_now() - cm->short_since < SHORTAGE_TIMEOUT)
