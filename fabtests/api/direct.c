@@ -474,6 +474,30 @@ FT_TEST(direct, follows_an_atomic_behind_a_fence, .on = DIRECT_ON)
 	behind(0, FI_FENCE, true, true);
 }
 
+/* The atomic has been taken in, but its frame still lies beyond the tail that the target shows. */
+FT_TEST(direct, old_fence_holds_up_no_recall, .on = FT_SHM)
+{
+	struct ft_node *node = START(0);
+	volatile uint64_t *word = (uint64_t *)window(node, SMALL + WORD);
+
+	if (needs_grants())
+		ft_skip("KNEM cannot read the target's count");
+	for (uint64_t round = 1; round <= 3; round++) {
+		lure_into_frames(node);
+		if (ft_is(0))
+			FT_POST(fi_inject_atomic(node->ep, &round, 1, node->peer[1], 0, KEY,
+						 FI_UINT64, FI_ATOMIC_WRITE));
+		else
+			FT_UNTIL(*word == round);
+		stop_target();
+		ft_sleep(0.002);
+		DONE(WRITE(node, .len = SMALL, .key = KEY, .offset = WORD, .flags = FI_FENCE));
+		DONE(WRITE(node, .len = WORD, .key = KEY, .offset = WORD));
+		resume_target();
+	}
+	expect_direct(node, 6);
+}
+
 /* The write comes back to the send queue after each share, and a later send is pending by then. */
 FT_TEST(direct, fence_waits_for_nothing_later, .on = FT_SHM)
 {

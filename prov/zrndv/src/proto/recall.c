@@ -16,6 +16,7 @@ struct pass {
 	struct zrndv_vc *vc;
 	uint64_t number;	       /* of the last operation that it has come to */
 	struct zrndv_request *unacked; /* the first whose number is not below that */
+	uint64_t fence; /* the atomics up to this number are fenced; 0 if all those were taken in */
 	/* The kinds of operation that stay for the peer, and whether an atomic is fenced. */
 	unsigned int left;
 	bool fenced;
@@ -39,7 +40,7 @@ static void leave(struct pass *pass, unsigned int opcode)
 					      [ZRNDV_FRAME_ATOMIC] = ZRNDV_AFTER_ATOMIC };
 
 	pass->left |= kinds[opcode];
-	pass->fenced |= opcode == ZRNDV_FRAME_ATOMIC && pass->number <= pass->vc->direct.fence;
+	pass->fenced |= opcode == ZRNDV_FRAME_ATOMIC && pass->number <= pass->fence;
 }
 
 /* The request of the operation at hand, or NULL if it has none. */
@@ -224,15 +225,16 @@ static bool run_pass(struct zrndv_vc *vc, struct pass *pass)
 	struct zrndv_direct_state *direct = &vc->direct;
 	struct zrndv_link *link = vc->peer.tx;
 	const void *queued = queued_header(vc);
+	bool fencing = zrndv_min(direct->fence, direct->last_atomic) > direct->settled;
 	/* Only a read or a write makes the peer tell its count. */
-	bool exact = vc->tx->orders_rma ||
-		     zrndv_min(direct->fence, direct->last_atomic) > direct->settled;
+	bool exact = vc->tx->orders_rma || fencing;
 	uint64_t received;
 	int count = link->ops->recall(link, frames, exact, &received);
 
 	*pass = (struct pass){ .vc = vc,
 			       .number = vc->streams.sent - !!queued,
-			       .unacked = TAILQ_FIRST(&vc->unacked) };
+			       .unacked = TAILQ_FIRST(&vc->unacked),
+			       .fence = fencing ? direct->fence : 0 };
 	if (count < 0)
 		return false;
 	for (int i = 0; i < count; i++)
