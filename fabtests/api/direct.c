@@ -342,6 +342,37 @@ FT_TEST(direct, progress_thread_recalls, .on = FT_SHM)
 	}
 }
 
+static int stopped_clock(clockid_t clock, struct timespec *now)
+{
+	static struct timespec first;
+
+	if (!first.tv_sec)
+		clock_gettime(CLOCK_MONOTONIC, &first);
+	*now = first;
+	return 0;
+}
+
+/* With its clock stopped, the initiator closes before it can notice that the target has stopped. */
+FT_TEST(direct, close_recalls, .on = FT_SHM)
+{
+	struct ft_node *node = START(0);
+	uint64_t *word = (uint64_t *)window(node, WORD), value = 1;
+
+	if (ft_is(0))
+		FT_TRUE(ft_hook("clock_gettime", stopped_clock));
+	for (int i = 0; i < 100; i++)
+		ft_drive();
+	lure_into_frames(node);
+	if (ft_is(0)) {
+		FT_OK(fi_inject_write(node->ep, &value, WORD, node->peer[1], 0, KEY));
+		FT_OK(fi_close(&node->ep->fid));
+		node->ep = NULL;
+	}
+	ft_barrier_idle();
+	if (ft_is(1))
+		FT_EQ(*word, value);
+}
+
 /* Streams of long writes and reads, of which a target that polls now and then gets shares. */
 static void shared(size_t len)
 {

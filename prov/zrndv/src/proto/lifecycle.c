@@ -7,6 +7,7 @@
 #include "proto/payload.h"
 #include "proto/probe.h"
 #include "proto/progress.h"
+#include "proto/recall.h"
 #include "proto/receiver.h"
 #include "proto/segment.h"
 #include "proto/send_queue.h"
@@ -117,7 +118,7 @@ bool zrndv_worker_linger(struct zrndv_worker *worker)
 
 		if (!TAILQ_EMPTY(&vc->send_queue) || !STAILQ_EMPTY(&vc->priority_queue) ||
 		    !TAILQ_EMPTY(&vc->direct.in_flight) || vc->streams.ack_due ||
-		    !zrndv_cm_finish(peer))
+		    !zrndv_recall_finish(vc) || !zrndv_cm_finish(peer))
 			finished = false;
 	}
 	return finished;

@@ -322,6 +322,19 @@ static bool look_at(struct zrndv_vc *vc)
 	return has_sent;
 }
 
+bool zrndv_recall_finish(struct zrndv_vc *vc)
+{
+	struct zrndv_link *link = vc->peer.tx;
+	struct pass pass;
+
+	if (!vc->direct.watched || !link || !link->ops->recall || !link->direct || vc->peer.err)
+		return true;
+	if (!run_pass(vc, &pass))
+		return !link->ops->peer_polls(link);
+	zrndv_recall_unwatch(vc);
+	return true;
+}
+
 void zrndv_recall_tick(struct zrndv_worker *worker, uint64_t now)
 {
 	struct zrndv_recalls *recalls = &worker->recalls;

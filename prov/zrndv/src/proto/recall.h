@@ -26,6 +26,9 @@ enum zrndv_recall_outcome {
 /* Recalls what it can, ahead of a direct write or else a read. */
 enum zrndv_recall_outcome zrndv_recall(struct zrndv_vc *vc, bool write);
 
+/* Recalls for a closing worker, which would miss the peer's stop. False if it must try again. */
+bool zrndv_recall_finish(struct zrndv_vc *vc);
+
 /* For each tick while `worker->recalls.due` is not 0. */
 void zrndv_recall_tick(struct zrndv_worker *worker, uint64_t now);
 
