@@ -5,6 +5,8 @@
  * both order and content.
  */
 #include <criterion/criterion.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -435,6 +437,28 @@ Test(lane, unaccepted_frames_are_salvaged)
 	hub->ops->destroy(hub);
 	cr_expect(ops->salvage(far->link, near->fds));
 	cr_expect_eq(far->delivered, 4);
+}
+
+Test(lane, lent_cells_are_kept_for_a_peer_that_salvages)
+{
+	char ring[64];
+
+	/* The next link shares the first one's bank. */
+	start(0, ZRNDV_FIRST_BANKS);
+	add_peer(open_nic());
+	struct end *lender = &near[peers - 1], *borrower = lender->other;
+
+	/* A loan has no lock, and a ring that is open only for reading cannot be mapped. */
+	cr_assert(!fcntl(lender->fds[1], F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK }));
+	snprintf(ring, sizeof(ring), "/proc/self/fd/%d", lender->fds[0]);
+	lender->fds[0] = open(ring, O_RDONLY);
+	cr_assert(send_frame(lender, 100));
+	cr_assert_eq(ops->accept(borrower->link, &lender->address, lender->fds), -EACCES);
+	hub->ops->close(lender->link);
+	near->sent = 1;
+	cr_assert(send_frame(near, 100));
+	cr_expect(ops->salvage(borrower->link, lender->fds));
+	cr_expect_eq(borrower->delivered, 1);
 }
 
 /* As without /proc. The link has sent nothing and is not accepted, so its lane is free at once. */

@@ -92,9 +92,11 @@ static int start_reading(struct zrndv_peer *peer, struct zrndv_sock *sock)
 	err = zrndv_loan_borrow(sock);
 	if (!err && sock->fds[ZRNDV_LOCAL_FDS - 1] == -EMFILE)
 		err = -FI_EMFILE;
-	if (!err)
-		err = zrndv_ops_for_local()->accept(peer->bootstrap, &msg->local, sock->fds);
-	return err ? err : zrndv_loan_confirm(sock);
+	if (err)
+		return err;
+	err = zrndv_ops_for_local()->accept(peer->bootstrap, &msg->local, sock->fds);
+	/* Even if that failed, a fallback may salvage frames from the memory. */
+	return err == -EPROTO || zrndv_loan_confirm(sock) ? -EPROTO : err;
 }
 
 /*

@@ -23,7 +23,7 @@ bool zrndv_loan_finish(struct zrndv_sock *sock);
 
 /* Fills sock->fds with what sock->msg has lent, if anything. */
 int zrndv_loan_borrow(struct zrndv_sock *sock);
-/* The link has mapped them: tells the lender. -EPROTO if that has withdrawn them meanwhile. */
+/* The link holds its lease: tells the lender. -EPROTO if that has withdrawn them meanwhile. */
 int zrndv_loan_confirm(struct zrndv_sock *sock);
 
 #endif

@@ -286,8 +286,12 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	link->peer_serial = theirs.serial;
 	link->rx_cold = theirs.flags & COLD;
 	err = map_peer(link, fds);
-	if (!err && theirs.flags & LEASE)
-		err = zrndv_lease_take(fds[1], theirs.serial);
+	/* Memory that we cannot map may be salvaged, so the peer must not reuse that either. */
+	if (err != -EPROTO && theirs.flags & LEASE) {
+		int no_lease = zrndv_lease_take(fds[1], theirs.serial);
+
+		err = err ? err : no_lease;
+	}
 	if (err) {
 		unmap_peer(link);
 		return err;
