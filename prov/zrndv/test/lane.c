@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/region_table.h"
 #include "nic/shm/event.h"
 #include "nic/shm/polling.h"
 
@@ -493,6 +494,16 @@ Test(lane, a_late_peer_does_not_read_a_lane_that_is_then_reused)
 	reuse_the_lane();
 	cr_expect(far->nic->ops->drain(far->link));
 	cr_expect_eq(far->delivered, 0);
+}
+
+Test(lane, a_late_peer_leaves_the_words_of_a_reused_lane_alone)
+{
+	close_without_lease();
+	reuse_the_lane();
+	link_of(&near[1])->words->hold = 2;
+	accept_at(far);
+	far->nic->ops->publish(far->link, &(struct zrndv_region_table){ 0 }, 0, &far->delivered);
+	cr_expect_eq(link_of(&near[1])->words->hold, 2);
 }
 
 Test(lane, a_late_peer_does_not_salvage_a_lane_that_was_reused)

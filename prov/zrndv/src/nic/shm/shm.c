@@ -263,14 +263,15 @@ static int map_peer(struct zrndv_shm_link *link, const int fds[ZRNDV_LOCAL_FDS])
  * Our one store to the peer's bank. It misses if the peer has closed the link and taken its lane
  * back. The lane may then carry frames for others, so we turn to the ring, which is the link's own.
  */
-static void announce_acceptance(struct zrndv_shm_link *link)
+static bool announce_acceptance(struct zrndv_shm_link *link)
 {
 	uint32_t offered = 2 * link->peer_serial;
 	struct zrndv_lane *lane = &link->peer_bank->lane[zrndv_lane_place(link->peer_number)];
+	bool stands = atomic_compare_exchange_strong(&lane->serial, &offered, offered + 1);
 
-	if (!atomic_compare_exchange_strong(&lane->serial, &offered, offered + 1))
-		link->rx_cold = false;
+	link->rx_cold &= stands;
 	mprotect(link->peer_bank, zrndv_bank_extent(link->peer_number), PROT_READ);
+	return stands;
 }
 
 static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address *address,
@@ -278,6 +279,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 	struct shm_address theirs;
+	bool stands;
 	int err;
 
 	assert(!link->rx);
@@ -296,7 +298,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		unmap_peer(link);
 		return err;
 	}
-	announce_acceptance(link);
+	stands = announce_acceptance(link);
 	zrndv_shm_add_reader(link);
 	zrndv_promotion_set_eager_len(link);
 	link->peer_sleeps = theirs.flags & SLEEPS;
@@ -304,8 +306,10 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,
 							   &theirs.scopy, link->pid);
 	base->can_get = base->can_put = link->scopy_remote;
-	base->needs_hold = true;
-	zrndv_shm_direct_choose(link);
+	/* The direct words of a lane that was taken back may be another link's too. */
+	base->needs_hold = stands;
+	if (stands)
+		zrndv_shm_direct_choose(link);
 	return 0;
 }
 
