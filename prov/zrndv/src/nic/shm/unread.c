@@ -68,9 +68,9 @@ static const char *payload_of(struct zrndv_shm_link *link, union zrndv_shm_prefi
 							NULL;
 }
 
-static int list_ring(struct zrndv_shm_link *link, struct zrndv_sent_frame *frames, int count)
+static int list_ring(struct zrndv_shm_link *link, uint32_t at, struct zrndv_sent_frame *frames,
+		     int count)
 {
-	uint32_t at = atomic_load(&link->tx->tail);
 	uint32_t end = link->ring_state == ZRNDV_RING_LEFT ? link->ring_end : link->head;
 
 	/* A reader that has closed has stored a tail beyond the head. */
@@ -95,13 +95,20 @@ static int list_ring(struct zrndv_shm_link *link, struct zrndv_sent_frame *frame
 int zrndv_shm_list_unread(struct zrndv_shm_link *link,
 			  struct zrndv_sent_frame frames[ZRNDV_RECALL_MAX])
 {
+	/*
+	 * A recall numbers the frames back from the last, so the list must have no gap. The peer
+	 * goes from the lane to the ring while we look, so the ring's tail is loaded before the
+	 * lane's.
+	 */
+	uint32_t tail = link->ring_state == ZRNDV_RING_UNUSED ? 0 : atomic_load(&link->tx->tail);
 	uint32_t from;
 	int count = 0;
 
 	zrndv_bank_reclaim(link);
 	from = link->lane_freed;
 	if (link->ring_state != ZRNDV_RING_UNUSED && (int32_t)(link->ring_at - from) >= 0) {
-		count = list_ring(link, frames, list_lane(link, from, link->ring_at, frames, 0));
+		count = list_ring(link, tail, frames,
+				  list_lane(link, from, link->ring_at, frames, 0));
 		from = link->ring_at;
 	}
 	return list_lane(link, from, link->lane_head, frames, count);
