@@ -3,6 +3,7 @@
  * Tests of the registration of whole regions. A mover is named, so that each operation goes by
  * message and asks the target's cache.
  */
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -119,6 +120,21 @@ LAB_TEST(region, follows_its_pages, .on = LAB_VERBS)
 	FT_EQ(ft_event(node, "reg_stale"), ft_is(1));
 }
 
+/* Collective: sends a new pattern from rank 0 to rank 1, with a descriptor at both ends. */
+static void move_in_region(struct ft_node *node, char *buf, void *desc, int seed)
+{
+	struct ft_op op = { 0 };
+
+	if (ft_is(0)) {
+		ft_fill(buf, LAB_LONG, seed);
+		FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
+	} else {
+		FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
+	}
+	ft_done(&op);
+	ft_verify(buf, LAB_LONG, seed);
+}
+
 /* Shared memory is cached for a send or a receive that has a descriptor. */
 LAB_TEST(region, vouches_for_shared_memory, .on = LAB_VERBS)
 {
@@ -126,18 +142,44 @@ LAB_TEST(region, vouches_for_shared_memory, .on = LAB_VERBS)
 	char *buf = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	void *desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
 
-	for (int seed = 0; seed < 3; seed++) {
-		struct ft_op op = { 0 };
-
-		if (ft_is(0)) {
-			ft_fill(buf, LAB_LONG, seed);
-			FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
-		} else {
-			FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
-		}
-		ft_done(&op);
-		ft_verify(buf, LAB_LONG, seed);
-	}
+	for (int seed = 0; seed < 3; seed++)
+		move_in_region(node, buf, desc, seed);
 	FT_EQ(ft_event(node, "reg_miss"), 1);
 	FT_EQ(lab_bytes(node, "get"), 3 * LAB_LONG);
+}
+
+/* Collective: makes `buf` a region, and replaces all but its first page between two messages. */
+static void replace_pages_of_region(struct ft_node *node, char *buf)
+{
+	void *desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
+
+	move_in_region(node, buf, desc, 1);
+	FT_SYS(madvise(buf + getpagesize(), WINDOW - getpagesize(), MADV_DONTNEED));
+	move_in_region(node, buf, desc, 2);
+	FT_EQ(ft_event(node, "reg_stale"), 1);
+}
+
+/* As a static array may. */
+LAB_TEST(region, that_begins_in_a_file_follows_its_private_pages, .on = LAB_VERBS)
+{
+	char *buf = lab_map(WINDOW);
+	int fd = open("/proc/self/exe", O_RDONLY);
+
+	FT_TRUE(mmap(buf, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fd, 0) ==
+		buf);
+	close(fd);
+	replace_pages_of_region(start(), buf);
+}
+
+/* The monitor still takes the addresses for shared memory when the send's range is registered. */
+LAB_TEST(region, where_shared_memory_was_follows_its_pages, .on = FT_RC)
+{
+	struct ft_node *node = start();
+	int flags = MAP_ANONYMOUS | MAP_FIXED;
+	char *buf = lab_map(WINDOW);
+
+	FT_TRUE(mmap(buf, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED | flags, -1, 0) == buf);
+	MOVE(node, 0, buf, LAB_LONG);
+	FT_TRUE(mmap(buf, WINDOW, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, -1, 0) == buf);
+	replace_pages_of_region(node, buf);
 }

@@ -224,13 +224,26 @@ enum zrndv_mapping_kind zrndv_monitor_subscribe(struct zrndv_monitor_reader *rea
 }
 
 /* Missing mode would have us supply the pages of shared memory. */
+static bool try_to_subscribe(struct zrndv_mappings mappings)
+{
+	return (mappings.kind != ZRNDV_MAPPING_SHARED || !monitor.uffd.missing_mode) &&
+	       zrndv_uffd_subscribe(&monitor.uffd, mappings.range);
+}
+
+/*
+ * The kernel refuses a whole run of mappings for one that it cannot watch, such as the file-backed
+ * page on which a static array may begin. The others are then subscribed one by one.
+ */
 void zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range)
 {
 	struct zrndv_mappings mappings;
 
-	if (reader->on && zrndv_mappings_of(range, &mappings) &&
-	    (mappings.kind != ZRNDV_MAPPING_SHARED || !monitor.uffd.missing_mode))
-		zrndv_uffd_subscribe(&monitor.uffd, mappings.range);
+	if (!reader->on || !zrndv_mappings_of(range, &mappings) || try_to_subscribe(mappings))
+		return;
+	for (uint64_t at = range.from;
+	     at < range.to && zrndv_mappings_of((struct zrndv_range){ at, at + 1 }, &mappings);
+	     at = mappings.range.to)
+		try_to_subscribe(mappings);
 }
 
 bool zrndv_monitor_is_current(const struct zrndv_monitor_reader *reader)

@@ -35,7 +35,7 @@ struct zrndv_mr_entry {
 	unsigned int users;  /* calls of zrndv_mr_cache_get not yet matched by a put */
 	bool cached;	     /* it is in `sorted`; if not, its last user deregisters it */
 	bool granted;	     /* peers use its rkey unannounced, so it is never evicted */
-	/* ZRNDV_MAPPING_SHARED is not monitored, so such an entry serves only its own region. */
+	/* ZRNDV_MAPPING_SHARED can change unseen, so such an entry serves only its own region. */
 	enum zrndv_mapping_kind kind;
 	const struct zrndv_nic_region *region; /* the one that it has served, or NULL */
 	struct zrndv_mr_whole *whole;	       /* NULL unless it covers that region */
