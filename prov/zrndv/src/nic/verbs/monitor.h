@@ -46,8 +46,8 @@ void zrndv_monitor_close(struct zrndv_monitor_reader *reader);
 
 /*
  * Has changes to the range logged from now on. ZRNDV_MAPPING_SHARED, whatever the memory, means
- * that some will go unseen. The reader must have been current since the program last had a say
- * about this range.
+ * that some will go unseen. The caller must have read the log, after zrndv_monitor_is_current said
+ * true, since the program passed it this buffer: the answer may come from reader->known.
  */
 enum zrndv_mapping_kind zrndv_monitor_subscribe(struct zrndv_monitor_reader *reader,
 						struct zrndv_range range);

@@ -37,7 +37,7 @@ struct zrndv_mr_entry {
 	bool granted;	     /* peers use its rkey unannounced, so it is never evicted */
 	/* ZRNDV_MAPPING_SHARED can change unseen, so such an entry serves only its own region. */
 	enum zrndv_mapping_kind kind;
-	const struct zrndv_nic_region *region; /* the one that it has served, or NULL */
+	const struct zrndv_nic_region *region; /* whose close drops it, or NULL */
 	struct zrndv_mr_whole *whole;	       /* NULL unless it covers that region */
 	TAILQ_ENTRY(zrndv_mr_entry) idle;
 };

@@ -80,7 +80,7 @@ struct zrndv_ud_packet {
 	struct zrndv_verbs_buf *buf;
 	size_t len;	 /* of the body */
 	uint32_t serial; /* of its last transmission */
-	uint8_t users;	 /* its link, and the send queue while the device may read `buf` */
+	uint8_t users;	 /* counts its link, and the send queue while the device may read `buf` */
 	bool sacked;	 /* the peer has it, though it lacks an earlier one */
 };
 
