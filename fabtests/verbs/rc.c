@@ -249,6 +249,28 @@ LAB_TEST(rc, rdma_returns_after_an_abort, .on = FT_RC)
 	FT_EQ(ft_event(node, "peer_lost"), 0);
 }
 
+/* The target does not poll after the abort, yet the initiator must know not to use its grant. */
+LAB_TEST(rc, write_after_an_abort_succeeds, .on = FT_RC)
+{
+	struct ft_node *node = start_counting();
+	char *other = lab_map(SMALL);
+	struct xfer *write;
+
+	ft_expose(node, other, SMALL, REMOTE_ACCESS, KEY + 1);
+	ft_barrier();
+	for (int i = 0; i < 2; i++)
+		DONE(WRITE(node, .len = SMALL, .key = KEY + 1, .flags = FI_DELIVERY_COMPLETE));
+	FT_EQ(ft_path_ops(node, "rc", "direct"), ft_is(0));
+	abort_a_transfer(node);
+	ft_barrier_idle();
+	write = WRITE(node, .len = SMALL, .key = KEY + 1, .seed = 7, .flags = FI_DELIVERY_COMPLETE);
+	ft_barrier_idle();
+	DONE(write);
+	ft_barrier();
+	if (ft_is(1))
+		ft_verify(other, SMALL, 7);
+}
+
 /* A stop is how some rkeys are revoked, so none from before it may work on the new queue pair. */
 LAB_TEST(rc, rkey_ends_with_its_queue_pair, .on = FT_RC)
 {

@@ -163,10 +163,23 @@ static void begin_generation(struct zrndv_rc_link *link, uint32_t generation, co
 	zrndv_rc_schedule(link);
 }
 
+/*
+ * The peer's direct writes are lost until it hears of the stop. So the status goes now, ahead of
+ * any later frame, and not in the next poll, which may be long in coming.
+ */
+static void stop_first(struct zrndv_rc_link *link, const char *why)
+{
+	struct zrndv_rc *rc = link->base.port->rc;
+
+	begin_generation(link, link->generation + 1, why);
+	zrndv_rc_send_control(rc, link);
+	zrndv_rc_post(rc);
+}
+
 void zrndv_rc_stop_rdma(struct zrndv_rc_link *link, const char *why)
 {
 	if (link->rdma_state == ZRNDV_RC_RDMA_UP)
-		begin_generation(link, link->generation + 1, why);
+		stop_first(link, why);
 }
 
 /* One failure may be chance. If they go on, each transfer would first wait for the next. */
@@ -180,7 +193,7 @@ static void back_off(struct zrndv_rc_link *link)
 void zrndv_rc_rdma_failed(struct zrndv_rc_link *link, const char *why)
 {
 	back_off(link);
-	begin_generation(link, link->generation + 1, why);
+	stop_first(link, why);
 }
 
 void zrndv_rc_follow_peer(struct zrndv_rc_link *link)
