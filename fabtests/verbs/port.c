@@ -151,6 +151,40 @@ LAB_TEST(port, gets_a_new_lid, .on = LAB_VERBS)
 	expect_fresh_start(node);
 }
 
+/* No descriptor shows this event, as if it had come just after the last poll. */
+static int get_late_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	*event = (struct ibv_async_event){ .element.port_num = 1,
+					   .event_type = IBV_EVENT_LID_CHANGE };
+	errno = EAGAIN;
+	return calls++ ? -1 : 0;
+}
+
+LAB_TEST(port, event_before_a_sleep_is_acted_on, .on = FT_RC)
+{
+	struct ft_node *node;
+	int ret = 0;
+
+	if (ft_is(1))
+		lab_hook("ibv_open_device", open_device);
+	node = ft_start(&(struct ft_setup){ .wait = FI_WAIT_FD });
+	USABLE(node);
+	ft_drive_for(0.1);
+	ft_barrier();
+	if (ft_is(1)) {
+		fabric.lid = 9;
+		calls = 0;
+		lab_hook("ibv_get_async_event", get_late_event);
+		while (!calls) {
+			ft_drive();
+			ret = fi_trywait(node->fabric, &(struct fid *){ &node->cq->fid }, 1);
+		}
+		FT_EQ(ft_event(node, "port_changed"), 1);
+		FT_TRUE(ret == -FI_EAGAIN || ft_event(node, "peer_lost"));
+	}
+	ft_barrier_idle();
+}
+
 static int query_other_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 			   struct ibv_gid_entry *entry, uint32_t flags, size_t size)
 {

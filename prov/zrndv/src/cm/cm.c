@@ -249,11 +249,13 @@ void zrndv_cm_wake_at(struct zrndv_cm *cm, uint64_t when)
 bool zrndv_cm_arm(struct zrndv_cm *cm)
 {
 	uint64_t wake_at = cm->timer_at;
-	bool idle = cm->turn_at && !zrndv_upgrade_due(cm);
+	bool idle = true;
 	struct zrndv_nic *nic;
 
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
 		idle = nic->ops->arm(nic, &wake_at) && idle;
+	/* Arming a NIC may fail a link, so only now is it known whether a turn is due. */
+	idle = idle && cm->turn_at && !zrndv_upgrade_due(cm);
 	if (idle)
 		zrndv_cm_wake_at(cm, wake_at);
 	return idle;
