@@ -17,7 +17,7 @@ enum { ZRNDV_PACK_IOV_MAX = 1024, ZRNDV_PACK_SIZE = ZRNDV_IOV_MAX * ZRNDV_PACK_I
  */
 enum { ZRNDV_VERBS_ALWAYS = 1 << 16 };
 
-/* `key` is an lkey in a memh. RC's zrndv_rkey is an array of these, with the device's rkeys. */
+/* `key` is an lkey. What an RC peer is told of an extent is a zrndv_rc_extent. */
 struct zrndv_verbs_extent {
 	uint64_t address, len;
 	uint32_t key, unused;

@@ -254,6 +254,7 @@ static void switch_links(struct zrndv_verbs_migration *migration)
 	make_current(migration, new);
 	zrndv_verbs_start_sending(&new->link);
 	new->port->event[promoted ? ZRNDV_VERBS_EV_RC_PROMOTED : ZRNDV_VERBS_EV_RC_DEMOTED]++;
+	/* With no bytes, this tells the connection manager which link now sends. */
 	new->port->send_oob(&new->link, NULL, 0);
 }
 

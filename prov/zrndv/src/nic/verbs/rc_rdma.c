@@ -55,8 +55,9 @@ void zrndv_rc_complete_segments(struct zrndv_rc_link *link)
 
 /*
  * The peer's device has refused the request with this count, and so has carried out none after it.
- * A transfer's segment may have been cut short when its key was revoked. A direct one is sent again
- * by message, where the region's loss of that key is judged.
+ * The refused request itself may have stored some bytes, if its key was revoked meanwhile, so a
+ * transfer's segment is not marked. A direct one is taken to have met a grant that was stale from
+ * the start. It goes again in frames, and the target then says whether the region still exists.
  */
 static void mark_refused(struct zrndv_rc_link *link, uint32_t count)
 {
