@@ -14,7 +14,7 @@ struct zrndv_direct_state {
 	bool halted;  /* none may start before all that are in flight have ended */
 
 	/* Numbers of our operations that went in frames; 0 if there is none. */
-	uint64_t last_rma; /* the last read or write, other than a share */
+	uint64_t last_rma; /* the last read or write; a share counts only once it is cancelled */
 	uint64_t last_atomic;
 	uint64_t eager_write; /* the last long write whose eager bytes may still be on their way */
 	uint64_t fence;	      /* the last one before the latest FI_FENCE */

@@ -370,10 +370,13 @@ void zrndv_send_queue_fail(struct zrndv_request *request, int err)
 	if (request->op.state == ZRNDV_OP_IN_FLIGHT) {
 		struct zrndv_direct_part *part = &request->op.direct;
 
-		if (part->share)
+		if (part->share) {
+			/* The target may still be storing it, and must not be passed. */
+			vc->direct.last_rma = zrndv_max(vc->direct.last_rma, part->share->number);
 			zrndv_share_free(request);
-		else
+		} else {
 			part->link->ops->abort(part->link, &part->work);
+		}
 		return_to_queue(vc, request);
 		vc->direct.halted = !TAILQ_EMPTY(&vc->direct.in_flight);
 	}
