@@ -290,6 +290,11 @@ static void return_to_queue(struct zrndv_vc *vc, struct zrndv_request *request)
 		TAILQ_INSERT_BEFORE(next, request, entry);
 	else
 		TAILQ_INSERT_TAIL(&vc->send_queue, request, entry);
+	/* cancel.c relies on the indexed members of a list being its first. */
+	zrndv_index_remove(&request->by_context);
+	if (next && next->by_context.key)
+		zrndv_index_add(&vc->tx->ctx.by_context, (uintptr_t)request->result.op_context,
+				&request->by_context);
 	request->op.state = ZRNDV_OP_QUEUED;
 	request->op.direct.returned = true;
 	vc->send_queue_bytes += bytes_of(request);
