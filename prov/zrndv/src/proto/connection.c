@@ -142,7 +142,8 @@ static struct zrndv_activity activity(struct zrndv_peer *peer)
 	 */
 	bool awaited = peer->refs > 1 + vc->addresses || peer->canonical != peer ||
 		       !TAILQ_EMPTY(&vc->send_queue) || !TAILQ_EMPTY(&vc->unacked) ||
-		       !TAILQ_EMPTY(&vc->transferring) || !TAILQ_EMPTY(&vc->peer_transfers);
+		       !TAILQ_EMPTY(&vc->direct.in_flight) || !TAILQ_EMPTY(&vc->transferring) ||
+		       !TAILQ_EMPTY(&vc->peer_transfers);
 
 	return (struct zrndv_activity){ vc->streams.sent + vc->streams.received,
 					awaited && !vc->worker->closing };
