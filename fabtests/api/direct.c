@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "harness/confine.h"
@@ -17,9 +19,12 @@
 #define RMA_ORDERS (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
 
 enum { DIRECT_ON = FT_SHM | FT_RC, OTHER_KEY = KEY + 1, WORD = sizeof(uint64_t) };
+/* A write of this length begins with a share, and has several pieces. */
+enum { SHARED_LEN = 32 << 20 };
 
 struct marks {
 	atomic_uint entered, closing, closed, done;
+	_Atomic uint64_t frozen_ns; /* what the provider's clock shows; 0 while it runs */
 };
 
 #define board ((struct marks *)ft_shared())
@@ -119,6 +124,11 @@ static uint64_t direct_ops(struct ft_node *node)
 	return ft_path_ops(node, ft_opt.transport_name, "direct");
 }
 
+static uint64_t direct_bytes(struct ft_node *node)
+{
+	return ft_path_bytes(node, ft_opt.transport_name, "direct");
+}
+
 static void expect_direct(struct ft_node *node, uint64_t ops)
 {
 	if (ft_is(0))
@@ -139,6 +149,44 @@ static void lure_into_frames(struct ft_node *node)
 	else
 		ft_next(node, &seen);
 	ft_barrier_idle();
+}
+
+static int frozen_clock(clockid_t clock, struct timespec *now)
+{
+	uint64_t ns = board->frozen_ns;
+
+	if (!ns)
+		return clock_gettime(clock, now);
+	*now = (struct timespec){ (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
+	return 0;
+}
+
+/*
+ * Collective. Makes rank 0 take the target for polling until thaw_clock, on a cold link too: the
+ * target polls steadily by a clock that both share, which then stands still.
+ */
+static void freeze_clock(struct ft_node *node)
+{
+	enum { STEPS = 4, STEP_NS = 200000, POLLS = 256 };
+	struct timespec now;
+
+	FT_TRUE(ft_hook("clock_gettime", frozen_clock));
+	ft_barrier_idle();
+	FT_SYS(clock_gettime(CLOCK_MONOTONIC, &now));
+	for (uint64_t step = 1; ft_is(1) && step <= STEPS; step++) {
+		board->frozen_ns = now.tv_sec * 1000000000ULL + now.tv_nsec + step * STEP_NS;
+		for (int i = 0; i < POLLS; i++)
+			fi_cq_read(node->cq, NULL, 0);
+	}
+	/* The real clock gets ahead, so that time does not go back at the thaw. */
+	ft_sleep(0.002);
+	ft_barrier_idle();
+}
+
+static void thaw_clock(void)
+{
+	if (ft_is(0))
+		board->frozen_ns = 0;
 }
 
 FT_TEST(direct, stopped_target, .on = DIRECT_ON)
@@ -240,12 +288,14 @@ FT_TEST(direct, recalled_once, .on = FT_SHM)
 	struct xfer *write[COUNT], *read[COUNT];
 
 	lure_into_frames(node);
+	freeze_clock(node);
 	stop_target();
 	for (size_t i = 0; i < COUNT; i++) {
 		write[i] = WRITE(node, .len = 1 + i % SLOT, .key = KEY, .offset = i * SLOT,
 				 .form = i % 2 ? INJECT : VECTOR, .seed = i + 1);
 		read[i] = READ(node, .len = 1 + i % SLOT, .key = KEY, .offset = i * SLOT);
 	}
+	thaw_clock();
 	for (size_t i = 0; i < COUNT; i++) {
 		READ_AS(read[i], i + 1);
 		DONE(write[i]);
@@ -258,6 +308,92 @@ FT_TEST(direct, recalled_once, .on = FT_SHM)
 	FT_TRUE(STAILQ_EMPTY(&node->unclaimed));
 	FT_TRUE(ft_is(1) || ft_event(node, "recalled"));
 	expect_direct(node, 2 * (uint64_t)COUNT);
+}
+
+FT_TEST(direct, recalled_once_from_a_lane, .on = FT_SHM)
+{
+	setenv("FI_ZRNDV_SHM_RINGS", "0", true);
+	direct_recalled_once();
+}
+
+/* The first write is with the target while a search passes, and comes back ahead of the second. */
+FT_TEST(direct, cancelled_after_a_share, .on = FT_SHM)
+{
+	struct ft_node *node = START(0);
+	struct xfer *first, *second;
+
+	if (needs_grants())
+		ft_skip("KNEM has no shares");
+	window(node, SHARED_LEN);
+	freeze_clock(node);
+	stop_target();
+	first = WRITE(node, .len = SHARED_LEN, .key = KEY, .seed = 1);
+	second = WRITE(node, .len = SHARED_LEN, .key = KEY, .seed = 1);
+	if (ft_is(0)) {
+		ft_progress_for(0.01);
+		FT_EQ(direct_ops(node), 1);
+		FT_TRUE(!first->op.done);
+		fi_cancel(&node->ep->fid, node);
+		thaw_clock();
+		for (uint64_t bytes = direct_bytes(node); direct_bytes(node) == bytes;)
+			fi_cq_read(node->cq, NULL, 0);
+		fi_cancel(&node->ep->fid, &first->op);
+	}
+	FAILED(first, FI_ECANCELED);
+	DONE(second);
+	resume_target();
+	USABLE(node);
+}
+
+static char *stalled_area;
+
+/* Stalls the first move into stalled_area until the test is done, and tells where it begins. */
+static ssize_t stalling_readv(pid_t pid, const struct iovec *local, unsigned long locals,
+			      const struct iovec *remote, unsigned long remotes,
+			      unsigned long flags)
+{
+	size_t offset = (uintptr_t)local->iov_base - (uintptr_t)stalled_area;
+
+	if (offset && offset < SHARED_LEN && !board->entered) {
+		board->entered = (unsigned int)offset;
+		while (!board->done)
+			ft_relax();
+	}
+	return syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags);
+}
+
+/* The target goes on with a share whose write is cancelled, so a later write has to wait for it. */
+FT_TEST(direct, write_follows_a_cancelled_share, .on = FT_SHM)
+{
+	enum { LEN = 20000 };
+	struct ft_node *node = START(RMA_ORDERS);
+	struct xfer *ahead, *cancelled, *later;
+	char *buf;
+
+	need_cma();
+	buf = window(node, 2 * (size_t)SHARED_LEN);
+	stalled_area = buf;
+	FT_TRUE(ft_is(0) || ft_hook("process_vm_readv", stalling_readv));
+	freeze_clock(node);
+	ahead = WRITE(node, .len = SHARED_LEN, .key = KEY, .offset = SHARED_LEN, .seed = 1);
+	cancelled = WRITE(node, .len = SHARED_LEN, .key = KEY, .seed = 2);
+	/* Only a write that a search has seen in the send queue is found while it is in flight. */
+	fi_cancel(&node->ep->fid, node);
+	ft_barrier_idle();
+	FT_UNTIL(board->entered);
+	if (ft_is(0))
+		fi_cancel(&node->ep->fid, &cancelled->op);
+	later = WRITE(node, .len = LEN, .key = KEY, .offset = board->entered, .seed = 3);
+	if (ft_is(0))
+		ft_progress_for(0.01);
+	board->done = true;
+	thaw_clock();
+	DONE(ahead);
+	FAILED(cancelled, FI_ECANCELED);
+	DONE(later);
+	USABLE(node);
+	if (ft_is(1))
+		ft_verify(buf + board->entered, LEN, 3);
 }
 
 FT_TEST(direct, sleeper_recalls, .on = FT_SHM)
