@@ -409,6 +409,26 @@ FT_TEST(direct, sleeper_recalls, .on = FT_SHM)
 	FT_EQ(ft_event(node, "recalled"), ft_is(0));
 }
 
+/* Closing cancels the read, whose frame must not then keep the write from being recalled. */
+FT_TEST(direct, close_recalls_behind_a_read, .on = FT_SHM)
+{
+	struct ft_node *node = START(0);
+	char *buf = window(node, WORD), bytes[WORD], got[WORD];
+	struct ft_op read = { 0 };
+
+	lure_into_frames(node);
+	if (ft_is(0)) {
+		ft_fill(bytes, WORD, 1);
+		FT_POST(fi_read(node->ep, got, WORD, NULL, node->peer[1], 0, KEY, &read));
+		FT_POST(fi_inject_write(node->ep, bytes, WORD, node->peer[1], 0, KEY));
+		FT_OK(fi_close(&node->ep->fid));
+		node->ep = NULL;
+	}
+	ft_barrier_idle();
+	if (ft_is(1))
+		ft_verify(buf, WORD, 1);
+}
+
 /* The target clears each word that it sees, so one that is written twice stays set. */
 FT_TEST(direct, once_while_the_target_comes_and_goes, .on = FT_SHM)
 {

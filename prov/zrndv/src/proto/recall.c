@@ -118,8 +118,10 @@ static bool read_frame(struct pass *pass, const struct zrndv_sent_frame *frame,
 	if (rma->header.opcode == ZRNDV_FRAME_WRITE)
 		return *len == frame->len &&
 		       (!request || request->result.flags == (FI_RMA | FI_WRITE));
-	return request && request->result.flags == (FI_RMA | FI_READ) &&
-	       *len == request->buffer.len;
+	/* Closing has ended the requests of the reads. */
+	if (!request)
+		return pass->vc->worker->closing;
+	return request->result.flags == (FI_RMA | FI_READ) && *len == request->buffer.len;
 }
 
 static void mark(const struct zrndv_sent_frame *frame, uint64_t stored)
@@ -163,7 +165,7 @@ static bool recall_frame(struct pass *pass, const struct zrndv_sent_frame *frame
 		err = -FI_EAGAIN;
 	else if (write)
 		err = move(pass->vc, &rma, (struct zrndv_span){ &payload, 1, 0, len }, &stored);
-	else if (!(request->flags & FI_DISCARD)) /* a cancelled read's buffer is the program's */
+	else if (request && !(request->flags & FI_DISCARD)) /* else the buffer is the program's */
 		err = move(pass->vc, &rma, zrndv_buffer_span(&request->buffer, len), &stored);
 
 	if ((!err || zrndv_is_verdict(err) || (write && err == -FI_EIO)) && complete(pass, err)) {
