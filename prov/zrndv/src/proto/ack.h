@@ -17,7 +17,8 @@ ZRNDV_INLINE void zrndv_ack_count_received(struct zrndv_vc *vc, bool wants_ack)
 		vc->streams.ack_due = true;
 		zrndv_vc_schedule(vc);
 	}
-	vc->streams.received++;
+	/* Release: a local peer that reads this count may then write to the same bytes directly. */
+	__atomic_store_n(&vc->streams.received, vc->streams.received + 1, __ATOMIC_RELEASE);
 }
 
 /* Sends the ACK or the CREDIT that is due, if any. False if the link is full. */

@@ -222,6 +222,8 @@ int zrndv_shm_peek_received(struct zrndv_shm_link *link, uint64_t *received)
 	claim(link, 0);
 	if (atomic_load(&words->access) && is_alive(link))
 		err = peek(link, received, atomic_load(&words->received), sizeof(*received));
+	/* Pairs with the target's store of that count. */
+	atomic_thread_fence(memory_order_acquire);
 	end_claim(link);
 	return err;
 }
