@@ -197,6 +197,69 @@ FT_TEST(contexts, a_death_fails_only_the_shared_receives_that_name_it, .ranks = 
 	ft_sharing_close(sharing);
 }
 
+FT_TEST(contexts, a_shared_receive_that_names_a_dead_peer_fails)
+{
+	struct ft_sharing *sharing = ft_sharing_start(NULL);
+	struct ft_node *first = sharing->member[0], *srx = &sharing->srx;
+	struct xfer *send = SEND(first, .len = SMALL, .addr = &sharing->member[1]->peer[SURVIVOR]);
+
+	DELIVERED(send, RECV(srx, .len = SMALL));
+	kill_victim();
+	FT_UNTIL(ft_event(sharing->member[1], "peer_lost"));
+	for (int i = 0; i < 2; i++)
+		expect_error(RECV(srx, .len = SMALL, .directed = true));
+	ft_sharing_close(sharing);
+}
+
+/* The first member learns of the death while the victim's last message waits at the second. */
+static void lose_at_one_member(bool closes)
+{
+	struct ft_sharing *sharing = ft_sharing_start(NULL);
+	struct ft_node *first = sharing->member[0], *srx = &sharing->srx;
+	const fi_addr_t *second = &sharing->member[1]->peer[SURVIVOR];
+	struct xfer *send = SEND(first, .len = SMALL), *served, *unserved;
+
+	DELIVERED(send, RECV(srx, .len = SMALL));
+	ft_barrier();
+	send = SEND(first, .len = SMALL, .addr = second);
+	DELIVERED(send, RECV(srx, .len = SMALL));
+	served = RECV(srx, .len = SMALL, .directed = true);
+	unserved = RECV(srx, .len = SMALL, .directed = true);
+	ft_barrier();
+	ft_barrier_idle();
+	send = SEND(first, .len = SMALL, .addr = second);
+	if (ft_rank == VICTIM) {
+		ft_done(&send->op);
+		ft_kill(VICTIM);
+	}
+	ft_detach(sharing->member[1]);
+	ft_await_gone(VICTIM);
+	FT_UNTIL(ft_event(first, "peer_lost"));
+	ft_poll(first);
+	FT_TRUE(!served->op.done);
+	if (closes) {
+		ft_close(sharing->member[1]);
+		sharing->member[1] = NULL;
+		expect_error(served);
+	} else {
+		while (!served->op.done || !ft_event(sharing->member[1], "peer_lost"))
+			ft_poll(sharing->member[1]);
+		RECEIVED(served, send);
+	}
+	expect_error(unserved);
+	ft_sharing_close(sharing);
+}
+
+FT_TEST(contexts, a_shared_receive_waits_for_every_member_to_lose_its_peer)
+{
+	lose_at_one_member(false);
+}
+
+FT_TEST(contexts, a_shared_receive_fails_when_the_last_connected_member_closes)
+{
+	lose_at_one_member(true);
+}
+
 struct deferred_send {
 	struct fi_deferred_work work;
 	struct fi_op_msg msg;

@@ -68,7 +68,8 @@ static void leave_member(struct zrndv_rx_ctx *member)
 		zrndv_wait_rearm(member->ctx.worker);
 }
 
-static void take_unexpected(struct zrndv_shared_rx *shared, const struct zrndv_recv *recv,
+/* True if the receive is still posted afterwards. */
+static bool take_unexpected(struct zrndv_shared_rx *shared, const struct zrndv_recv *recv,
 			    struct zrndv_request *posted)
 {
 	bool stays_posted = true;
@@ -92,6 +93,7 @@ static void take_unexpected(struct zrndv_shared_rx *shared, const struct zrndv_r
 	}
 	if (err && err != -FI_ENOMSG)
 		zrndv_receive_fail(shared->rx, posted, err, NULL);
+	return err == -FI_ENOMSG;
 }
 
 static int post_to_member(struct zrndv_rx_ctx *member, const struct zrndv_recv *recv)
@@ -170,6 +172,7 @@ int zrndv_shared_post(struct zrndv_rx_ctx *rx, const struct zrndv_recv *recv)
 	receive->recv.children = 0;
 	receive->recv.closed = false;
 	zrndv_receive_enqueue(zrndv_queues_of(shared->rx, receive), receive, from);
-	take_unexpected(shared, recv, receive);
+	if (take_unexpected(shared, recv, receive) && from && from->peer.lost)
+		zrndv_shared_rx_reconnect(from);
 	return 0;
 }

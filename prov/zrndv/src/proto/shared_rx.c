@@ -3,6 +3,15 @@
 #include "proto/shared_rx.h"
 
 #include "cm/directory.h"
+#include "core/wait.h"
+
+/* NULL if the worker has no peer of that name. */
+static struct zrndv_peer *peer_named(struct zrndv_worker *worker, const struct zrndv_name *name)
+{
+	struct zrndv_named *named = zrndv_directory_find(worker->cm.by_name, name);
+
+	return named ? zrndv_container(named, struct zrndv_peer, named) : NULL;
+}
 
 /* The shared context's own VC for the peer, by which its receives name that; NULL if it has none.
  */
@@ -10,14 +19,14 @@ static struct zrndv_vc *counterpart(struct zrndv_vc *vc)
 {
 	struct zrndv_worker *worker = vc->rx->shared->rx->ctx.worker;
 	const struct zrndv_name *name;
-	struct zrndv_named *named;
+	struct zrndv_peer *peer;
 
 	if (!worker->cm.by_name || !vc->worker->av)
 		return NULL;
 	zrndv_vc_address(vc);
 	name = zrndv_av_name(vc->worker->av, vc->addr);
-	named = name ? zrndv_directory_find(worker->cm.by_name, name) : NULL;
-	return named ? zrndv_vc_of(zrndv_container(named, struct zrndv_peer, named)) : NULL;
+	peer = name ? peer_named(worker, name) : NULL;
+	return peer ? zrndv_vc_of(peer) : NULL;
 }
 
 struct zrndv_request *zrndv_shared_rx_find(struct zrndv_vc *vc,
@@ -111,22 +120,80 @@ static void ended_by_close(struct zrndv_transfer *transfer)
 	zrndv_receive_transfer_ended(transfer);
 }
 
+/* A parked connection does not count, since it may not learn of a death for a long time. */
+static bool may_deliver(const struct zrndv_peer *peer)
+{
+	return peer->state == ZRNDV_PEER_CONNECTED &&
+	       (peer->err || peer->incoming || peer->outgoing);
+}
+
+/* Whether a member, other than `except`, may yet deliver a message from `source`'s endpoint. */
+static bool is_connected(struct zrndv_vc *source, const struct zrndv_rx_ctx *except)
+{
+	struct zrndv_rx_ctx *member;
+
+	TAILQ_FOREACH(member, &source->rx->shared->members, member_entry) {
+		struct zrndv_peer *peer = peer_named(member->ctx.worker, &source->peer.named.name);
+		struct zrndv_peer *context;
+
+		if (!peer || member == except || member->ctx.worker->closing)
+			continue;
+		if (may_deliver(peer))
+			return true;
+		LIST_FOREACH(context, &peer->contexts, context_entry)
+			if (may_deliver(context))
+				return true;
+	}
+	return false;
+}
+
+void zrndv_shared_rx_reconnect(struct zrndv_vc *source)
+{
+	struct zrndv_rx_ctx *member;
+
+	if (is_connected(source, NULL))
+		return;
+	source->peer.lost = 0;
+	TAILQ_FOREACH(member, &source->rx->shared->members, member_entry) {
+		struct zrndv_worker *worker = member->ctx.worker;
+		struct zrndv_peer *peer = peer_named(worker, &source->peer.named.name);
+
+		if (!peer || !peer->lost || peer->lost == -FI_ESHUTDOWN || worker->closing)
+			continue;
+		source->peer.lost = peer->lost;
+		zrndv_peer_connect(peer);
+		if (worker->sleepers)
+			zrndv_wait_rearm(worker);
+	}
+}
+
 void zrndv_shared_rx_give_back(struct zrndv_vc *vc)
 {
+	struct zrndv_vc *source = may_deliver(&vc->peer) ? counterpart(vc) : NULL;
 	struct zrndv_transfer *transfer;
 
 	TAILQ_FOREACH(transfer, &vc->peer_transfers, peer_entry)
 		if (transfer->ended == zrndv_receive_transfer_ended)
 			transfer->ended = ended_by_close;
+	/* Another member may have lost the peer, and left it to this one to fail the receives. */
+	if (source && source->peer.lost)
+		zrndv_shared_rx_reconnect(source);
 }
 
 void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err)
 {
-	struct zrndv_vc *source = counterpart(vc);
+	struct zrndv_rx_ctx *shared = vc->rx->shared->rx;
+	struct zrndv_vc *source, *own;
 
-	if (!source)
+	if (!vc->worker->av)
 		return;
-	zrndv_peer_hold(&source->peer);
-	zrndv_receives_fail_from(vc->rx->shared->rx, source, err);
-	zrndv_peer_put(&source->peer);
+	/* Both workers must remember the loss, and a VC is kept only if its address is resolved. */
+	zrndv_vc_address(vc);
+	if (vc->addr == FI_ADDR_NOTAVAIL || zrndv_vc_resolve(shared->ctx.worker, vc->addr, &source))
+		return;
+	if (!zrndv_vc_resolve(vc->worker, vc->addr, &own) && own->peer.lost)
+		source->peer.lost = own->peer.lost;
+	/* After a gap, the message that a receive awaits may be one that no member will get. */
+	if (err == ZRNDV_GAP_ERROR || !is_connected(source, vc->rx))
+		zrndv_receives_fail_from(shared, source, err);
 }

@@ -30,7 +30,16 @@ struct zrndv_request *zrndv_shared_rx_match(struct zrndv_rx_ctx *member,
  */
 void zrndv_shared_rx_give_back(struct zrndv_vc *vc);
 
-/* A member has lost this peer: fails the shared receives that name it. */
+/*
+ * A member has lost this peer. Fails the shared receives that name it, unless another member is
+ * still connected to it: that one may have its last messages, and fails them when it loses it too.
+ */
 void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err);
+
+/*
+ * `source` is the shared context's own VC for a peer that a member has lost. Unless one is
+ * connected to it, those that have lost it try to connect, so that its receives fail if it is gone.
+ */
+void zrndv_shared_rx_reconnect(struct zrndv_vc *source);
 
 #endif
