@@ -66,6 +66,32 @@ FT_TEST(shared, directed_receives, .ranks = 3)
 	ft_sharing_close(sharing);
 }
 
+/* The sender listens on every address, and states another than the one by which it is known. */
+FT_TEST(shared, a_directed_receive_takes_what_came_under_another_address, .on = FT_SHM | FT_TCP)
+{
+	struct ft_sharing *sharing = ft_sharing_start(NULL);
+	struct ft_node *first = sharing->member[0], *sender = first;
+	const char *service = ft_service();
+	struct xfer *send, *recv;
+
+	if (ft_is(0)) {
+		sender = ft_open(&(struct ft_setup){ .host = "0.0.0.0", .service = service });
+		sender->peer[0] = FI_ADDR_NOTAVAIL;
+		sender->peer[1] = ft_insert(sender, &first->name[1]);
+	} else {
+		first->peer[0] = ft_insert_service(first, "127.0.0.2", service);
+		sharing->srx.peer[0] = first->peer[0];
+	}
+	recv = RECV(&sharing->srx, .len = SMALL, .directed = true);
+	send = SEND(sender, .len = SMALL);
+	UNEXPECTED(first, 1, 1);
+	PENDING(recv);
+	DONE(SEND(first, .from = 1, .len = SMALL));
+	DELIVERED(send, recv);
+	ft_expect_path(sender, "eager");
+	ft_sharing_close(sharing);
+}
+
 FT_TEST(shared, one_multi_receive_buffer_serves_all_members)
 {
 	enum { LEN = 70000, COUNT = 2 * FT_MEMBERS };

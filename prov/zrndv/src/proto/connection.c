@@ -13,6 +13,7 @@
 #include "proto/post_recv.h"
 #include "proto/rail_loss.h"
 #include "proto/send_queue.h"
+#include "proto/shared_rx.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
 
@@ -53,6 +54,8 @@ static void peer_aliased(struct zrndv_peer *peer)
 
 	vc->worker->alias_changes++;
 	zrndv_post_recv_match_again(vc->rx);
+	if (vc->rx->shared && !vc->worker->closing)
+		zrndv_shared_rx_match_again(vc->rx);
 }
 
 void zrndv_connection_fail_peer_transfers(struct zrndv_vc *vc, int err)

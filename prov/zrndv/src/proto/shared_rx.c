@@ -4,6 +4,7 @@
 
 #include "cm/directory.h"
 #include "core/wait.h"
+#include "proto/unexpected.h"
 
 /* NULL if the worker has no peer of that name. */
 static struct zrndv_peer *peer_named(struct zrndv_worker *worker, const struct zrndv_name *name)
@@ -93,6 +94,42 @@ struct zrndv_request *zrndv_shared_rx_match(struct zrndv_rx_ctx *member,
 	else if (receive)
 		receive->flags &= ~FI_COMPLETION;
 	return receive;
+}
+
+/* Gives a directed receive those unexpected messages of the member that it matches. */
+static void match_again(struct zrndv_rx_ctx *member, struct zrndv_request *posted)
+{
+	struct zrndv_unexpected_queue *queue = &zrndv_queues_of(member, posted)->unexpected;
+	struct zrndv_peer *from =
+		peer_named(member->ctx.worker, &posted->recv.from->peer.named.name);
+	bool multi = posted->flags & FI_MULTI_RECV, stays_posted = from;
+	struct zrndv_unexpected *message;
+
+	while (stays_posted &&
+	       (message = zrndv_unexpected_queue_find(queue, zrndv_vc_of(from), posted->recv.tag,
+						      posted->recv.ignore))) {
+		struct zrndv_envelope envelope = zrndv_unexpected_envelope(message);
+		struct zrndv_request *receive = zrndv_shared_rx_match(member, posted, &envelope);
+
+		if (!receive) {
+			zrndv_receive_fail(member->shared->rx, posted, -FI_ENOMEM, NULL);
+			return;
+		}
+		stays_posted = multi && !posted->recv.closed;
+		zrndv_unexpected_queue_remove(queue, message);
+		zrndv_unexpected_deliver(message, receive);
+	}
+}
+
+void zrndv_shared_rx_match_again(struct zrndv_rx_ctx *member)
+{
+	struct zrndv_rx_ctx *shared = member->shared->rx;
+	struct zrndv_request *posted;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(shared->queues); i++)
+		ZRNDV_FOREACH_SAFE(posted, &shared->queues[i].posted.order, entry)
+			if (posted->recv.from)
+				match_again(member, posted);
 }
 
 /* The member's own request still ends as usual, but the member has nowhere left to report that. */

@@ -24,6 +24,9 @@ struct zrndv_request *zrndv_shared_rx_match(struct zrndv_rx_ctx *member,
 					    struct zrndv_request *posted,
 					    const struct zrndv_envelope *envelope);
 
+/* Follows zrndv_post_recv_match_again on a member, for the receives that it shares. */
+void zrndv_shared_rx_match_again(struct zrndv_rx_ctx *member);
+
 /*
  * A member is closing, and is about to end its transfers. Their receives were posted to the shared
  * context, which lives on, so this makes them fail there.
