@@ -6,8 +6,10 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "harness/connected.h"
+#include "harness/hook.h"
 #include "harness/rma.h"
 #include "harness/usage.h"
 #include "harness/xfer.h"
@@ -236,6 +238,52 @@ FT_TEST(connected, attempts_that_fail, .ranks = 1)
 	ft_case("nobody listens");
 	ft_dial(client, &name, NULL, 0);
 	ft_cm_failed(client, FI_ECONNREFUSED);
+}
+
+static struct ft_node *early_reader;
+
+/* The client reads the server's reply before the server has begun the handshake. */
+static ssize_t send_and_let_the_client_read(int fd, const void *buf, size_t len, int flags)
+{
+	ssize_t sent = send(fd, buf, len, flags);
+
+	ft_hook("send", send);
+	expect_no_event(early_reader);
+	return sent;
+}
+
+FT_TEST(connected, the_server_learns_of_a_shutdown_during_the_handshake, .ranks = 1)
+{
+	struct ft_node *server = ft_open(MSG()), *client = early_reader = ft_open(MSG());
+	struct ft_name name = ft_listen(server);
+
+	for (int completes = 0; completes < 2; completes++) {
+		struct ft_op recv = { 0 };
+		struct fi_info *request;
+
+		ft_case("completes %d", completes);
+		ft_dial(client, &name, NULL, 0);
+		request = ft_cm_expect(server, FI_CONNREQ).info;
+		FT_TRUE(ft_hook("send", send_and_let_the_client_read));
+		ft_accept(server, request, NULL, 0);
+		ft_cm_expect(server, FI_CONNECTED);
+		if (completes) {
+			FT_POST(fi_recv(client->ep, NULL, 0, NULL, 0, &recv));
+			FT_POST(fi_inject(server->ep, NULL, 0, 0));
+			ft_done(&recv);
+		}
+		FT_OK(fi_shutdown(client->ep, 0));
+		ft_cm_expect(server, FI_SHUTDOWN);
+		if (completes) {
+			ft_cm_expect(client, FI_CONNECTED);
+			ft_cm_expect(client, FI_SHUTDOWN);
+		} else {
+			ft_cm_failed(client, FI_ECANCELED);
+		}
+		expect_no_event(client);
+		close_endpoint(client);
+		close_endpoint(server);
+	}
 }
 
 FT_TEST(connected, auth_keys, .ranks = 1)

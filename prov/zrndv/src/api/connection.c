@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "api/endpoint.h"
+#include "cm/accept.h"
 #include "cm/inet.h"
 #include "cm/listen.h"
 #include "proto/ack.h"
@@ -220,6 +221,16 @@ static void read_reply(struct zrndv_connection *connection, uint64_t now)
 		fail_to_connect(connection, err, NULL);
 }
 
+/* The client has ended in AWAITS_HANDSHAKE. The server is connected, and learns by the hang-up. */
+static void hang_up(struct zrndv_connection *connection)
+{
+	struct zrndv_cm *cm = &worker_of(connection)->cm;
+
+	zrndv_accept_close(cm);
+	zrndv_peer_fail(&connection->vc->peer, -FI_ESHUTDOWN, NULL);
+	zrndv_cm_turn(cm, zrndv_now());
+}
+
 /* ---- The EQ's polls ---- */
 
 static void poll_worker(struct zrndv_connection *connection, uint64_t now)
@@ -233,11 +244,13 @@ static void poll_worker(struct zrndv_connection *connection, uint64_t now)
 		zrndv_wait_rearm(worker);
 	if (connection->state != ZRNDV_CONNECTION_AWAITS_HANDSHAKE)
 		return;
-	if (connection->vc->peer.state == ZRNDV_PEER_CONNECTED)
+	if (connection->vc->peer.state == ZRNDV_PEER_CONNECTED) {
 		report_connected(connection);
-	else if (now - connection->since >= worker->params.connect_timeout)
+	} else if (now - connection->since >= worker->params.connect_timeout) {
 		fail_to_connect(connection, -FI_ETIMEDOUT,
 				"it accepted, but no handshake followed");
+		hang_up(connection);
+	}
 }
 
 /* Says what to wait for in this state, and returns when to look again in any case. */
@@ -460,6 +473,14 @@ int zrndv_connection_shut_down(struct zrndv_connection *connection)
 	int err = 0;
 
 	zrndv_domain_lock(worker->domain);
+	/* A read of the CQ may have completed the handshake since the EQ last looked. */
+	if (connection->state == ZRNDV_CONNECTION_AWAITS_HANDSHAKE &&
+	    connection->vc->peer.state == ZRNDV_PEER_CONNECTED)
+		report_connected(connection);
+	if (connection->state == ZRNDV_CONNECTION_AWAITS_HANDSHAKE) {
+		end(connection, -FI_ECANCELED);
+		hang_up(connection);
+	}
 	if (connection->state == ZRNDV_CONNECTION_CONNECTED && !worker->closing)
 		disconnect(connection);
 	if (connection->state == ZRNDV_CONNECTION_UNUSED)
