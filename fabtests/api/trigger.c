@@ -497,6 +497,35 @@ FT_TEST(deferred, a_shared_receive_outlasts_the_member_that_posted_it, .on = FT_
 	ft_sharing_close(sharing);
 }
 
+FT_TEST(deferred, a_counter_drives_a_member_that_joins_later, .on = FT_SHM | FT_TCP)
+{
+	struct ft_sharing *sharing = ft_sharing_start(&(struct ft_setup){ .caps = FI_TRIGGER });
+	struct ft_node *first = sharing->member[0], *late;
+	struct fid_cntr *start = new_counter(first), *done = new_counter(first);
+	void *buf = ft_alloc(MEDIUM);
+	struct xfer *send;
+
+	if (ft_is(1))
+		transfer(new_work(FI_OP_RECV, start, 0, done), first, buf, MEDIUM, 0);
+	late = ft_open(&(struct ft_setup){ .sibling = first, .share_av = true, .disabled = true });
+	FT_OK(fi_ep_bind(late->ep, &sharing->srx.ep->fid, 0));
+	FT_OK(fi_enable(late->ep));
+	ft_connect(late);
+	ft_barrier_idle();
+	send = SEND(first, .len = MEDIUM, .seed = 8, .addr = &late->peer[1]);
+	if (ft_is(1)) {
+		FT_OK(fi_cntr_wait(done, 1, -1));
+		ft_verify(buf, MEDIUM, 8);
+	}
+	DONE(send);
+	ft_expect_path(ft_is(1) ? late : first, "eager");
+	ft_barrier();
+	ft_close(late);
+	FT_OK(fi_close(&start->fid));
+	FT_OK(fi_close(&done->fid));
+	ft_sharing_close(sharing);
+}
+
 FT_TEST(deferred, counters_keep_one_lock_with_no_endpoint, .on = FT_SELF)
 {
 	struct ft_node *node = start(0);

@@ -181,6 +181,9 @@ static bool is_served_by(struct zrndv_ep *ep, const struct zrndv_wait *wait)
 			return true;
 	if (zrndv_ep_srx(ep) && wait == &zrndv_ep_srx(ep)->own_cq->wait)
 		return true;
+	if (zrndv_ep_srx(ep) && wait->polls_members &&
+	    zrndv_wait_polls(wait, &zrndv_ep_srx(ep)->ep.worker))
+		return true;
 	return wait->polls_all_workers || (ep->tx.ctx.cq && wait == &ep->tx.ctx.cq->wait) ||
 	       (ep->rx.ctx.cq && wait == &ep->rx.ctx.cq->wait);
 }

@@ -60,15 +60,17 @@ static int read_context(struct zrndv_trigger *trigger, uint64_t flags)
 	return 0;
 }
 
+static bool is_shared_context(const struct zrndv_worker *worker)
+{
+	return worker->rx->shared && worker->rx->shared->rx == worker->rx;
+}
+
 /* The caller holds the worker's lock, which guards the counter too only if it is the same. */
 static bool polls(const struct zrndv_counter *counter, const struct zrndv_worker *worker)
 {
-	if (zrndv_lock_of(&counter->wait.lock) != zrndv_lock_of(&worker->lock))
-		return false;
-	for (size_t i = 0; i < counter->wait.worker_count; i++)
-		if (counter->wait.worker[i] == worker)
-			return true;
-	return false;
+	return zrndv_lock_of(&counter->wait.lock) == zrndv_lock_of(&worker->lock) &&
+	       zrndv_wait_polls(&counter->wait, worker) &&
+	       (!is_shared_context(worker) || counter->wait.polls_members);
 }
 
 /*
@@ -84,11 +86,15 @@ static int link_counters(const struct zrndv_trigger *trigger)
 
 	zrndv_domain_lock(wait->domain);
 	err = zrndv_wait_add(wait, trigger->ctx->worker);
-	if (shared && trigger->ctx == &shared->rx->ctx)
+	if (is_shared_context(trigger->ctx->worker)) {
 		TAILQ_FOREACH(member, &shared->members, member_entry)
 			err = err ? err : zrndv_wait_add(wait, member->ctx.worker);
+		wait->polls_members |= !err;
+	}
 	for (size_t i = 0; trigger->target && !err && i < wait->worker_count; i++)
 		err = zrndv_wait_add(&trigger->target->wait, wait->worker[i]);
+	if (trigger->target && !err)
+		trigger->target->wait.polls_members |= wait->polls_members;
 	zrndv_domain_unlock(wait->domain);
 	return err;
 }

@@ -61,6 +61,11 @@ static size_t index_of(const struct zrndv_wait *wait, const struct zrndv_worker 
 	return i;
 }
 
+bool zrndv_wait_polls(const struct zrndv_wait *wait, const struct zrndv_worker *worker)
+{
+	return index_of(wait, worker) < wait->worker_count;
+}
+
 static void replace_lock(struct zrndv_lock_ref *ref, const struct zrndv_lock *from,
 			 struct zrndv_lock *to)
 {

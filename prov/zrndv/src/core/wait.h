@@ -32,6 +32,7 @@ struct zrndv_wait {
 	struct zrndv_domain *domain;
 	enum fi_wait_obj kind;
 	bool polls_all_workers; /* even those that are enabled later */
+	bool polls_members;	/* likewise, those of each shared receive context that it polls */
 	bool in_background;
 	int epoll; /* over `event` and the workers; -1 if `kind` has no descriptor */
 	int event; /* an eventfd */
@@ -71,6 +72,7 @@ void zrndv_wait_close(struct zrndv_wait *wait);
 /* Makes the wait poll `worker`, if it does not already. From then on the two share a lock. */
 int zrndv_wait_add(struct zrndv_wait *wait, struct zrndv_worker *worker);
 void zrndv_wait_remove(struct zrndv_wait *wait, struct zrndv_worker *worker);
+bool zrndv_wait_polls(const struct zrndv_wait *wait, const struct zrndv_worker *worker);
 /* Adds every worker of the domain, now and whenever one is enabled. */
 int zrndv_wait_add_domain(struct zrndv_wait *wait);
 
