@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Shared transmit and receive contexts. */
 #include "harness/shared.h"
+#include "harness/connected.h"
 #include "harness/xfer.h"
 
 /* From the first member, which is the source that `srx` expects, to member `index`. */
@@ -248,4 +249,65 @@ FT_TEST(shared, control_calls, .on = FT_SELF)
 	ft_close(own_av);
 	FT_OK(fi_close(&other->fid));
 	ft_sharing_close(sharing);
+}
+
+FT_TEST(shared, datagram_endpoints)
+{
+	struct ft_sharing *sharing = ft_sharing_start(&(struct ft_setup){ .type = FI_EP_DGRAM });
+	struct ft_node *first = sharing->member[0];
+
+	for (int i = 0; i < FT_MEMBERS; i++) {
+		struct xfer *recv = RECV(&sharing->srx, .len = SMALL, .directed = true), *send;
+
+		DELIVERED(SEND(first, .len = SMALL, .addr = TO(sharing, i)), recv);
+		ft_barrier();
+		send = TSEND(first, .len = INJECT_SIZE, .addr = TO(sharing, i));
+		UNEXPECTED(sharing->member[i], 1, 1);
+		DELIVERED(send, TRECV(&sharing->srx, .len = INJECT_SIZE));
+		ft_expect_path(ft_is(1) ? sharing->member[i] : first, "eager");
+	}
+	ft_sharing_close(sharing);
+}
+
+/* Rank 0 is the server. A connection's end must leave the shared receives to the others. */
+FT_TEST(shared, connected_endpoints, .on = FT_SHM | FT_TCP)
+{
+	struct ft_sharing sharing = { .srx.peer = { FI_ADDR_NOTAVAIL, FI_ADDR_NOTAVAIL } };
+	struct xfer *recv[FT_MEMBERS];
+
+	for (int i = 0; i < FT_MEMBERS; i++) {
+		struct ft_node *node = sharing.member[i] = ft_open(&(struct ft_setup){
+			.type = FI_EP_MSG, .sibling = sharing.member[0], .disabled = true });
+		struct ft_name mine = ft_is(0) ? ft_listen(node) : (struct ft_name){ 0 };
+		struct fi_info *info;
+
+		ft_allgather(&mine, sizeof(mine), node->name);
+		if (!i) {
+			sharing.srx.info = node->info;
+			FT_OK(fi_stx_context(node->domain, NULL, &sharing.stx, NULL));
+			FT_OK(fi_srx_context(node->domain, NULL, &sharing.srx.ep, NULL));
+		}
+		info = ft_is(0) ? ft_cm_expect(node, FI_CONNREQ).info : fi_dupinfo(node->info);
+		info->ep_attr->tx_ctx_cnt = info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+		ft_open_endpoint(node, info);
+		fi_freeinfo(info);
+		FT_OK(fi_ep_bind(node->ep, &sharing.stx->fid, 0));
+		FT_OK(fi_ep_bind(node->ep, &sharing.srx.ep->fid, 0));
+		FT_OK(fi_enable(node->ep));
+		FT_OK(ft_is(0) ? fi_accept(node->ep, NULL, 0) :
+				 fi_connect(node->ep, node->name[0].bytes, NULL, 0));
+		ft_cm_expect(node, FI_CONNECTED);
+		recv[i] = RECV(&sharing.srx, .len = LARGE);
+	}
+	for (int i = 0; i < FT_MEMBERS; i++) {
+		struct ft_node *node = sharing.member[i];
+
+		DELIVERED(SEND(node, .len = LARGE), recv[i]);
+		ft_expect_rendezvous(node);
+		ft_barrier();
+		if (ft_is(0))
+			FT_OK(fi_shutdown(node->ep, 0));
+		ft_cm_expect(node, FI_SHUTDOWN);
+	}
+	ft_sharing_close(&sharing);
 }
