@@ -109,7 +109,7 @@ LAB_TEST(rc, every_credit_has_a_receive, .on = FT_RC, .ranks = 4)
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 static struct {
-	unsigned int sends, reads, writes;
+	unsigned int sends, reads, writes, fences;
 	unsigned int flushes;	 /* reads of one byte right behind a write */
 	bool blind_after_a_read; /* no completion shows, until the test clears this */
 } posted;
@@ -120,6 +120,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 		posted.sends += wr->opcode == IBV_WR_SEND_WITH_IMM;
 		posted.reads += wr->opcode == IBV_WR_RDMA_READ;
 		posted.writes += wr->opcode == IBV_WR_RDMA_WRITE;
+		posted.fences += !!(wr->send_flags & IBV_SEND_FENCE);
 		posted.flushes += wr->opcode == IBV_WR_RDMA_WRITE && wr->next &&
 				  wr->next->opcode == IBV_WR_RDMA_READ && wr->next->num_sge &&
 				  wr->next->sg_list->length == 1;
@@ -207,6 +208,25 @@ LAB_TEST(rc, put_ends_with_a_flush, .on = FT_RC)
 	MOVE(node, 0, lab_map(LARGE), LARGE);
 	FT_EQ(posted.writes, ft_is(0) ? 2 : 0);
 	FT_EQ(posted.flushes, posted.writes);
+}
+
+/* A later frame must not pass a write. But a write need not wait for the flush of another. */
+LAB_TEST(rc, direct_write_ends_with_a_flush, .on = FT_RC)
+{
+	struct ft_node *node = start_counting();
+	struct xfer *write[4];
+
+	ft_expose(node, lab_map(SMALL), SMALL, REMOTE_ACCESS, KEY);
+	ft_barrier();
+	DONE(WRITE(node, .len = SMALL, .key = KEY, .flags = FI_DELIVERY_COMPLETE));
+	for (size_t i = 0; i < FT_COUNT(write); i++)
+		write[i] = WRITE(node, .len = SMALL, .key = KEY);
+	for (size_t i = 0; i < FT_COUNT(write); i++)
+		DONE(write[i]);
+	ft_barrier();
+	FT_EQ(ft_path_ops(node, "rc", "direct"), ft_is(0) ? FT_COUNT(write) : 0);
+	FT_EQ(posted.flushes, ft_is(0) ? FT_COUNT(write) : 0);
+	FT_EQ(posted.fences, 0);
 }
 
 /* Collective: rank 1 closes the region under rank 0's write, while its RDMA read is in flight. */

@@ -111,7 +111,6 @@ struct zrndv_direct_io {
 	bool write;
 	/* These two and `regions` are set only by grant. */
 	bool after_reads; /* the write must not pass a pending read */
-	bool to_memory;	  /* it is done once it is in the peer's memory, and not just its device */
 	/* Our bytes: at most link->direct_max, from offset 0. The iovecs may hold more. */
 	struct zrndv_span local;
 	const struct zrndv_nic_region *regions[ZRNDV_IOV_MAX]; /* as in zrndv_memh */

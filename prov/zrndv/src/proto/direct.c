@@ -195,7 +195,6 @@ static int start_piece(struct zrndv_request *request)
 	struct zrndv_direct_io io = {
 		.write = op->kind & FI_WRITE,
 		.after_reads = true,
-		.to_memory = op->flags & FI_DELIVERY_COMPLETE,
 		.local = zrndv_buffer_span(buffer, part->len),
 	};
 

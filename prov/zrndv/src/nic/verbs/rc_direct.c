@@ -49,10 +49,11 @@ int zrndv_rc_direct(struct zrndv_link *base, const struct zrndv_direct_io *io,
 	struct zrndv_rc_segment segment = {
 		.work = work, .local = io->local, .reads = !io->write, .direct = true
 	};
+	/* A later frame goes on the other QP, and could pass a write that is not yet in memory. */
 	struct zrndv_rc_remote remote = { .extent_count = 1,
 					  .offset = io->offset,
 					  .fence = io->write && io->after_reads,
-					  .flush = io->write && io->to_memory };
+					  .flush = io->write };
 	int err;
 
 	/* A rebuild needs the peer to poll, so there is nothing to gain by waiting for it. */

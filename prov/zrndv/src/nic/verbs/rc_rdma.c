@@ -181,6 +181,15 @@ static void add_flush(struct requests *out, const struct zrndv_rc_link *link)
 								   link->peer_status.flush_key } };
 }
 
+/* Flushes do not count: a fence behind each would allow only one write for each round trip. */
+static bool is_reading(struct zrndv_rc_link *link)
+{
+	for (unsigned int i = 0; i < link->segment_count; i++)
+		if (segment_at(link, i)->reads)
+			return true;
+	return false;
+}
+
 static int post_requests(struct zrndv_rc_link *link, const struct zrndv_rc_segment *segment,
 			 const struct zrndv_rc_remote *remote)
 {
@@ -202,7 +211,7 @@ static int post_requests(struct zrndv_rc_link *link, const struct zrndv_rc_segme
 		wr->wr_id = zrndv_rc_wr_id(link, ZRNDV_RC_WR_RDMA, ++link->rdma_posted);
 		wr->next = wr < last ? wr + 1 : NULL;
 	}
-	if (remote->fence)
+	if (remote->fence && is_reading(link))
 		requests.wr[0].send_flags |= IBV_SEND_FENCE;
 	last->send_flags |= IBV_SEND_SIGNALED;
 	bad = NULL;
