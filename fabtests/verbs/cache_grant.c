@@ -63,6 +63,20 @@ LAB_TEST(grant, follows_a_refresh, .on = FT_RC)
 	FT_EQ(ft_event(node, "reg_region"), ft_is(1) ? 2 : 0);
 }
 
+/* A transfer would keep the granted rkey alive after the region's pages were replaced. */
+LAB_TEST(grant, serves_no_transfer, .on = FT_RC)
+{
+	struct ft_node *node = ft_start(NULL);
+	char *window = lab_map(WINDOW);
+
+	ft_expose(node, window, WINDOW, REMOTE_ACCESS, KEY);
+	ft_barrier();
+	DONE(WRITE(node, .len = WINDOW, .key = KEY, .flags = FI_DELIVERY_COMPLETE));
+	write_until_direct(node, window);
+	FT_EQ(lab_gets(node), ft_is(1));
+	FT_EQ(ft_event(node, "reg_region"), ft_is(1) ? 2 : 0);
+}
+
 LAB_TEST(grant, is_not_evicted, .on = FT_RC)
 {
 	char *window = lab_map(WINDOW);

@@ -149,17 +149,17 @@ LAB_TEST(region, vouches_for_shared_memory, .on = LAB_VERBS)
 }
 
 /* Collective: makes `buf` a region, and replaces all but its first page between two messages. */
-static void replace_pages_of_region(struct ft_node *node, char *buf)
+static void replace_pages_of_region(struct ft_node *node, char *buf, bool cached)
 {
 	void *desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
 
 	move_in_region(node, buf, desc, 1);
 	FT_SYS(madvise(buf + getpagesize(), WINDOW - getpagesize(), MADV_DONTNEED));
 	move_in_region(node, buf, desc, 2);
-	FT_EQ(ft_event(node, "reg_stale"), 1);
+	FT_EQ(ft_event(node, "reg_stale"), cached);
 }
 
-/* As a static array may. */
+/* As a static array may. The file's page cannot be watched, so nothing is cached. */
 LAB_TEST(region, that_begins_in_a_file_follows_its_private_pages, .on = LAB_VERBS)
 {
 	char *buf = lab_map(WINDOW);
@@ -168,7 +168,25 @@ LAB_TEST(region, that_begins_in_a_file_follows_its_private_pages, .on = LAB_VERB
 	FT_TRUE(mmap(buf, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fd, 0) ==
 		buf);
 	close(fd);
-	replace_pages_of_region(start(), buf);
+	replace_pages_of_region(start(), buf, false);
+}
+
+/* No event tells that a file on disk is unmapped. */
+LAB_TEST(region, where_a_file_was_follows_its_pages, .on = LAB_VERBS)
+{
+	struct ft_node *node = start();
+	int fd = open("/proc/self/exe", O_RDONLY), flags = MAP_PRIVATE | MAP_FIXED;
+	size_t page = getpagesize();
+	char *buf = lab_map(WINDOW);
+	void *desc;
+
+	FT_TRUE(mmap(buf, page, PROT_READ | PROT_WRITE, flags, fd, 0) == buf);
+	close(fd);
+	desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
+	move_in_region(node, buf, desc, 1);
+	FT_TRUE(mmap(buf, page, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0) == buf);
+	move_in_region(node, buf, desc, 2);
+	FT_EQ(lab_bytes(node, "get"), 2 * LAB_LONG);
 }
 
 /* The monitor still takes the addresses for shared memory when the send's range is registered. */
@@ -181,5 +199,5 @@ LAB_TEST(region, where_shared_memory_was_follows_its_pages, .on = FT_RC)
 	FT_TRUE(mmap(buf, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED | flags, -1, 0) == buf);
 	MOVE(node, 0, buf, LAB_LONG);
 	FT_TRUE(mmap(buf, WINDOW, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, -1, 0) == buf);
-	replace_pages_of_region(node, buf);
+	replace_pages_of_region(node, buf, true);
 }

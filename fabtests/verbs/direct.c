@@ -77,7 +77,8 @@ static void write_to_a_stopped_target(int flags, int fd)
 	ft_barrier();
 	for (size_t i = 0; ft_is(1) && i < WRITES; i++)
 		ft_verify(window + i * STRIDE, length_of(i), 1 + i);
-	FT_EQ(registrations, ft_is(1));
+	/* One is granted, and one served the first write's rendezvous. */
+	FT_EQ(registrations, ft_is(1) ? 2 : 0);
 	ft_close(node);
 }
 

@@ -282,6 +282,30 @@ LAB_TEST(remap, on_linux_4_18, .on = FT_RC)
 	change_pages();
 }
 
+/* Missing mode does not watch a mapping with so many holes. */
+LAB_TEST(remap, region_in_a_sparse_mapping_on_linux_4_18, .on = FT_RC)
+{
+	char *buf = mmap(NULL, 5120 * (size_t)FT_MIB, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	struct ft_node *node;
+
+	FT_TRUE(buf != MAP_FAILED);
+	pretend_linux_4_18();
+	lab_set("RNDV", "get");
+	node = ft_start(NULL);
+	ft_expose(node, buf, LEN, REMOTE_ACCESS, KEY);
+	for (int seed = 1; seed <= 2; seed++) {
+		FT_SYS(madvise(buf, LEN, MADV_DONTNEED));
+		ft_barrier();
+		DONE(WRITE(node, .len = LEN, .key = KEY, .seed = seed,
+			   .flags = FI_DELIVERY_COMPLETE));
+		ft_barrier();
+		if (ft_is(1))
+			ft_verify(buf, LEN, seed);
+	}
+	FT_EQ(lab_gets(node), ft_is(1) ? 2 : 0);
+}
+
 LAB_TEST(remap, racing_thread_on_linux_4_18, .on = FT_RC)
 {
 	pretend_linux_4_18();

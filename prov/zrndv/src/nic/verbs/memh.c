@@ -99,6 +99,7 @@ int zrndv_verbs_mem_reg(struct zrndv_verbs_link *link, const struct zrndv_span *
 	size_t left = access & ZRNDV_WATCHED && !remote_keys ? 0 : span->len, packed = 0;
 	struct zrndv_mr_request request = {
 		.access = device_access(access, remote_keys),
+		.for_target = nic_memh->for_target,
 		.for_peer = remote_keys && nic_memh->for_target,
 		.only_to_keep = span->len < ONE_USE_MIN && !(access & ZRNDV_VERBS_ALWAYS) &&
 				link->port->params->mover == ZRNDV_MOVER_AUTO,

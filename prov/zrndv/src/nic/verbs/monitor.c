@@ -234,16 +234,21 @@ static bool try_to_subscribe(struct zrndv_mappings mappings)
  * The kernel refuses a whole run of mappings for one that it cannot watch, such as the file-backed
  * page on which a static array may begin. The others are then subscribed one by one.
  */
-void zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range)
+bool zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range,
+				 bool only_private)
 {
 	struct zrndv_mappings mappings;
 
-	if (!reader->on || !zrndv_mappings_of(range, &mappings) || try_to_subscribe(mappings))
-		return;
-	for (uint64_t at = range.from;
-	     at < range.to && zrndv_mappings_of((struct zrndv_range){ at, at + 1 }, &mappings);
-	     at = mappings.range.to)
-		try_to_subscribe(mappings);
+	if (!reader->on || (zrndv_mappings_of(range, &mappings) && try_to_subscribe(mappings)))
+		return true;
+	for (uint64_t at = range.from; at < range.to; at = mappings.range.to) {
+		if (!zrndv_mappings_of((struct zrndv_range){ at, at + 1 }, &mappings))
+			return false;
+		if (!try_to_subscribe(mappings) &&
+		    (!only_private || mappings.kind != ZRNDV_MAPPING_SHARED))
+			return false;
+	}
+	return true;
 }
 
 bool zrndv_monitor_is_current(const struct zrndv_monitor_reader *reader)

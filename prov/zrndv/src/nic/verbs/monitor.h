@@ -51,8 +51,12 @@ void zrndv_monitor_close(struct zrndv_monitor_reader *reader);
  */
 enum zrndv_mapping_kind zrndv_monitor_subscribe(struct zrndv_monitor_reader *reader,
 						struct zrndv_range range);
-/* The same for memory of any kind, as far as the kernel allows. */
-void zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range);
+/*
+ * The same for memory of any kind. False if the monitor is on and cannot watch one of the mappings;
+ * with `only_private`, one of the private anonymous ones.
+ */
+bool zrndv_monitor_subscribe_any(struct zrndv_monitor_reader *reader, struct zrndv_range range,
+				 bool only_private);
 
 /*
  * Whether zrndv_monitor_next may have something. If not, the reader has seen each change whose

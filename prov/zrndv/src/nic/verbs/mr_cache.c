@@ -174,10 +174,9 @@ static struct zrndv_mr_entry *miss(struct zrndv_mr_cache *cache,
 		enum zrndv_mapping_kind kind =
 			zrndv_monitor_subscribe(&cache->monitor, request->range);
 
-		/* Some or all of the range may be private even so, and its changes must be seen. */
-		if (kind == ZRNDV_MAPPING_SHARED && region_vouches(cache, request))
-			zrndv_monitor_subscribe_any(&cache->monitor, request->range);
-		if (kind != ZRNDV_MAPPING_SHARED || region_vouches(cache, request))
+		if (kind != ZRNDV_MAPPING_SHARED ||
+		    (region_vouches(cache, request) &&
+		     zrndv_monitor_subscribe_any(&cache->monitor, request->range, false)))
 			return counting_failure(cache, make_to_keep(cache, request, kind));
 		may_keep = false;
 	}

@@ -34,7 +34,7 @@ struct zrndv_mr_entry {
 	unsigned int access; /* IBV_ACCESS_* */
 	unsigned int users;  /* calls of zrndv_mr_cache_get not yet matched by a put */
 	bool cached;	     /* it is in `sorted`; if not, its last user deregisters it */
-	bool granted;	     /* peers use its rkey unannounced, so it is never evicted */
+	bool granted; /* peers use its rkey unannounced, so it has no user and is not evicted */
 	/* ZRNDV_MAPPING_SHARED can change unseen, so such an entry serves only its own region. */
 	enum zrndv_mapping_kind kind;
 	const struct zrndv_nic_region *region; /* whose close drops it, or NULL */
@@ -65,6 +65,7 @@ struct zrndv_mr_request {
 	struct zrndv_range range;
 	unsigned int access;		       /* IBV_ACCESS_* */
 	const struct zrndv_nic_region *region; /* that it lies in, or NULL */
+	bool for_target;   /* for a peer's RMA, and not an operation of our own */
 	bool for_peer;	   /* for an RC peer's RMA, which will have ended when the region closes */
 	bool only_to_keep; /* it is not worth registering for one use */
 };
@@ -72,7 +73,7 @@ struct zrndv_mr_request {
 /* Whether ending one transfer's use of the entry leaves its rkey valid, even without `may_keep`. */
 static inline bool zrndv_mr_entry_is_shared(const struct zrndv_mr_entry *entry)
 {
-	return entry->users > 1 || entry->granted;
+	return entry->users > 1;
 }
 
 /* Whether the cache can keep the registration of a private buffer that is in no region. */
@@ -130,7 +131,7 @@ struct zrndv_mr_entry **zrndv_mr_cache_hint(struct zrndv_mr_cache *cache, const 
 void zrndv_mr_entry_hold(struct zrndv_mr_entry *entry);
 /*
  * Removes a user. Without `may_keep` the entry leaves the cache, so that its rkey ends with its
- * last user; but not if it is granted.
+ * last user.
  */
 void zrndv_mr_cache_put(struct zrndv_mr_entry *entry, bool may_keep);
 /* Takes an entry out of the cache, and deregisters it if it has no user. */

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Registrations of whole regions. A region is registered on first use, whatever its memory: the
- * program has named it, and says when it is done with it.
+ * Registrations of whole regions. A region is registered on first use. For peers' RMA its memory
+ * may be of any kind: the program has named it, and says when it is done with it.
  *
- * A region can have two. The remote one serves peers' RMA over RC, and is the one that is granted.
- * The local one serves our own operations, and opens nothing to a peer. They are kept apart because
- * an operation of ours may outlast the region, and a granted rkey must not.
+ * A region can have three. The local one serves our own operations, which may outlast the region,
+ * so it opens nothing to a peer. The remote one serves the transfers of peers' RMA. The granted one
+ * serves no transfer, because its rkey must end as soon as it is dropped.
  */
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@
 
 struct zrndv_mr_region {
 	const struct zrndv_nic_region *region;
-	struct zrndv_mr_whole local, remote;
+	struct zrndv_mr_whole local, remote, granted;
 	UT_hash_handle hh;
 };
 
@@ -63,18 +63,18 @@ static unsigned int access_of(const struct zrndv_nic_region *region, bool remote
 
 static struct zrndv_mr_entry *register_whole(struct zrndv_mr_cache *cache,
 					     const struct zrndv_nic_region *region,
-					     struct zrndv_mr_whole *whole, unsigned int access)
+					     struct zrndv_mr_whole *whole, unsigned int access,
+					     bool for_target)
 {
 	struct zrndv_range range = { region->base, region->base + region->len };
 	struct zrndv_mr_entry *entry = NULL;
 
 	if (zrndv_now() < whole->retry_at || !zrndv_mr_cache_sweep_surely(cache))
 		return NULL;
-	if (zrndv_mr_cache_make_room(cache, region->len)) {
-		/* Subscribe before pinning, or a change between the two would go unnoticed. */
-		zrndv_monitor_subscribe_any(&cache->monitor, range);
+	/* Subscribe before pinning, or a change between the two would go unnoticed. */
+	if (zrndv_monitor_subscribe_any(&cache->monitor, range, for_target) &&
+	    zrndv_mr_cache_make_room(cache, region->len))
 		entry = zrndv_mr_entry_make(cache, range, access);
-	}
 	if (!entry) {
 		zrndv_mr_whole_back_off(whole);
 		return NULL;
@@ -101,10 +101,10 @@ struct zrndv_mr_entry *zrndv_mr_cache_get_whole(struct zrndv_mr_cache *cache,
 
 	if (!record)
 		return NULL;
-	whole = request->for_peer ? &record->remote : &record->local;
+	whole = request->for_target ? &record->remote : &record->local;
 	zrndv_mr_cache_catch_up(cache);
 	if (!whole->entry)
-		return register_whole(cache, request->region, whole, access);
+		return register_whole(cache, request->region, whole, access, request->for_target);
 	zrndv_mr_entry_hold(whole->entry);
 	cache->event[ZRNDV_VERBS_EV_REG_HIT]++;
 	cache->event[ZRNDV_VERBS_EV_REG_HINT]++;
@@ -118,17 +118,17 @@ struct zrndv_mr_entry *zrndv_mr_cache_get_whole(struct zrndv_mr_cache *cache,
 const struct ibv_mr *zrndv_mr_cache_grant(struct zrndv_mr_cache *cache,
 					  const struct zrndv_nic_region *region)
 {
-	struct zrndv_mr_region *record = find(cache, region);
+	struct zrndv_mr_region *record = find_or_add(cache, region);
 	struct zrndv_mr_entry *entry;
 
+	if (!record)
+		return NULL;
 	zrndv_mr_cache_catch_up(cache);
-	entry = record ? record->remote.entry : NULL;
-	if (entry && entry->granted)
-		return entry->mr;
+	if (record->granted.entry)
+		return record->granted.entry->mr;
 	if (cache->monitor.fears_forks || 2 * cache->granted_count >= cache->count_max)
 		return NULL;
-	entry = zrndv_mr_cache_get_whole(
-		cache, &(struct zrndv_mr_request){ .region = region, .for_peer = true });
+	entry = register_whole(cache, region, &record->granted, access_of(region, true), true);
 	if (!entry)
 		return NULL;
 	entry->granted = true;

@@ -167,15 +167,15 @@ struct zrndv_mr_entry *zrndv_mr_entry_make(struct zrndv_mr_cache *cache, struct 
 
 void zrndv_mr_entry_hold(struct zrndv_mr_entry *entry)
 {
-	assert(entry->cached);
-	if (!entry->users++ && !entry->granted)
+	assert(entry->cached && !entry->granted);
+	if (!entry->users++)
 		TAILQ_REMOVE(&entry->cache->idle, entry, idle);
 }
 
 void zrndv_mr_cache_put(struct zrndv_mr_entry *entry, bool may_keep)
 {
 	assert(entry->users);
-	if (entry->cached && !may_keep && !entry->granted)
+	if (entry->cached && !may_keep)
 		zrndv_mr_entry_drop(entry);
 	if (--entry->users || entry->granted)
 		return;
