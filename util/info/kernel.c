@@ -85,7 +85,7 @@ static const struct feature {
 	const char *loss;
 } features[] = {
 	{ "membarrier", "membarrier", "4.14", ~0U, try_membarrier,
-	  "data calls take a mutex even under FI_THREAD_DOMAIN" },
+	  "every data call takes a mutex" },
 	{ "pidfd", "pidfd_open", "5.3", 1U << ZRNDV_SHM, try_pidfd,
 	  "before a single copy, only its socket shows that a local peer still lives" },
 	{ "populate", "MADV_POPULATE_WRITE", "5.14", 1U << ZRNDV_SHM, try_populate,

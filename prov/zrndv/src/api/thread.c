@@ -4,8 +4,7 @@
  * neglects. It polls those as fi_cq_sread would, and sleeps when they have no work.
  *
  * A worker that the program is polling is left alone. The thread only reads its count of polls
- * after each PERIOD, and does not take its lock, so the program keeps the bias of its
- * gate.
+ * after each PERIOD, and does not take its lock, so the program keeps the bias of its gate.
  */
 #include "api/thread.h"
 
