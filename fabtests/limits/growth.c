@@ -6,6 +6,8 @@
 #define SLACK (4 * FT_MIB)
 
 enum { CQ_ENTRIES = 1 << 20, CQ_ENTRIES_AT_MOST = CQ_ENTRIES + CQ_ENTRIES / 8 };
+/* A full send queue: 48 MiB, of requests that take over 512 bytes each. */
+enum { QUEUED_AT_MOST = 48 * FT_MIB / 512 };
 
 #define CQ_IS_FULL "completions that the program has not read"
 
@@ -54,7 +56,7 @@ FT_TEST(growth, transmit_completions_that_nobody_reads)
 	xfer_window(node, sizeof(count));
 	if (ft_rank == 0) {
 		POST_UNTIL_HELD(
-			count, CQ_ENTRIES_AT_MOST, CQ_IS_FULL,
+			count, CQ_ENTRIES_AT_MOST + QUEUED_AT_MOST, CQ_IS_FULL,
 			fi_write(node->ep, "", 1, NULL, node->peer[1], 0, KEY, NUMBERED(count)));
 		FT_TRUE(count >= CQ_ENTRIES);
 		/* Writes that waited for credit when the CQ filled up are queued, too. */
