@@ -39,7 +39,7 @@ int zrndv_block_trywait(struct zrndv_wait *wait, zrndv_done_fn *done, void *arg)
 void zrndv_block_end_trywait(struct zrndv_wait *wait);
 
 /* Begins a read: that ends an fi_trywait. */
-ZRNDV_INLINE void zrndv_block_note_poll(struct zrndv_wait *wait, struct zrndv_lock *lock)
+ZRNDV_INLINE void zrndv_block_note_poll(struct zrndv_wait *wait)
 {
 	if (zrndv_unlikely(wait->in_trywait))
 		zrndv_block_end_trywait(wait);

@@ -37,7 +37,7 @@ static uint64_t poll_and_read(struct fid_cntr *fid, bool errors)
 		/* These calls return no code, so the refusal shows as one more error. */
 		return errors ? counter->errors + 1 : counter->value;
 	}
-	zrndv_block_note_poll(&counter->wait, lock);
+	zrndv_block_note_poll(&counter->wait);
 	zrndv_progress_all(&counter->wait);
 	start_triggers(counter);
 	if (errors)
@@ -120,7 +120,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	if (!zrndv_lock_enter(&counter->wait.lock))
 		return zrndv_refuse_inherited("fi_cntr_wait");
-	zrndv_block_note_poll(&counter->wait, zrndv_lock_of(&counter->wait.lock));
+	zrndv_block_note_poll(&counter->wait);
 	/* Any error that the program has not seen ends the wait, even one from before this call. */
 	wanted.errors = counter->errors_seen;
 	err = zrndv_block(&counter->wait, zrndv_deadline(timeout), is_satisfied, &wanted);

@@ -26,10 +26,10 @@ static struct zrndv_cq *cq_of(struct fid *fid)
 	return zrndv_container(fid, struct zrndv_cq, fid.fid);
 }
 
-ZRNDV_INLINE void make_progress(struct zrndv_cq *cq, struct zrndv_lock *lock)
+ZRNDV_INLINE void make_progress(struct zrndv_cq *cq)
 {
 	cq->reads_before_poll = READS_PER_POLL;
-	zrndv_block_note_poll(&cq->wait, lock);
+	zrndv_block_note_poll(&cq->wait);
 	zrndv_progress_all(&cq->wait);
 }
 
@@ -44,7 +44,7 @@ ZRNDV_INLINE ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count, fi_add
 	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_read");
 	if (cq->read == cq->written || zrndv_unlikely(!count || !cq->reads_before_poll--))
-		make_progress(cq, lock);
+		make_progress(cq);
 	if (zrndv_unlikely(!TAILQ_EMPTY(&cq->overflow)))
 		zrndv_cq_refill(cq);
 	first = cq->read;
@@ -140,7 +140,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	if (!lock)
 		return zrndv_refuse_inherited("fi_cq_readerr");
 	if (zrndv_cq_is_empty(cq))
-		make_progress(cq, lock);
+		make_progress(cq);
 	zrndv_cq_refill(cq);
 	request = cq->read == cq->written ? TAILQ_FIRST(&cq->overflow) : NULL;
 	if (request) {
@@ -213,7 +213,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	do {
 		if (!zrndv_lock_enter(&cq->wait.lock))
 			return zrndv_refuse_inherited("fi_cq_sread");
-		zrndv_block_note_poll(&cq->wait, zrndv_lock_of(&cq->wait.lock));
+		zrndv_block_note_poll(&cq->wait);
 		cq->blocked++;
 		last = zrndv_block(&cq->wait, deadline, is_satisfied, &wanted) < 0;
 		cq->blocked--;
