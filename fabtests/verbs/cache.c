@@ -85,20 +85,6 @@ LAB_TEST(cache, without_userfaultfd, .on = LAB_VERBS)
 	FT_EQ(ft_output_count("userfaultfd is not available"), 2);
 }
 
-static void move_with_descriptor(struct ft_node *node, char *buf, void *desc, uint64_t seed)
-{
-	struct ft_op op = { 0 };
-
-	if (ft_is(0)) {
-		ft_fill(buf, LAB_LONG, seed);
-		FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
-	} else {
-		FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
-	}
-	ft_done(&op);
-	ft_verify(buf, LAB_LONG, seed);
-}
-
 /* Two endpoints take turns with one region. Each keeps its own hint, as they share no lock. */
 LAB_TEST(cache, descriptor, .on = LAB_VERBS)
 {
@@ -108,7 +94,7 @@ LAB_TEST(cache, descriptor, .on = LAB_VERBS)
 	void *desc = fi_mr_desc(ft_expose(first, buf, LAB_LONG, FI_SEND | FI_RECV, KEY));
 
 	for (uint64_t seed = 0; seed < 6; seed++)
-		move_with_descriptor(seed % 2 ? second : first, buf, desc, seed);
+		lab_move_with_descriptor(seed % 2 ? second : first, buf, desc, seed);
 	FT_EQ(ft_event(first, "reg_hint"), 2);
 	FT_EQ(ft_event(second, "reg_hint"), 2);
 }

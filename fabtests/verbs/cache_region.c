@@ -120,21 +120,6 @@ LAB_TEST(region, follows_its_pages, .on = LAB_VERBS)
 	FT_EQ(ft_event(node, "reg_stale"), ft_is(1));
 }
 
-/* Collective: sends a new pattern from rank 0 to rank 1, with a descriptor at both ends. */
-static void move_in_region(struct ft_node *node, char *buf, void *desc, int seed)
-{
-	struct ft_op op = { 0 };
-
-	if (ft_is(0)) {
-		ft_fill(buf, LAB_LONG, seed);
-		FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
-	} else {
-		FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
-	}
-	ft_done(&op);
-	ft_verify(buf, LAB_LONG, seed);
-}
-
 /* Shared memory is cached for a send or a receive that has a descriptor. */
 LAB_TEST(region, vouches_for_shared_memory, .on = LAB_VERBS)
 {
@@ -143,7 +128,7 @@ LAB_TEST(region, vouches_for_shared_memory, .on = LAB_VERBS)
 	void *desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
 
 	for (int seed = 0; seed < 3; seed++)
-		move_in_region(node, buf, desc, seed);
+		lab_move_with_descriptor(node, buf, desc, seed);
 	FT_EQ(ft_event(node, "reg_miss"), 1);
 	FT_EQ(lab_bytes(node, "get"), 3 * LAB_LONG);
 }
@@ -153,9 +138,9 @@ static void replace_pages_of_region(struct ft_node *node, char *buf, bool cached
 {
 	void *desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
 
-	move_in_region(node, buf, desc, 1);
+	lab_move_with_descriptor(node, buf, desc, 1);
 	FT_SYS(madvise(buf + getpagesize(), WINDOW - getpagesize(), MADV_DONTNEED));
-	move_in_region(node, buf, desc, 2);
+	lab_move_with_descriptor(node, buf, desc, 2);
 	FT_EQ(ft_event(node, "reg_stale"), cached);
 }
 
@@ -183,9 +168,9 @@ LAB_TEST(region, where_a_file_was_follows_its_pages, .on = LAB_VERBS)
 	FT_TRUE(mmap(buf, page, PROT_READ | PROT_WRITE, flags, fd, 0) == buf);
 	close(fd);
 	desc = fi_mr_desc(ft_expose(node, buf, WINDOW, FI_SEND | FI_RECV, KEY));
-	move_in_region(node, buf, desc, 1);
+	lab_move_with_descriptor(node, buf, desc, 1);
 	FT_TRUE(mmap(buf, page, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0) == buf);
-	move_in_region(node, buf, desc, 2);
+	lab_move_with_descriptor(node, buf, desc, 2);
 	FT_EQ(lab_bytes(node, "get"), 2 * LAB_LONG);
 }
 

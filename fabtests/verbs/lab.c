@@ -208,3 +208,17 @@ uint64_t lab_total(struct ft_node *node, const char *event)
 		total += all[rank];
 	return total;
 }
+
+void lab_move_with_descriptor(struct ft_node *node, char *buf, void *desc, uint64_t seed)
+{
+	struct ft_op op = { 0 };
+
+	if (ft_is(0)) {
+		ft_fill(buf, LAB_LONG, seed);
+		FT_POST(fi_send(node->ep, buf, LAB_LONG, desc, node->peer[1], &op));
+	} else {
+		FT_POST(fi_recv(node->ep, buf, LAB_LONG, desc, FI_ADDR_UNSPEC, &op));
+	}
+	ft_done(&op);
+	ft_verify(buf, LAB_LONG, seed);
+}

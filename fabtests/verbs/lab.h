@@ -86,4 +86,7 @@ static inline uint64_t lab_bytes(struct ft_node *node, const char *protocol)
 	return ft_path_bytes(node, ft_opt.transport_name, protocol);
 }
 
+/* Collective: sends a new pattern from rank 0 to rank 1, with a descriptor at both ends. */
+void lab_move_with_descriptor(struct ft_node *node, char *buf, void *desc, uint64_t seed);
+
 #endif
