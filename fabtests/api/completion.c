@@ -186,7 +186,7 @@ FT_TEST(completion, fence_lifts_earlier_writes)
 		ft_verify(buf, LARGE, 1);
 		ft_verify(buf + LARGE, SMALL, 2);
 	}
-	ft_expect_rendezvous(node);
+	ft_expect_long_rma(node);
 }
 
 /* Waits on the counters, which miss nothing, and then sees which entries there are. */
