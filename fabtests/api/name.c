@@ -335,7 +335,7 @@ static void join_hosts_by_link_local_ipv6(void)
 		ft_ip("address add fe80::%d/64 dev cable nodad", ft_rank + 1);
 		ft_ip("link set cable up");
 	}
-	ft_barrier_idle();
+	ft_await_links();
 }
 
 FT_TEST(name, loopback_of_another_host, .on = FT_SHM | FT_TCP, .ranks = 3)

@@ -157,7 +157,7 @@ static void put_clients_behind_nats(void)
 		FT_TRUE(ft_hook("bind", bind_listeners_only));
 	}
 	unsetenv("FI_ZRNDV_IFACE");
-	ft_barrier();
+	ft_await_links();
 }
 
 /* Learns the sender's name from FI_SOURCE_ERR, as a server does. */

@@ -45,7 +45,7 @@ void fault_make_two_hosts(void)
 		ft_ip("link set cable up");
 		setenv("FI_ZRNDV_IFACE", "cable", true);
 	}
-	ft_barrier();
+	ft_await_links();
 }
 
 /* The packets go to a hardware address that nobody has. */

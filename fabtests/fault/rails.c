@@ -29,7 +29,7 @@ static void make_cables(int count, const char *choice)
 		ft_ip("link set cable%d up", i);
 	}
 	setenv("FI_ZRNDV_IFACE", choice, true);
-	ft_barrier();
+	ft_await_links();
 }
 
 static void limit_rate(int cable, int megabits)
@@ -421,6 +421,7 @@ static void add_management_link(const char *address, bool silent)
 		ft_ip("neighbour add 203.0.113.254 lladdr 02:00:00:00:00:99 dev mgmt");
 	else
 		ft_ip("route add unreachable 10.%d.0.0/24", !ft_rank);
+	ft_await_links();
 }
 
 static void expect_other_address(void)

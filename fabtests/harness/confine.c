@@ -3,7 +3,9 @@
 #include "harness/confine.h"
 
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <linux/filter.h>
+#include <linux/if.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <spawn.h>
@@ -55,6 +57,26 @@ void ft_ip(const char *format, ...)
 	if (posix_spawnp(&child, "ip", NULL, NULL, words, environ) ||
 	    TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status)
 		ft_fail("`ip %s` failed", command);
+}
+
+static bool a_link_is_starting(void)
+{
+	struct ifaddrs *all;
+	bool starting = false;
+
+	FT_SYS(getifaddrs(&all));
+	for (const struct ifaddrs *link = all; link; link = link->ifa_next)
+		starting |= link->ifa_flags & IFF_LOWER_UP && !(link->ifa_flags & IFF_RUNNING);
+	freeifaddrs(all);
+	return starting;
+}
+
+void ft_await_links(void)
+{
+	ft_barrier_idle();
+	while (a_link_is_starting())
+		ft_sleep(0.001);
+	ft_barrier_idle();
 }
 
 void ft_deny(long number, int err)
