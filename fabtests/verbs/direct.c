@@ -2,10 +2,10 @@
 /* Tests of direct reads and writes over RC, which need nothing from the target's processor. */
 #include <infiniband/verbs.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "harness/stop.h"
 #include "verbs/lab.h"
 
 enum { WRITES = 100, STRIDE = 40 << 10, WINDOW = WRITES * STRIDE };
@@ -27,18 +27,6 @@ static struct ibv_mr *count_registrations(struct ibv_pd *pd, void *at, size_t le
 	return ibv_reg_mr_iova2(pd, at, len, iova, access);
 }
 
-static bool is_stopped(pid_t pid)
-{
-	char path[64], state = 0;
-	FILE *file;
-
-	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	file = fopen(path, "re");
-	FT_TRUE(file && fscanf(file, "%*d %*s %c", &state) == 1);
-	fclose(file);
-	return state == 'T';
-}
-
 static void write_to_a_stopped_target(int flags, int fd)
 {
 	struct ft_node *node = ft_start(NULL);
@@ -55,7 +43,7 @@ static void write_to_a_stopped_target(int flags, int fd)
 	ft_barrier();
 	if (ft_is(1))
 		raise(SIGSTOP);
-	while (ft_is(0) && !is_stopped(ft_pid(1)))
+	while (ft_is(0) && !ft_is_stopped(1))
 		ft_relax();
 
 	for (size_t i = 1; i < WRITES; i++)
@@ -69,7 +57,7 @@ static void write_to_a_stopped_target(int flags, int fd)
 			     .form = i / 4),
 			1 + i);
 	if (ft_is(0)) {
-		FT_TRUE(is_stopped(ft_pid(1)));
+		FT_TRUE(ft_is_stopped(1));
 		FT_EQ(ft_path_ops(node, "rc", "direct"), WRITES - 1 + 12);
 		FT_EQ(ft_event(node, "rdma_write"), WRITES - 1);
 		FT_SYS(kill(ft_pid(1), SIGCONT));
