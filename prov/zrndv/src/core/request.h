@@ -73,6 +73,7 @@ struct zrndv_recv_part {
 	struct zrndv_class *class;
 	uint64_t posted_order;
 	TAILQ_ENTRY(zrndv_request) bucket_entry;
+	struct zrndv_index_entry by_source; /* set only below the queue's `by_source_end` */
 
 	/*
 	 * Each message in a multi-receive buffer has a request of its own, a child of the buffer's.
