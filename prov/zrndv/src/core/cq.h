@@ -32,6 +32,8 @@ struct zrndv_cq {
 	size_t unread_errors;
 	bool warned; /* of being full */
 	size_t users;
+	size_t keepers; /* contexts that keep it readable after it has been `closed` */
+	bool closed;
 	bool threshold;	       /* a blocking read waits for as many entries as it is told */
 	atomic_bool signalled; /* by fi_cq_signal */
 	unsigned int blocked;  /* threads in fi_cq_sread; the last to leave clears `signalled` */
