@@ -134,23 +134,18 @@ static int connected_getopt(struct fid *fid, int level, int name, void *value, s
 	return connection_of(fid)->plain_ep_ops->getopt(fid, level, name, value, len);
 }
 
-static int connected_close(struct fid *fid)
+static void destroy(struct zrndv_ep *ep)
 {
-	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	struct zrndv_connection *connection = ep->connection;
-	bool busy;
 
-	if (zrndv_domain_is_inherited(ep->worker.domain))
-		return 0;
-	zrndv_lock_acquire(&ep->worker.lock);
-	busy = ep->rx.ctx.aliases;
-	zrndv_lock_release(&ep->worker.lock);
-	if (busy)
-		return zrndv_refuse(-FI_EBUSY, "fi_close: the endpoint has an alias open");
 	zrndv_connection_detach(connection);
 	zrndv_eps_destroy(&ep, 1);
 	zrndv_connection_free(connection);
-	return 0;
+}
+
+static int connected_close(struct fid *fid)
+{
+	return zrndv_ep_close(zrndv_ep_of(fid), destroy);
 }
 
 static struct fi_ops_cm cm_ops = {

@@ -126,9 +126,8 @@ void zrndv_eps_destroy(struct zrndv_ep **eps, size_t count)
 	}
 }
 
-static int ep_close(struct fid *fid)
+int zrndv_ep_close(struct zrndv_ep *ep, void (*destroy)(struct zrndv_ep *ep))
 {
-	struct zrndv_ep *ep = zrndv_ep_of(fid);
 	bool busy;
 
 	if (zrndv_domain_is_inherited(ep->worker.domain))
@@ -138,8 +137,18 @@ static int ep_close(struct fid *fid)
 	zrndv_lock_release(&ep->worker.lock);
 	if (busy)
 		return zrndv_refuse(-FI_EBUSY, "fi_close: the endpoint has an alias open");
-	zrndv_eps_destroy(&ep, 1);
+	destroy(ep);
 	return 0;
+}
+
+static void destroy_plain(struct zrndv_ep *ep)
+{
+	zrndv_eps_destroy(&ep, 1);
+}
+
+static int ep_close(struct fid *fid)
+{
+	return zrndv_ep_close(zrndv_ep_of(fid), destroy_plain);
 }
 
 int zrndv_ep_bind_fid(struct fid *fid, struct fid *other, uint64_t flags)

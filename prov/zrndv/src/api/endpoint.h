@@ -22,6 +22,8 @@ int zrndv_ep_create(struct zrndv_domain *domain, const struct zrndv_hints *hints
 int zrndv_ep_take_name(struct zrndv_ep *ep, const struct zrndv_hints *hints, const char *call);
 /* Closes and frees endpoints of one domain, which linger together. */
 void zrndv_eps_destroy(struct zrndv_ep **eps, size_t count);
+/* fi_close: calls `destroy`, unless the endpoint is inherited or has an alias open. */
+int zrndv_ep_close(struct zrndv_ep *ep, void (*destroy)(struct zrndv_ep *ep));
 
 /* One step towards sending what a worker still owes its peers. True once it has all left. */
 typedef bool zrndv_linger_fn(struct zrndv_worker *worker);
