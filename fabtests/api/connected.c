@@ -37,6 +37,8 @@ FT_TEST(connected, private_data)
 						len));
 				FT_RET(fi_reject(node->pep, event.info->handle, NULL, 0),
 				       -FI_EINVAL);
+				FT_RET(fi_endpoint(node->domain, event.info, &node->ep, NULL),
+				       -FI_EINVAL);
 				fi_freeinfo(event.info);
 			} else {
 				ft_accept(node, event.info, ft_pattern(len, 2), len);
@@ -243,6 +245,23 @@ FT_TEST(connected, a_claimed_request_outlives_its_listener, .ranks = 1)
 	FT_OK(fi_accept(server->ep, NULL, 0));
 	ft_cm_expect(server, FI_CONNECTED);
 	ft_cm_expect(client, FI_CONNECTED);
+}
+
+FT_TEST(connected, a_failed_fi_endpoint_claims_no_request, .ranks = 1)
+{
+	struct ft_node *server = ft_open(MSG()), *client = ft_open(MSG());
+	struct ft_name name = ft_listen(server);
+	struct fi_info *request;
+	struct fid_ep *ep;
+
+	ft_dial(client, &name, NULL, 0);
+	request = ft_cm_expect(server, FI_CONNREQ).info;
+	request->tx_attr->iov_limit = SIZE_MAX;
+	FT_RET(fi_endpoint(server->domain, request, &ep, NULL), -FI_EINVAL);
+	fi_freeinfo(request);
+	FT_OK(fi_close(&server->pep->fid));
+	server->pep = NULL;
+	ft_cm_failed(client, FI_ECONNREFUSED);
 }
 
 FT_TEST(connected, backlog, .ranks = 1)

@@ -198,13 +198,16 @@ static int open_plain(struct fid_domain *domain, const struct fi_info *info,
 int zrndv_connected_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 			 void *context)
 {
-	struct zrndv_handle_claim claim = zrndv_handle_claim(info->handle);
+	struct zrndv_handle_claim claim = zrndv_handle_look_up(info->handle);
 	struct zrndv_hints hints = zrndv_hints_of(info);
 	struct zrndv_addresses addresses;
 	struct fid_ep *plain;
 	struct zrndv_ep *ep;
 	int err = open_plain(domain, info, &claim, &plain, context);
 
+	/* The source address in a request's fi_info is that of the passive endpoint. */
+	if (err == -FI_EADDRINUSE && info->handle && !claim.fid)
+		return zrndv_refuse(-FI_EINVAL, "fi_endpoint: the handle is no unanswered request");
 	if (err)
 		return err;
 	ep = zrndv_ep_of(&plain->fid);
@@ -213,6 +216,7 @@ int zrndv_connected_open(struct fid_domain *domain, struct fi_info *info, struct
 		fi_close(&plain->fid);
 		return zrndv_refuse(-FI_ENOMEM, "fi_endpoint: cannot set up the connection");
 	}
+	zrndv_handle_claim(&claim);
 	ep->connection->claim = claim;
 	ep->connection->wants_thread = zrndv_hints_want_cm_thread(&hints);
 	if (!zrndv_addresses_read(&addresses, &hints) && addresses.has_dest)

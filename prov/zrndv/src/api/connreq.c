@@ -87,21 +87,30 @@ void zrndv_handle_close(struct zrndv_handle *listener)
 		zrndv_connreq_reject(request, ZRNDV_REJECT_NONE, NULL, 0);
 }
 
-struct zrndv_handle_claim zrndv_handle_claim(const struct fid *fid)
+struct zrndv_handle_claim zrndv_handle_look_up(const struct fid *fid)
 {
 	struct zrndv_handle_claim claim = { 0 };
 	struct zrndv_handle *handle;
 
 	zrndv_fd_lock();
 	handle = find(fid);
-	if (handle) {
-		handle->claimed = true;
+	if (handle)
 		claim = (struct zrndv_handle_claim){ fid, handle->serial,
 						     fid->fclass == FI_CLASS_CONNREQ,
 						     handle->name };
-	}
 	zrndv_fd_unlock();
 	return claim;
+}
+
+void zrndv_handle_claim(const struct zrndv_handle_claim *claim)
+{
+	struct zrndv_handle *handle;
+
+	zrndv_fd_lock();
+	handle = find(claim->fid);
+	if (handle && handle->serial == claim->serial)
+		handle->claimed = true;
+	zrndv_fd_unlock();
 }
 
 struct zrndv_connreq *zrndv_connreq_take(const struct fid *fid, uint64_t serial)

@@ -49,7 +49,9 @@ size_t zrndv_handle_unanswered(const struct zrndv_handle *listener);
 /* Removes a passive endpoint, and rejects those of its requests that no endpoint has claimed. */
 void zrndv_handle_close(struct zrndv_handle *listener);
 
-struct zrndv_handle_claim zrndv_handle_claim(const struct fid *fid);
+struct zrndv_handle_claim zrndv_handle_look_up(const struct fid *fid);
+/* An endpoint has been opened for the handle. If that is a request, the endpoint will answer it. */
+void zrndv_handle_claim(const struct zrndv_handle_claim *claim);
 /* Takes a request out of the record, for the caller to answer; or NULL. A `serial` of 0 means any.
  */
 struct zrndv_connreq *zrndv_connreq_take(const struct fid *fid, uint64_t serial);
