@@ -264,6 +264,36 @@ FT_TEST(connected, a_failed_fi_endpoint_claims_no_request, .ranks = 1)
 	ft_cm_failed(client, FI_ECONNREFUSED);
 }
 
+/* After its first use, the entry names the EQ's own buffer and the size of the last error's data.
+ */
+FT_TEST(connected, an_error_entry_may_be_used_again, .ranks = 1)
+{
+	static const size_t lengths[] = { 8, FT_PRIVATE_MAX, 1, 0, 100 };
+	struct ft_node *server = ft_open(MSG()), *client = ft_open(MSG());
+	struct ft_name name = ft_listen(server);
+	struct fi_eq_err_entry error = { 0 };
+	uint32_t type;
+
+	for (size_t i = 0; i < FT_COUNT(lengths); i++) {
+		size_t len = lengths[i];
+		struct fi_info *request;
+
+		ft_case("%zu bytes", len);
+		ft_dial(client, &name, NULL, 0);
+		request = ft_cm_expect(server, FI_CONNREQ).info;
+		FT_OK(fi_reject(server->pep, request->handle, ft_pattern(len, i + 1), len));
+		fi_freeinfo(request);
+		FT_RET(fi_eq_sread(client->eq, &type, NULL, 0, -1, 0), -FI_EAVAIL);
+		FT_RET(fi_eq_readerr(client->eq, &error, FI_PEEK), sizeof(error));
+		/* Closing the endpoint drops an error that has only been peeked at. */
+		if (i % 2)
+			FT_RET(fi_eq_readerr(client->eq, &error, 0), sizeof(error));
+		close_endpoint(client);
+		FT_EQ(error.err_data_size, len);
+		ft_verify(error.err_data, len, i + 1);
+	}
+}
+
 FT_TEST(connected, backlog, .ranks = 1)
 {
 	struct ft_node *server = ft_open(MSG()), *client[2] = { ft_open(MSG()), ft_open(MSG()) };

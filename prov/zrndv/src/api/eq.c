@@ -8,7 +8,7 @@
 #include "api/block.h"
 #include "api/compat.h"
 #include "api/enosys.h"
-#include "api/fabric.h"
+#include "api/handles.h"
 #include "api/object.h"
 #include "api/text.h"
 
@@ -110,19 +110,21 @@ static ssize_t fill_error(struct zrndv_eq *eq, struct zrndv_eq_event *event,
 			  struct fi_eq_err_entry *entry)
 {
 	bool old = zrndv_api_before_1_5(eq->fabric->fid.api_version);
-	bool lends = old || !entry->err_data_size || !entry->err_data;
+	/* An entry that is used again still holds our buffer, with the last error's size. */
+	bool lends =
+		old || !entry->err_data_size || !entry->err_data || entry->err_data == eq->err_data;
+	size_t len = zrndv_min(event->len, lends ? sizeof(eq->err_data) : entry->err_data_size);
 
 	entry->fid = event->fid;
 	entry->context = event->fid->context;
 	entry->data = 0;
 	entry->err = entry->prov_errno = -event->err;
 	if (lends)
-		entry->err_data = event->len ? event->bytes : NULL;
+		entry->err_data = len ? eq->err_data : NULL;
+	zrndv_copy(entry->err_data, event->bytes, len);
 	if (old)
 		return offsetof(struct fi_eq_err_entry, err_data_size);
-	entry->err_data_size = lends ? event->len : zrndv_min(event->len, entry->err_data_size);
-	if (!lends)
-		memcpy(entry->err_data, event->bytes, entry->err_data_size);
+	entry->err_data_size = len;
 	return sizeof(*entry);
 }
 
@@ -138,10 +140,8 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
 	event = TAILQ_FIRST(&eq->events);
 	if (event && event->err)
 		result = fill_error(eq, event, entry);
-	if (result > 0 && !(flags & FI_PEEK)) {
-		free(eq->last_error);
-		eq->last_error = dequeue(eq, event);
-	}
+	if (result > 0 && !(flags & FI_PEEK))
+		free(dequeue(eq, event));
 	pthread_mutex_unlock(&eq->lock);
 	return result;
 }
@@ -225,7 +225,6 @@ static int eq_close(struct fid *fid)
 		return zrndv_refuse(-FI_EBUSY, "fi_close: the EQ is still bound");
 	zrndv_eq_sources_close(&eq->sources);
 	zrndv_eq_forget(eq, NULL);
-	free(eq->last_error);
 	zrndv_fd_close(&eq->epoll);
 	zrndv_fd_close(&eq->event_fd);
 	eq->fabric->users--;

@@ -13,6 +13,7 @@
 #include <rdma/fi_eq.h>
 
 #include "api/eq_source.h"
+#include "cm/introduction.h"
 
 struct zrndv_eq_event {
 	TAILQ_ENTRY(zrndv_eq_event) entry;
@@ -34,9 +35,9 @@ struct zrndv_eq {
 	pthread_mutex_t
 		lock; /* for `events`, and the count in `event_fd`; it is taken last of all */
 	TAILQ_HEAD(, zrndv_eq_event) events;
-	struct zrndv_eq_event *last_error; /* its bytes have been lent to the program as err_data */
-	int event_fd;			   /* readable while there are events */
-	int epoll;			   /* the wait object: over `event_fd` and the sources */
+	char err_data[ZRNDV_PRIVATE_DATA_MAX]; /* lent to a program that has no buffer for it */
+	int event_fd;			       /* readable while there are events */
+	int epoll; /* the wait object: over `event_fd` and the sources */
 	struct zrndv_eq_sources sources;
 };
 
