@@ -2,6 +2,8 @@
 /* FI_EP_MSG: ending a connection, and what becomes of the operations and messages under way. */
 #include <sys/socket.h>
 
+#include <rdma/fi_trigger.h>
+
 #include "api/connected_common.h"
 #include "harness/hook.h"
 #include "harness/usage.h"
@@ -132,6 +134,60 @@ FT_TEST(connected, shutdown_reports_a_queued_send_that_has_fi_inject)
 	ft_cm_expect(node, FI_SHUTDOWN);
 	FAILED(unmatched, FI_ECANCELED);
 	FAILED(queued, FI_ECANCELED);
+}
+
+/* A deferred send or receive, with a threshold of 1. */
+struct deferred {
+	struct fi_deferred_work work;
+	struct fi_op_msg op;
+	struct ft_op done;
+};
+
+static void defer(struct ft_node *node, struct deferred *deferred, bool sends,
+		  struct fid_cntr *cntr)
+{
+	*deferred = (struct deferred){
+		.work = { .threshold = 1,
+			  .triggering_cntr = cntr,
+			  .completion_cntr = cntr,
+			  .op_type = sends ? FI_OP_SEND : FI_OP_RECV,
+			  .op.msg = &deferred->op },
+		.op = { node->ep, { .context = &deferred->done }, FI_COMPLETION },
+	};
+	FT_OK(fi_control(&node->domain->fid, FI_QUEUE_WORK, &deferred->work));
+}
+
+/* The first error of the deferred work reaches the threshold of the rest. */
+FT_TEST(connected, the_end_cancels_triggers)
+{
+	struct ft_node *node = ft_start(MSG(.caps = FI_TRIGGER));
+	struct xfer *send = XFER(node, XFER_SEND, .from = ft_rank, .to = !ft_rank, .len = SMALL,
+				 .flags = FI_TRIGGER);
+	struct fi_triggered_context when = { FI_TRIGGER_THRESHOLD };
+	struct fid_cntr *cntr[2];
+	struct deferred work[3];
+
+	for (int i = 0; i < 2; i++)
+		FT_OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ 0 }, &cntr[i], NULL));
+	when.trigger.threshold = (struct fi_trigger_threshold){ cntr[0], 1 };
+	memcpy(&send->op, &when, sizeof(when));
+	xfer_post(send);
+	for (int i = 0; i < 3; i++)
+		defer(node, &work[i], i < 2, cntr[i / 2]);
+	ft_barrier();
+	if (ft_is(CLIENT))
+		FT_OK(fi_shutdown(node->ep, 0));
+	ft_cm_expect(node, FI_SHUTDOWN);
+	FT_EQ(fi_cntr_readerr(cntr[0]), 2);
+	FT_OK(fi_close(&cntr[0]->fid));
+	FAILED(send, FI_ECANCELED);
+
+	/* A receive could still take a message that had arrived, until this end shuts down too. */
+	FT_EQ(fi_cntr_readerr(cntr[1]), ft_is(CLIENT));
+	FT_OK(fi_shutdown(node->ep, 0));
+	FT_OK(fi_close(&cntr[1]->fid));
+	for (int i = 0; i < 3; i++)
+		ft_failed(&work[i].done, FI_ECANCELED);
 }
 
 /* The server sends on the second of two connections, and then closes the first. */

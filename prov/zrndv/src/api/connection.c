@@ -13,6 +13,7 @@
 #include "proto/connection.h"
 #include "proto/progress.h"
 #include "proto/send_queue.h"
+#include "proto/trigger_start.h"
 #include "proto/unexpected.h"
 
 /*
@@ -67,6 +68,7 @@ static void end(struct zrndv_connection *connection, int err)
 	ep->worker.sole_vc = NULL;
 	ep->rx.disconnected = ep->rx.ctx.never_inline = true;
 	zrndv_listen_close(&ep->worker.cm);
+	zrndv_triggers_cancel_all(&ep->tx.ctx);
 	zrndv_receives_fail_all(&ep->rx, -FI_ECANCELED);
 	if (was_connected)
 		post(connection, &connection->shutdown, FI_SHUTDOWN, 0);
@@ -473,6 +475,11 @@ int zrndv_connection_shut_down(struct zrndv_connection *connection)
 	int err = 0;
 
 	zrndv_domain_lock(worker->domain);
+	/* These go first, since the errors of other operations could start them. */
+	if (connection->state != ZRNDV_CONNECTION_UNUSED) {
+		zrndv_triggers_cancel_all(&connection->ep->tx.ctx);
+		zrndv_triggers_cancel_all(&connection->ep->rx.ctx);
+	}
 	/* A read of the CQ may have completed the handshake since the EQ last looked. */
 	if (connection->state == ZRNDV_CONNECTION_AWAITS_HANDSHAKE &&
 	    connection->vc->peer.state == ZRNDV_PEER_CONNECTED)

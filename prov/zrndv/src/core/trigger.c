@@ -175,6 +175,13 @@ void zrndv_triggers_review(struct zrndv_counter *counter)
 	}
 }
 
+void zrndv_trigger_take(struct zrndv_trigger *trigger, struct zrndv_triggers *list)
+{
+	if (trigger->state == ZRNDV_TRIGGER_WAITING)
+		stop_waiting(trigger->counter, trigger);
+	move_to(trigger, ZRNDV_TRIGGER_DUE, list);
+}
+
 void zrndv_trigger_set_started(struct zrndv_trigger *trigger)
 {
 	move_to(trigger, ZRNDV_TRIGGER_STARTED, &trigger->ctx->worker->triggers.started);

@@ -84,6 +84,8 @@ struct zrndv_worker_triggers {
 int zrndv_trigger_add(struct zrndv_trigger *trigger, struct zrndv_triggers *list);
 /* Makes due, in order, the triggers whose threshold the counter has reached. */
 void zrndv_triggers_review(struct zrndv_counter *counter);
+/* Makes a trigger that has not started due, whatever its counter says, in the caller's `list`. */
+void zrndv_trigger_take(struct zrndv_trigger *trigger, struct zrndv_triggers *list);
 /* A trigger that was due is being posted. */
 void zrndv_trigger_set_started(struct zrndv_trigger *trigger);
 /* That has been refused for now, so it is the first that is due again. */

@@ -186,3 +186,28 @@ bool zrndv_trigger_cancel(struct zrndv_ctx *ctx, void *context)
 	}
 	return false;
 }
+
+static void take_triggers(struct zrndv_triggers *from, const struct zrndv_ctx *ctx,
+			  struct zrndv_triggers *to)
+{
+	struct zrndv_trigger *trigger;
+
+	ZRNDV_FOREACH_SAFE(trigger, from, entry)
+		if (trigger->ctx == ctx)
+			zrndv_trigger_take(trigger, to);
+}
+
+/* Each error is counted, and may make others due. So all leave their counters before any fails. */
+void zrndv_triggers_cancel_all(struct zrndv_ctx *ctx)
+{
+	struct zrndv_triggers taken = TAILQ_HEAD_INITIALIZER(taken);
+	struct zrndv_trigger *trigger;
+
+	take_triggers(&ctx->worker->triggers.due, ctx, &taken);
+	take_triggers(&ctx->worker->triggers.waiting, ctx, &taken);
+	ZRNDV_FOREACH_SAFE(trigger, &taken, entry) {
+		zrndv_trigger_set_started(trigger);
+		if (!fail(trigger, -FI_ECANCELED))
+			zrndv_trigger_set_due_again(trigger);
+	}
+}

@@ -19,5 +19,7 @@ void zrndv_triggers_start(struct zrndv_worker *worker);
 
 /* fi_cancel for a triggered operation that has not started. False if there is none. */
 bool zrndv_trigger_cancel(struct zrndv_ctx *ctx, void *context);
+/* The same for all of the context's triggers that have not started, deferred work too. */
+void zrndv_triggers_cancel_all(struct zrndv_ctx *ctx);
 
 #endif
