@@ -4,8 +4,10 @@
  * transfers run on connected endpoints too, under --endpoint msg.
  */
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "api/connected_common.h"
+#include "harness/hook.h"
 
 static void expect_data(const struct ft_cm_event *event, size_t len, uint64_t seed)
 {
@@ -291,6 +293,52 @@ FT_TEST(connected, an_error_entry_may_be_used_again, .ranks = 1)
 		close_endpoint(client);
 		FT_EQ(error.err_data_size, len);
 		ft_verify(error.err_data, len, i + 1);
+	}
+}
+
+/* The socket is still connecting, as between hosts. By the next try the listener has dropped it. */
+static ssize_t send_nothing_and_lose_the_socket(int fd, const void *buf, size_t len, int flags)
+{
+	ft_hook("send", send);
+	shutdown(fd, SHUT_WR);
+	errno = EAGAIN;
+	return -1;
+}
+
+/* The first send to a socket that its peer has closed succeeds. */
+static ssize_t send_in_vain(int fd, const void *buf, size_t len, int flags)
+{
+	ft_hook("send", send);
+	return (ssize_t)len;
+}
+
+FT_TEST(connected, a_client_may_be_slow_to_read_its_eq, .ranks = 1, .on = FT_TCP)
+{
+	struct ft_node *server = ft_open(MSG()), *client[2];
+	struct ft_name name = ft_listen(server);
+	struct ft_cm_event event;
+
+	for (int i = 0; i < 2; i++) {
+		struct fi_info *hints = ft_hints();
+
+		hints->domain_attr->control_progress = FI_PROGRESS_MANUAL;
+		client[i] = ft_open(MSG(.hints = hints));
+		FT_TRUE(ft_hook("send", send_nothing_and_lose_the_socket));
+		ft_dial(client[i], &name, NULL, 0);
+	}
+	ft_sleep(0.5);
+	for (int i = 0; i < 2; i++) {
+		ft_case("the late send %s", i ? "succeeds" : "fails");
+		if (i)
+			ft_hook("send", send_in_vain);
+		do
+			expect_no_event(client[i]);
+		while (!ft_cm_read(server, &event, 0));
+		FT_EQ(event.type, FI_CONNREQ);
+		ft_accept(server, event.info, NULL, 0);
+		ft_cm_expect(client[i], FI_CONNECTED);
+		close_endpoint(client[i]);
+		close_endpoint(server);
 	}
 }
 

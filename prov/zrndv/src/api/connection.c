@@ -28,6 +28,12 @@ enum { GAP_DIVISOR = 8 };
 /* A server that was started together with its client may not be listening yet. */
 #define REDIAL_FOR ZRNDV_SEC
 #define REDIAL_GAP_MIN ZRNDV_MS
+/*
+ * A listener drops a socket that stays silent for a second or more (api/passive.c), and ours does
+ * until the program reads its EQ. So a request that left this late is made again, a few times.
+ */
+#define LATE (500 * ZRNDV_MS)
+enum { LATE_REDIALS_MAX = 3 };
 /* How many polls ENDING lasts, and how soon a sleeper wakes to make the next. */
 enum { ENDING_POLLS = 3 };
 #define ENDING_GAP (100 * ZRNDV_US)
@@ -157,6 +163,19 @@ static int dial(struct zrndv_cm *cm, const struct zrndv_name *to)
 	return fd;
 }
 
+/* The listener has hung up without a word. False unless that may be because we were late. */
+static bool dial_again_if_late(struct zrndv_connection *connection, uint64_t now)
+{
+	if (!connection->late || connection->introducer.have ||
+	    connection->late_redials++ == LATE_REDIALS_MAX)
+		return false;
+	zrndv_eq_source_watch(&connection->source, -1, 0);
+	zrndv_fd_close(&connection->introducer.fd);
+	connection->state = ZRNDV_CONNECTION_DIALLING;
+	connection->since = now;
+	return true;
+}
+
 /* A step of DIALLING: dials if there is no socket, and sends the request once that has connected.
  */
 static void send_request(struct zrndv_connection *connection, uint64_t now)
@@ -166,10 +185,15 @@ static void send_request(struct zrndv_connection *connection, uint64_t now)
 	uint64_t timeout = worker->params.connect_timeout, waited = now - connection->since;
 	int err;
 
-	if (introducer->fd < 0)
+	if (introducer->fd < 0) {
 		introducer->fd = dial(&worker->cm, &connection->peer_name);
+		connection->dialled_at = now;
+	}
+	connection->late = now - connection->dialled_at >= LATE;
 	err = introducer->fd < 0 ? introducer->fd :
 				   zrndv_introduction_send(introducer->fd, &introducer->msg);
+	if (err == -FI_ECONNRESET && dial_again_if_late(connection, now))
+		return;
 	if (!err) {
 		connection->state = ZRNDV_CONNECTION_AWAITS_REPLY;
 	} else if (err == -FI_ECONNREFUSED && waited < zrndv_min(REDIAL_FOR, timeout)) {
@@ -211,6 +235,8 @@ static void read_reply(struct zrndv_connection *connection, uint64_t now)
 {
 	int err = zrndv_introduction_read(&connection->introducer);
 
+	if (err == -FI_ECONNRESET && dial_again_if_late(connection, now))
+		return;
 	if (!err)
 		on_reply(connection, now);
 	else if (err == -EPROTONOSUPPORT)

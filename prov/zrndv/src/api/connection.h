@@ -45,7 +45,10 @@ struct zrndv_connection {
 	bool wants_thread;		 /* see zrndv_hints_want_cm_thread */
 	uint64_t lost_in_poll;		 /* the worker's count when ENDING began */
 	struct zrndv_introducer introducer;
-	uint64_t since; /* when DIALLING or AWAITS_HANDSHAKE began */
+	uint64_t since;	     /* when DIALLING or AWAITS_HANDSHAKE began */
+	uint64_t dialled_at; /* when the introducer's socket was opened */
+	bool late;	     /* the request left long after that */
+	unsigned int late_redials;
 
 	/* The lock of the EQ's sources guards these. */
 	struct zrndv_eq_source source;
