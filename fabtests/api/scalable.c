@@ -454,6 +454,30 @@ FT_TEST(scalable, control_calls, .on = FT_SELF)
 	ft_scalable_close(sep, false);
 }
 
+FT_TEST(scalable, each_context_may_bind_the_same_eq, .on = FT_SELF)
+{
+	struct ft_scalable *sep = ft_scalable_start(NULL, 2);
+	struct fid_eq *eq[2];
+
+	for (int i = 0; i < 2; i++) {
+		FT_OK(fi_eq_open(sep->whole.fabric, &(struct fi_eq_attr){ 0 }, &eq[i], NULL));
+		FT_OK(fi_ep_bind(sep->tx[i]->ep, &eq[0]->fid, 0));
+	}
+	FT_RET(fi_ep_bind(sep->rx[0]->ep, &eq[1]->fid, 0), -FI_EINVAL);
+	FT_OK(fi_close(&eq[1]->fid));
+	FT_RET(fi_close(&eq[0]->fid), -FI_EBUSY);
+	for (int i = 0; i < 2; i++) {
+		ft_context_close(&sep->tx[i]);
+		ft_context_close(&sep->rx[i]);
+	}
+	FT_OK(fi_close(&sep->whole.ep->fid));
+	FT_OK(fi_close(&eq[0]->fid));
+	FT_OK(fi_close(&sep->whole.av->fid));
+	FT_OK(fi_close(&sep->whole.domain->fid));
+	FT_OK(fi_close(&sep->whole.fabric->fid));
+	fi_freeinfo(sep->whole.info);
+}
+
 FT_TEST(scalable, setname_moves_every_context)
 {
 	const char *service = ft_service();

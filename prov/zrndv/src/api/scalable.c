@@ -9,6 +9,7 @@
 #include "api/bind.h"
 #include "api/endpoint.h"
 #include "api/enosys.h"
+#include "api/eq.h"
 #include "api/name.h"
 #include "api/scalable_context.h"
 #include "api/stats.h"
@@ -39,8 +40,9 @@ static void destroy(struct scalable *scalable)
 {
 	struct zrndv_ep *eps[ZRNDV_CONTEXTS_MAX];
 
-	for (size_t i = 0; i < scalable->count; i++)
+	for (size_t i = 0; i < scalable->count; i++) {
 		eps[i] = &scalable->pair[i]->ep;
+	}
 	zrndv_eps_destroy(eps, scalable->count);
 	if (scalable->siblings)
 		zrndv_siblings_free(scalable->siblings);
@@ -65,7 +67,18 @@ static int scalable_close(struct fid *fid)
 	return 0;
 }
 
-/* A program may bind the same AV again, through each context. */
+static int bind_eq(struct zrndv_ep *first, struct fid *eq, uint64_t flags)
+{
+	int err = 0;
+
+	zrndv_domain_lock(first->worker.domain);
+	if (!first->eq || eq != &first->eq->fid.fid)
+		err = zrndv_ep_bind(first, eq, flags);
+	zrndv_domain_unlock(first->worker.domain);
+	return err;
+}
+
+/* A program may bind the same AV or EQ again, through each context. */
 static int scalable_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct scalable *scalable = scalable_of(fid);
@@ -75,7 +88,7 @@ static int scalable_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (err)
 		return err;
 	if (other && other->fclass == FI_CLASS_EQ)
-		return zrndv_ep_bind_fid(&first_ep(fid)->fid.fid, other, flags);
+		return bind_eq(first_ep(fid), other, flags);
 	av = other ? zrndv_av_in(scalable->domain, other) : NULL;
 	if (!av)
 		return zrndv_refuse(
