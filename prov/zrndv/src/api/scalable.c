@@ -7,6 +7,7 @@
 
 #include "api/av.h"
 #include "api/bind.h"
+#include "api/cq_keep.h"
 #include "api/endpoint.h"
 #include "api/enosys.h"
 #include "api/eq.h"
@@ -41,6 +42,8 @@ static void destroy(struct scalable *scalable)
 	struct zrndv_ep *eps[ZRNDV_CONTEXTS_MAX];
 
 	for (size_t i = 0; i < scalable->count; i++) {
+		zrndv_cq_keep(&scalable->pair[i]->tx_cq, NULL);
+		zrndv_cq_keep(&scalable->pair[i]->rx_cq, NULL);
 		eps[i] = &scalable->pair[i]->ep;
 	}
 	zrndv_eps_destroy(eps, scalable->count);

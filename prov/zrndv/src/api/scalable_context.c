@@ -4,6 +4,7 @@
 
 #include "api/bind.h"
 #include "api/calls.h"
+#include "api/cq_keep.h"
 #include "api/endpoint.h"
 #include "api/enosys.h"
 #include "api/hints.h"
@@ -149,6 +150,7 @@ static int context_close(struct fid *fid)
 static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct zrndv_context_pair *pair = pair_of(fid);
+	int err;
 
 	if (other && other->fclass == FI_CLASS_CQ)
 		flags = (flags & ~(FI_TRANSMIT | FI_RECV)) | (is_tx(fid) ? FI_TRANSMIT : FI_RECV);
@@ -156,7 +158,10 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		flags &= ~(is_tx(fid) ? ZRNDV_RX_DIRECTIONS : ZRNDV_TX_DIRECTIONS);
 	else
 		return fi_scalable_ep_bind(pair->scalable, other, flags);
-	return zrndv_ep_bind_fid(&pair->ep.fid.fid, other, flags);
+	err = zrndv_ep_bind_fid(&pair->ep.fid.fid, other, flags);
+	if (!err && other->fclass == FI_CLASS_CQ)
+		zrndv_cq_keep(is_tx(fid) ? &pair->tx_cq : &pair->rx_cq, ctx_of(fid)->cq);
+	return err;
 }
 
 static int context_control(struct fid *fid, int command, void *arg)

@@ -17,6 +17,7 @@ struct zrndv_context_pair {
 	struct zrndv_alias rx_fid; /* the receive context's */
 	struct fid_ep *scalable;
 	bool tx_open, rx_open;
+	struct zrndv_cq *tx_cq, *rx_cq; /* the last that each was bound to; see api/cq_keep.h */
 
 	/* The scalable endpoint's attributes, with which a context begins. */
 	uint64_t caps, tx_flags, rx_flags, order;
