@@ -67,6 +67,7 @@ struct zrndv_shared_rx {
 	struct zrndv_rx_ctx *rx; /* has the posted receives */
 	TAILQ_HEAD(, zrndv_rx_ctx) members;
 	TAILQ_HEAD(, zrndv_rx_ctx) backlog; /* the members that may have unexpected messages */
+	bool for_connected; /* its domain was opened for FI_EP_MSG, or it has had such a member */
 };
 
 struct zrndv_rx_ctx {
