@@ -270,6 +270,28 @@ FT_TEST(shared, datagram_endpoints)
 }
 
 /* Rank 0 is the server. A connection's end must leave the shared receives to the others. */
+/* A server posts its buffers before its first client comes, and again after its last has gone. */
+FT_TEST(shared, addresses_are_ignored_between_connections, .on = FT_SELF)
+{
+	struct ft_node *msg = ft_open(&(struct ft_setup){ .type = FI_EP_MSG });
+	struct ft_node *rdm = ft_open(&(struct ft_setup){ .type = FI_EP_RDM });
+	struct fi_rx_attr attr = { .caps = FI_MSG | FI_RECV | FI_DIRECTED_RECV };
+	struct fid_ep *srx, *ep;
+
+	FT_OK(fi_srx_context(msg->domain, &attr, &srx, NULL));
+	FT_OK(fi_recv(srx, NULL, 0, NULL, 0, NULL));
+	FT_OK(fi_close(&srx->fid));
+
+	ft_case("in a domain that was opened for another type");
+	FT_OK(fi_srx_context(rdm->domain, &attr, &srx, NULL));
+	FT_RET(fi_recv(srx, NULL, 0, NULL, 0, NULL), -FI_EINVAL);
+	FT_OK(fi_endpoint(rdm->domain, msg->info, &ep, NULL));
+	FT_OK(fi_ep_bind(ep, &srx->fid, 0));
+	FT_OK(fi_close(&ep->fid));
+	FT_OK(fi_recv(srx, NULL, 0, NULL, 0, NULL));
+	FT_OK(fi_close(&srx->fid));
+}
+
 FT_TEST(shared, connected_endpoints, .on = FT_SHM | FT_TCP)
 {
 	struct ft_sharing sharing = { .srx.peer = { FI_ADDR_NOTAVAIL, FI_ADDR_NOTAVAIL } };

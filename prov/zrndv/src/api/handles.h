@@ -27,6 +27,7 @@ struct zrndv_domain_record {
 	struct fid_fabric *fabric;
 	char name[IF_NAMESIZE]; /* "" if the program gave none */
 	uint32_t addr_format;
+	enum fi_ep_type ep_type;
 	enum fi_threading threading;
 	enum fi_progress progress;
 	int mr_mode;

@@ -6,6 +6,7 @@
 #include "api/cq.h"
 #include "api/endpoint.h"
 #include "api/enosys.h"
+#include "api/handles.h"
 #include "api/shared_bind.h"
 
 int zrndv_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **fid,
@@ -112,6 +113,7 @@ int zrndv_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fi
 	uint64_t caps = attr && attr->caps ? attr->caps : FI_MSG | FI_TAGGED | FI_TRIGGER;
 	struct fi_info info = { .caps = (caps & ~ZRNDV_DIRECTIONS) | FI_RECV, .rx_attr = attr };
 	struct zrndv_hints hints = zrndv_hints_of(&info);
+	struct zrndv_domain_record record;
 	struct zrndv_srx *srx;
 	struct zrndv_ep *ep;
 	int err = zrndv_ep_create(zrndv_domain_of(domain), &hints, sizeof(*srx), "fi_srx_context",
@@ -126,6 +128,8 @@ int zrndv_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fi
 	ep->tx.ctx.enabled = true;
 	ep->rx.shared = &srx->shared;
 	srx->shared.rx = &ep->rx;
+	srx->shared.for_connected =
+		zrndv_fabric_find_domain(domain, &record) && record.ep_type == FI_EP_MSG;
 	TAILQ_INIT(&srx->shared.members);
 	TAILQ_INIT(&srx->shared.backlog);
 	err = enable(srx);

@@ -50,11 +50,13 @@ static int bind_srx(struct zrndv_ep *ep, struct fid *other)
 				    "fi_ep_bind: the endpoint has a receive context already");
 	ep->rx.shared = &srx->shared;
 	err = zrndv_srx_adopt_av(ep);
-	if (err)
+	if (err) {
 		ep->rx.shared = NULL;
-	else
-		srx->users++;
-	return err;
+		return err;
+	}
+	srx->users++;
+	srx->shared.for_connected |= ep->type == FI_EP_MSG;
+	return 0;
 }
 
 int zrndv_shared_bind(struct zrndv_ep *ep, struct fid *other)

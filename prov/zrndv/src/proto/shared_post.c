@@ -11,11 +11,11 @@ struct found {
 	struct zrndv_unexpected *message;
 };
 
-/* Connected endpoints have no AV, and ignore addresses. */
+/* Connected endpoints have no AV, and ignore addresses, even while none of them is bound. */
 static bool is_directed(const struct zrndv_shared_rx *shared, const struct zrndv_recv *recv)
 {
 	return recv->from != FI_ADDR_UNSPEC && zrndv_recv_may_name_source(shared->rx, recv) &&
-	       (shared->rx->ctx.worker->av || TAILQ_EMPTY(&shared->members));
+	       (shared->rx->ctx.worker->av || !shared->for_connected);
 }
 
 /* The VC for the whole endpoint at an address, even if that names one of its contexts. */
