@@ -50,6 +50,9 @@ int zrndv_confirm_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	const struct confirm *confirm = bytes;
 	int err;
 
+	/* A bulk rail carries no control message. */
+	if (tcp->rail)
+		return -EPROTO;
 	if (confirm->type == ZRNDV_PARK_TYPE)
 		return zrndv_park_on_control(tcp, bytes, len);
 	if (confirm->type != CONFIRM_TYPE)

@@ -415,9 +415,6 @@ int zrndv_upgrade_on_control(struct zrndv_link *tcp, const void *bytes, size_t l
 	unsigned int at;
 	bool current;
 
-	/* A bulk rail carries no control message. */
-	if (tcp->rail)
-		return -EPROTO;
 	if (up && message->type == ZRNDV_RAIL_CONTROL)
 		return zrndv_rails_on_control(peer, bytes, len);
 	if (!up || len < MESSAGE_BARE || message->attempt >= ZRNDV_ATTEMPTS_MAX)

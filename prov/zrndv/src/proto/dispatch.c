@@ -54,7 +54,7 @@ static const struct form {
 	[ZRNDV_FRAME_CANCEL] = { zrndv_cancel_on_frame, sizeof(struct zrndv_wire_cancel), 0,
 				 ZRNDV_CUT, 0 },
 	[ZRNDV_FRAME_RECEIPT] = { zrndv_stripe_on_receipt, sizeof(struct zrndv_wire_data), 0, 0,
-				  0 },
+				  ANY_ARG },
 	[ZRNDV_FRAME_PUT_DONE] = { zrndv_payload_on_put_done, sizeof(struct zrndv_wire_put_done), 0,
 				   0, ANY_ARG },
 	[ZRNDV_FRAME_SHARE_DONE] = { zrndv_share_on_done, sizeof(struct zrndv_wire_share_done), 0,

@@ -13,12 +13,15 @@
 #include "proto/send_queue.h"
 #include "proto/sender.h"
 #include "proto/shared_rx.h"
+#include "proto/stripe.h"
 #include "proto/target.h"
 #include "proto/unexpected.h"
 
 static int deliver(struct zrndv_link *link, const void *header, size_t header_len,
 		   const void *payload, size_t have, size_t len)
 {
+	if (zrndv_unlikely(link->rail) && !zrndv_stripe_is_header(header))
+		return -EPROTO;
 	return zrndv_dispatch(link, header, header_len, payload, have, len);
 }
 

@@ -203,7 +203,7 @@ static size_t queued_receipts(const struct zrndv_vc *vc)
 void zrndv_stripe_send_receipt(struct zrndv_link *link)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(link->owner);
-	struct zrndv_wire_data receipt = { zrndv_header(vc, ZRNDV_FRAME_RECEIPT, 0, 0),
+	struct zrndv_wire_data receipt = { zrndv_header(vc, ZRNDV_FRAME_RECEIPT, 0, link->rail),
 					   link->scatter.id, link->scatter.receipt_at };
 
 	link->scatter.receipt_at = 0;
@@ -230,25 +230,24 @@ static struct zrndv_stripe pop(struct zrndv_vc *vc, size_t rail)
 }
 
 /*
- * A receipt for no rail's oldest stripe is for one that has been taken back. Such a receipt may be
- * taken for that of the same bytes on another rail. That does no harm, since they have arrived.
+ * A receipt that is not for its rail's oldest stripe is for one that has been taken back. It must
+ * not count for another rail, where a stripe with the same end may begin lower.
  */
 int zrndv_stripe_on_receipt(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
 	const struct zrndv_wire_data *receipt = &frame->wire.data;
+	size_t rail = receipt->header.arg;
+	struct zrndv_stripe oldest;
 
-	for (size_t rail = 0; vc->stripes && rail < ZRNDV_RAILS_MAX; rail++) {
-		struct zrndv_stripe_queue *queue = &vc->stripes->queue[rail];
-		const struct zrndv_stripe *oldest = zrndv_stripe_at(queue, 0);
-
-		if (queue->count && oldest->peer_id == receipt->id &&
-		    oldest->to == receipt->offset) {
-			struct zrndv_stripe stripe = pop(vc, rail);
-
-			zrndv_rail_delivered(&vc->stripes->pushing[rail], stripe.to - stripe.from,
-					     stripe.sent_at, zrndv_now());
-			break;
-		}
+	if (rail >= ZRNDV_RAILS_MAX)
+		return -EPROTO;
+	if (!vc->stripes || !vc->stripes->queue[rail].count)
+		return 0;
+	oldest = *zrndv_stripe_at(&vc->stripes->queue[rail], 0);
+	if (oldest.peer_id == receipt->id && oldest.to == receipt->offset) {
+		pop(vc, rail);
+		zrndv_rail_delivered(&vc->stripes->pushing[rail], oldest.to - oldest.from,
+				     oldest.sent_at, zrndv_now());
 	}
 	return 0;
 }

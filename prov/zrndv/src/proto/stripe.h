@@ -19,6 +19,12 @@ void zrndv_stripe_begin(struct zrndv_transfer *transfer);
 /* The `push` of the copy mover, for a striped transfer whose VC has `stripes`. */
 enum zrndv_status zrndv_stripe_push(struct zrndv_transfer *transfer, ssize_t *quota);
 
+/* Whether a frame with this header is a stripe, which is all that a bulk rail may carry. */
+static inline bool zrndv_stripe_is_header(const struct zrndv_header *header)
+{
+	return header->opcode == ZRNDV_FRAME_DATA && header->flags & ZRNDV_WANT_RECEIPT;
+}
+
 /* The frame that the link is delivering has come whole. */
 void zrndv_stripe_send_receipt(struct zrndv_link *link);
 int zrndv_stripe_on_receipt(struct zrndv_vc *vc, const struct zrndv_frame *frame);
