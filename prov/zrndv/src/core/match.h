@@ -45,6 +45,10 @@ struct zrndv_posted_queue {
 	LIST_HEAD(, zrndv_class) classes;
 	size_t class_count;
 
+	/* Holds those of the indexed receives whose `posted_order` is below `by_source_end`. */
+	struct zrndv_index by_source;
+	uint64_t by_source_end;
+
 	enum zrndv_class_merging merging;
 	/* While classes are merged, every receive is hashed as if it ignored these bits too. */
 	uint64_t merged_ignore;
@@ -129,6 +133,10 @@ void zrndv_posted_drop_index(struct zrndv_posted_queue *posted);
 void zrndv_posted_unindex(struct zrndv_posted_queue *posted, struct zrndv_request *request);
 struct zrndv_request *zrndv_posted_search(struct zrndv_posted_queue *posted,
 					  const struct zrndv_vc *vc, uint64_t tag);
+
+/* The oldest receive whose `from` is this, which may be NULL. NULL if there is none. */
+struct zrndv_request *zrndv_posted_first_from(struct zrndv_posted_queue *posted,
+					      const struct zrndv_vc *from);
 
 ZRNDV_INLINE void zrndv_posted_add(struct zrndv_posted_queue *posted, struct zrndv_request *request)
 {

@@ -23,6 +23,9 @@
  *	APART -- too many classes --> MERGED -- slower than a probe for each mask --> KEPT_APART
  *
  * Both of the later states return to APART when the index becomes empty or is dropped.
+ *
+ * A peer's death needs the receives that name it, whatever their tags. Only then are the indexed
+ * receives put into a second index, by source. They leave it when they leave the first.
  */
 #include "core/match.h"
 
@@ -55,6 +58,12 @@ static void free_class(struct zrndv_posted_queue *posted, struct zrndv_class *cl
 	free(class);
 }
 
+static bool is_in_by_source(const struct zrndv_posted_queue *posted,
+			    const struct zrndv_request *indexed)
+{
+	return indexed->recv.posted_order < posted->by_source_end;
+}
+
 /* Frees the buckets and the classes, but keeps the state of merging. */
 static void drop_table(struct zrndv_posted_queue *posted)
 {
@@ -62,6 +71,8 @@ static void drop_table(struct zrndv_posted_queue *posted)
 
 	for (request = TAILQ_FIRST(&posted->order); request && posted->indexed;
 	     request = TAILQ_NEXT(request, entry)) {
+		if (request->recv.class && is_in_by_source(posted, request))
+			zrndv_index_unlink(&request->recv.by_source);
 		posted->indexed -= request->recv.class != NULL;
 		request->recv.class = NULL;
 	}
@@ -88,6 +99,8 @@ void zrndv_posted_unindex(struct zrndv_posted_queue *posted, struct zrndv_reques
 	assert(posted->indexed && request->recv.class->receives);
 	TAILQ_REMOVE(bucket_for(posted, request->recv.class, request->recv.from, request->recv.tag),
 		     request, recv.bucket_entry);
+	if (zrndv_unlikely(is_in_by_source(posted, request)))
+		zrndv_index_unlink(&request->recv.by_source);
 	request->recv.class->receives--;
 	request->recv.class = NULL;
 	if (!--posted->indexed &&
@@ -294,6 +307,49 @@ struct zrndv_request *zrndv_posted_search(struct zrndv_posted_queue *posted,
 		if (!--scan && update_index(posted))
 			return search_index(posted, vc, tag);
 		if (takes(request, vc, tag))
+			break;
+	}
+	return request;
+}
+
+/* Every receive is in the hash index. False if there is no memory. */
+static bool update_by_source(struct zrndv_posted_queue *posted)
+{
+	struct zrndv_request *request, *first_new = NULL;
+
+	for (request = TAILQ_LAST(&posted->order, zrndv_requests);
+	     request && !is_in_by_source(posted, request);
+	     request = TAILQ_PREV(request, zrndv_requests, entry))
+		first_new = request;
+	for (request = first_new; request; request = TAILQ_NEXT(request, entry)) {
+		posted->steps++;
+		request->recv.by_source.key = NULL;
+		if (!zrndv_index_add(&posted->by_source, (uintptr_t)request->recv.from,
+				     &request->recv.by_source))
+			return false;
+		posted->by_source_end = request->recv.posted_order + 1;
+	}
+	return true;
+}
+
+struct zrndv_request *zrndv_posted_first_from(struct zrndv_posted_queue *posted,
+					      const struct zrndv_vc *from)
+{
+	size_t scan = SCAN_MAX + 1;
+	struct zrndv_request *request;
+
+	/* As in zrndv_posted_search, the scan goes on to the end if there is no memory. */
+	TAILQ_FOREACH(request, &posted->order, entry) {
+		if (!--scan && update_index(posted) && update_by_source(posted)) {
+			struct zrndv_index_entry *entry =
+				zrndv_index_find(&posted->by_source, (uintptr_t)from);
+
+			return entry ? zrndv_container(entry, struct zrndv_request,
+						       recv.by_source) :
+				       NULL;
+		}
+		posted->steps++;
+		if (request->recv.from == from)
 			break;
 	}
 	return request;
