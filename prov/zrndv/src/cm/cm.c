@@ -14,6 +14,7 @@
 #include "cm/accept.h"
 #include "cm/confirm.h"
 #include "cm/connect.h"
+#include "cm/departed.h"
 #include "cm/disconnect.h"
 #include "cm/establish.h"
 #include "cm/fallback.h"
@@ -302,6 +303,7 @@ void zrndv_cm_close(struct zrndv_cm *cm)
 	ZRNDV_FOREACH_NIC(nic, cm, ~0U)
 		nic->ops->destroy(nic);
 	zrndv_rx_records_close(cm);
+	zrndv_departed_free(&cm->departed);
 	free_closed(cm);
 	zrndv_fd_close(&cm->timer.fd);
 	zrndv_fd_close(&cm->epoll);

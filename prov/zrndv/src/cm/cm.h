@@ -22,8 +22,8 @@
  *	parking.c, room.c        which connections may be parked, and when there is need
  *	loan.c        shares memory when descriptors cannot be passed
  *	resync.c      detects messages lost between one connection and the next
- *	pending.c, listen.c, local.c, nics.c, peer.c, rx_record.c, handshake.c, sock.c    the
- * objects
+ *	pending.c, listen.c, local.c, nics.c, peer.c    the objects,
+ *	departed.c, rx_record.c, handshake.c, sock.c    and their parts
  */
 #ifndef ZRNDV_CM_CM_H
 #define ZRNDV_CM_CM_H
@@ -105,8 +105,9 @@ struct zrndv_cm {
 	size_t connecting_count;
 	size_t requests_sent; /* how many peers are in the state REQ_SENT */
 	struct zrndv_named *by_name;
-	struct zrndv_peer *by_id;   /* the connected peers that are their own `canonical` */
-	struct zrndv_socks pending; /* see cm/pending.h */
+	struct zrndv_named *departed; /* see cm/departed.h */
+	struct zrndv_peer *by_id;     /* the connected peers that are their own `canonical` */
+	struct zrndv_socks pending;   /* see cm/pending.h */
 	size_t pending_count;
 	struct zrndv_socks closed;	 /* to be freed when the turn ends */
 	struct zrndv_siblings *siblings; /* NULL unless the worker has any; see cm/siblings.h */

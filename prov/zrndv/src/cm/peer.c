@@ -6,6 +6,12 @@
 #include "cm/peer.h"
 
 #include "cm/cm.h"
+#include "cm/departed.h"
+
+static bool may_be_dead(const struct zrndv_peer *peer)
+{
+	return peer->lost && peer->lost != -FI_ESHUTDOWN;
+}
 
 struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *name)
 {
@@ -25,6 +31,7 @@ struct zrndv_peer *zrndv_peer_new(struct zrndv_cm *cm, const struct zrndv_name *
 	if (endpoint) {
 		peer->endpoint = endpoint;
 		peer->canonical = endpoint->canonical;
+		peer->lost = may_be_dead(endpoint) ? -FI_ECONNRESET : 0;
 		LIST_INSERT_HEAD(&endpoint->contexts, peer, context_entry);
 	}
 	TAILQ_INSERT_TAIL(&cm->peers, peer, entry);
@@ -47,10 +54,14 @@ struct zrndv_peer *zrndv_peer_get(struct zrndv_cm *cm, const struct zrndv_name *
 		return peer;
 	}
 	peer = zrndv_peer_new(cm, name);
-	if (peer && zrndv_directory_add(&cm->by_name, &peer->named)) {
+	if (!peer)
+		return NULL;
+	if (zrndv_directory_add(&cm->by_name, &peer->named)) {
 		zrndv_peer_free(peer);
 		return NULL;
 	}
+	if (!peer->endpoint)
+		peer->lost = zrndv_departed_take(&cm->departed, name);
 	return peer;
 }
 
@@ -60,6 +71,8 @@ void zrndv_peer_free(struct zrndv_peer *peer)
 
 	assert(!peer->bootstrap && !peer->outgoing && !peer->incoming);
 	zrndv_rx_record_release(peer);
+	if (may_be_dead(peer) && !endpoint && zrndv_hash_added(&peer->named))
+		zrndv_departed_add(&peer->cm->departed, &peer->named.name, peer->lost);
 	zrndv_directory_remove(&peer->cm->by_name, &peer->named);
 	if (peer->cm->to_check == peer)
 		peer->cm->to_check = TAILQ_NEXT(peer, entry);

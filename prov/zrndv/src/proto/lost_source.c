@@ -20,6 +20,22 @@ static void fail_from(struct zrndv_peer *peer, int err)
 	zrndv_receives_fail_from(vc->rx, vc, err);
 }
 
+/*
+ * A peer that has only sent to us has no reference from the AV, even if its address is there. It
+ * gets one, so that it stays to tell later operations of the loss. See also cm/departed.h.
+ */
+static void keep_if_in_av(struct zrndv_vc *vc)
+{
+	struct zrndv_worker *worker = vc->worker;
+	fi_addr_t addr;
+
+	if (vc->addresses || !worker->av || worker->closing)
+		return;
+	addr = zrndv_av_find(worker->av, &vc->peer.named.name);
+	if (addr != FI_ADDR_NOTAVAIL)
+		zrndv_vc_resolve(worker, addr, &vc);
+}
+
 void zrndv_lost_source_fail(struct zrndv_vc *vc, int err)
 {
 	struct zrndv_peer *lost = &vc->peer, *context, *next;
@@ -35,6 +51,7 @@ void zrndv_lost_source_fail(struct zrndv_vc *vc, int err)
 		later |= fails_later(context, lost);
 	if (later)
 		return;
+	keep_if_in_av(zrndv_vc_of(endpoint));
 	fail_from(endpoint, err);
 	for (context = LIST_FIRST(&endpoint->contexts); context; context = next) {
 		zrndv_peer_hold(context);
