@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The choice among a host's interfaces, and among the addresses in a peer's name. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "fault/cables.h"
 #include "fault/network.h"
+#include "fault/traffic.h"
 #include "harness/confine.h"
 #include "harness/usage.h"
 
@@ -107,6 +109,114 @@ FT_TEST(addresses, of_our_own_host_are_not_dialled_to_resume, .on = FT_TCP, .sec
 	FT_TRUE(ft_event(node, "resumed") && !ft_event(node, "peer_lost"));
 	ft_expect_path(node, "eager");
 	ft_barrier();
+}
+
+/* Collective: connects ranks 0 and 1 on cable 0, parks them, and takes rank 0's route away. */
+static struct ft_node *park_and_cut(void)
+{
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_SOCKET_LIMIT", "0", true);
+	node = ft_start(NULL);
+	if (ft_rank < 2)
+		fault_connect(node, node->peer[!ft_rank]);
+	ft_barrier();
+	FT_UNTIL(!connected_sockets());
+	ft_barrier();
+	if (ft_is(0))
+		ft_ip("route add unreachable 198.18.0.2");
+	return node;
+}
+
+static void expect_resumed(struct ft_node *node, struct xfer *send)
+{
+	DELIVERED(send, RECV(node, .len = SMALL));
+	ft_barrier();
+	if (ft_rank < 2) {
+		FT_TRUE(ft_event(node, "resumed") && !ft_event(node, "peer_lost"));
+		ft_expect_path(node, "eager");
+	}
+	ft_barrier();
+}
+
+FT_TEST(addresses, serve_to_resume_when_the_first_fails, .on = FT_TCP, .seconds = 20)
+{
+	struct ft_node *node;
+
+	fault_make_cables(2, "cable0,cable1");
+	node = park_and_cut();
+	expect_resumed(node, SEND(node, .len = SMALL));
+}
+
+/* Rank 1's second address is on a network of its own, and rank 0 finds rank 2 under it. */
+static void give_other_address_to_third_host(void)
+{
+	fault_make_hosts();
+	if (ft_rank == 1) {
+		ft_ip("link add cable0 type veth peer name cable0 netns %d", ft_pid(0));
+		ft_ip("link add cable1 type veth peer name switch");
+		ft_ip("link set switch up");
+	} else if (ft_rank == 2) {
+		ft_ip("link add cable1 type veth peer name cable1 netns %d", ft_pid(0));
+	}
+	ft_barrier();
+	for (int i = ft_rank == 2; i < 2; i++) {
+		ft_ip("address add 198.18.%d.%d/24 dev cable%d", i, ft_rank ? 2 : 1, i);
+		ft_ip("link set cable%d up", i);
+	}
+	setenv("FI_ZRNDV_IFACE",
+	       ft_rank == 1 ? "cable0,cable1" :
+	       ft_rank	    ? "cable1" :
+			      "cable0",
+	       true);
+	ft_await_links();
+}
+
+/* How many segments with RST this host has sent. */
+static unsigned long resets_sent(void)
+{
+	enum { FIELD = 14 };
+	FILE *file = fopen("/proc/self/net/snmp", "re");
+	char line[1024], *at = NULL;
+
+	FT_TRUE(file);
+	/* The first line that begins so has the names of the fields. */
+	for (int seen = 0; seen < 2 && (at = fgets(line, sizeof(line), file));)
+		seen += !strncmp(line, "Tcp:", 4);
+	fclose(file);
+	for (int i = 0; at && i < FIELD; i++)
+		at = strchr(at + 1, ' ');
+	FT_TRUE(at);
+	return strtoul(at, NULL, 10);
+}
+
+/* The third host refuses the dial; or it listens, and its kernel would acknowledge the message. */
+FT_TEST(addresses, of_a_third_host_do_no_harm_to_a_resume, .on = FT_TCP, .ranks = 3, .seconds = 20)
+{
+	give_other_address_to_third_host();
+	for (int listens = 0; listens < 2; listens++) {
+		struct ft_node *node = park_and_cut();
+		unsigned long resets = resets_sent();
+		struct xfer *send;
+		char service[8];
+
+		ft_case("listens %d", listens);
+		snprintf(service, sizeof(service), "%u", listens ? ft_port(&node->name[1]) : 1024);
+		if (ft_rank == 2) {
+			ft_close(node);
+			node = ft_open(
+				&(struct ft_setup){ .host = "198.18.1.2", .service = service });
+		}
+		ft_barrier();
+		send = SEND(node, .len = SMALL);
+		if (ft_rank == 2)
+			FT_UNTIL(listens ? ft_event(node, "peer_refused") : resets_sent() > resets);
+		ft_barrier();
+		if (ft_is(0))
+			ft_ip("route del unreachable 198.18.0.2");
+		expect_resumed(node, send);
+		ft_close(node);
+	}
 }
 
 static size_t listeners;

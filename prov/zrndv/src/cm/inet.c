@@ -160,6 +160,7 @@ void zrndv_inet_connected(struct zrndv_peer *peer)
 	/* A connected endpoint's socket may have come from a passive endpoint's listener. */
 	if (sock)
 		zrndv_inet_set_class(peer->cm, sock->watch.fd);
+	peer->proven_address = peer->address;
 	if (count == 1 || !sock || !zrndv_sock_remote(sock, &remote))
 		return;
 	for (size_t i = 0; i < count; i++) {
@@ -167,7 +168,7 @@ void zrndv_inet_connected(struct zrndv_peer *peer)
 
 		if (!IN6_ARE_ADDR_EQUAL(&name.ip, &remote.ip))
 			continue;
-		peer->address = (uint8_t)i;
+		peer->address = peer->proven_address = (uint8_t)i;
 		if (!i)
 			return;
 		peer->cm->env.stats->event[ZRNDV_EV_OTHER_ADDRESS]++;

@@ -61,7 +61,8 @@ struct zrndv_peer {
 	/* The bulk rails that are up, or NULL. cm/rails.c keeps them, with its state in `rails`. */
 	struct zrndv_link *extra_rail[ZRNDV_RAILS_MAX - 1];
 	struct zrndv_rails *rails;
-	uint8_t address; /* which of its name's addresses we dial; see cm/inet.h */
+	uint8_t address;	/* which of its name's addresses we dial; see cm/inet.h */
+	uint8_t proven_address; /* at which the connected peer itself last answered */
 	/*
 	 * The socket that we connected and the one that we accepted. Only a simultaneous connect
 	 * has both, and a parked connection has neither.

@@ -87,22 +87,33 @@ static bool is_shortage(int err)
 	       err == -ENOBUFS || err == -FI_EADDRNOTAVAIL;
 }
 
+static bool dials_proven_address(const struct zrndv_peer *peer)
+{
+	return zrndv_parking_is_local(peer) || peer->address == peer->proven_address;
+}
+
+static bool awaits_proof(const struct zrndv_peer *peer)
+{
+	return peer->outgoing && peer->outgoing->watch.role == ZRNDV_ROLE_RESUME_SENT &&
+	       !peer->outgoing->writes;
+}
+
 static void retry(struct zrndv_peer *peer, int err)
 {
 	struct zrndv_parking *parking = &peer->parking;
+	bool refused = err == -FI_ECONNREFUSED && dials_proven_address(peer);
 	uint64_t pause = zrndv_min(FIRST_PAUSE << zrndv_min(parking->tries++, 16), LAST_PAUSE);
 
 	if (err == -FI_EMFILE)
 		zrndv_room_note_shortage(peer->cm);
 	if (!is_shortage(err))
 		parking->silent_for += pause;
-	if (err == -FI_ECONNREFUSED || parking->silent_for >= peer->cm->env.params->peer_timeout) {
-		give_up(peer, err == -FI_ECONNREFUSED ? -FI_ECONNRESET : -FI_ETIMEDOUT);
+	if (refused || parking->silent_for >= peer->cm->env.params->peer_timeout) {
+		give_up(peer, refused ? -FI_ECONNRESET : -FI_ETIMEDOUT);
 		return;
 	}
 	if (!is_shortage(err) && !zrndv_parking_is_local(peer)) {
 		zrndv_inet_change_path(peer);
-		/* Our own host would refuse the dial, which would pass for the peer's death. */
 		zrndv_inet_skip_own_addresses(peer);
 	}
 	if (peer->outgoing)
@@ -166,6 +177,15 @@ static int dial(struct zrndv_peer *peer, uint64_t now)
 	return zrndv_watch_set(peer->cm, &peer->outgoing->watch, ZRNDV_ROLE_REDIALLING, EPOLLOUT);
 }
 
+static int ask_for_proof(struct zrndv_peer *peer)
+{
+	struct zrndv_handshake msg = make_message(peer, ZRNDV_CONN_PARK, true);
+
+	peer->parking.retry_at = zrndv_now() + PROBE_GAP;
+	zrndv_parking_review_by(peer, peer->parking.retry_at);
+	return zrndv_handshake_send(peer->outgoing, &msg, NULL);
+}
+
 void zrndv_resume_on_writable(struct zrndv_peer *peer)
 {
 	struct zrndv_sock *sock = peer->outgoing;
@@ -177,11 +197,11 @@ void zrndv_resume_on_writable(struct zrndv_peer *peer)
 	if (!err)
 		err = zrndv_watch_set(peer->cm, &sock->watch, ZRNDV_ROLE_RESUME_SENT, EPOLLIN);
 	if (!err)
-		err = start_writing(peer, sock);
+		err = dials_proven_address(peer) ? start_writing(peer, sock) : ask_for_proof(peer);
 	zrndv_fd_close(&sock->probe);
 	if (err)
 		retry(peer, err);
-	else
+	else if (sock->writes)
 		resumed(peer);
 }
 
@@ -279,6 +299,20 @@ static struct zrndv_peer *sender_of(struct zrndv_cm *cm, const struct zrndv_hand
 		       NULL;
 }
 
+/* `err` is that of reading the reply. The next review dials again, whatever the result. */
+static void take_proof(struct zrndv_peer *peer, int err)
+{
+	const struct zrndv_handshake *msg = &peer->outgoing->msg;
+
+	if (err || msg->prefix.kind != ZRNDV_CONN_PARK || sender_of(peer->cm, msg) != peer) {
+		retry(peer, -FI_EHOSTUNREACH);
+		return;
+	}
+	peer->proven_address = peer->address;
+	peer->parking.retry_at = peer->parking.silent_for = 0;
+	zrndv_parking_close_socket(peer, peer->outgoing);
+}
+
 void zrndv_resume_read_reply(struct zrndv_peer *peer)
 {
 	struct zrndv_sock *sock = peer->outgoing;
@@ -288,7 +322,9 @@ void zrndv_resume_read_reply(struct zrndv_peer *peer)
 	if (err == -FI_EAGAIN)
 		return;
 	zrndv_parking_review_by(peer, 0);
-	if (err && sock->marked) {
+	if (!sock->writes) {
+		take_proof(peer, err);
+	} else if (err && sock->marked) {
 		zrndv_parking_close_socket(peer, sock);
 	} else if (err && !sock->have && !zrndv_sock_acknowledged(sock) && err != -FI_ETIMEDOUT) {
 		/* A full backlog may have dropped it. If the peer is dead, we shall be refused. */
@@ -347,6 +383,8 @@ void zrndv_resume_respond(struct zrndv_cm *cm, struct zrndv_sock *sock)
 	} else if (sock->msg.prefix.kind == ZRNDV_CONN_PARK) {
 		if (sock->local)
 			zrndv_ops_for_local()->wake(peer->bootstrap);
+		else
+			zrndv_resume_send_park(peer, sock);
 		zrndv_pending_drop(cm, sock);
 	} else if (!sock->local && is_obsolete(peer, sock)) {
 		zrndv_pending_drop(cm, sock);
@@ -416,6 +454,12 @@ uint64_t zrndv_resume_review(struct zrndv_peer *peer, uint64_t now)
 	if (peer->outgoing && peer->outgoing->watch.role == ZRNDV_ROLE_REDIALLING) {
 		if (now >= parking->retry_at)
 			probe(peer, now);
+	} else if (awaits_proof(peer)) {
+		/* This may be the peer, which computes, or a stranger that will never answer. */
+		if (now >= parking->retry_at) {
+			parking->silent_for = 0;
+			retry(peer, -FI_ETIMEDOUT);
+		}
 	} else if (!needs_socket(peer)) {
 		return ZRNDV_NEVER;
 	} else if (now >= parking->retry_at && (err = dial(peer, now))) {

@@ -7,6 +7,10 @@
  * where in the stream it takes up. The listener writes one unless it has dialled a socket for
  * itself. A side that does not poll may find several sockets of one stream waiting, and reads them
  * in order.
+ *
+ * If the address of the connection stops answering, the peer's other addresses are tried. One of
+ * those may be a third host's, on our network. So a refusal there says nothing of the peer, and the
+ * stream goes there only once the address is "proven": the peer has answered a CONN_PARK at it.
  */
 #ifndef ZRNDV_CM_RESUME_H
 #define ZRNDV_CM_RESUME_H
