@@ -13,6 +13,7 @@
 #include "fault/traffic.h"
 #include "harness/confine.h"
 #include "harness/hook.h"
+#include "harness/shared.h"
 #include "harness/usage.h"
 
 enum { PARKER, OTHER, BOTH };
@@ -304,6 +305,33 @@ FT_TEST(park, tells_a_receive_of_a_death, .seconds = 20)
 FT_TEST(park, tells_a_receive_of_the_parkers_death, .seconds = 20)
 {
 	outlive(OTHER);
+}
+
+/* The receive is posted to no endpoint that has a connection to its source. */
+FT_TEST(park, tells_a_shared_receive_of_a_death, .seconds = 20)
+{
+	struct ft_sharing *sharing;
+	struct ft_op hello = { 0 }, op = { 0 };
+	struct ft_node *first;
+	size_t idle;
+
+	setenv("FI_ZRNDV_SOCKET_LIMIT", ft_rank == PARKER ? "0" : "", true);
+	sharing = ft_sharing_start(NULL);
+	first = sharing->member[0];
+	idle = connected_sockets();
+	ft_barrier_idle();
+	if (ft_rank == OTHER) {
+		fault_send(first, first->peer[PARKER], 0, 1);
+		fault_wait_for_death();
+	}
+	FT_POST(fi_trecv(sharing->srx.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, &hello));
+	ft_done(&hello);
+	FT_UNTIL(ft_event(first, "parked") && connected_sockets() <= idle);
+	ft_kill(OTHER);
+	FT_POST(fi_trecv(sharing->srx.ep, NULL, 0, NULL, first->peer[OTHER], 2, 0, &op));
+	ft_failed(&op, FI_ECONNRESET);
+	ft_expect_path(first, "eager");
+	ft_sharing_close(sharing);
 }
 
 /* By the time that the receiver polls, the sender has gone, and its frames wait in the backlog. */

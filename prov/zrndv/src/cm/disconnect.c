@@ -10,6 +10,7 @@
 #include "cm/connect.h"
 #include "cm/diagnose.h"
 #include "cm/fallback.h"
+#include "cm/park.h"
 #include "cm/resume.h"
 
 void zrndv_disconnect_close(struct zrndv_peer *peer)
@@ -128,6 +129,8 @@ bool zrndv_disconnect_failed(struct zrndv_peer *peer)
 	/* With FI_ESHUTDOWN, it is we who end a connected endpoint's connection in good order. */
 	goodbye = peer->err == -FI_ESHUTDOWN || (connected && peer->bootstrap->goodbye);
 	report(peer, connected, goodbye);
+	if (connected && !goodbye)
+		zrndv_park_suspect_host(peer);
 	zrndv_resync_end_streams(peer, goodbye);
 	/*
 	 * Remember the loss if the peer was ever there. One that never answered may just be

@@ -31,7 +31,7 @@ enum { VISITS = 128 };
 /* Parked peers are visited at most so often, and at least so often, VISITS at a time. */
 #define VISIT_GAP_MIN (10 * ZRNDV_MS)
 #define VISIT_GAP_MAX (250 * ZRNDV_MS)
-/* A worker makes one check in this time, on average and at most. */
+/* A worker makes one check in this time, besides those on a suspect host. */
 #define TIME_PER_CHECK ZRNDV_MS
 /* A peer that nothing waits for is checked only to free its memory: after so many peer timeouts. */
 enum { UNWANTED_TIMEOUTS = 10 };
@@ -145,8 +145,9 @@ static bool mark(struct zrndv_peer *peer, struct zrndv_sock *sock, bool finished
 /* Whether the socket is between its handshake and its closing. */
 static bool is_settled(const struct zrndv_sock *sock)
 {
-	return !sock || (!sock->marked && (sock->watch.role == ZRNDV_ROLE_OPEN ||
-					   sock->watch.role == ZRNDV_ROLE_RESUME_SENT));
+	return !sock ||
+	       (!sock->marked && (sock->watch.role == ZRNDV_ROLE_OPEN ||
+				  (sock->watch.role == ZRNDV_ROLE_RESUME_SENT && sock->writes)));
 }
 
 static bool park_tcp(struct zrndv_peer *peer)
@@ -180,11 +181,12 @@ static bool park(struct zrndv_peer *peer)
 	if (!zrndv_parking_is_local(peer)) {
 		if (!park_tcp(peer))
 			return false;
-		zrndv_parking_review_by(peer, 0);
 	} else if ((peer->outgoing && !zrndv_park_local_socket(peer, peer->outgoing)) ||
 		   (peer->incoming && !zrndv_park_local_socket(peer, peer->incoming))) {
 		return false;
 	}
+	/* A local peer too: it may have become `wanted` while it still had a second socket. */
+	zrndv_parking_review_by(peer, 0);
 	parking->check_at = zrndv_now() + zrndv_max(parking->check_gap, ZRNDV_CHECK_GAP_MIN);
 	peer->cm->env.stats->event[ZRNDV_EV_PARKED]++;
 	return true;
@@ -330,24 +332,46 @@ static void check(struct zrndv_peer *peer, uint64_t now)
 	zrndv_parking_review_by(peer, 0);
 }
 
+static uint64_t host_bit(const struct zrndv_peer *peer)
+{
+	unsigned int hash;
+
+	HASH_JEN(&peer->named.name.ip, sizeof(peer->named.name.ip), hash);
+	return UINT64_C(1) << hash % 64;
+}
+
+void zrndv_park_suspect_host(const struct zrndv_peer *lost)
+{
+	struct zrndv_parking_state *state = &lost->cm->parking;
+
+	if (!state->suspect_visits)
+		state->suspects = 0;
+	state->suspects |= host_bit(lost);
+	state->suspect_visits = state->parked.count;
+}
+
 static uint64_t check_parked(struct zrndv_cm *cm, uint64_t now)
 {
 	struct zrndv_parking_state *state = &cm->parking;
 	size_t visits = zrndv_min(state->parked.count, VISITS);
 	uint64_t gap, checks;
+	bool hurries;
 
 	if (!visits)
 		return ZRNDV_NEVER;
 	if (now < state->check_at)
 		return state->check_at;
 	gap = zrndv_max(VISIT_GAP_MAX * visits / state->parked.count, VISIT_GAP_MIN);
+	/* Checks that queued for a socket would be overtaken by those of the next round. */
+	hurries = state->suspect_visits && !zrndv_room_holds_dials(cm);
 	for (checks = gap / TIME_PER_CHECK; checks && visits; visits--) {
 		struct zrndv_peer *peer = TAILQ_FIRST(&state->parked.peers);
 
 		if (is_to_be_checked(peer, now)) {
 			check(peer, now);
-			checks--;
+			checks -= !(hurries && state->suspects & host_bit(peer));
 		}
+		state->suspect_visits -= state->suspect_visits > 0;
 		zrndv_parking_file(peer);
 	}
 	state->check_at = now + gap;

@@ -67,6 +67,10 @@ struct zrndv_parking_state {
 	uint64_t
 		goodbyes_end; /* when a closing worker ceases to resume peers only to say goodbye */
 	uint64_t sweep_at, rounds_end, check_at;
+	/* A bit for the hash of each host that has lost a peer; it holds for so many more visits.
+	 */
+	uint64_t suspects;
+	size_t suspect_visits;
 };
 
 static inline const struct zrndv_resume_ops *zrndv_ops_for_resume(void)

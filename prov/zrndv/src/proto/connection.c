@@ -136,6 +136,20 @@ static struct zrndv_op_counts count_ops(struct zrndv_peer *peer)
 					 vc->streams.sent || vc->streams.received };
 }
 
+/* Such a receive holds a reference to the shared context's own VC for the peer. */
+static bool is_named_by_shared_receive(const struct zrndv_vc *vc)
+{
+	const struct zrndv_shared_rx *shared = vc->rx->shared;
+	struct zrndv_named *named = shared ?
+					    zrndv_directory_find(shared->rx->ctx.worker->cm.by_name,
+								 &vc->peer.named.name) :
+					    NULL;
+	const struct zrndv_vc *source =
+		named ? zrndv_container(named, struct zrndv_vc, peer.named) : NULL;
+
+	return source && source->peer.refs > source->addresses;
+}
+
 static struct zrndv_activity activity(struct zrndv_peer *peer)
 {
 	struct zrndv_vc *vc = zrndv_vc_of(peer);
@@ -146,7 +160,7 @@ static struct zrndv_activity activity(struct zrndv_peer *peer)
 	bool awaited = peer->refs > 1 + vc->addresses || peer->canonical != peer ||
 		       !TAILQ_EMPTY(&vc->send_queue) || !TAILQ_EMPTY(&vc->unacked) ||
 		       !TAILQ_EMPTY(&vc->direct.in_flight) || !TAILQ_EMPTY(&vc->transferring) ||
-		       !TAILQ_EMPTY(&vc->peer_transfers);
+		       !TAILQ_EMPTY(&vc->peer_transfers) || is_named_by_shared_receive(vc);
 
 	return (struct zrndv_activity){ vc->streams.sent + vc->streams.received,
 					awaited && !vc->worker->closing };
