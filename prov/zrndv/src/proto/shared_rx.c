@@ -193,14 +193,20 @@ void zrndv_shared_rx_reconnect(struct zrndv_vc *source)
 	source->peer.lost = 0;
 	TAILQ_FOREACH(member, &source->rx->shared->members, member_entry) {
 		struct zrndv_worker *worker = member->ctx.worker;
-		struct zrndv_peer *peer = peer_named(worker, &source->peer.named.name);
+		/* The member may have kept only the name; see cm/departed.h. */
+		struct zrndv_peer *peer =
+			worker->closing ? NULL :
+					  zrndv_peer_get(&worker->cm, &source->peer.named.name);
 
-		if (!peer || !peer->lost || peer->lost == -FI_ESHUTDOWN || worker->closing)
+		if (!peer)
 			continue;
-		source->peer.lost = peer->lost;
-		zrndv_peer_connect(peer);
-		if (worker->sleepers)
-			zrndv_wait_rearm(worker);
+		if (peer->lost && peer->lost != -FI_ESHUTDOWN) {
+			source->peer.lost = peer->lost;
+			zrndv_peer_connect(peer);
+			if (worker->sleepers)
+				zrndv_wait_rearm(worker);
+		}
+		zrndv_peer_put(peer);
 	}
 }
 
@@ -217,6 +223,19 @@ void zrndv_shared_rx_give_back(struct zrndv_vc *vc)
 		zrndv_shared_rx_reconnect(source);
 }
 
+/* The program may yet insert the address, so the shared context must keep the name as departed. */
+static void note_departure(struct zrndv_vc *vc)
+{
+	struct zrndv_peer *lost = vc->peer.endpoint ? vc->peer.endpoint : &vc->peer;
+	struct zrndv_peer *source =
+		zrndv_peer_get(&vc->rx->shared->rx->ctx.worker->cm, &lost->named.name);
+
+	if (!source)
+		return;
+	source->lost = lost->lost;
+	zrndv_peer_put(source);
+}
+
 void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err)
 {
 	struct zrndv_rx_ctx *shared = vc->rx->shared->rx;
@@ -226,6 +245,8 @@ void zrndv_shared_rx_fail_from(struct zrndv_vc *vc, int err)
 		return;
 	/* Both workers must remember the loss, and a VC is kept only if its address is resolved. */
 	zrndv_vc_address(vc);
+	if (vc->addr == FI_ADDR_NOTAVAIL)
+		note_departure(vc);
 	if (vc->addr == FI_ADDR_NOTAVAIL || zrndv_vc_resolve(shared->ctx.worker, vc->addr, &source))
 		return;
 	if (!zrndv_vc_resolve(vc->worker, vc->addr, &own) && own->peer.lost)
