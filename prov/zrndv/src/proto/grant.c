@@ -149,7 +149,7 @@ static unsigned int offered(const struct zrndv_vc *vc)
 {
 	uint64_t caps = vc->rx->ctx.caps;
 
-	if (!(caps & FI_RMA) || !zrndv_direct_is_allowed(vc->worker))
+	if (!(caps & FI_RMA) || !zrndv_direct_is_allowed(vc->worker) || vc->worker->closing)
 		return 0;
 	return (caps & FI_REMOTE_READ ? ZRNDV_PEER_GETS : 0) |
 	       (caps & FI_REMOTE_WRITE ? ZRNDV_PEER_PUTS : 0);
