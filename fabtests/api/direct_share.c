@@ -155,3 +155,32 @@ FT_TEST(direct, write_follows_a_cancelled_share, .on = FT_SHM)
 	if (ft_is(1))
 		ft_verify(buf + board->entered, LEN, 3);
 }
+
+/* With no order asked for. The writes go on until one leaves a share with the stopped target. */
+FT_TEST(direct, nothing_passes_a_share_below_a_raised_threshold, .on = FT_SHM)
+{
+	struct ft_node *node = (setenv("FI_ZRNDV_RNDV_THRESHOLD", "4M", true), START(0));
+	struct xfer *write = NULL, *flag;
+
+	if (needs_grants())
+		ft_skip("KNEM has no shares");
+	window(node, LARGE);
+	freeze_clock(node);
+	stop_target();
+	if (ft_is(0)) {
+		do {
+			if (write)
+				DONE(write);
+			write = WRITE(node, .len = 300001, .key = KEY);
+			ft_poll(node);
+		} while (write->op.done);
+		flag = WRITE(node, .len = MEDIUM, .key = KEY, .offset = LARGE - MEDIUM);
+		ft_progress_for(0.01);
+		FT_TRUE(!write->op.done && !flag->op.done);
+		thaw_clock();
+		DONE(flag);
+		DONE(write);
+		FT_TRUE(direct_ops(node) >= 2);
+	}
+	resume_target();
+}

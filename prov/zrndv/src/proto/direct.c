@@ -225,6 +225,14 @@ static void offer_share(struct zrndv_request *request)
 	zrndv_recall_watch(request->op.vc);
 }
 
+/* A threshold that the user has lowered does not count, since an inject is eager at any. */
+static bool could_be_eager(const struct zrndv_vc *vc, size_t len)
+{
+	uint64_t chosen = vc->worker->params.rndv_threshold;
+
+	return len < vc->peer.tx->threshold || (chosen != ZRNDV_UNSET && len < chosen);
+}
+
 enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t *quota)
 {
 	struct zrndv_direct_part *part = &request->op.direct;
@@ -243,7 +251,7 @@ enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t 
 	part->len = zrndv_min(op->range->len, link->direct_max);
 	part->link = link;
 	if (!part->begun)
-		part->small = request->buffer.len < link->threshold;
+		part->small = could_be_eager(vc, request->buffer.len);
 	if (zrndv_share_is_due(request))
 		offer_share(request);
 	err = part->begun ? 0 : zrndv_grant_check(vc, op->range, op->ranges, op->kind & FI_WRITE);
