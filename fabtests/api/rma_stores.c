@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include "harness/rma.h"
 #include "harness/xfer.h"
 
 /*
@@ -74,6 +75,9 @@ static struct ft_node *start_watching(const char *threshold)
 		ft_skip("it needs the single-step mode of x86-64, which valgrind lacks");
 	watch.byte[0].stores = 0;
 	setenv("FI_ZRNDV_RNDV_THRESHOLD", threshold, true);
+	/* The protection fails a direct write by CMA or KNEM, but XPMEM would pass it unseen. */
+	if (!strcmp(ft_opt.single_copy, "xpmem"))
+		ft_rma_by_frames();
 	node = ft_start(NULL);
 	ft_expose(node, watch.region, WATCHED, REMOTE_ACCESS, KEY);
 	ft_barrier();
