@@ -15,13 +15,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <newer_linux.h>
+
 #include "verbs/lab.h"
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4 /* since Linux 5.7 */
-#endif
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1 /* since Linux 5.11 */
 #endif
 
 enum { LEN = 192 * FT_KIB, PAGE_IN_THE_MIDDLE = 64 * FT_KIB };

@@ -22,13 +22,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <newer_linux.h>
+
 #include "base/fd.h"
 #include "nic/shm/state.h"
-
-/* Linux 5.3. Where the call fails, the socket alone says whether the pid is still the peer's. */
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
 
 /* An access word is 0, or a serial number with these bits below it. */
 enum { OPEN = 1, CLAIMED = 2, STATE_BITS = 2 };
@@ -134,7 +131,8 @@ static int unpack_rkey(struct zrndv_shm_link *link, const struct zrndv_rkey *rke
 
 	/*
 	 * A link with a lease needs no pidfd, and the others only from here on. The pid could have
-	 * been reused by now, but then the socket has hung up, and the check below fails.
+	 * been reused by now, but then the socket has hung up, and the check below fails. Where
+	 * pidfd_open fails, the socket alone says whether the pid is still the peer's.
 	 */
 	if (!link->lease && link->pidfd < 0 && link->pid)
 		link->pidfd = ZRNDV_FD_OPEN((int)syscall(SYS_pidfd_open, link->pid, 0));

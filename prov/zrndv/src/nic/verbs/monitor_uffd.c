@@ -11,11 +11,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include <newer_linux.h>
 
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1 /* Linux 5.11 */
-#endif
+#include "base/fd.h"
 
 /* In missing mode: the most that is filled for one subscription, and for one page fault. */
 #define HOLES_MAX (4096 * (uint64_t)ZRNDV_MIB)
