@@ -16,7 +16,8 @@ struct ft_node *start_direct(uint64_t order, struct ft_setup setup)
 	if (strcmp(ft_opt.mover, "auto") || !strcmp(ft_opt.single_copy, "none"))
 		ft_skip("these settings rule direct operations out");
 	unsetenv("FI_ZRNDV_AUTO_PROGRESS");
-	setup.hints = ft_hints();
+	if (!setup.hints)
+		setup.hints = ft_hints();
 	setup.hints->tx_attr->msg_order |= order;
 	node = ft_start(&setup);
 	USABLE(node);
