@@ -11,6 +11,7 @@
 
 #include "api/block.h"
 #include "api/compat.h"
+#include "api/cq_keep.h"
 #include "api/enosys.h"
 #include "api/fabric.h"
 #include "api/text.h"
@@ -294,6 +295,8 @@ static int cq_close(struct fid *fid)
 {
 	struct zrndv_cq *cq = cq_of(fid);
 
+	if (zrndv_cq_close_if_kept(cq))
+		return 0;
 	return zrndv_domain_close_wait(cq, &cq->wait, &cq->users, cq);
 }
 
