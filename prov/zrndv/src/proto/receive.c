@@ -106,22 +106,20 @@ void zrndv_receive_fail(struct zrndv_rx_ctx *rx, struct zrndv_request *receive, 
 		zrndv_complete(&rx->ctx, receive, vc);
 }
 
-static void fail_receives(struct zrndv_rx_ctx *rx, bool all, struct zrndv_vc *from, int err)
+void zrndv_receives_fail_from(struct zrndv_rx_ctx *rx, struct zrndv_vc *from, int err)
+{
+	struct zrndv_request *receive;
+
+	for (size_t i = 0; i < ZRNDV_COUNT(rx->queues); i++)
+		while ((receive = zrndv_posted_first_from(&rx->queues[i].posted, from)))
+			zrndv_receive_fail(rx, receive, err, from);
+}
+
+void zrndv_receives_fail_all(struct zrndv_rx_ctx *rx, int err)
 {
 	struct zrndv_request *receive;
 
 	for (size_t i = 0; i < ZRNDV_COUNT(rx->queues); i++)
 		ZRNDV_FOREACH_SAFE(receive, &rx->queues[i].posted.order, entry)
-			if (all || receive->recv.from == from)
-				zrndv_receive_fail(rx, receive, err, from);
-}
-
-void zrndv_receives_fail_from(struct zrndv_rx_ctx *rx, struct zrndv_vc *from, int err)
-{
-	fail_receives(rx, false, from, err);
-}
-
-void zrndv_receives_fail_all(struct zrndv_rx_ctx *rx, int err)
-{
-	fail_receives(rx, true, NULL, err);
+			zrndv_receive_fail(rx, receive, err, NULL);
 }
