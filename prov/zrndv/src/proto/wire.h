@@ -128,7 +128,10 @@ struct zrndv_wire_cts {
 	uint64_t end; /* push every byte below this offset that has not been pushed yet */
 };
 
-/* A RECEIPT is the same: it repeats the `id`, and has the offset at which the payload ended. */
+/*
+ * A RECEIPT is the same: it repeats the `id`, and has the offset at which the payload ended. Its
+ * `arg` is the rail that the stripe came by.
+ */
 struct zrndv_wire_data {
 	struct zrndv_header header;
 	uint64_t id, offset;
