@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Scalable endpoints: naming contexts, their independence, threads, and their control calls. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -451,6 +452,31 @@ FT_TEST(scalable, control_calls, .on = FT_SELF)
 	FT_OK(fi_close(&tx->fid));
 	FT_OK(fi_close(&cq->fid));
 	FT_OK(fi_close(&rx->fid));
+	ft_scalable_close(sep, false);
+}
+
+/* Open MPI closes a freed communicator's contexts and their CQ, and then goes on reading that. */
+FT_TEST(scalable, a_closed_cq_is_empty_until_the_endpoint_closes, .on = FT_SELF)
+{
+	struct ft_scalable *sep = ft_scalable_open(&(struct ft_setup){ .wait = FI_WAIT_FD }, 2, 2);
+	struct fi_cq_err_entry entry = { 0 };
+	struct fid_cq *cq;
+	int fd;
+
+	ft_connect(&sep->whole);
+	for (int round = 0; round < 2; round++) {
+		struct ft_node *rx = ft_rx_open(sep, 1);
+
+		cq = rx->cq;
+		FT_OK(fi_control(&cq->fid, FI_GETWAIT, &fd));
+		FT_OK(fi_recv(rx->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &entry));
+		FT_OK(fi_cancel(&rx->ep->fid, &entry));
+		ft_context_close(&sep->rx[1]);
+		FT_TRUE(fcntl(fd, F_GETFD) < 0);
+		FT_RET(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
+		FT_RET(fi_cq_readerr(cq, &entry, 0), -FI_EAGAIN);
+	}
+	/* The domain would refuse to close if either CQ were left. */
 	ft_scalable_close(sep, false);
 }
 
