@@ -4,12 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "harness/xfer.h"
+#include <newer_linux.h>
 
-/* Linux 5.14. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
+#include "harness/xfer.h"
 
 static void exchange(struct ft_node *node, size_t len)
 {

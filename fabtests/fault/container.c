@@ -10,12 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <newer_linux.h>
+
 #include "fault/traffic.h"
 #include "harness/confine.h"
-
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434 /* since Linux 5.3 */
-#endif
 
 /* Whatever is denied, the bytes must come; and over shared memory, not the network. */
 static struct ft_node *exchange(void)

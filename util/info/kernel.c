@@ -16,21 +16,14 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <newer_linux.h>
+
 #include "base/gate.h"
 #include "info/check.h"
 #include "info/finding.h"
 #include "nic/table.h"
 
-/* The headers of RHEL 8 lack these. */
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1
-#endif
+/* The headers of RHEL 8 lack this. */
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44
 #endif

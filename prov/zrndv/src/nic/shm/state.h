@@ -18,6 +18,8 @@
 
 #include <sys/mman.h>
 
+#include <newer_linux.h>
+
 #include "nic/shm/direct.h"
 #include "nic/shm/layout.h"
 #include "nic/shm/scopy.h"
@@ -26,11 +28,6 @@
 #include "nic/transport.h"
 
 enum { ZRNDV_POLLING_SET_MAX = 8 };
-
-/* Linux 5.14. An older kernel refuses the advice. */
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
 
 /* What has become of the ring that a link writes. */
 enum zrndv_ring_state {
