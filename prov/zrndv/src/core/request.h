@@ -46,9 +46,9 @@ struct zrndv_direct_part {
 	struct zrndv_share *share; /* its last bytes, while the target is to move them; or NULL */
 	bool begun;		   /* some of it has been moved */
 	bool failed;		   /* the rest must go in frames */
-	bool small;    /* its whole length is below the link's threshold for rendezvous */
-	bool awaited;  /* it is in flight, and counted in the VC's field of that name */
-	bool returned; /* it has been in flight, and is back in `send_queue` */
+	bool small;		   /* its whole length is below the threshold for rendezvous */
+	bool awaited;		   /* it is in flight, and counted in the VC's field of that name */
+	bool returned;		   /* it has been in flight, and is back in `send_queue` */
 };
 
 struct zrndv_op_part {
