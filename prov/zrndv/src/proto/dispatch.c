@@ -139,6 +139,8 @@ int zrndv_dispatch_other(struct zrndv_link *link, const void *header, size_t hea
 
 	/* All that a closing worker still needs is credit for its last injected messages. */
 	if (zrndv_unlikely(vc->worker->closing) && frame.wire.header.opcode != ZRNDV_FRAME_CREDIT) {
+		/* A direct operation must not pass this frame, which now looks as if taken in. */
+		zrndv_grant_publish(vc);
 		zrndv_credit_waive(vc);
 		return 0;
 	}
