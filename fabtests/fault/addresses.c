@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The choice among a host's interfaces, and among the addresses in a peer's name. */
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -131,12 +132,8 @@ static struct ft_node *park_and_cut(void)
 static void expect_resumed(struct ft_node *node, struct xfer *send)
 {
 	DELIVERED(send, RECV(node, .len = SMALL));
-	ft_barrier();
-	if (ft_rank < 2) {
-		FT_TRUE(ft_event(node, "resumed") && !ft_event(node, "peer_lost"));
-		ft_expect_path(node, "eager");
-	}
-	ft_barrier();
+	FT_TRUE(ft_event(node, "resumed") && !ft_event(node, "peer_lost"));
+	ft_expect_path(node, "eager");
 }
 
 FT_TEST(addresses, serve_to_resume_when_the_first_fails, .on = FT_TCP, .seconds = 20)
@@ -190,32 +187,60 @@ static unsigned long resets_sent(void)
 	return strtoul(at, NULL, 10);
 }
 
-/* The third host refuses the dial; or it listens, and its kernel would acknowledge the message. */
-FT_TEST(addresses, of_a_third_host_do_no_harm_to_a_resume, .on = FT_TCP, .ranks = 3, .seconds = 20)
+/* The kernel of one that listens would acknowledge the message, and the sender drop its copy. */
+enum third_host { REFUSES, HAS_AN_ENDPOINT, NEVER_ANSWERS, THIRD_HOSTS };
+
+/* Meets the other ranks at a barrier once it is ready, and returns when it has been dialled. */
+static void be_third_host(enum third_host kind, in_port_t port)
+{
+	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_port = htons(port) };
+	struct pollfd listener = { .events = POLLIN };
+	unsigned long resets = resets_sent();
+	struct ft_node *node = NULL;
+	char service[8];
+
+	snprintf(service, sizeof(service), "%u", port);
+	if (kind == HAS_AN_ENDPOINT) {
+		node = ft_open(&(struct ft_setup){ .host = "198.18.1.2", .service = service });
+	} else if (kind == NEVER_ANSWERS) {
+		FT_SYS(listener.fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+		FT_SYS(setsockopt(listener.fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
+		FT_SYS(bind(listener.fd, (void *)&addr, sizeof(addr)));
+		FT_SYS(listen(listener.fd, 8));
+	}
+	ft_barrier();
+	if (kind == HAS_AN_ENDPOINT) {
+		FT_UNTIL(ft_event(node, "peer_refused"));
+		ft_close(node);
+	} else {
+		FT_UNTIL(kind == REFUSES ? resets_sent() > resets : poll(&listener, 1, 0) > 0);
+	}
+}
+
+FT_TEST(addresses, of_a_third_host_do_no_harm_to_a_resume, .on = FT_TCP, .ranks = 3, .seconds = 30)
 {
 	give_other_address_to_third_host();
-	for (int listens = 0; listens < 2; listens++) {
+	for (enum third_host kind = REFUSES; kind < THIRD_HOSTS; kind++) {
 		struct ft_node *node = park_and_cut();
-		unsigned long resets = resets_sent();
-		struct xfer *send;
-		char service[8];
+		in_port_t port = ft_port(&node->name[1]);
+		struct xfer *send = NULL;
 
-		ft_case("listens %d", listens);
-		snprintf(service, sizeof(service), "%u", listens ? ft_port(&node->name[1]) : 1024);
+		ft_case("third host %d", kind);
 		if (ft_rank == 2) {
 			ft_close(node);
-			node = ft_open(
-				&(struct ft_setup){ .host = "198.18.1.2", .service = service });
+			be_third_host(kind, port);
+		} else {
+			ft_barrier();
+			send = SEND(node, .len = SMALL);
 		}
-		ft_barrier();
-		send = SEND(node, .len = SMALL);
-		if (ft_rank == 2)
-			FT_UNTIL(listens ? ft_event(node, "peer_refused") : resets_sent() > resets);
 		ft_barrier();
 		if (ft_is(0))
 			ft_ip("route del unreachable 198.18.0.2");
-		expect_resumed(node, send);
-		ft_close(node);
+		if (send)
+			expect_resumed(node, send);
+		ft_barrier();
+		if (send)
+			ft_close(node);
 	}
 }
 
