@@ -68,7 +68,8 @@ static void control_beside_data(struct ft_node *node)
 	working = 0;
 	ft_barrier();
 	FT_OK(pthread_join(thread, NULL));
-	ft_expect_path(node, "eager");
+	/* They all go directly if the target is never seen to poll. */
+	ft_expect_path(node, NULL);
 	ft_barrier();
 }
 
