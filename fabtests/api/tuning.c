@@ -19,10 +19,8 @@ static void exchange(struct ft_node *node, size_t len)
 	DELIVERED(out_of_1, in_at_0);
 }
 
-/* Their trial follows those of the three other methods, some 1,200 chunks into a link's life. */
-FT_TEST(tuning, shuttles_carry_an_exchange, .on = FT_SHM)
+static void need_shuttles(void)
 {
-	struct ft_node *node = ft_start(NULL);
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
 	void *probe = mmap(NULL, page, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -31,9 +29,67 @@ FT_TEST(tuning, shuttles_carry_an_exchange, .on = FT_SHM)
 	munmap(probe, page);
 	if (ft_opt.threshold || strcmp(ft_opt.mover, "auto"))
 		ft_skip("it needs the default threshold and mover");
+}
+
+/* Their trial follows those of the three other methods, some 1,200 chunks into a link's life. */
+FT_TEST(tuning, shuttles_carry_an_exchange, .on = FT_SHM)
+{
+	struct ft_node *node;
+
+	need_shuttles();
+	node = ft_start(NULL);
 	for (size_t step = 0; step < 400; step++)
 		exchange(node, 200000 - step * 97);
 	FT_TRUE(ft_event(node, "shuttle") > 0);
+	ft_expect_path(node, "eager");
+}
+
+/* Each turn takes a message of `len` bytes through another way of sending or receiving it. */
+static void send_in_some_way(struct ft_node *node, size_t len, unsigned int turn)
+{
+	int from = (int)turn % 2, way = (int)turn / 2 % 5;
+	struct xfer plan = { .from = from, .to = !from, .len = len, .tagged = turn % 3 };
+	struct xfer *send, *recv;
+
+	ft_case("%zu bytes, way %d", len, way);
+	plan.kind = XFER_SEND;
+	plan.form = way == 1 ? VECTOR : way == 2 ? WITH_DATA : PLAIN;
+	plan.data = way == 2 ? turn : 0;
+	/* Its completion shows that the message has come before its receive. */
+	plan.flags = way == 3 ? FI_DELIVERY_COMPLETE | FI_COMPLETION : 0;
+	send = xfer_post(xfer_new(node, &plan));
+	FT_UNTIL(way != 3 || !send->mine || send->op.done);
+	ft_barrier();
+	recv = RECV(node, .from = from, .to = !from, .len = way == 4 ? len - 1 : len,
+		    .tagged = plan.tagged, .form = way == 1 ? VECTOR : PLAIN);
+	DELIVERED(send, recv);
+}
+
+/* Up to half a chunk, a message is medium whatever the tuner has chosen. */
+FT_TEST(tuning, medium_messages_in_chunks, .on = FT_SHM)
+{
+	enum { TURNS = 30 };
+	struct ft_node *node;
+
+	need_shuttles();
+	node = ft_start(NULL);
+	USABLE(node);
+	for (unsigned int turn = 0; turn < TURNS; turn++)
+		send_in_some_way(node, turn % 3 ? INJECT_SIZE + 1 + turn : 8 * FT_KIB, turn);
+	FT_TRUE(ft_event(node, "medium") >= TURNS / 2);
+	ft_expect_path(node, "eager");
+}
+
+/* A longer one needs a shuttle, and their trial gives it one. */
+FT_TEST(tuning, medium_messages_in_shuttles, .on = FT_SHM)
+{
+	struct ft_node *node;
+
+	need_shuttles();
+	node = ft_start(NULL);
+	for (unsigned int turn = 0; turn < 1400; turn++)
+		send_in_some_way(node, 64 * FT_KIB + 1 - turn % 7, turn);
+	FT_TRUE(ft_event(node, "medium") > 0);
 	ft_expect_path(node, "eager");
 }
 

@@ -21,7 +21,7 @@ enum {
 	TOKEN_AT = 24, /* in a name of the default format */
 	INJECT_SIZE = 4096,
 	SMALL = 100,
-	MEDIUM = 10001,	       /* eager, in more than one frame */
+	MEDIUM = 10001,	       /* eager, and too long to be short */
 	LARGE = (1 << 20) + 13 /* a rendezvous on every transport */
 };
 

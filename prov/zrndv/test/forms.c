@@ -5,16 +5,22 @@
 
 TestSuite(forms, .fini = pair_close, .init = rig_watchdog);
 
-static bool is_accepted(const void *header, size_t len)
+/* Whether the connection outlives a frame with a payload of `len` bytes. */
+static bool takes(enum fake_style style, const void *header, size_t header_len, size_t len)
 {
 	bool accepted;
 
-	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
-	fake_frame_add(fake_link(far, near), header, len, 0);
+	pair_open(style, (struct node_plan){ 0 });
+	fake_frame_add(fake_link(far, near), header, header_len, len);
 	pair_rest();
 	accepted = fake_link(far, near);
 	pair_close();
 	return accepted;
+}
+
+static bool is_accepted(const void *header, size_t len)
+{
+	return takes(FAKE_MEMORY, header, len, 0);
 }
 
 Test(forms, unknown_flags_and_extra_words_are_refused)
@@ -51,6 +57,21 @@ Test(forms, unknown_flags_and_extra_words_are_refused)
 					     flag & (ZRNDV_WANT_GRANT | ZRNDV_RECALLED),
 				     "opcode %d, flag %u", frames[i].opcode, flag);
 		}
+	}
+}
+
+Test(forms, a_medium_message_is_whole_and_within_its_limits)
+{
+	struct zrndv_wire_send send = { .header.opcode = ZRNDV_FRAME_SEND };
+	const size_t least = ZRNDV_SHORT_MAX + 1;
+
+	cr_expect(takes(FAKE_MEMORY, &send, sizeof(send), least));
+	cr_expect(takes(FAKE_MEMORY, &send, sizeof(send), ZRNDV_MEDIUM_MAX));
+	cr_expect_not(takes(FAKE_MEMORY, &send, sizeof(send), ZRNDV_MEDIUM_MAX + 1));
+	cr_expect_not(takes(FAKE_STREAM, &send, sizeof(send), least), "in parts");
+	for (unsigned int flag = ZRNDV_LONG; flag <= ZRNDV_WANT_MATCH; flag *= 2) {
+		send.header.flags = (uint8_t)flag;
+		cr_expect_not(takes(FAKE_MEMORY, &send, sizeof(send), least));
 	}
 }
 

@@ -97,6 +97,17 @@ Test(pool, prefetch_spares_all_that_is_unread)
 	cr_expect_eq(damaged, 0);
 }
 
+Test(pool, a_payload_ends_within_its_shuttle)
+{
+	union zrndv_shm_prefix prefix = { .header_len = sizeof(uint64_t),
+					  .len = ZRNDV_SHUTTLE_SIZE + 1,
+					  .slot = ZRNDV_IN_SHUTTLE };
+
+	cr_expect_not(zrndv_shm_consume_slow(&links[0], prefix));
+	cr_expect_eq(links[0].link.err, -EPROTO);
+	cr_expect_eq(delivered, 0);
+}
+
 Test(pool, a_payload_ends_within_its_chunk)
 {
 	union zrndv_shm_prefix prefix = { .header_len = sizeof(uint64_t),

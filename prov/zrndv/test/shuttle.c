@@ -30,7 +30,8 @@ Test(shuttle, each_is_held_by_exactly_one_side)
 		pass(&side[from], &side[!from], rand_r(&seed) % 2);
 		cr_assert_eq(side[0].count + side[1].count, 2 * ZRNDV_SHUTTLES);
 		cr_assert_eq(side[0].held,
-			     ~(side[1].held << ZRNDV_SHUTTLES | side[1].held >> ZRNDV_SHUTTLES));
+			     ~(side[1].held << ZRNDV_SHUTTLES | side[1].held >> ZRNDV_SHUTTLES) &
+				     ((1U << ZRNDV_NO_SHUTTLE) - 1));
 	}
 }
 

@@ -87,18 +87,31 @@ Test(tuner, follows_a_core_that_moves)
 {
 	struct zrndv_tuner tuner = { 0 };
 
-	share(&tuner, ZRNDV_MANY_CHUNKS, same_die, 20000, ZRNDV_COPY_FIFO);
-	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, other_die, 20000, ZRNDV_COPY_NONTEMPORAL),
-		      85);
+	share(&tuner, ZRNDV_MANY_CHUNKS, same_die, 30000, ZRNDV_COPY_FIFO);
+	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, other_die, 40000, ZRNDV_COPY_NONTEMPORAL),
+		      90);
 	/* Non-temporal stores cost what they did, so only the next trials can find the change. */
 	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, same_die, 500000, ZRNDV_COPY_FIFO), 70);
 }
 
-Test(tuner, a_single_chunk_pays_for_both_copies)
+Test(tuner, copies_that_cannot_overlap_both_count)
 {
 	static const machine uneven = { { 400, 400 }, { 100, 550 }, { 900, 900 }, { 500, 500 } };
-	struct zrndv_tuner tuner[2] = { 0 };
+	struct zrndv_tuner tuner[3] = { [2].exchanging = true };
 
 	cr_expect_geq(share(&tuner[0], ZRNDV_MANY_CHUNKS, uneven, 500000, ZRNDV_COPY_LIFO), 98);
 	cr_expect_geq(share(&tuner[1], ZRNDV_ONE_CHUNK, uneven, 500000, ZRNDV_COPY_FIFO), 98);
+	cr_expect_geq(share(&tuner[2], ZRNDV_MANY_CHUNKS, uneven, 500000, ZRNDV_COPY_FIFO), 98);
+}
+
+Test(tuner, spoilt_trials_are_soon_held_again)
+{
+	/* No method is twice as dear as it seemed, so the run does not end early for that. */
+	static const machine disturbed = { { 450, 480 }, { 600, 560 }, { 810, 500 }, { 600, 480 } };
+	struct zrndv_tuner tuner = { 0 };
+
+	share(&tuner, ZRNDV_MANY_CHUNKS, disturbed, 2000, ZRNDV_COPY_LIFO);
+	cr_assert(tuner.method == ZRNDV_COPY_LIFO && !tuner.on_trial);
+	cr_expect_geq(share(&tuner, ZRNDV_MANY_CHUNKS, lines_migrate, 100000, ZRNDV_COPY_SHUTTLE),
+		      80);
 }

@@ -8,6 +8,7 @@ const char *const zrndv_protocol_names[] = { "eager", "get",	"put",	 "coop",
 const char *const zrndv_event_names[ZRNDV_EVENTS] = {
 	[ZRNDV_EV_UNEXPECTED] = "unexpected",
 	[ZRNDV_EV_OVER_BUDGET] = "over_budget",
+	[ZRNDV_EV_MEDIUM] = "medium",
 	[ZRNDV_EV_MOVER_FAILED] = "mover_failed",
 	[ZRNDV_EV_MOVER_TRIED] = "mover_tried",
 	[ZRNDV_EV_MOVER_CHANGED] = "mover_changed",

@@ -28,6 +28,7 @@ enum zrndv_protocol {
 enum zrndv_event {
 	ZRNDV_EV_UNEXPECTED,	   /* a message came before its receive */
 	ZRNDV_EV_OVER_BUDGET,	   /* a message went by rendezvous for want of credit */
+	ZRNDV_EV_MEDIUM,	   /* a message too long to be short came in one frame */
 	ZRNDV_EV_MOVER_FAILED,	   /* a registration, get or put failed, and copy took over */
 	ZRNDV_EV_MOVER_TRIED,	   /* `auto` gave a transfer to a mover that is on trial */
 	ZRNDV_EV_MOVER_CHANGED,	   /* such a mover proved cheaper */

@@ -64,7 +64,8 @@ struct zrndv_unexpected {
 	uint32_t slot; /* its position in the queue's `slot` array */
 	bool tagged, has_data, is_long;
 	bool claimed; /* FI_CLAIM has reserved it, and taken it out of the queue */
-	/* The payload of a short message. proto/unexpected.c says what a long one keeps here. */
+	/* The payload, if it came in one frame. proto/unexpected.c says what a long one keeps here.
+	 */
 	_Alignas(void *) char bytes[];
 };
 

@@ -22,6 +22,12 @@ ZRNDV_INLINE ssize_t zrndv_inline_nic_send(struct zrndv_link *link, const void *
 	return zrndv_shm_send_inline(link, header, header_len, payload, flags, work);
 }
 
+/* A hint that the program may be about to send on this link. */
+ZRNDV_INLINE void zrndv_inline_nic_expect_send(struct zrndv_link *link)
+{
+	zrndv_shm_expect_send(link);
+}
+
 /* Whether a poll would find anything. It makes no call and no store. */
 ZRNDV_INLINE bool zrndv_inline_nic_has_input(struct zrndv_nic *nic)
 {

@@ -22,8 +22,9 @@
 
 enum {
 	ZRNDV_HEADER_MAX = 512,
-	ZRNDV_SHORT_MAX = 4096, /* a payload up to this size is never split */
-	ZRNDV_RKEY_MAX = 224,	/* the most bytes in a remote key */
+	ZRNDV_SHORT_MAX = 4096,	  /* a payload up to this size is never split */
+	ZRNDV_MEDIUM_MAX = 65536, /* nor is one up to this size, under ZRNDV_SEND_WHOLE */
+	ZRNDV_RKEY_MAX = 224,	  /* the most bytes in a remote key */
 };
 
 static inline bool zrndv_header_len_is_valid(size_t len)
@@ -36,6 +37,11 @@ enum {
 	ZRNDV_SEND_MORE = 1, /* another frame follows at once, so this one may wait for flush */
 	/* The program must still poll for the completion, so the frame may wait for flush. */
 	ZRNDV_SEND_POLL_FOLLOWS = 2,
+	/*
+	 * Take the whole payload, which is at most link->medium_max, or none. The peer's NIC will
+	 * deliver it whole. -FI_EAGAIN then does not mean that the link is full.
+	 */
+	ZRNDV_SEND_WHOLE = 4,
 };
 
 struct zrndv_link;
@@ -126,7 +132,7 @@ struct zrndv_direct_io {
 struct zrndv_sent_frame {
 	void *header;
 	const void *payload;
-	uint16_t header_len, len;
+	uint32_t header_len, len;
 };
 
 enum { ZRNDV_RECALL_MAX = 288 };
@@ -311,6 +317,7 @@ struct zrndv_link {
 
 	size_t threshold;     /* rendezvous from this size, unless the user sets another */
 	size_t rts_eager_len; /* bytes worth sending eagerly behind an RTS */
+	size_t medium_max;    /* for ZRNDV_SEND_WHOLE; 0 if the NIC does not know that flag */
 	size_t segment;	      /* bytes to move in one turn of the arbiter */
 	/* How many segments of one transfer may be pending, beyond the first. */
 	size_t extra_in_flight;

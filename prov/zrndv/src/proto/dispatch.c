@@ -29,7 +29,8 @@ static const struct form {
 	uint8_t flags; /* those that may be set */
 	uint16_t arg;  /* the bits that may be set */
 } forms[ZRNDV_OPCODES] = {
-	[ZRNDV_FRAME_SEND] = { zrndv_message_on_long, sizeof(struct zrndv_wire_send), 0,
+	[ZRNDV_FRAME_SEND] = { zrndv_message_on_frame, sizeof(struct zrndv_wire_send),
+			       ZRNDV_MEDIUM_MAX,
 			       OP_FLAGS | ZRNDV_TAGGED | ZRNDV_LONG | ZRNDV_RTS | ZRNDV_WANT_MATCH,
 			       0 },
 	[ZRNDV_FRAME_WRITE] = { zrndv_target_on_rma, ZRNDV_RMA_SIZE(0), ZRNDV_SHORT_MAX,
@@ -102,8 +103,7 @@ static bool is_well_formed(const struct zrndv_vc *vc, struct zrndv_frame *frame)
 	if (header->flags & ZRNDV_LONG || header->opcode == ZRNDV_FRAME_READ_RTS) {
 		if (header->flags & ZRNDV_RECALLED || !read_long_op(frame))
 			return false;
-	} else if (header->opcode == ZRNDV_FRAME_SEND || header->flags & ZRNDV_RTS) {
-		/* zrndv_dispatch takes every short SEND that is well formed. */
+	} else if (header->flags & ZRNDV_RTS) {
 		return false;
 	}
 	if (header->flags & ZRNDV_RTS || header->opcode == ZRNDV_FRAME_CTS)

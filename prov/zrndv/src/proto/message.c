@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The arrival of a long message, and the uncommon cases of a short one. */
+/* The arrival of a medium or a long message, and the uncommon cases of a short one. */
 #include "proto/message.h"
 
 #include "proto/receiver.h"
@@ -56,6 +56,22 @@ int zrndv_message_take_short(struct zrndv_vc *vc, const struct zrndv_envelope *e
 	return 0;
 }
 
+static int on_medium(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+{
+	int err;
+
+	/* zrndv_dispatch has taken every short SEND that is well formed. */
+	if (frame->len <= ZRNDV_SHORT_MAX || frame->have != frame->len ||
+	    frame->wire.header.flags & ZRNDV_WANT_MATCH ||
+	    !zrndv_credit_allows_eager(vc, frame->len))
+		return -EPROTO;
+	vc->credit.wants_larger_window = true;
+	err = zrndv_message_on_short(frame->link, vc, frame->wire.header.flags, frame->wire.bytes,
+				     frame->payload, frame->len);
+	vc->worker->stats.event[ZRNDV_EV_MEDIUM] += !err;
+	return err;
+}
+
 static int start_matched(struct zrndv_vc *vc, const struct zrndv_envelope *envelope,
 			 const struct zrndv_frame *frame, struct zrndv_transfer *transfer,
 			 struct zrndv_request *posted)
@@ -70,7 +86,7 @@ static int start_matched(struct zrndv_vc *vc, const struct zrndv_envelope *envel
 	return 0;
 }
 
-int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+static int on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 {
 	const struct zrndv_wire_send *send = &frame->wire.send;
 	bool tagged = send->header.flags & ZRNDV_TAGGED;
@@ -80,7 +96,6 @@ int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	struct zrndv_request *posted;
 	int err;
 
-	assert(send->header.flags & ZRNDV_LONG);
 	if (!zrndv_credit_allows_eager(vc, frame->long_op.eager_len))
 		return -EPROTO;
 	posted = zrndv_posted_find(&zrndv_match_queues(vc->rx, tagged)->posted, vc, envelope.tag);
@@ -100,4 +115,9 @@ int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame)
 	zrndv_ack_count_received(vc, false);
 	zrndv_credit_note_long_message(vc, frame->long_op.eager_len);
 	return zrndv_credit_charge(vc, zrndv_charge_long(frame->long_op.eager_len));
+}
+
+int zrndv_message_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame)
+{
+	return frame->wire.header.flags & ZRNDV_LONG ? on_long(vc, frame) : on_medium(vc, frame);
 }

@@ -2,7 +2,7 @@
 /*
  * A message that arrives: it is matched with a posted receive, or joins the unexpected queue.
  *
- * zrndv_message_on_short is the only code that takes in a short (eager, single-frame) message. It
+ * zrndv_message_on_short is the only code that takes in a message of one frame, short or medium. It
  * is inline, and so is its commonest case: a plain receive that has room, and a CQ that has room
  * too.
  */
@@ -68,7 +68,7 @@ ZRNDV_INLINE int zrndv_message_on_short(struct zrndv_link *link, struct zrndv_vc
 	return zrndv_credit_charge(vc, ZRNDV_CHARGE_SHORT + len);
 }
 
-/* A long SEND, be it eager or an RTS. It returns what zrndv_message_take_short does, or -EPROTO. */
-int zrndv_message_on_long(struct zrndv_vc *vc, const struct zrndv_frame *frame);
+/* A medium or a long SEND. It returns what zrndv_message_take_short does, or -EPROTO. */
+int zrndv_message_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 
 #endif

@@ -156,13 +156,16 @@ void zrndv_auto_join_trial(struct zrndv_vc *vc, size_t len)
 /*
  * A single copy has one cost that no clock of ours sees. It leaves one side's buffer in the other's
  * cache, so the program's next use of it has to fetch each line back. That matters only if the
- * buffers stay in the cache. It is then taken to add a quarter.
+ * buffers stay in the cache. About half of a get's time is the lines' first crossing, so in an
+ * exchange the second is taken to add a half. One way, the other core may have time to spare for
+ * it.
  */
 static uint64_t unseen_cost(const struct zrndv_transfer *transfer, uint64_t cost)
 {
 	if (transfer->timing.situation == ZRNDV_TWO_WAY_UNCACHED || !fits_cache(transfer->wanted))
 		return 0;
-	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted / 4;
+	return cost * (transfer->bytes_got + transfer->bytes_put) / transfer->wanted /
+	       (transfer->timing.situation == ZRNDV_ONE_WAY ? 4 : 2);
 }
 
 /*

@@ -3,11 +3,13 @@
 #include "proto/post_op.h"
 
 #include "base/log.h"
+#include "proto/credit.h"
 #include "proto/direct.h"
 #include "proto/grant.h"
 #include "proto/progress.h"
 #include "proto/recall.h"
 #include "proto/send_queue.h"
+#include "proto/sender.h"
 
 /* The memory that one peer's send queue may take before the program is told to try again. */
 #define QUEUED_MAX (48 * ZRNDV_MIB)
@@ -58,6 +60,24 @@ static bool try_short_cut(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const st
 		zrndv_cq_poll_on_next_read(tx->ctx.cq);
 	}
 	return zrndv_short_cut(worker, tx, vc, op, vc->peer.tx->ops->send, flags);
+}
+
+/*
+ * A medium message is too long to be short, but goes in one frame all the same, because the link
+ * can take it whole just now. Neither end then needs a transfer.
+ */
+static bool try_medium(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv_op *op)
+{
+	struct zrndv_worker *worker = tx->ctx.worker;
+	size_t len = op->out.len;
+
+	if (!(op->kind & FI_SEND) || op->flags & FI_MATCH_COMPLETE || len <= ZRNDV_SHORT_MAX ||
+	    !zrndv_nothing_to_await(vc, op) || vc->direct.awaited)
+		return false;
+	return len <= vc->peer.tx->medium_max &&
+	       len < zrndv_sender_threshold(worker, vc->peer.tx) &&
+	       len <= zrndv_credit_eager_room(vc) &&
+	       zrndv_short_cut(worker, tx, vc, op, vc->peer.tx->ops->send, ZRNDV_SEND_WHOLE);
 }
 
 static bool is_queue_full(struct zrndv_vc *vc)
@@ -151,7 +171,9 @@ static int post(struct zrndv_tx_ctx *tx, struct zrndv_vc *vc, const struct zrndv
 		return zrndv_direct_at_once(vc, op, &stored) ? 0 : enqueue(tx, vc, op, stored);
 	if (try_short_cut(tx, vc, op))
 		return 0;
-	return vc->worker->cm.datagram ? enqueue_datagram(tx, vc, op) : enqueue(tx, vc, op, 0);
+	if (vc->worker->cm.datagram)
+		return enqueue_datagram(tx, vc, op);
+	return try_medium(tx, vc, op) ? 0 : enqueue(tx, vc, op, 0);
 }
 
 int zrndv_post_op(struct zrndv_tx_ctx *tx, const struct zrndv_op *op)

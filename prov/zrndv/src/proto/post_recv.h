@@ -5,6 +5,7 @@
 #ifndef ZRNDV_PROTO_POST_RECV_H
 #define ZRNDV_PROTO_POST_RECV_H
 
+#include "nic/inline.h"
 #include "proto/receive.h"
 
 /* The arguments of a receive, in the one form that all entry points use. They have been checked. */
@@ -63,6 +64,9 @@ ZRNDV_INLINE bool zrndv_post_recv_inline(struct zrndv_worker *worker, struct zrn
 	from = directed ? zrndv_vc_known(worker, recv->from) : NULL;
 	if (zrndv_unlikely(directed && (!from || from->peer.lost)))
 		return false;
+	/* A program that exchanges with a peer posts the receive just before the send. */
+	if (from && from->peer.tx && from->peer.tx->transport == ZRNDV_INLINE_TRANSPORT)
+		zrndv_inline_nic_expect_send(from->peer.tx);
 	receive = zrndv_request_get(&worker->requests, ZRNDV_REQUEST_RECV);
 	zrndv_post_recv_fill(receive, recv);
 	zrndv_receive_enqueue(queues, receive, from);

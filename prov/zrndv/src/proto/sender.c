@@ -22,13 +22,6 @@
 /* A sender makes way for the next one to the same peer after so many bytes. */
 #define IN_A_ROW_MAX (4 * ZRNDV_MIB)
 
-static size_t threshold(const struct zrndv_worker *worker, const struct zrndv_link *link)
-{
-	uint64_t chosen = worker->params.rndv_threshold;
-
-	return chosen == ZRNDV_UNSET ? link->threshold : chosen;
-}
-
 /*
  * If the link chooses the mover and may choose copy, some eager bytes behind the RTS keep the link
  * busy until the CTS comes. They all go by rail 0, so with bulk rails they are few.
@@ -41,7 +34,7 @@ static size_t rts_eager_len(const struct zrndv_worker *worker, const struct zrnd
 		return 0;
 	if (zrndv_has_bulk_rail(link->owner))
 		len = zrndv_min(len, 2 * zrndv_share_min(link));
-	return zrndv_min(len, threshold(worker, link));
+	return zrndv_min(len, zrndv_sender_threshold(worker, link));
 }
 
 static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_link *link)
@@ -50,8 +43,8 @@ static void choose_protocol(struct zrndv_transfer *transfer, const struct zrndv_
 	const struct zrndv_request *request = transfer->request;
 	size_t len = transfer->total;
 
-	transfer->rendezvous =
-		len && len >= threshold(vc->worker, link) && !(request->flags & FI_INJECT);
+	transfer->rendezvous = len && len >= zrndv_sender_threshold(vc->worker, link) &&
+			       !(request->flags & FI_INJECT);
 	transfer->eager_len = transfer->rendezvous ? rts_eager_len(vc->worker, link) : len;
 	if (transfer->rendezvous && vc->zero_copy_bands & zrndv_size_band_bit(len))
 		transfer->eager_len = 0;

@@ -9,6 +9,15 @@
 
 #include "proto/rkey.h"
 
+/* The length from which operations on this link go by rendezvous. */
+static inline size_t zrndv_sender_threshold(const struct zrndv_worker *worker,
+					    const struct zrndv_link *link)
+{
+	uint64_t chosen = worker->params.rndv_threshold;
+
+	return chosen == ZRNDV_UNSET ? link->threshold : chosen;
+}
+
 /*
  * Plans a transfer that has begun in ZRNDV_SEND_EAGER and has its owner. The first `out->len` bytes
  * of the header are made, and end with room for a zrndv_wire_long. This fills that in, and adds

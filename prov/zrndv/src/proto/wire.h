@@ -14,7 +14,8 @@
 enum zrndv_opcode {
 	/*
 	 * Operations. They keep their order, are numbered from 1, and need credit. A short one is a
-	 * single frame. A long one (ZRNDV_LONG) is a header that begins a transfer.
+	 * single frame, and so is a medium SEND. A long one (ZRNDV_LONG) is a header that begins a
+	 * transfer.
 	 */
 	ZRNDV_FRAME_SEND,
 	ZRNDV_FRAME_WRITE,

@@ -39,7 +39,8 @@ enum {
 	ZRNDV_SLOT_SIZE = ZRNDV_CHUNK_SIZE / 2,
 	ZRNDV_SLOTS = 2 * ZRNDV_CHUNKS,
 	ZRNDV_NO_SLOT = 0xffff,
-	ZRNDV_SHUTTLES = 16,	   /* for each ring; see shuttle.h */
+	ZRNDV_SHUTTLES = 8, /* for each ring; see shuttle.h */
+	ZRNDV_SHUTTLE_SIZE = ZRNDV_MEDIUM_MAX,
 	ZRNDV_IN_SHUTTLE = 0x8000, /* a flag in a prefix's `slot` */
 	ZRNDV_DOORBELL_BITS = 64 * 64,
 	/* Processors fetch lines in pairs, so words with different writers lie this far apart. */
@@ -66,9 +67,9 @@ enum {
  */
 union zrndv_shm_prefix {
 	struct {
-		uint16_t seq;
-		uint16_t header_len;
-		uint16_t len;
+		uint64_t seq : 16;
+		uint64_t header_len : 12;
+		uint64_t len : 20;
 		/*
 		 * ZRNDV_NO_SLOT if the payload follows the header. Otherwise slot % ZRNDV_SLOTS
 		 * says where in the writer's pool it is, and slot / ZRNDV_SLOTS is a sample id:
@@ -80,7 +81,7 @@ union zrndv_shm_prefix {
 		 * own bank if slot / ZRNDV_BANK_CELLS is 0, and else in the bank before that
 		 * number.
 		 */
-		uint16_t slot;
+		uint64_t slot : 16;
 	};
 	uint64_t word;
 };
@@ -132,7 +133,7 @@ struct zrndv_ring {
 struct zrndv_ring_file {
 	struct zrndv_ring ring;
 	char gap[ZRNDV_PAGE_MAX - sizeof(struct zrndv_ring)];
-	char shuttle[ZRNDV_SHUTTLES][ZRNDV_CHUNK_SIZE];
+	char shuttle[ZRNDV_SHUTTLES][ZRNDV_SHUTTLE_SIZE];
 };
 
 static inline struct zrndv_ring_file *zrndv_ring_file_of(struct zrndv_ring *ring)
@@ -270,9 +271,13 @@ static inline char *zrndv_arena_slot(struct zrndv_arena *arena, size_t slot)
 	return arena->pool + slot * ZRNDV_SLOT_SIZE;
 }
 
-/* The bytes from the start of a slot to the end of its chunk. */
+/* The longest payload that a ring's frame may have, given its prefix's `slot`. */
 static inline size_t zrndv_slot_capacity(size_t slot)
 {
+	if (slot == ZRNDV_NO_SLOT)
+		return ZRNDV_SHORT_MAX;
+	if (slot & ZRNDV_IN_SHUTTLE)
+		return ZRNDV_SHUTTLE_SIZE;
 	return slot % 2 ? ZRNDV_SLOT_SIZE : ZRNDV_CHUNK_SIZE;
 }
 

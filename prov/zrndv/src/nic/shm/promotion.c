@@ -32,8 +32,8 @@ enum { SCORE_BYTES = 65536, EARN = 64, EPOCH = 16 * EARN, KEEP = EARN / 2 };
  */
 void zrndv_promotion_set_eager_len(struct zrndv_shm_link *link)
 {
-	link->link.rts_eager_len =
-		link->ring_state == ZRNDV_RING_IN_USE && link->rx ? 64 * ZRNDV_KIB : 0;
+	link->link.rts_eager_len = link->link.medium_max =
+		link->ring_state == ZRNDV_RING_IN_USE && link->rx ? ZRNDV_SHUTTLE_SIZE : 0;
 }
 
 static void count_event(struct zrndv_shm *shm, enum zrndv_shm_event event)

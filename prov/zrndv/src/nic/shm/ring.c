@@ -73,11 +73,12 @@ static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class siz
 }
 
 /*
- * Sends a frame with as much of the payload as fits one chunk, and returns that length; or 0 if the
- * link can have no chunk. The caller has checked that the ring has room for the header.
+ * Sends a frame with as much of the payload as fits one chunk or shuttle, and returns that length.
+ * It returns 0 if the link can have neither, or none that takes a payload that must go `whole`. The
+ * caller has checked that the ring has room for the header.
  */
 static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_t header_len,
-			  struct zrndv_span payload)
+			  struct zrndv_span payload, bool whole)
 {
 	struct zrndv_shm *shm = zrndv_shm_of(link->link.nic);
 	size_t end = payload.offset + payload.len;
@@ -87,17 +88,19 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 	enum zrndv_copy_method method = tuner->method;
 	unsigned int shuttle = zrndv_shm_take_shuttle(link, method);
 	uint32_t lines = zrndv_ring_lines(header_len);
-	/*
-	 * Split what would fit one chunk, so that the reader copies one half as we copy the other.
-	 * A shuttle is filled too quickly for that to pay.
+	/* Split what would fit one chunk, so that the reader copies one half as we copy the other.
 	 */
-	size_t max_len = end > ZRNDV_CHUNK_SIZE || shuttle != ZRNDV_NO_SHUTTLE ? ZRNDV_CHUNK_SIZE :
-										 ZRNDV_SLOT_SIZE;
+	size_t max_len = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
 	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len };
 	uint64_t start = 0;
 	char *to;
 
-	prefix.len = (uint16_t)(payload.len = zrndv_min(payload.len, max_len));
+	/* A shuttle is filled so quickly that the frames saved are worth more than the overlap. */
+	if (shuttle != ZRNDV_NO_SHUTTLE)
+		max_len = ZRNDV_SHUTTLE_SIZE;
+	if (whole && payload.len > max_len)
+		return 0;
+	prefix.len = payload.len = zrndv_min(payload.len, max_len);
 	shm->pool.prefetch.len = 0;
 	if (shuttle != ZRNDV_NO_SHUTTLE) {
 		method = ZRNDV_COPY_SHUTTLE;
@@ -115,15 +118,21 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 		shm->pool.prefetch.lifo = lifo;
 	}
 	/* The first of many chunks is not timed: it may have been prefetched, unlike the others. */
-	if (method == tuner->method && (size_class == ZRNDV_ONE_CHUNK || payload.offset) &&
+	if (method == tuner->method &&
+	    (size_class == ZRNDV_ONE_CHUNK || payload.offset || shuttle != ZRNDV_NO_SHUTTLE) &&
 	    zrndv_unlikely(zrndv_tuner_should_time(tuner))) {
 		prefix.slot += ZRNDV_SLOTS * (1 + size_class * ZRNDV_COPY_METHODS + method);
 		start = fenced_now();
 	}
-	zrndv_copy_in(to, &payload, method == ZRNDV_COPY_NONTEMPORAL);
+	/* A shuttle is in our own cache, where prefetching would only get in the way. */
+	if (shuttle != ZRNDV_NO_SHUTTLE)
+		zrndv_span_gather(to, payload);
+	else
+		zrndv_copy_in(to, &payload, method == ZRNDV_COPY_NONTEMPORAL);
 	zrndv_shm_write_header((char *)zrndv_ring_line(link->tx, link->head) + sizeof(prefix),
 			       header, header_len);
 	zrndv_shm_publish(link, prefix, lines);
+	link->chunks_end = link->head;
 	if (zrndv_unlikely(start))
 		record_sample(link, size_class, zrndv_tuner_cost(fenced_now() - start, prefix.len));
 	return prefix.len;
@@ -139,12 +148,21 @@ ssize_t zrndv_shm_send(struct zrndv_link *base, const void *header, size_t heade
 	assert(zrndv_header_len_is_valid(header_len) && !link->closed);
 	if (zrndv_unlikely(base->err))
 		return -FI_EAGAIN;
+	if (flags & ZRNDV_SEND_WHOLE) {
+		/* Until the link is accepted the frame might be resent by TCP, which could split
+		 * it. */
+		if (!zrndv_shm_is_accepted(link) ||
+		    !find_room(link, zrndv_ring_lines(header_len)) ||
+		    !write_chunk(link, header, header_len, part, true))
+			return -FI_EAGAIN;
+		return (ssize_t)part.len;
+	}
 	if (part.len > ZRNDV_SHM_INLINE_MAX) {
 		size_t taken;
 
 		if (!find_room(link, zrndv_ring_lines(header_len)))
 			return block(link);
-		taken = write_chunk(link, header, header_len, part);
+		taken = write_chunk(link, header, header_len, part, false);
 		if (zrndv_likely(taken))
 			return (ssize_t)taken;
 		/*
@@ -188,15 +206,28 @@ static int deliver_shuttle(struct zrndv_shm_link *link, union zrndv_shm_prefix p
 	return 0;
 }
 
+/* A chunk has come. If the peer has yet to read our last one, the two have crossed. */
+static void note_crossing(struct zrndv_shm_link *link)
+{
+	link->tuner[ZRNDV_MANY_CHUNKS].exchanging =
+		link->ring_state == ZRNDV_RING_IN_USE &&
+		link->chunks_end - atomic_load(&link->tx->tail) - 1 < ZRNDV_RING_LINES;
+}
+
 static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
 	uint32_t sample_id = prefix.slot % ZRNDV_IN_SHUTTLE / ZRNDV_SLOTS;
-	uint64_t start = sample_id ? zrndv_now() : 0;
-	int err = prefix.slot & ZRNDV_IN_SHUTTLE ?
-			  deliver_shuttle(link, prefix) :
-			  deliver(link, prefix,
-				  zrndv_arena_slot(link->peer_arena, prefix.slot % ZRNDV_SLOTS));
+	uint64_t start = 0;
+	int err;
 
+	if (zrndv_unlikely(sample_id)) {
+		note_crossing(link);
+		start = zrndv_now();
+	}
+	err = prefix.slot & ZRNDV_IN_SHUTTLE ?
+		      deliver_shuttle(link, prefix) :
+		      deliver(link, prefix,
+			      zrndv_arena_slot(link->peer_arena, prefix.slot % ZRNDV_SLOTS));
 	link->may_launch = true;
 	if (zrndv_unlikely(sample_id) && !err)
 		atomic_store_explicit(&link->rx->reader_sample,
@@ -226,7 +257,7 @@ bool zrndv_shm_consume_slow(struct zrndv_shm_link *link, union zrndv_shm_prefix 
 	int err;
 
 	if (!zrndv_header_len_is_valid(prefix.header_len) ||
-	    prefix.len > (in_ring ? ZRNDV_SHORT_MAX : zrndv_slot_capacity(prefix.slot)))
+	    prefix.len > zrndv_slot_capacity(prefix.slot))
 		return refuse(link, prefix);
 	if (in_ring)
 		err = deliver(link, prefix, zrndv_shm_header(link) + prefix.header_len);

@@ -9,6 +9,7 @@
 #ifndef ZRNDV_NIC_SHM_RING_H
 #define ZRNDV_NIC_SHM_RING_H
 
+#include "base/copy.h"
 #include "nic/shm/hold.h"
 
 enum {
@@ -60,6 +61,10 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 	atomic_store_explicit(&zrndv_ring_line(ring, head)->prefix, prefix.word,
 			      memory_order_release);
 	link->head = next;
+	/* In an exchange the peer has just sent too. Its frame can travel while the call returns.
+	 */
+	if (zrndv_likely(link->rx))
+		__builtin_prefetch(zrndv_ring_line(link->rx, link->rx_tail));
 
 	/*
 	 * A reader that is dropping this ring from its polling set must either see our frame or
@@ -72,6 +77,14 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 		zrndv_shm_notify_reader(link);
 	if (zrndv_unlikely(next % ZRNDV_SHM_PREFETCH_LINES < lines))
 		zrndv_shm_prefetch_lines(link);
+}
+
+/* The reader's polls have taken the line of our next frame. This fetches it back beforehand. */
+ZRNDV_INLINE void zrndv_shm_expect_send(struct zrndv_link *base)
+{
+	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
+
+	zrndv_prefetch_to_write(zrndv_ring_line(link->tx, link->head));
 }
 
 /*

@@ -47,8 +47,8 @@ void zrndv_shuttles_put(struct zrndv_shuttles *shuttles, unsigned int number)
 	shuttles->stack[shuttles->count++] = (uint8_t)number;
 }
 
-/* So many links of a NIC may launch their shuttles, which take 256 KiB for each. */
-enum { LAUNCHED_MAX = 8 };
+/* So many links of a NIC may launch their shuttles, which take 512 KiB for each. */
+enum { LAUNCHED_MAX = 4 };
 
 /* The advice allocates their pages, and fails where a page fault would raise SIGBUS. */
 static void launch_shuttles(struct zrndv_shm_link *link)
@@ -83,7 +83,8 @@ unsigned int zrndv_shm_take_shuttle(struct zrndv_shm_link *link, enum zrndv_copy
 
 	if (!own_too && !zrndv_shuttles_hold_peers(&link->shuttles))
 		return ZRNDV_NO_SHUTTLE;
-	if (own_too && zrndv_unlikely(!link->shuttles.launched && link->may_launch))
+	/* While the peer's are enough for both, ours would only take memory. */
+	if (zrndv_unlikely(!link->shuttles.count && !link->shuttles.launched && link->may_launch))
 		launch_shuttles(link);
 	return zrndv_shuttles_take(&link->shuttles, own_too);
 }

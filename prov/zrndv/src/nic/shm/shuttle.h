@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Shuttles: chunks that go back and forth between two peers, with a payload each way.
+ * Shuttles: buffers that go back and forth between two peers, with a payload each way.
  *
  * A chunk of the pool is always filled by one core and read by the other, so each of its cache
  * lines has to cross between them twice for each payload. A shuttle belongs to whichever side has

@@ -99,7 +99,8 @@ struct zrndv_shm_link {
 	TAILQ_ENTRY(zrndv_shm_link) holder_entry;
 	struct zrndv_tuner tuner[ZRNDV_SIZE_CLASSES];
 	struct zrndv_shuttles shuttles;
-	bool may_launch; /* the peer has sent a chunk since we last thought of launching ours */
+	uint32_t chunks_end; /* the position after our last frame with a chunk or a shuttle */
+	bool may_launch;     /* the peer has sent a chunk since we last thought of launching ours */
 
 	/* Whether the link is in zrndv_shm.polled, is about to leave it, and is in .blocked. */
 	bool polled, evicting, blocked;

@@ -8,7 +8,8 @@
  * An epoch lasts for a number of samples, which are chunks that both sides time. It begins with
  * untimed chunks, because the caches are still as the previous method left them. A trial counts its
  * samples only from the reader's first report on that method, because the reader may be half a pool
- * behind the writer. Trials take about 1,200 chunks in 125,000.
+ * behind the writer. Trials take about 1,200 chunks in 125,000. A disturbance can spoil them, so
+ * a method gets a run of that length only once it has won twice in a row.
  */
 #include "nic/shm/tuner.h"
 
@@ -25,7 +26,8 @@ enum {
 	 */
 	TRIAL_GAP = 4,
 	RUN_SAMPLES = 2048,
-	RUN_SAMPLES_MIN = 64, /* before a run may end early */
+	FIRST_RUN_SAMPLES = RUN_SAMPLES / 8, /* for a method that did not have the last run */
+	RUN_SAMPLES_MIN = 64,		     /* before a run may end early */
 	RUN_GAP = 60,
 };
 
@@ -49,7 +51,7 @@ static uint32_t cost_of(const struct zrndv_tuner *tuner, enum zrndv_copy_method 
 	uint32_t writer = tuner->cost[method][ZRNDV_WRITER],
 		 reader = tuner->cost[method][ZRNDV_READER];
 
-	if (size_class == ZRNDV_ONE_CHUNK)
+	if (size_class == ZRNDV_ONE_CHUNK || tuner->exchanging)
 		return writer + reader;
 	/* The slower side sets the pace, and the other still adds to the time of the last chunk. */
 	return (uint32_t)(zrndv_max(writer, reader) + zrndv_min(writer, reader) / 4);
@@ -72,9 +74,15 @@ static void begin_epoch(struct zrndv_tuner *tuner, enum zrndv_copy_method method
 	tuner->on_trial = on_trial;
 	/* FIFO is in its steady state only once it has been through every slot of the pool. */
 	tuner->untimed = method == ZRNDV_COPY_FIFO ? ZRNDV_SLOTS + WARM_UP : WARM_UP;
-	tuner->samples = on_trial ? TRIAL_SAMPLES : RUN_SAMPLES;
-	if (on_trial)
+	if (on_trial) {
+		tuner->samples = TRIAL_SAMPLES;
 		tuner->cost[method][ZRNDV_WRITER] = tuner->cost[method][ZRNDV_READER] = 0;
+		return;
+	}
+	tuner->run_length =
+		tuner->run_length && method == tuner->last_run ? RUN_SAMPLES : FIRST_RUN_SAMPLES;
+	tuner->samples = tuner->run_length;
+	tuner->last_run = method;
 }
 
 /*
@@ -83,7 +91,7 @@ static void begin_epoch(struct zrndv_tuner *tuner, enum zrndv_copy_method method
  */
 static bool has_regressed(const struct zrndv_tuner *tuner, enum zrndv_size_class size_class)
 {
-	return tuner->samples < RUN_SAMPLES - RUN_SAMPLES_MIN &&
+	return tuner->samples < tuner->run_length - RUN_SAMPLES_MIN &&
 	       cost_of(tuner, tuner->method, size_class) >
 		       2 * cost_of(tuner, cheapest(tuner, size_class), size_class);
 }

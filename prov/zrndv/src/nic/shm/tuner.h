@@ -33,10 +33,13 @@ enum zrndv_ring_side { ZRNDV_WRITER, ZRNDV_READER };
 
 /* A zeroed tuner is ready for use. tuner.c explains epochs and trials. */
 struct zrndv_tuner {
-	uint32_t untimed; /* chunks until the next one is timed */
-	uint32_t samples; /* samples left in this epoch */
-	enum zrndv_copy_method method;
+	uint32_t untimed;    /* chunks until the next one is timed */
+	uint32_t samples;    /* samples left in this epoch */
+	uint32_t run_length; /* the samples with which the latest run began; 0 before the first */
+	enum zrndv_copy_method method, last_run;
 	bool on_trial;
+	/* The peer is sending as we do, so neither core is free to overlap the other's copy. */
+	bool exchanging;
 	uint32_t cost[ZRNDV_COPY_METHODS][2]; /* by enum zrndv_ring_side; 0 if unknown */
 };
 

@@ -18,8 +18,7 @@ _Static_assert(ZRNDV_RING_LINES + ZRNDV_LANE_ENTRIES <= ZRNDV_RECALL_MAX, "room 
 static bool is_frame(union zrndv_shm_prefix prefix, uint32_t position)
 {
 	return prefix.seq == (uint16_t)position && zrndv_header_len_is_valid(prefix.header_len) &&
-	       prefix.len <= (prefix.slot == ZRNDV_NO_SLOT ? ZRNDV_SHORT_MAX :
-							     zrndv_slot_capacity(prefix.slot));
+	       prefix.len <= zrndv_slot_capacity(prefix.slot);
 }
 
 static uint32_t lines_of(union zrndv_shm_prefix prefix)
@@ -165,7 +164,9 @@ static bool read_from_ring(const struct zrndv_shm_link *link, const int fds[ZRND
 	if (prefix->slot == ZRNDV_NO_SLOT)
 		return read_at(fds[RING_FD], frame->payload, prefix->len,
 			       at + sizeof(*prefix) + prefix->header_len);
-	return read_at(fds[ARENA_FD], frame->payload, prefix->len,
+	/* No shuttle is used before the link is accepted, and its payload would not fit. */
+	return !(prefix->slot & ZRNDV_IN_SHUTTLE) &&
+	       read_at(fds[ARENA_FD], frame->payload, prefix->len,
 		       offsetof(struct zrndv_arena, pool) +
 			       (size_t)(prefix->slot % ZRNDV_SLOTS) * ZRNDV_SLOT_SIZE);
 }
