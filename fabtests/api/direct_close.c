@@ -123,3 +123,33 @@ FT_TEST(direct, killed_initiator_holds_up_no_close, .on = FT_SHM)
 	die_in_move = true;
 	close_during(XFER_WRITE, false);
 }
+
+/*
+ * A closing endpoint drops frames while it lingers for its own messages. A read must not pass a
+ * write that was dropped, and succeed with the bytes from before it.
+ */
+FT_TEST(direct, ends_before_a_closing_target_drops_frames, .on = FT_SHM)
+{
+	enum { MESSAGES = 1000, LEN = 1000 };
+	struct ft_node *node = START(FI_ORDER_RAW);
+	char *bytes = ft_pattern(INJECT_SIZE, 1), *got = ft_alloc(MEDIUM);
+	struct ft_op read = { 0 };
+
+	window(node, MEDIUM);
+	ft_barrier_idle();
+	if (ft_is(1)) {
+		for (int i = 0; i < MESSAGES; i++)
+			FT_POST(fi_inject(node->ep, bytes, INJECT_SIZE, node->peer[0]));
+		board->closing = true;
+		FT_OK(fi_close(&node->ep->fid));
+		node->ep = NULL;
+		return;
+	}
+	while (!board->closing)
+		ft_relax();
+	FT_POST(fi_inject_writedata(node->ep, bytes, LEN, 0, node->peer[1], 0, KEY));
+	ft_sleep(0.02);
+	FT_POST(fi_read(node->ep, got, MEDIUM, NULL, node->peer[1], 0, KEY, &read));
+	ft_failed(&read, FI_ESHUTDOWN);
+	expect_direct(node, 0);
+}
