@@ -2,6 +2,7 @@
 /* Reads and writes that need nothing from rank 1, their target, and those that still need it. */
 #include "api/direct_common.h"
 #include "api/mock_knem.h"
+#include "harness/hook.h"
 
 FT_TEST(direct, stopped_target, .on = DIRECT_ON)
 {
@@ -61,6 +62,42 @@ FT_TEST(direct, many_regions, .on = FT_SHM)
 		FT_OK(fi_close(&mr[i]->fid));
 	}
 	expect_direct(node, 50);
+}
+
+/* The first read is of the table's root. The target then replaces the array that it names. */
+static ssize_t read_and_let_grow(pid_t pid, const struct iovec *local, unsigned long locals,
+				 const struct iovec *remote, unsigned long remotes,
+				 unsigned long flags)
+{
+	ssize_t moved = process_vm_readv(pid, local, locals, remote, remotes, flags);
+
+	board->entered = true;
+	while (!board->done)
+		ft_relax();
+	return moved;
+}
+
+FT_TEST(direct, table_grows_during_a_search, .on = FT_SHM)
+{
+	struct ft_node *node = (need_cma(), START(0));
+	char *buf = window(node, MEDIUM);
+	struct xfer *write;
+
+	ft_barrier_idle();
+	if (ft_is(0))
+		FT_TRUE(ft_hook("process_vm_readv", read_and_let_grow));
+	/* The fence rules out the short cut, after whose failure the send queue would try again. */
+	write = WRITE(node, .len = MEDIUM, .key = KEY, .flags = FI_FENCE, .seed = 1);
+	while (!board->entered)
+		ft_relax();
+	for (uint64_t key = OTHER_KEY; ft_is(1) && key < OTHER_KEY + 200; key++)
+		ft_expose(node, buf, MEDIUM, REMOTE_ACCESS, key);
+	board->done = true;
+	expect_direct(node, 1);
+	DONE(write);
+	ft_barrier_idle();
+	if (ft_is(1))
+		ft_verify(buf, MEDIUM, 1);
 }
 
 FT_TEST(direct, refused_without_the_target, .on = FT_SHM)

@@ -41,6 +41,8 @@ enum { ACTIVE = 1, USED = 2, CLAIM_BITS = 2 };
 #define PIN_MAX (1024 * ZRNDV_MIB)
 
 enum { KNOWN_BITS = 4 };
+/* A change of the table can hide a key from a search. Its owner may be stopped in that change. */
+enum { SEARCHES_MAX = 8 };
 
 struct zrndv_known_region {
 	struct zrndv_region_entry entry;
@@ -120,7 +122,7 @@ static int look_up(struct zrndv_shm_link *link, uint64_t key, struct zrndv_regio
 	struct zrndv_direct_words *words = link->peer_words;
 	uint64_t generation = atomic_load(&words->generation);
 	struct zrndv_known_region *known;
-	int err;
+	int err = -FI_EBUSY;
 
 	if (!link->direct.known)
 		link->direct.known = calloc(1 << KNOWN_BITS, sizeof(*known));
@@ -133,7 +135,8 @@ static int look_up(struct zrndv_shm_link *link, uint64_t key, struct zrndv_regio
 	}
 	if (!is_alive(link))
 		return -FI_ECONNRESET;
-	err = zrndv_region_table_find(peek, link, atomic_load(&words->table), key, entry);
+	for (int i = 0; i < SEARCHES_MAX && err == -FI_EBUSY; i++)
+		err = zrndv_region_table_find(peek, link, atomic_load(&words->table), key, entry);
 	/* A region that peers cannot reach leaves the table with no change of generation. */
 	if (!err && entry->seal & (ZRNDV_REGION_READABLE | ZRNDV_REGION_WRITABLE))
 		*known = (struct zrndv_known_region){ *entry, generation };
