@@ -484,8 +484,12 @@ static void behave(const struct round *round)
 	if (round->number >= UNSCRIPTED) {
 		pass_time(!round->unattended && ft_below(&own_dice, 3),
 			  ft_below(&own_dice, 4) ? 30 : 600);
-		/* Over RC a close that meets an operation can fail others; see zrndv_verbs(7). */
-		if (ft_opt.transport == FT_SHM && !ft_below(&own_dice, fleeting_mr ? 16 : 4))
+		/*
+		 * Over RC a close that meets an operation can fail others; see zrndv_verbs(7). And
+		 * while the table is changing, only the target can refuse a key.
+		 */
+		if (ft_opt.transport == FT_SHM && !round->unattended &&
+		    !ft_below(&own_dice, fleeting_mr ? 16 : 4))
 			toggle_fleeting();
 	} else if (round->number == IN_FRAMES) {
 		ft_poll(node);
