@@ -5,6 +5,7 @@
 #include "proto/grant.h"
 #include "proto/order.h"
 #include "proto/recall.h"
+#include "proto/sender.h"
 #include "proto/share.h"
 #include "proto/short.h"
 #include "proto/stripes.h"
@@ -228,9 +229,9 @@ static void offer_share(struct zrndv_request *request)
 /* A threshold that the user has lowered does not count, since an inject is eager at any. */
 static bool could_be_eager(const struct zrndv_vc *vc, size_t len)
 {
-	uint64_t chosen = vc->worker->params.rndv_threshold;
+	const struct zrndv_link *link = vc->peer.tx;
 
-	return len < vc->peer.tx->threshold || (chosen != ZRNDV_UNSET && len < chosen);
+	return len < link->threshold || len < zrndv_sender_threshold(vc->worker, link);
 }
 
 enum zrndv_direct_step zrndv_direct_step(struct zrndv_request *request, ssize_t *quota)
