@@ -195,14 +195,16 @@ static void draw_round(struct round *round, uint64_t number)
 		if (sizes & 1 << LONG)
 			round->count = 1 + round->count / 3;
 	}
-	for (struct op *op = round->op; op <= round->op + round->count; op++) {
-		if (op < round->op + round->count)
+	round->count++;
+	for (size_t i = 0; i < round->count; i++) {
+		struct op *op = &round->op[i];
+
+		if (i + 1 < round->count)
 			draw_op(op, kinds, sizes, focus);
 		else
 			draw_signal(op, kinds);
 		op->fence = needs_fence(round, op) || (!scripted && !ft_below(&shared_dice, 24));
 	}
-	round->count++;
 }
 
 /* ---- The model ---- */
