@@ -96,6 +96,11 @@ static bool has_socket(struct zrndv_tcp_link *link, bool for_new_frame)
 	return false;
 }
 
+static bool has_ended(int sock)
+{
+	return poll(&(struct pollfd){ sock, POLLRDHUP, 0 }, 1, 0) > 0;
+}
+
 bool zrndv_tcp_resume_can_send(struct zrndv_tcp_link *link)
 {
 	struct zrndv_tcp_resume *resume = link->resume;
@@ -103,7 +108,7 @@ bool zrndv_tcp_resume_can_send(struct zrndv_tcp_link *link)
 
 	if (link->tx_sock >= 0 && !resume->write_err && now - resume->looked_at > LOOK_GAP) {
 		resume->looked_at = now;
-		if (poll(&(struct pollfd){ link->tx_sock, POLLRDHUP, 0 }, 1, 0) > 0)
+		if (has_ended(link->tx_sock))
 			resume->write_err = -FI_ECONNRESET;
 	}
 	return has_socket(link, true);
@@ -113,10 +118,15 @@ bool zrndv_tcp_resume_can_send(struct zrndv_tcp_link *link)
 static size_t write_some(struct zrndv_tcp_link *link, const struct msghdr *msg)
 {
 	ssize_t sent = sendmsg(link->tx_sock, msg, MSG_NOSIGNAL);
+	int err = sent < 0 && errno != EAGAIN && errno != EINTR ? -errno : 0;
 
-	/* The peer may only have parked the socket. Reading it will tell. */
-	if (sent < 0 && errno != EAGAIN && errno != EINTR)
-		link->resume->write_err = errno == EPIPE ? -FI_ECONNRESET : -errno;
+	/* If the socket has ended, the peer may only have parked it. Reading it will tell. */
+	if (err == -EPIPE)
+		link->resume->write_err = -FI_ECONNRESET;
+	else if (err && (err == -ECONNRESET || has_ended(link->tx_sock)))
+		link->resume->write_err = err;
+	else if (err)
+		zrndv_tcp_fail(link, err);
 	return sent < 0 ? 0 : (size_t)sent;
 }
 
