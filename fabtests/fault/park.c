@@ -257,6 +257,34 @@ FT_TEST(park, writes_the_whole_marker_before_it_closes, .on = FT_TCP)
 	ft_barrier();
 }
 
+static ssize_t sendmsg_without_buffers(int sock, const struct msghdr *msg, int flags)
+{
+	ft_hook("sendmsg", sendmsg);
+	errno = ENOBUFS;
+	return -1;
+}
+
+/* Under a limit of 1 the connection is parkable, and neither side ever closes its socket. */
+FT_TEST(park, is_not_awaited_after_an_error_on_a_sound_socket, .on = FT_TCP, .seconds = 20)
+{
+	struct ft_op op = { 0 };
+	struct ft_node *node;
+
+	setenv("FI_ZRNDV_SOCKET_LIMIT", "1", true);
+	node = fault_start(NULL);
+	for (int sender = 0; sender < 2; sender++)
+		(ft_rank == sender ? fault_send : fault_receive)(node, node->peer[!ft_rank], 8, 1);
+	ft_barrier();
+	if (ft_rank == 0) {
+		FT_TRUE(ft_hook("sendmsg", sendmsg_without_buffers));
+		FT_POST(fi_tsend(node->ep, ft_pattern(FAULT_LARGE, 2), FAULT_LARGE, NULL,
+				 node->peer[1], 2, &op));
+		ft_failed(&op, ENOBUFS);
+	}
+	FT_UNTIL(ft_event(node, "peer_lost"));
+	ft_expect_path(node, "eager");
+}
+
 /* A receive from any source does not make its rank check on the peer, so only the sender can act.
  */
 FT_TEST(park, wakes_a_sleeper, .seconds = 20)
