@@ -342,6 +342,9 @@ static void disturb(const struct round *round, struct op *last)
 {
 	switch (ft_below(&own_dice, 32)) {
 	case 0:
+		/* A poll may wait a while for a target that seems to poll, and needs time to pass.
+		 */
+		thaw_clock();
 		FT_SYS(kill(ft_pid(1), SIGSTOP));
 		target_is_stopped = true;
 		break;
