@@ -38,7 +38,7 @@ static void expect_to_settle_on(enum zrndv_protocol mover, void (*round)(enum jo
 				enum job_kind kind)
 {
 	/* The first trial in an exchange is put off. */
-	int learning = round == exchange ? 4 * ROUNDS : ROUNDS;
+	int learning = round == exchange ? 256 : ROUNDS;
 	uint64_t before = 0;
 
 	for (int i = -learning; i < ROUNDS; i++) {
@@ -87,6 +87,22 @@ Test(mover_auto, an_exchange_that_outgrows_the_cache_begins_with_get_and_can_lea
 	cr_assert_eq(pair_path(far, ZRNDV_COPY).ops, 2);
 	cr_assert_eq(pair_path(far, ZRNDV_GET).ops, 20);
 	expect_to_settle_on(ZRNDV_COPY, exchange, JOB_SEND);
+	pair_close();
+}
+
+Test(mover_auto, coop_is_tried_for_a_larger_size_though_it_lost_at_a_smaller)
+{
+	open_with_costs(0, 100 * ZRNDV_US);
+	expect_to_settle_on(ZRNDV_COPY, send_one_way, JOB_SEND);
+	uint64_t coop = pair_path(far, ZRNDV_COOP).ops, get = pair_path(far, ZRNDV_GET).ops;
+
+	for (int i = 0; i < 8; i++) {
+		START(JOB_SEND, 4 * SIZE);
+		pair_settle();
+		jobs_forget();
+	}
+	cr_assert_gt(pair_path(far, ZRNDV_COOP).ops, coop);
+	cr_assert_eq(pair_path(far, ZRNDV_GET).ops, get);
 	pair_close();
 }
 

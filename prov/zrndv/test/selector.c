@@ -39,7 +39,7 @@ static double loss(const struct simulation *sim)
 	return (double)sim->clock / (double)sim->ideal_clock - 1;
 }
 
-Test(selector, finds_the_cheapest_within_sixteen_jobs)
+Test(selector, finds_the_cheapest_within_twenty_jobs)
 {
 	for (unsigned int first = 0; first < ZRNDV_METHODS_MAX; first++) {
 		for (unsigned int best = 0; best < ZRNDV_METHODS_MAX; best++) {
@@ -47,7 +47,7 @@ Test(selector, finds_the_cheapest_within_sixteen_jobs)
 						  .cost = { 1500, 1200, 3000 } };
 
 			sim.cost[best] = 1000;
-			run(&sim, 16, ALL);
+			run(&sim, 20, ALL);
 			cr_assert_eq(sim.selector.best, best);
 		}
 	}
@@ -70,7 +70,7 @@ Test(selector, a_long_program_loses_under_a_hundredth_and_still_holds_trials)
 	run(&sim, 100000, ALL);
 	cr_assert_lt(loss(&sim), 0.01);
 	cr_assert_eq(sim.changes, 1);
-	cr_assert(sim.uses[0] > 100 && sim.uses[2] > 100);
+	cr_assert(sim.uses[0] > 40 && sim.uses[2] > 40);
 }
 
 Test(selector, equal_methods_are_not_swapped)
@@ -79,6 +79,16 @@ Test(selector, equal_methods_are_not_swapped)
 
 	run(&sim, 100000, ALL);
 	cr_assert_eq(sim.changes, 0);
+}
+
+Test(selector, a_method_that_is_slow_to_warm_up_wins_its_first_trial)
+{
+	struct simulation sim = { .cost = { 1000, 1100, 3000 } };
+
+	run(&sim, 9, 1 << 0 | 1 << 1);
+	sim.cost[1] = 700;
+	run(&sim, 3, 1 << 0 | 1 << 1);
+	cr_assert_eq(sim.selector.best, 1);
 }
 
 Test(selector, one_slow_job_changes_nothing)
@@ -111,7 +121,8 @@ Test(selector, follows_a_change_in_another_method_in_the_end)
 
 	run(&sim, 10000, ALL);
 	sim.cost[2] = 700;
-	run(&sim, 1000, ALL);
+	/* Its trial has a regret of two jobs, and it has lost often. */
+	run(&sim, 2 * 2048 + 10, ALL);
 	cr_assert_eq(sim.selector.best, 2);
 }
 

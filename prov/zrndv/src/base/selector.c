@@ -9,12 +9,15 @@ enum {
 	TRIAL_JOBS = ZRNDV_COSTS_KEPT,
 	/* A trial whose results have not come after so many further jobs is given up. */
 	TRIAL_PATIENCE = 256,
-	/* Regret is counted in these parts of a job. Even a near tie is charged with the least. */
-	REGRET_UNIT = 16,
-	REGRET_MIN = REGRET_UNIT / 2,
-	REGRET_MAX = 64 * REGRET_UNIT,
-	/* A loser waits 48 jobs for each job of regret, and then twice as long, up to 768. */
-	WAIT_PER_REGRET = 48,
+	/* Even a near tie is charged with the least regret. */
+	REGRET_MIN = ZRNDV_REGRET_UNIT / 2,
+	REGRET_MAX = 16 * ZRNDV_REGRET_UNIT,
+	/*
+	 * A loser waits 128 jobs for each job of regret, and then twice as long, up to 2,048. A
+	 * trial costs more than its regret: the best method finds the caches changed, and so does
+	 * the peer.
+	 */
+	WAIT_PER_REGRET = 128,
 	DOUBLINGS_MAX = 4,
 };
 
@@ -29,14 +32,18 @@ uint32_t zrndv_selector_cost(const struct zrndv_selector *selector, unsigned int
 	return least;
 }
 
-/* A near miss is not passed on, since a slightly different job may turn it round. */
+/* A slightly different job may turn a near miss round, so that is passed on only if trials are
+ * dear. */
 struct zrndv_findings zrndv_selector_findings(const struct zrndv_selector *selector)
 {
 	struct zrndv_findings findings = { .known = true, .best = selector->best };
 
-	for (size_t i = 0; i < ZRNDV_METHODS_MAX; i++)
-		if (i != selector->best && selector->method[i].regret >= REGRET_UNIT)
-			findings.regret[i] = selector->method[i].regret;
+	for (size_t i = 0; i < ZRNDV_METHODS_MAX; i++) {
+		const struct zrndv_method_record *record = &selector->method[i];
+
+		if (i != selector->best && (!record->near_miss || record->unseen_regret))
+			findings.regret[i] = record->regret;
+	}
 	return findings;
 }
 
@@ -53,7 +60,7 @@ void zrndv_selector_inherit(struct zrndv_selector *selector, const struct zrndv_
 static bool is_due(const struct zrndv_selector *selector, unsigned int method)
 {
 	const struct zrndv_method_record *record = &selector->method[method];
-	uint32_t wait = (uint32_t)record->regret * WAIT_PER_REGRET / REGRET_UNIT;
+	uint32_t wait = (uint32_t)record->regret * WAIT_PER_REGRET / ZRNDV_REGRET_UNIT;
 
 	if (!record->losses || record->hastened)
 		return true;
@@ -63,12 +70,14 @@ static bool is_due(const struct zrndv_selector *selector, unsigned int method)
 static void end_trial(struct zrndv_selector *selector, unsigned int loser, uint64_t regret)
 {
 	struct zrndv_method_record *record = &selector->method[loser];
+	uint64_t best = zrndv_selector_cost(selector, selector->best);
 
+	record->near_miss = 2 * (uint64_t)zrndv_selector_cost(selector, loser) < 3 * best;
 	record->lost_at = selector->jobs;
 	record->regret = (uint16_t)zrndv_min(zrndv_max(regret, REGRET_MIN), REGRET_MAX);
 	record->losses += record->losses <= DOUBLINGS_MAX;
 	selector->to_hand_out = selector->results_due = selector->run = 0;
-	selector->settled_cost = zrndv_selector_cost(selector, selector->best);
+	selector->settled_cost = (uint32_t)best;
 }
 
 static void begin_trial_if_due(struct zrndv_selector *selector, unsigned int allowed)
@@ -83,6 +92,7 @@ static void begin_trial_if_due(struct zrndv_selector *selector, unsigned int all
 		selector->challenger = (uint8_t)method;
 		selector->to_hand_out = selector->results_due = TRIAL_JOBS;
 		selector->trial_began_at = selector->jobs;
+		selector->is_extended = false;
 		selector->is_hastened = selector->method[method].hastened;
 		selector->method[method].hastened = false;
 		memset(selector->method[method].cost, 0, sizeof(selector->method[method].cost));
@@ -113,18 +123,30 @@ void zrndv_selector_hasten(struct zrndv_selector *selector, unsigned int method)
 }
 
 /*
- * If the best method's cost has moved by a third, the others' may have too. Each then waits for its
- * next trial only as long as after a first loss.
+ * If the best method's cost has moved by three quarters, the others' may have too. Each then waits
+ * for its next trial only as long as after a first loss. A neighbour on the same core can move all
+ * costs by a half, again and again, so less than this is not heeded.
  */
 static void notice_change(struct zrndv_selector *selector)
 {
 	uint64_t now = zrndv_selector_cost(selector, selector->best), then = selector->settled_cost;
 
-	if (3 * now <= 4 * then && 3 * then <= 4 * now)
+	if (4 * now <= 7 * then && 4 * then <= 7 * now)
 		return;
 	selector->settled_cost = (uint32_t)now;
 	for (size_t i = 0; i < ZRNDV_METHODS_MAX; i++)
 		selector->method[i].losses = selector->method[i].losses > 0;
+}
+
+/* What the trial's jobs took beyond the best method's cost, the slow first ones included. */
+static uint64_t regret_of_trial(const struct zrndv_selector *selector, uint64_t best)
+{
+	const struct zrndv_method_record *record = &selector->method[selector->challenger];
+	uint64_t extra = 0;
+
+	for (size_t i = 0; i < ZRNDV_COSTS_KEPT; i++)
+		extra += record->cost[i] - zrndv_min(record->cost[i], best);
+	return ZRNDV_REGRET_UNIT * extra / best + record->unseen_regret;
 }
 
 static bool judge_trial(struct zrndv_selector *selector)
@@ -139,13 +161,18 @@ static bool judge_trial(struct zrndv_selector *selector)
 		return false;
 	/* It has to win by a twelfth, or noise would swap two equals back and forth. */
 	if (12 * tried >= 11 * best) {
-		end_trial(selector, selector->challenger,
-			  tried > best ? REGRET_UNIT * jobs * (tried - best) / best : 0);
+		/* One that comes close may still be warming up, and costs little to go on with. */
+		if (!selector->is_extended && 4 * tried <= 5 * best) {
+			selector->is_extended = true;
+			selector->to_hand_out = selector->results_due = TRIAL_JOBS;
+			return false;
+		}
+		end_trial(selector, selector->challenger, regret_of_trial(selector, best));
 		return false;
 	}
 	selector->best = selector->challenger;
 	selector->method[former].losses = 0;
-	end_trial(selector, former, REGRET_UNIT * (best - tried) / tried);
+	end_trial(selector, former, ZRNDV_REGRET_UNIT * (best - tried) / tried);
 	return true;
 }
 

@@ -16,12 +16,16 @@
 #include "base/base.h"
 
 enum { ZRNDV_METHODS_MAX = 3, ZRNDV_COSTS_KEPT = 4 };
+/* Regret is counted in so many parts of a job by the best method. */
+enum { ZRNDV_REGRET_UNIT = 16 };
 
 struct zrndv_method_record {
 	uint32_t cost[ZRNDV_COSTS_KEPT]; /* of its last jobs, the latest first; 0 if none */
 	uint32_t lost_at;		 /* the value of `jobs` when its last trial ended */
-	uint16_t regret; /* of that trial, in sixteenths of a job by the best method */
-	uint8_t losses;	 /* in a row */
+	uint16_t regret;		 /* of that trial */
+	uint8_t unseen_regret; /* the caller may set what each trial costs beyond its jobs */
+	uint8_t losses;	       /* in a row */
+	bool near_miss;	       /* in its last trial it cost less than half as much again */
 	bool hastened;
 };
 
@@ -32,6 +36,7 @@ struct zrndv_selector {
 	uint8_t to_hand_out; /* the jobs of that trial that have yet to be asked for */
 	uint8_t results_due; /* and those whose cost has yet to come */
 	bool is_hastened;    /* that trial came of zrndv_selector_hasten */
+	bool is_extended;    /* it has been given a second set of jobs */
 	uint8_t run;   /* the results of `best` since the last trial, up to ZRNDV_COSTS_KEPT */
 	uint32_t jobs; /* how often a method has been asked for */
 	uint32_t trial_began_at;
@@ -43,7 +48,7 @@ struct zrndv_selector {
 struct zrndv_findings {
 	bool known;
 	uint8_t best;
-	uint16_t regret[ZRNDV_METHODS_MAX]; /* of the methods that lost clearly; else 0 */
+	uint16_t regret[ZRNDV_METHODS_MAX]; /* of the methods not worth a trial soon; else 0 */
 };
 
 struct zrndv_findings zrndv_selector_findings(const struct zrndv_selector *selector);

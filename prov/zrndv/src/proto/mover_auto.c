@@ -25,8 +25,8 @@ static const char *const situations[ZRNDV_SITUATIONS] = { "one-way", "cached two
  */
 static const struct zrndv_findings first_guess[ZRNDV_SITUATIONS] = {
 	[ZRNDV_ONE_WAY] = { .best = COPY },
-	[ZRNDV_TWO_WAY_CACHED] = { .best = COPY, .regret[GET] = 32 },
-	[ZRNDV_TWO_WAY_UNCACHED] = { .best = GET, .regret[COPY] = 12 },
+	[ZRNDV_TWO_WAY_CACHED] = { .best = COPY, .regret[GET] = ZRNDV_REGRET_UNIT },
+	[ZRNDV_TWO_WAY_UNCACHED] = { .best = GET, .regret[COPY] = 3 * ZRNDV_REGRET_UNIT / 2 },
 };
 
 _Static_assert((int)METHODS <= ZRNDV_METHODS_MAX, "a selector has room for each mover");
@@ -65,19 +65,26 @@ static struct zrndv_selector *find_selector(const struct zrndv_vc *vc, unsigned 
 }
 
 /* What the worker last found for this size with any peer, or else for the nearest size. */
-static const struct zrndv_findings *nearest_findings(const struct zrndv_transfer *transfer)
+static struct zrndv_findings nearest_findings(const struct zrndv_transfer *transfer)
 {
 	const struct zrndv_findings *all =
 		transfer->vc->worker->findings[transfer->timing.situation];
 	unsigned int band = zrndv_size_band(transfer->wanted);
 
 	for (unsigned int away = 0; away < ZRNDV_SIZE_BANDS; away++) {
-		if (away <= band && all[band - away].known)
-			return &all[band - away];
+		if (away <= band && all[band - away].known) {
+			struct zrndv_findings findings = all[band - away];
+
+			/* Coop has the greatest fixed costs, so its loss at a smaller size says
+			 * little. */
+			if (away)
+				findings.regret[COOP] = 0;
+			return findings;
+		}
 		if (band + away < ZRNDV_SIZE_BANDS && all[band + away].known)
-			return &all[band + away];
+			return all[band + away];
 	}
-	return &first_guess[transfer->timing.situation];
+	return first_guess[transfer->timing.situation];
 }
 
 /* Finds or makes it. NULL if there is no memory. */
@@ -87,6 +94,7 @@ static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
 	struct zrndv_selector *selector =
 		find_selector(vc, transfer->timing.situation, transfer->wanted);
 	size_t count = vc->tuning ? vc->tuning->count : 0;
+	struct zrndv_findings findings;
 	struct zrndv_tuning *grown;
 
 	if (selector)
@@ -99,8 +107,13 @@ static struct zrndv_selector *selector_of(const struct zrndv_transfer *transfer)
 	grown->entry[count] =
 		(struct zrndv_tuning_entry){ .situation = transfer->timing.situation,
 					     .band = (uint8_t)zrndv_size_band(transfer->wanted) };
-	zrndv_selector_inherit(&grown->entry[count].selector, nearest_findings(transfer));
-	return &grown->entry[count].selector;
+	selector = &grown->entry[count].selector;
+	findings = nearest_findings(transfer);
+	zrndv_selector_inherit(selector, &findings);
+	/* The peer joins each trial of copy in an exchange, and is out of step for a job or two. */
+	if (transfer->timing.situation != ZRNDV_ONE_WAY)
+		selector->method[COPY].unseen_regret = 3 * ZRNDV_REGRET_UNIT / 2;
+	return selector;
 }
 
 /*
