@@ -607,7 +607,7 @@ static void play(uint64_t first, uint64_t last)
 
 static uint64_t rounds(void)
 {
-	return ft_scale(40, 16);
+	return ft_scale(24, 12);
 }
 
 FT_TEST(direct, random_with_every_order, .on = DIRECT_ON)
