@@ -75,6 +75,19 @@ Test(forms, a_medium_message_is_whole_and_within_its_limits)
 	}
 }
 
+Test(forms, a_medium_message_needs_eager_credit)
+{
+	struct zrndv_wire_send send = { .header.opcode = ZRNDV_FRAME_SEND };
+	struct fake_link *link;
+
+	pair_open(FAKE_MEMORY, (struct node_plan){ 0 });
+	link = fake_link(far, near);
+	zrndv_vc_of(link->link.owner)->credit.next_eager_limit = 0;
+	fake_frame_add(link, &send, sizeof(send), ZRNDV_SHORT_MAX + 1);
+	pair_rest();
+	cr_assert_null(fake_link(far, near));
+}
+
 Test(forms, unknown_opcode_is_refused)
 {
 	cr_assert(!is_accepted(&(struct zrndv_header){ .opcode = ZRNDV_OPCODES }, 8));

@@ -23,6 +23,7 @@ static size_t share_with_lag(struct zrndv_tuner *tuner, enum zrndv_size_class si
 			     size_t lag)
 {
 	enum zrndv_copy_method last_timed = ZRNDV_COPY_METHODS, history[LAG_MAX + 1];
+	bool exchanging = tuner->exchanging;
 	size_t count = 0;
 
 	for (size_t i = 0, timed = 0; i < chunks; i++) {
@@ -45,6 +46,7 @@ static size_t share_with_lag(struct zrndv_tuner *tuner, enum zrndv_size_class si
 			zrndv_tuner_record(tuner, read, ZRNDV_READER,
 					   costs[read][ZRNDV_READER] * delay);
 		zrndv_tuner_advance(tuner, size_class);
+		tuner->exchanging = exchanging;
 	}
 	return 100 * count / chunks;
 }

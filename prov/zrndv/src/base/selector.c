@@ -13,9 +13,9 @@ enum {
 	REGRET_MIN = ZRNDV_REGRET_UNIT / 2,
 	REGRET_MAX = 16 * ZRNDV_REGRET_UNIT,
 	/*
-	 * A loser waits 128 jobs for each job of regret, and then twice as long, up to 2,048. A
-	 * trial costs more than its regret: the best method finds the caches changed, and so does
-	 * the peer.
+	 * A loser waits 128 jobs for each job of regret, and twice as long after each further loss,
+	 * up to 16 times. A trial costs more than its regret: the best method finds the caches
+	 * changed, and so does the peer.
 	 */
 	WAIT_PER_REGRET = 128,
 	DOUBLINGS_MAX = 4,
@@ -138,7 +138,7 @@ static void notice_change(struct zrndv_selector *selector)
 		selector->method[i].losses = selector->method[i].losses > 0;
 }
 
-/* What the trial's jobs took beyond the best method's cost, the slow first ones included. */
+/* What the trial's last set of jobs took beyond the best method's cost, the slow ones included. */
 static uint64_t regret_of_trial(const struct zrndv_selector *selector, uint64_t best)
 {
 	const struct zrndv_method_record *record = &selector->method[selector->challenger];

@@ -190,8 +190,8 @@ struct zrndv_nic_ops {
 
 	/*
 	 * Sends a frame with the first bytes of `payload`, all of them if there are at
-	 * most ZRNDV_SHORT_MAX, and returns how many it took. -FI_EAGAIN if there is no
-	 * room or the link has failed. Given `work`, the NIC may borrow those bytes.
+	 * most ZRNDV_SHORT_MAX or under ZRNDV_SEND_WHOLE, and returns how many it took. -FI_EAGAIN
+	 * if there is no room or the link has failed. Given `work`, the NIC may borrow those bytes.
 	 */
 	ssize_t (*send)(struct zrndv_link *link, const void *header, size_t header_len,
 			const struct zrndv_span *payload, unsigned int flags,

@@ -8,8 +8,8 @@
  * on that sum:
  *
  *	limit        an operation may start while the sum is below it
- *	eager limit  the eager part of a long message must fit below it, or else the message goes
- *	             by rendezvous. So this one saves memory, and holds no message back
+ *	eager limit  a medium message, or the eager part of a long one, must fit below it; else the
+ *	             message goes by rendezvous. So this one saves memory, and holds no message back
  *
  * The receiver keeps the limit one window ahead of the sum. While its memory budget is spent
  * (core/budget.h), it takes from a peer's window whatever that peer has added since. So a peer
@@ -26,14 +26,14 @@ void zrndv_credit_reset(struct zrndv_vc *vc);
 
 /* ---- The sender's side ---- */
 
-/* The most bytes of a long message that may go now without waiting for a CTS. */
+/* The most bytes of a medium or long message that may go now without waiting for a CTS. */
 size_t zrndv_credit_eager_room(const struct zrndv_vc *vc);
 
 int zrndv_credit_on_frame(struct zrndv_vc *vc, const struct zrndv_frame *frame);
 
 /* ---- The receiver's side ---- */
 
-/* Whether the peer had credit for a long message with so many eager bytes. */
+/* Whether the peer had credit for a medium or long message with so many eager bytes. */
 bool zrndv_credit_allows_eager(const struct zrndv_vc *vc, size_t bytes);
 
 /* Grants more credit if that is due. -EPROTO if the last operation, of this charge, had none. */

@@ -5,7 +5,7 @@
  * zrndv_short_send is the only code that does so. The send queue calls it for an operation that has
  * had to wait. The short cut calls it straight from an entry point, for one that need not wait:
  * that takes no request unless the peer must answer, and with the inline NIC it makes no call at
- * all.
+ * all. A medium message (post_op.c) takes the short cut too, but not inline.
  */
 #ifndef ZRNDV_PROTO_SHORT_H
 #define ZRNDV_PROTO_SHORT_H

@@ -203,6 +203,7 @@ enum {
 	ZRNDV_CHARGE_SHORT = 200, /* plus its payload, and the bytes that it asks for */
 	ZRNDV_CHARGE_LONG = 2560,
 	ZRNDV_CHARGE_PAGE = 4096, /* malloc rounds a large buffer up to pages */
+	/* Of a short operation. The others have to fit the eager limit, but for their header. */
 	ZRNDV_CHARGE_MAX = ZRNDV_CHARGE_SHORT + 2 * ZRNDV_SHORT_MAX,
 	/*
 	 * A sender's first credit. Its last operation may pass the limit, and must fit in 1 MiB

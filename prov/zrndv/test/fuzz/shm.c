@@ -104,7 +104,7 @@ static uint64_t forged_prefix(uint32_t position, struct command command)
 
 	if (command.b % 4 != 2) {
 		prefix.header_len = command.a * 4;
-		prefix.len = command.value;
+		prefix.len = (uint16_t)command.value + (command.b % 16 ? 0 : ZRNDV_SHUTTLE_SIZE);
 		prefix.slot = command.b % 2 ? ZRNDV_NO_SLOT : command.value >> 16;
 	}
 	job_trust = TRUST_BROKEN;

@@ -54,7 +54,8 @@ static ssize_t fake_send(struct zrndv_link *base, const void *header, size_t hea
 	struct fake_link *link = fake_link_of(base), *other = link->other;
 	struct zrndv_span part = *payload;
 
-	CHECK(work || part.len <= ZRNDV_SHORT_MAX, "a long payload came with no work");
+	CHECK(work || part.len <= (flags & ZRNDV_SEND_WHOLE ? base->medium_max : ZRNDV_SHORT_MAX),
+	      "a long payload came with no work");
 	if (base->err || !other || other->frames >= other->room || fault_strikes(FAULT_FULL)) {
 		link->was_full = true;
 		return -FI_EAGAIN;
@@ -258,6 +259,7 @@ static struct fake_link *make_link(struct zrndv_peer *peer, enum fake_style styl
 		.transport = FAKE_TRANSPORT,
 		.threshold = NODE_THRESHOLD,
 		.rts_eager_len = style == FAKE_STREAM ? NODE_THRESHOLD : FAKE_SEGMENT + 1,
+		.medium_max = style == FAKE_MEMORY ? FAKE_SEGMENT : 0,
 		.segment = FAKE_SEGMENT,
 		.can_get = style != FAKE_STREAM,
 		.can_put = style != FAKE_STREAM,

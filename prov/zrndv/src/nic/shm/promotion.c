@@ -23,14 +23,14 @@
  * even all-to-all earns no rings however long it lasts. A ring is kept while its head moves by KEEP
  * lines in each epoch.
  */
-enum { SCORE_BYTES = 65536, EARN = 64, EPOCH = 16 * EARN, KEEP = EARN / 2 };
+enum { SCORE_BYTES = 65536, EARN = 64, EPOCH = 16 * EARN, KEEP = EARN / 4 };
 
 /*
  * Eager bytes behind an RTS would crowd a cold link's bank. Nor are they sent at first contact,
  * when we cannot tell yet whether the node is full, and they would only fill the pool and the
- * peer's heap.
+ * peer's heap. Only a ring can take a medium message, so those have the same condition.
  */
-void zrndv_promotion_set_eager_len(struct zrndv_shm_link *link)
+void zrndv_promotion_set_lengths(struct zrndv_shm_link *link)
 {
 	link->link.rts_eager_len = link->link.medium_max =
 		link->ring_state == ZRNDV_RING_IN_USE && link->rx ? ZRNDV_SHUTTLE_SIZE : 0;
@@ -53,7 +53,7 @@ static int start_ring(struct zrndv_shm *shm, struct zrndv_shm_link *link)
 	link->head = link->tx_tail = link->epoch_head = ZRNDV_RING_START;
 	link->stale_frames = 0;
 	link->ring_state = ZRNDV_RING_IN_USE;
-	zrndv_promotion_set_eager_len(link);
+	zrndv_promotion_set_lengths(link);
 	link->epoch = shm->epoch;
 	link->earned = zrndv_shm_is_full(shm);
 	shm->has_unearned |= !link->earned;
@@ -67,7 +67,7 @@ static void stop_ring(struct zrndv_shm_link *link, enum zrndv_ring_state state)
 {
 	link->head += 4 * ZRNDV_RING_LINES;
 	link->ring_state = state;
-	zrndv_promotion_set_eager_len(link);
+	zrndv_promotion_set_lengths(link);
 	link->score = 0;
 }
 

@@ -47,6 +47,7 @@ static ssize_t shm_send(struct zrndv_link *base, const void *header, size_t head
 
 	if (zrndv_likely(link->ring_state == ZRNDV_RING_IN_USE))
 		return zrndv_shm_send(base, header, header_len, payload, flags, work);
+	assert(!(flags & ZRNDV_SEND_WHOLE));
 	return zrndv_shm_send_cold(link, header, header_len, payload);
 }
 
@@ -300,7 +301,7 @@ static int shm_accept(struct zrndv_link *base, const struct zrndv_local_address 
 	}
 	stands = announce_acceptance(link);
 	zrndv_shm_add_reader(link);
-	zrndv_promotion_set_eager_len(link);
+	zrndv_promotion_set_lengths(link);
 	link->peer_sleeps = theirs.flags & SLEEPS;
 	if (link->scopy_local)
 		link->scopy_remote = zrndv_scopy_peer_open(zrndv_shm_of(base->nic)->scopy,

@@ -311,7 +311,7 @@ void zrndv_bank_release(struct zrndv_shm_link *link);
 /* Makes a new link hot or cold. 0 or an error code. */
 int zrndv_promotion_open(struct zrndv_shm *shm, struct zrndv_shm_link *link);
 void zrndv_promotion_close(struct zrndv_shm *shm, struct zrndv_shm_link *link);
-void zrndv_promotion_set_eager_len(struct zrndv_shm_link *link);
+void zrndv_promotion_set_lengths(struct zrndv_shm_link *link);
 /* zrndv_nic_ops.send for a cold link. */
 ssize_t zrndv_shm_send_cold(struct zrndv_shm_link *link, const void *header, size_t header_len,
 			    const struct zrndv_span *payload);

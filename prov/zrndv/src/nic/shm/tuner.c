@@ -75,6 +75,9 @@ static void begin_epoch(struct zrndv_tuner *tuner, enum zrndv_copy_method method
 	/* FIFO is in its steady state only once it has been through every slot of the pool. */
 	tuner->untimed = method == ZRNDV_COPY_FIFO ? ZRNDV_SLOTS + WARM_UP : WARM_UP;
 	if (on_trial) {
+		/* If the exchange goes on, the peer's chunks will show it again during the trials.
+		 */
+		tuner->exchanging &= method != ZRNDV_COPY_LIFO;
 		tuner->samples = TRIAL_SAMPLES;
 		tuner->cost[method][ZRNDV_WRITER] = tuner->cost[method][ZRNDV_READER] = 0;
 		return;

@@ -24,8 +24,8 @@ enum zrndv_copy_method {
 };
 
 /*
- * Each size class has its own tuner. For a payload sent in one piece, the writer's copy and the
- * reader's follow each other. For one sent in several, they overlap.
+ * Each size class has its own tuner. A payload of up to half a chunk is one frame, so the writer's
+ * copy and the reader's follow each other. A longer one takes several chunks, and they overlap.
  */
 enum zrndv_size_class { ZRNDV_ONE_CHUNK, ZRNDV_MANY_CHUNKS, ZRNDV_SIZE_CLASSES };
 
