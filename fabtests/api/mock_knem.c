@@ -42,12 +42,18 @@ static int knem_by_cma(int fd, unsigned long request, void *arg)
 		return pin->count == 1 ? 0 : -1;
 	} else if (_IOC_NR(request) == COPY) {
 		struct iovec far = { copy->cookie + copy->offset, 0 };
+		ssize_t moved;
 
 		for (size_t i = 0; i < copy->count; i++)
 			far.iov_len += copy->pieces[i].iov_len;
-		FT_RET((copy->write ? process_vm_writev : process_vm_readv)(
-			       ft_pid(!ft_rank), copy->pieces, copy->count, &far, 1, 0),
-		       (ssize_t)far.iov_len);
+		moved = (copy->write ? process_vm_writev : process_vm_readv)(
+			ft_pid(!ft_rank), copy->pieces, copy->count, &far, 1, 0);
+		/* A takeover's get may come after the sender has ended, and unmapped its buffer. */
+		if (!copy->write && moved != (ssize_t)far.iov_len) {
+			errno = EINVAL;
+			return -1;
+		}
+		FT_RET(moved, (ssize_t)far.iov_len);
 		copy->succeeded = true;
 	}
 	return 0;
