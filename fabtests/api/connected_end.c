@@ -190,6 +190,17 @@ FT_TEST(connected, the_end_cancels_triggers)
 		ft_failed(&work[i].done, FI_ECANCELED);
 }
 
+/* Collective: node->ep becomes a new connection to the server, which has carried data. */
+static void connect_anew(struct ft_node *node)
+{
+	if (ft_is(CLIENT))
+		ft_dial(node, &node->name[SERVER], NULL, 0);
+	else
+		ft_accept(node, ft_cm_expect(node, FI_CONNREQ).info, NULL, 0);
+	ft_cm_expect(node, FI_CONNECTED);
+	USABLE(node);
+}
+
 /* The server sends on the second of two connections, and then closes the first. */
 FT_TEST(connected, an_end_overtakes_no_message_in_a_shared_cq)
 {
@@ -198,12 +209,7 @@ FT_TEST(connected, an_end_overtakes_no_message_in_a_shared_cq)
 	struct fid_ep *ep[2];
 
 	for (int i = 0; i < 2; i++) {
-		if (ft_is(CLIENT))
-			ft_dial(node, &node->name[SERVER], NULL, 0);
-		else
-			ft_accept(node, ft_cm_expect(node, FI_CONNREQ).info, NULL, 0);
-		ft_cm_expect(node, FI_CONNECTED);
-		USABLE(node);
+		connect_anew(node);
 		ep[i] = node->ep;
 		if (ft_is(CLIENT))
 			FT_POST(fi_recv(ep[i], NULL, 0, NULL, 0, &ops[i]));
@@ -284,12 +290,7 @@ FT_TEST(connected, leaves_nothing_behind)
 	struct ft_usage first = { 0 };
 
 	for (int round = 0; round < 4; round++) {
-		if (ft_is(CLIENT))
-			ft_dial(node, &node->name[SERVER], NULL, 0);
-		else
-			ft_accept(node, ft_cm_expect(node, FI_CONNREQ).info, NULL, 0);
-		ft_cm_expect(node, FI_CONNECTED);
-		USABLE(node);
+		connect_anew(node);
 		ft_barrier();
 		close_endpoint(node);
 		if (!round)
