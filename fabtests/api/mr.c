@@ -168,9 +168,11 @@ FT_TEST(mr, vector_and_attribute_forms, .on = FT_ANY)
 FT_TEST(mr, many, .on = FT_ANY)
 {
 	enum { COUNT = 20000, STEP = 97 };
-	struct ft_node *node = ft_start(NULL);
 	char *buf = ft_alloc(COUNT * sizeof(uint64_t));
+	struct ft_node *node;
 
+	ft_rma_by_frames();
+	node = ft_start(NULL);
 	for (uint64_t i = 0; i < COUNT; i++) {
 		ft_fill(buf + 8 * i, 8, i);
 		ft_expose(node, buf + 8 * i, 8, FI_REMOTE_READ, i << 40);

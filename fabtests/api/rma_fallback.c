@@ -56,6 +56,7 @@ static void copy_after_half_a_move(const char *mover, const char *call, void *re
 	DELIVERED(SEND(node, .len = SMALL), RECV(node, .len = SMALL));
 	ft_barrier();
 	FT_TRUE(ft_hook(call, replacement));
+	ft_barrier_idle();
 	if (ft_is(0)) {
 		FT_POST(fi_write(node->ep, source, LARGE, NULL, node->peer[1], 0, KEY, &op));
 		ft_done(&op);
