@@ -40,6 +40,9 @@ FT_TEST(tuning, shuttles_carry_an_exchange, .on = FT_SHM)
 	node = ft_start(NULL);
 	for (size_t step = 0; step < 400; step++)
 		exchange(node, 200000 - step * 97);
+	/* These are about the longest that can be medium. */
+	for (size_t step = 0; step < 200; step++)
+		exchange(node, 64 * FT_KIB + 1 - step % 3);
 	FT_TRUE(ft_event(node, "shuttle") > 0);
 	ft_expect_path(node, "eager");
 }
@@ -87,8 +90,8 @@ FT_TEST(tuning, medium_messages_in_shuttles, .on = FT_SHM)
 
 	need_shuttles();
 	node = ft_start(NULL);
-	for (unsigned int turn = 0; turn < 1400; turn++)
-		send_in_some_way(node, 64 * FT_KIB + 1 - turn % 7, turn);
+	for (unsigned int turn = 0; turn < 4000; turn++)
+		send_in_some_way(node, 32 * FT_KIB + 1 - turn % 7, turn);
 	FT_TRUE(ft_event(node, "medium") > 0);
 	ft_expect_path(node, "eager");
 }

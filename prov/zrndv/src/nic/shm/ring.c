@@ -73,6 +73,19 @@ static void record_sample(struct zrndv_shm_link *link, enum zrndv_size_class siz
 }
 
 /*
+ * The most to put in one shuttle, for a message that ends at `end`. A shuttle is filled so quickly
+ * that fewer frames are mostly worth more than overlapping the two copies. But if the reader is
+ * waiting for a message of about a shuttle or two, it had better start on a part.
+ */
+static size_t shuttle_len_for(const struct zrndv_tuner *tuner, size_t end)
+{
+	bool in_parts = !tuner->exchanging && end > ZRNDV_SHUTTLE_SIZE / 2 &&
+			end <= 2 * (size_t)ZRNDV_SHUTTLE_SIZE;
+
+	return in_parts ? ZRNDV_CHUNK_SIZE : ZRNDV_SHUTTLE_SIZE;
+}
+
+/*
  * Sends a frame with as much of the payload as fits one chunk or shuttle, and returns that length.
  * It returns 0 if the link can have neither, or none that takes a payload that must go `whole`. The
  * caller has checked that the ring has room for the header.
@@ -86,18 +99,21 @@ static size_t write_chunk(struct zrndv_shm_link *link, const void *header, size_
 		end > ZRNDV_SLOT_SIZE ? ZRNDV_MANY_CHUNKS : ZRNDV_ONE_CHUNK;
 	struct zrndv_tuner *tuner = &link->tuner[size_class];
 	enum zrndv_copy_method method = tuner->method;
-	unsigned int shuttle = zrndv_shm_take_shuttle(link, method);
+	size_t shuttle_len = shuttle_len_for(tuner, end);
 	uint32_t lines = zrndv_ring_lines(header_len);
-	/* Split what would fit one chunk, so that the reader copies one half as we copy the other.
-	 */
+	/* What would fit one chunk is split, so that the two sides' copies overlap. */
 	size_t max_len = end > ZRNDV_CHUNK_SIZE ? ZRNDV_CHUNK_SIZE : ZRNDV_SLOT_SIZE;
 	union zrndv_shm_prefix prefix = { .header_len = (uint16_t)header_len };
+	unsigned int shuttle;
 	uint64_t start = 0;
 	char *to;
 
-	/* A shuttle is filled so quickly that the frames saved are worth more than the overlap. */
+	/* A shuttle that has been taken must be sent. */
+	if (whole && payload.len > shuttle_len)
+		return 0;
+	shuttle = zrndv_shm_take_shuttle(link, method);
 	if (shuttle != ZRNDV_NO_SHUTTLE)
-		max_len = ZRNDV_SHUTTLE_SIZE;
+		max_len = shuttle_len;
 	if (whole && payload.len > max_len)
 		return 0;
 	prefix.len = payload.len = zrndv_min(payload.len, max_len);
@@ -206,24 +222,32 @@ static int deliver_shuttle(struct zrndv_shm_link *link, union zrndv_shm_prefix p
 	return 0;
 }
 
-/* A chunk has come. If the peer has yet to read our last one, the two have crossed. */
-static void note_crossing(struct zrndv_shm_link *link)
+/*
+ * A chunk has come. If the peer has yet to read our last one, the two have crossed, as they do in
+ * an exchange. Looking costs a cache miss, so it is done for one chunk in a few. That number is
+ * odd, so that the looks do not keep to the same chunk of each message.
+ */
+static void look_for_crossing(struct zrndv_shm_link *link)
 {
-	link->tuner[ZRNDV_MANY_CHUNKS].exchanging =
-		link->ring_state == ZRNDV_RING_IN_USE &&
-		link->chunks_end - atomic_load(&link->tx->tail) - 1 < ZRNDV_RING_LINES;
+	enum { LOOK_EVERY = 15 };
+	bool crossed;
+
+	if (++link->chunks_read % LOOK_EVERY || link->ring_state != ZRNDV_RING_IN_USE)
+		return;
+	crossed = link->chunks_end - atomic_load(&link->tx->tail) - 1 < ZRNDV_RING_LINES;
+	link->crossings = (uint8_t)(link->crossings << 1 | crossed);
+	link->tuner[ZRNDV_MANY_CHUNKS].exchanging = link->crossings;
 }
 
 static int deliver_chunk(struct zrndv_shm_link *link, union zrndv_shm_prefix prefix)
 {
 	uint32_t sample_id = prefix.slot % ZRNDV_IN_SHUTTLE / ZRNDV_SLOTS;
-	uint64_t start = 0;
+	uint64_t start;
 	int err;
 
-	if (zrndv_unlikely(sample_id)) {
-		note_crossing(link);
-		start = zrndv_now();
-	}
+	if (prefix.len >= ZRNDV_SLOT_SIZE)
+		look_for_crossing(link);
+	start = sample_id ? zrndv_now() : 0;
 	err = prefix.slot & ZRNDV_IN_SHUTTLE ?
 		      deliver_shuttle(link, prefix) :
 		      deliver(link, prefix,

@@ -63,8 +63,10 @@ ZRNDV_INLINE void zrndv_shm_publish(struct zrndv_shm_link *link, union zrndv_shm
 	link->head = next;
 	/* In an exchange the peer has just sent too. Its frame can travel while the call returns.
 	 */
-	if (zrndv_likely(link->rx))
+	if (link->receive_posted) {
+		link->receive_posted = false;
 		__builtin_prefetch(zrndv_ring_line(link->rx, link->rx_tail));
+	}
 
 	/*
 	 * A reader that is dropping this ring from its polling set must either see our frame or
@@ -84,6 +86,9 @@ ZRNDV_INLINE void zrndv_shm_expect_send(struct zrndv_link *base)
 {
 	struct zrndv_shm_link *link = zrndv_shm_link_of(base);
 
+	if (link->receive_posted || !link->rx)
+		return;
+	link->receive_posted = true;
 	zrndv_prefetch_to_write(zrndv_ring_line(link->tx, link->head));
 }
 

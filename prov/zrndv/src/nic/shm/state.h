@@ -61,7 +61,8 @@ struct zrndv_shm_link {
 	bool peer_sleeps, malformed;
 	/* The peer's frames come by its lane; or will, once we have acted on the ring's marker. */
 	bool rx_cold, rx_leaving;
-	bool received; /* a frame has come since the last tick */
+	bool receive_posted; /* for the peer, since our last frame; see zrndv_shm_expect_send */
+	bool received;	     /* a frame has come since the last tick */
 	enum zrndv_ring_state ring_state;
 	struct zrndv_shm_direct direct;
 	/* Three mappings of the peer's arena: its first part, its porch, and its lane's bank. */
@@ -100,7 +101,9 @@ struct zrndv_shm_link {
 	struct zrndv_tuner tuner[ZRNDV_SIZE_CLASSES];
 	struct zrndv_shuttles shuttles;
 	uint32_t chunks_end; /* the position after our last frame with a chunk or a shuttle */
-	bool may_launch;     /* the peer has sent a chunk since we last thought of launching ours */
+	uint32_t chunks_read;
+	uint8_t crossings; /* a bit for each of the last looks, set if chunks had crossed */
+	bool may_launch;   /* the peer has sent a chunk since we last thought of launching ours */
 
 	/* Whether the link is in zrndv_shm.polled, is about to leave it, and is in .blocked. */
 	bool polled, evicting, blocked;
