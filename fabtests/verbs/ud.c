@@ -269,21 +269,23 @@ LAB_TEST(ud, probe_waits_for_the_peer, .on = FT_UD)
 {
 	struct ft_node *node = ft_start(NULL);
 	struct xfer *send = SEND(node, .len = SMALL);
+	bool waited = true;
 
 	if (ft_is(1)) {
 		lab_hook("ibv_create_ah", note_connected);
 		FT_UNTIL(*(atomic_bool *)ft_shared());
 	} else {
-		double end = ft_now() + 20;
+		double end = ft_now() + 5;
 
 		/* The peer's last poll, in which it connects, may already meet our probe. */
 		FT_UNTIL(ft_event(node, "ud_resent") > 5 || ft_now() > end);
-		if (ft_event(node, "ud_resent") <= 5)
-			ft_skip("no probe was left waiting for the peer");
+		waited = ft_event(node, "ud_resent") > 5;
 	}
 	ft_barrier_idle();
 	DELIVERED(send, RECV(node, .len = SMALL));
 	FT_EQ(lab_total(node, "mtu_cut"), 0);
+	if (!waited)
+		ft_skip("no probe was left waiting for the peer");
 }
 
 /* Collective: how many of 48 short messages leave while their receiver does not poll. */
